@@ -1,0 +1,1 @@
+"""Local ClickHouse nodes and sample data, for the demo, the tests and the benchmarks."""

@@ -1,0 +1,200 @@
+"""A real ClickHouse server in a child process. The only module that knows of chdb."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import importlib.util
+import socket
+import subprocess
+import sys
+import time
+import urllib.parse
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+from hybridproxy.errors import HybridError
+
+# The engine listens for as long as one query keeps running. It leaves when its parent does, which
+# it learns from the end of its standard input.
+_SERVE = """
+import os, sys, threading
+from chdb import _chdb
+threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0)), daemon=True).start()
+_chdb.query(
+    "SYSTEM START LISTEN HTTP; SYSTEM START LISTEN TCP;"
+    "SELECT sleepEachRow(1) FROM system.numbers SETTINGS max_block_size = 1 FORMAT Null",
+    "TabSeparated", path="data")
+"""
+_CONFIG = """<clickhouse>
+  <listen_host>127.0.0.1</listen_host>
+  <http_port>{node.port}</http_port>
+  <tcp_port>{node.tcp_port}</tcp_port>
+  <users_config>users.xml</users_config>
+  <timezone>{timezone}</timezone>
+  <query_log><database>system</database><table>query_log</table></query_log>
+  <remote_servers>{clusters}</remote_servers>
+  {node.extra_config}
+</clickhouse>
+"""
+_USERS = """<clickhouse>
+  <profiles>
+    <default><implicit_select>0</implicit_select></default>
+    <readonly><implicit_select>0</implicit_select><readonly>1</readonly></readonly>
+  </profiles>
+  <quotas><default/></quotas>
+  <users>
+    <default><password/><networks><ip>127.0.0.1</ip></networks></default>
+    {users}
+  </users>
+</clickhouse>
+"""
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def wait_until(holds: Callable[[], object], what: str, seconds: float = 90) -> None:
+    deadline = time.monotonic() + seconds
+    while not holds():
+        if time.monotonic() > deadline:
+            raise HybridError(f"Waited {seconds:g} s for {what}.")
+        time.sleep(0.05)
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]  # names in lower case
+    body: bytes
+
+    @property
+    def text(self) -> str:
+        return self.body.decode(errors="replace")
+
+
+@dataclass
+class Endpoint:
+    """A blocking client for anything on loopback that speaks ClickHouse's HTTP interface."""
+
+    port: int = field(default_factory=free_port)
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def request(
+        self,
+        body: str | bytes | None = None,
+        params: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        path: str = "/",
+    ) -> Reply:
+        target = f"{path}?{urllib.parse.urlencode(params)}" if params else path
+        data = body.encode() if isinstance(body, str) else body
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 600)) as link:
+            link.request("GET" if data is None else "POST", target, data, dict(headers or {}))
+            reply = link.getresponse()
+            return Reply(reply.status, {k.lower(): v for k, v in reply.getheaders()}, reply.read())
+
+    def sql(self, statement: str, **params: str) -> str:
+        reply = self.request(statement, params)
+        if reply.status != 200:
+            raise HybridError(f"{statement[:200]}\n{reply.text[:2000]}")
+        return reply.text
+
+    def answers(self, path: str = "/?query=SELECT+1") -> bool:
+        try:
+            return self.request(path=path).status == 200
+        except (OSError, http.client.HTTPException):
+            return False
+
+
+@dataclass(kw_only=True)
+class Node(Endpoint):
+    """It may read local files below `folder` only, and keeps its data there between starts."""
+
+    folder: Path
+    tcp_port: int = field(default_factory=free_port)
+    # name -> shards -> the native ports of the replicas
+    clusters: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
+    timezone: str = "UTC"
+    users: str = ""  # XML: further children of <users>
+    extra_config: str = ""  # XML: further children of <clickhouse>
+    process: subprocess.Popen[bytes] | None = None
+
+    def launch(self) -> None:
+        if importlib.util.find_spec("chdb") is None:
+            raise HybridError("This needs the ClickHouse engine. Install the `demo` extra.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        clusters = "".join(_cluster_xml(name, shards) for name, shards in self.clusters.items())
+        config = _CONFIG.format(node=self, timezone=escape(self.timezone), clusters=clusters)
+        (self.folder / "config.xml").write_text(config)
+        self.write_users()
+        with (self.folder / "server.log").open("ab") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _SERVE],
+                cwd=self.folder,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C goes to the parent, which stops things in order
+            )
+
+    def write_users(self) -> None:
+        (self.folder / "users.xml").write_text(_USERS.format(users=self.users))
+
+    def wait(self) -> None:
+        process = self.process
+        assert process
+        wait_until(lambda: process.poll() is not None or self.answers(), "ClickHouse to start")
+        if process.poll() is not None:
+            log = (self.folder / "server.log").read_text(errors="replace")
+            raise HybridError(f"ClickHouse stopped while starting:\n{log[-2000:]}")
+
+    def start(self) -> None:
+        self.launch()
+        self.wait()
+
+    def stop(self) -> None:
+        if process := self.process:
+            self.process = None
+            process.kill()
+            process.communicate()
+
+
+def _cluster_xml(name: str, shards: Sequence[Sequence[int]]) -> str:
+    def replicas(ports: Sequence[int]) -> str:
+        return "".join(f"<replica><host>127.0.0.1</host><port>{p}</port></replica>" for p in ports)
+
+    return f"<{name}>{''.join(f'<shard>{replicas(ports)}</shard>' for ports in shards)}</{name}>"
+
+
+def shards(folder: Path, count: int = 2, timezone: str = "UTC", users: str = "") -> list[Node]:
+    """Nodes, not started yet, that form the cluster `main`."""
+    nodes = [
+        Node(folder=folder / f"shard{number}", timezone=timezone, users=users)
+        for number in range(1, count + 1)
+    ]
+    for node in nodes:
+        node.clusters = {"main": [[each.tcp_port] for each in nodes]}
+    return nodes
+
+
+@contextlib.contextmanager
+def running(nodes: Sequence[Node]) -> Iterator[None]:
+    """Start the nodes side by side, and stop them when the block ends."""
+    try:
+        for node in nodes:
+            node.launch()
+        for node in nodes:
+            node.wait()
+        yield
+    finally:
+        for node in nodes:
+            node.stop()

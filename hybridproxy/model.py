@@ -1,0 +1,84 @@
+"""What a hybrid table is, once it has been resolved against a live ClickHouse."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from hybridproxy.sql.quote import identifier
+
+Rung = Literal["passthrough", "single", "pushdown", "union", "view"]
+
+
+class TableName(NamedTuple):
+    database: str
+    name: str
+
+    @property
+    def sql(self) -> str:
+        return f"{identifier(self.database)}.{identifier(self.name)}"
+
+    def __str__(self) -> str:
+        return f"{self.database}.{self.name}"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    default_kind: str = ""  # as DESCRIBE has it: DEFAULT, MATERIALIZED, ALIAS or nothing
+    default_expression: str = ""
+
+    @property
+    def hidden(self) -> bool:
+        """Whether `SELECT *` leaves it out."""
+        return self.default_kind in ("MATERIALIZED", "ALIAS")
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Reading `relation` under `where` gives exactly this segment's rows, in the table's types."""
+
+    name: str
+    where: str  # over bare column names, with each watermark's literal filled in
+    relation: TableName  # unguarded; it has the table's columns, hidden ones hidden
+    direct: bool = False  # `relation` is the user's own table, not a typed view of it
+    distributed: bool = False  # other servers evaluate what is sent to it
+    engine: str = ""  # of the table that stores the rows, looked up through Distributed
+    sampling_key: str = ""
+    # Where FINAL and SAMPLE go when `relation` is a view of a MergeTree-family table.
+    source: TableName | None = None
+    missing: str = ""  # why it cannot be read at present; a query that needs it must fail
+
+
+@dataclass(frozen=True)
+class HybridTable:
+    """The published definition. Any change to it gives a new `revision`."""
+
+    name: TableName
+    columns: tuple[Column, ...]
+    segments: tuple[Segment, ...]
+    revision: str
+    watermarks: Mapping[str, str] = field(default_factory=dict)  # name -> value, as people read it
+    derived: Mapping[str, str] = field(default_factory=dict)  # column -> the expression it equals
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: str
+    rows: int
+    size: int
+    # Least and greatest value of each date or time column that is known to hold no NULL here,
+    # in microseconds since the epoch. A date counts as its midnight in UTC.
+    spans: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The state of an Iceberg table that a segment's relation reads at present."""
+
+    metadata_location: str
+    files: tuple[DataFile, ...]
+    # Differs whenever the same files may read differently: schema and delete files.
+    reading: str = ""

@@ -1,0 +1,1 @@
+"""Iceberg export, verification and trim."""

@@ -1,0 +1,1 @@
+"""Reading ClickHouse SQL: tokens, a syntax tree with exact spans, and quoting."""

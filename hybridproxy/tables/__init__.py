@@ -1,0 +1,1 @@
+"""Schemas and casts, publishing, and safe watermark changes."""
