@@ -1,0 +1,1 @@
+"""The YAML file: its keys, and reading it."""

@@ -1,0 +1,40 @@
+"""What every section of the file has in common."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+def _quantity(value: object, units: dict[str, float], example: str) -> float:
+    found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*", str(value).lower())
+    if not found or found[2] not in units:
+        raise ValueError(f"write it like {example}")
+    return float(found[1]) * units[found[2]]
+
+
+_SECONDS = {
+    word: seconds
+    for words, seconds in [
+        ("ms", 0.001),
+        (" s sec second seconds", 1),
+        ("m min minute minutes", 60),
+        ("h hour hours", 3600),
+        ("d day days", 86400),
+    ]
+    for word in words.split(" ")
+}
+_BYTES: dict[str, float] = {"": 1, "b": 1} | {
+    f"{prefix}{suffix}": 1024**power
+    for power, prefix in enumerate("kmg", 1)
+    for suffix in ("b", "ib")
+}
+
+Seconds = Annotated[float, BeforeValidator(lambda v: _quantity(v, _SECONDS, "30s, 10m or 2h"))]
+Bytes = Annotated[int, BeforeValidator(lambda v: int(_quantity(v, _BYTES, "64KB or 256MB")))]
