@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
 
 from hybridproxy.config.base import Bytes, Section
 from hybridproxy.config.server import ServerKeys
@@ -15,5 +17,6 @@ class CacheConfig(Section):
 
 
 class Config(ServerKeys, TableKeys):
-    version: Literal[1]
+    version: Annotated[Literal[1], BeforeValidator(lambda typed: 1 if typed == "1" else typed)]
+    """The format of this file."""
     cache: CacheConfig = CacheConfig()

@@ -1,0 +1,93 @@
+"""Run the `hybridproxy` command as a user would."""
+
+import contextlib
+import io
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+from ruamel.yaml import YAML
+
+from hybridproxy.embedded.node import Endpoint, free_port, wait_until
+
+COMMAND = [sys.executable, "-m", "hybridproxy"]
+
+
+def run(*words, env=None, cwd=None, timeout=300):
+    """Run a command to its end. Check `returncode`, `stdout` and `stderr` yourself."""
+    return subprocess.run(
+        [*COMMAND, *map(str, words)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, **(env or {})},
+        cwd=cwd,
+        timeout=timeout,
+        check=False,
+    )
+
+
+def write_config(config, folder, listen=None, admin=None):
+    """A dict gets `version` and both listeners. In text, $LISTEN and $ADMIN stand for the ports."""
+    listen, admin = listen or free_port(), admin or free_port()
+    if isinstance(config, dict):
+        head = {"version": 1, "listen": "127.0.0.1:$LISTEN", "admin_listen": "127.0.0.1:$ADMIN"}
+        text = io.StringIO()
+        YAML().dump(head | config, text)
+        config = text.getvalue()
+    path = Path(folder) / f"proxy-{listen}.yaml"
+    path.write_text(config.replace("$LISTEN", str(listen)).replace("$ADMIN", str(admin)))
+    return path
+
+
+@dataclass(kw_only=True)
+class Proxy(Endpoint):
+    admin: Endpoint
+    config: Path
+    log: Path
+    process: subprocess.Popen
+
+    @property
+    def pid(self):
+        return self.process.pid
+
+    def metric(self, name, **labels):
+        """The sum of the samples that bear these labels, or None if there is none."""
+        families = text_string_to_metric_families(self.admin.request(path="/metrics").text)
+        values = [
+            sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        ]
+        return sum(values) if values else None
+
+
+@contextlib.contextmanager
+def proxy(config, folder, *, ready=True, env=None):
+    """Serve until the block ends. It waits for /readyz, or with `ready=False` for /healthz."""
+    port, admin = free_port(), Endpoint()
+    path = write_config(config, folder, port, admin.port)
+    log = path.with_suffix(".log")
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            [*COMMAND, "serve", "--config", str(path)],
+            stdout=output,
+            stderr=output,
+            env={**os.environ, **(env or {})},
+        )
+    try:
+        route = "/readyz" if ready else "/healthz"
+        with contextlib.suppress(Exception):
+            wait_until(lambda: process.poll() is not None or admin.answers(route), route)
+        assert admin.answers(route), f"{route} is not green:\n{log.read_text()[-3000:]}"
+        yield Proxy(port=port, admin=admin, config=path, log=log, process=process)
+    finally:
+        process.terminate()
+        try:
+            process.wait(30)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
