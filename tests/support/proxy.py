@@ -11,7 +11,8 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
-from hybridproxy.embedded.node import Endpoint, free_port, wait_until
+from hybridproxy.embedded.node import Endpoint, free_port
+from tests.support.programs import daemon
 
 COMMAND = [sys.executable, "-m", "hybridproxy"]
 
@@ -71,23 +72,10 @@ def proxy(config, folder, *, ready=True, env=None):
     port, admin = free_port(), Endpoint()
     path = write_config(config, folder, port, admin.port)
     log = path.with_suffix(".log")
-    with log.open("ab") as output:
-        process = subprocess.Popen(
-            [*COMMAND, "serve", "--config", str(path)],
-            stdout=output,
-            stderr=output,
-            env={**os.environ, **(env or {})},
-        )
-    try:
-        route = "/readyz" if ready else "/healthz"
-        with contextlib.suppress(Exception):
-            wait_until(lambda: process.poll() is not None or admin.answers(route), route)
-        assert admin.answers(route), f"{route} is not green:\n{log.read_text()[-3000:]}"
+    with daemon(
+        [*COMMAND, "serve", "--config", str(path)],
+        log,
+        until=lambda: admin.answers("/readyz" if ready else "/healthz"),
+        env={**os.environ, **(env or {})},
+    ) as process:
         yield Proxy(port=port, admin=admin, config=path, log=log, process=process)
-    finally:
-        process.terminate()
-        try:
-            process.wait(30)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
