@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
-from ruamel.yaml.reader import ReaderError
 
+from hybridproxy.config.syntax import QUOTE_IT, compose, decode
 from hybridproxy.errors import HybridError
 
 Keys = Sequence[str | int]
+Entries = dict[str, tuple[Node, Node]]  # the key's node and the value's
 Value = dict[str, "Value"] | list["Value"] | str | None
 
 MAX_BYTES = 2**20
 MAX_VALUES = 200_000  # aliases can make a short file stand for any number
 _NULLS = ("", "~", "null", "Null", "NULL")
-_MARKS = [
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-]
-_LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 def dotted(keys: Keys) -> str:
@@ -42,6 +32,7 @@ class Document:
     encoding: str
     mark: bytes  # the byte-order mark, if it has one
     root: Node
+    _merged: dict[int, Entries] = field(default_factory=dict)  # by the mapping's id
 
     @classmethod
     def read(cls, path: Path) -> Document:
@@ -61,15 +52,8 @@ class Document:
 
     @classmethod
     def parse(cls, path: Path, data: bytes) -> Document:
-        mark, encoding = _encoding(data)
-        try:
-            text = data[len(mark) :].decode(encoding)
-        except UnicodeDecodeError as error:
-            line = _line_at(error.object[: error.start].decode(encoding))
-            raise HybridError(
-                f"{path}:{line}: this line is not {encoding.upper()} text. Save the file as UTF-8."
-            ) from None
-        return cls(path, text, encoding, mark, _compose(path, text))
+        mark, encoding, text = decode(path, data)
+        return cls(path, text, encoding, mark, compose(path, text))
 
     def values(self) -> Value:
         """Scalars stay text: to YAML alone `no` is false, and `010` is ten or eight."""
@@ -83,6 +67,11 @@ class Document:
                 return {key: convert(value, [*keys, key]) for key, (_, value) in entries.items()}
             if isinstance(node, SequenceNode):
                 return [convert(item, [*keys, index]) for index, item in enumerate(node.value)]
+            # YAML takes these for a tag and an anchor, and would silently drop them.
+            typed = self.text[node.start_mark.index : node.end_mark.index]
+            if re.match(r"!(?!!)|&\S*$", typed):
+                place = f"{self.path}:{node.start_mark.line + 1}"
+                raise HybridError(f"{place}: {dotted(keys)}: {QUOTE_IT}")
             return None if not node.style and node.value in _NULLS else str(node.value)
 
         try:
@@ -108,13 +97,15 @@ class Document:
     def where(self, keys: Keys) -> str:
         return f"{self.path}:{self.find(keys)[1]}"
 
-    def _entries(self, node: MappingNode, keys: Keys) -> dict[str, tuple[Node, Node]]:
-        own: dict[str, tuple[Node, Node]] = {}
-        merged: dict[str, tuple[Node, Node]] = {}
+    def _entries(self, node: MappingNode, keys: Keys) -> Entries:
+        if id(node) in self._merged:
+            return self._merged[id(node)]
+        own: Entries = {}
+        merged: Entries = {}
         for label, value in node.value:
             place = f"{self.path}:{label.start_mark.line + 1}"
             if not isinstance(label, ScalarNode):
-                raise HybridError(f"{place}: a key must be plain text. {_QUOTE_IT}")
+                raise HybridError(f"{place}: a key must be plain text. {QUOTE_IT}")
             if label.value == "<<" and not label.style:
                 for source in value.value if isinstance(value, SequenceNode) else [value]:
                     if not isinstance(source, MappingNode):
@@ -128,65 +119,4 @@ class Document:
                 )
             else:
                 own[label.value] = (label, value)
-        return merged | own
-
-
-def _encoding(data: bytes) -> tuple[bytes, str]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return mark, encoding
-    # A file starts with ASCII, so UTF-16 shows in the first two bytes.
-    if data[1:2] == b"\0":
-        return b"", "utf-16-le"
-    return b"", "utf-16-be" if data[:1] == b"\0" else "utf-8"
-
-
-def _line_at(text_before: str) -> int:
-    return len(_LINE_END.split(text_before))
-
-
-def _compose(path: Path, text: str) -> Node:
-    try:
-        root: Node | None = YAML(typ="base", pure=True).compose(text)
-    except ReaderError as error:
-        line = _line_at(text[: error.position])
-        raise HybridError(
-            f"{path}:{line}: holds the control character U+{error.character:04X}. Remove it."
-        ) from None
-    except MarkedYAMLError as error:
-        raise HybridError(_syntax_fault(path, text, error)) from None
-    except RecursionError:
-        raise HybridError(f"{path}: is nested too deeply to be a configuration.") from None
-    if root is None or (isinstance(root, ScalarNode) and not root.value):
-        raise HybridError(f"{path}: the file is empty. Write one with: hybridproxy init TABLE")
-    return root
-
-
-_QUOTE_IT = "Put the value in single quotes if it starts with one of { [ ` * & ! % @ or holds ': '."
-
-
-def _syntax_fault(path: Path, text: str, error: MarkedYAMLError) -> str:
-    """Never quotes the line, which may hold a password."""
-    mark = error.problem_mark
-    if error.context_mark and re.search("quoted scalar|flow|simple key", error.context or ""):
-        mark = error.context_mark  # where the thing that never ended began
-    lines = _LINE_END.split(text)
-    number = min(mark.line, len(lines) - 1)
-    line = lines[number]
-    if re.match(r" *\t", line) or "'\\t'" in error.problem:
-        advice = "YAML does not allow a tab here. Use spaces."
-    elif "single document" in (error.context or ""):
-        advice = "The file must be one YAML document. Remove the ---."
-    elif "quoted scalar" in (error.context or ""):
-        advice = "Close the quote. A backslash needs single quotes."
-    elif "simple key" in (error.context or ""):
-        advice = "Write it as `key: value`, with a space after the colon."
-    elif "${" in line:
-        advice = "Inside { } or [ ], put quotes around '${NAME}'."
-    else:
-        advice = f"Check the indentation. {_QUOTE_IT}"
-    key = re.match(r"[\s-]*([\w.-]+):\s", line)
-    problem = re.sub(r"(undefined alias|tag handle).*", r"\1", error.problem)
-    return (
-        f"{path}:{number + 1}: {f'{key[1]}: ' if key else ''}not valid YAML: {problem}.\n{advice}"
-    )
+        return self._merged.setdefault(id(node), merged | own)

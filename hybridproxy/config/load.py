@@ -20,7 +20,7 @@ from hybridproxy.config.problems import describe
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 
-_VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$(\$)\{|\$\{(?:([A-Za-z_]\w*)(?::-([^}]*))?\})?")
 
 
 def load(path: Path) -> Config:
@@ -38,7 +38,12 @@ def _fill_in(document: Document, value: Value, keys: Keys) -> Value:
     def look_up(found: re.Match[str]) -> str:
         escaped, name, default = found.groups()
         if escaped:
-            return "$"
+            return "${"
+        if name is None:
+            raise HybridError(
+                f"{document.where(keys)}: {dotted(keys)}: write a variable as ${{NAME}} or "
+                "${NAME:-default}, and those two characters themselves as $${."
+            )
         if default is not None:
             return os.environ.get(name) or default
         if name not in os.environ:

@@ -1,0 +1,113 @@
+"""From bytes to YAML nodes, however the file was saved."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from pathlib import Path
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import Node, ScalarNode
+from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scanner import Scanner
+
+from hybridproxy.errors import HybridError
+
+QUOTE_IT = "Put the value in single quotes if it starts with one of { [ ` * & ! % @ or holds ': '."
+_MARKS = [
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16, whose mark it starts with
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+]
+_LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+def decode(path: Path, data: bytes) -> tuple[bytes, str, str]:
+    """The byte-order mark, the encoding and the text."""
+    mark, encoding = _encoding(data)
+    try:
+        return mark, encoding, data[len(mark) :].decode(encoding)
+    except UnicodeDecodeError as error:
+        line = _line_at(error.object[: error.start].decode(encoding))
+        raise HybridError(
+            f"{path}:{line}: this line is not {encoding.upper()} text. Save the file as UTF-8."
+        ) from None
+
+
+def _encoding(data: bytes) -> tuple[bytes, str]:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return mark, encoding
+    # A file starts with ASCII, so UTF-16 shows in the first two bytes.
+    if data[1:2] == b"\0":
+        return b"", "utf-16-le"
+    return b"", "utf-16-be" if data[:1] == b"\0" else "utf-8"
+
+
+def _line_at(text_before: str) -> int:
+    return len(_LINE_END.split(text_before))
+
+
+class _TabScanner(Scanner):
+    """YAML allows tabs between tokens and on blank lines, but the library refuses them."""
+
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        while self.reader.peek() == "\t":
+            blanks = 1
+            while self.reader.peek(blanks) in " \t":
+                blanks += 1
+            # A key may start here only if this is indentation, where a tab has no width.
+            if self.allow_simple_key and self.reader.peek(blanks) not in "#\r\n\0":
+                return
+            self.reader.forward(blanks)
+            super().scan_to_next_token()
+
+
+def compose(path: Path, text: str) -> Node:
+    yaml = YAML(typ="base", pure=True)
+    yaml.Scanner = _TabScanner
+    try:
+        root: Node | None = yaml.compose(text)
+    except ReaderError as error:
+        line = _line_at(text[: error.position])
+        raise HybridError(
+            f"{path}:{line}: holds the control character U+{error.character:04X}. Remove it."
+        ) from None
+    except MarkedYAMLError as error:
+        raise HybridError(_syntax_fault(path, text, error)) from None
+    except RecursionError:
+        raise HybridError(f"{path}: is nested too deeply to be a configuration.") from None
+    if root is None or (isinstance(root, ScalarNode) and not root.value):
+        raise HybridError(f"{path}: the file is empty. Write one with: hybridproxy init TABLE")
+    return root
+
+
+def _syntax_fault(path: Path, text: str, error: MarkedYAMLError) -> str:
+    """Never quotes the line, which may hold a password."""
+    mark = error.problem_mark
+    if error.context_mark and re.search("quoted scalar|flow|simple key", error.context or ""):
+        mark = error.context_mark  # where the thing that never ended began
+    lines = _LINE_END.split(text)
+    number = min(mark.line, len(lines) - 1)
+    line = lines[number]
+    if re.match(r" *\t", line) or "'\\t'" in error.problem:
+        advice = "YAML does not allow a tab here. Use spaces."
+    elif "single document" in (error.context or ""):
+        advice = "The file must be one YAML document. Remove the ---."
+    elif "quoted scalar" in (error.context or ""):
+        advice = "Close the quote. A backslash needs single quotes."
+    elif "simple key" in (error.context or ""):
+        advice = "Write it as `key: value`, with a space after the colon."
+    elif "${" in line:
+        advice = "Inside { } or [ ], put quotes around '${NAME}'."
+    else:
+        advice = f"Check the indentation. {QUOTE_IT}"
+    key = re.match(r"[\s-]*([\w.-]+):\s", line)
+    problem = re.sub(r"(undefined alias|tag handle).*", r"\1", error.problem)
+    return (
+        f"{path}:{number + 1}: {f'{key[1]}: ' if key else ''}not valid YAML: {problem}.\n{advice}"
+    )
