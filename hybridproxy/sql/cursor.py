@@ -14,15 +14,15 @@ class Cursor:
     def __init__(self, text: str, start: int = 0, params: Mapping[str, str] | None = None) -> None:
         self.text = text
         self.params = params or {}
-        self._source = tokenize(text, start)
+        self._tokens = tokenize(text, start)
         self._ahead: list[Token] = []
-        self.token = next(self._source)
+        self.token = next(self._tokens)
         self.end = start  # of the last token taken
 
     def peek(self, distance: int = 1) -> Token:
         while len(self._ahead) < distance:
             last = self._ahead[-1] if self._ahead else self.token
-            self._ahead.append(next(self._source, last))
+            self._ahead.append(next(self._tokens, last))
         return self._ahead[distance - 1]
 
     def take(self) -> Token:
@@ -30,7 +30,7 @@ class Cursor:
         if token.kind == "end":
             raise self.unexpected()
         self.end = token.end
-        self.token = self._ahead.pop(0) if self._ahead else next(self._source)
+        self.token = self._ahead.pop(0) if self._ahead else next(self._tokens)
         return token
 
     def at(self, key: str, *following: str) -> bool:

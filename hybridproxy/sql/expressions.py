@@ -70,12 +70,8 @@ _NOT_AN_ALIAS = frozenset(
     | {"ORDER", "PARALLEL", "PASTE", "PREWHERE", "QUALIFY", "RIGHT", "SAMPLE", "SELECT", "SEMI"}
     | {"SETTINGS", "STREAM", "UNION", "USING", "WHERE", "WINDOW", "WITH"}
 )
-_UNITS = frozenset(
-    f"{unit}{plural}"
-    for unit in ("NANOSECOND", "MICROSECOND", "MILLISECOND", "SECOND", "MINUTE", "HOUR", "DAY")
-    + ("WEEK", "MONTH", "QUARTER", "YEAR")
-    for plural in ("", "S")
-)
+_UNIT_NAMES = "NANOSECOND MICROSECOND MILLISECOND SECOND MINUTE HOUR DAY WEEK MONTH QUARTER YEAR"
+_UNITS = frozenset(f"{unit}{plural}" for unit in _UNIT_NAMES.split() for plural in ("", "S"))
 _TAKES_A_UNIT = frozenset(
     f"{prefix}{joint}{verb}"
     for prefix in ("DATE", "TIMESTAMP")
