@@ -34,3 +34,4 @@ class Load:
     cache_bytes: int = 0
     cache_entries: int = 0
     healthy: Mapping[str, bool] = field(default_factory=dict)  # by replica URL
+    draining: bool = False  # it has been told to stop, and takes no new connections

@@ -2,27 +2,130 @@
 
 from __future__ import annotations
 
-from pydantic import SecretStr
+import re
+import ssl
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, WithJsonSchema, model_validator
 
 from hybridproxy.clickhouse import ClickHouse
-from hybridproxy.config.base import Section
+from hybridproxy.config.base import Bytes, KeyProblem, LocalPath, Seconds, Section
+from hybridproxy.tls import listener_context, upstream_context
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    """A port alone means loopback."""
+    found = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]:|([\w.-]*):)?(\d{1,5})", address)
+    if not found or not 0 < int(found[3]) < 65536:
+        raise ValueError("write it like 127.0.0.1:8124, or 0.0.0.0:8124 for every interface")
+    return found[1] or found[2] or "127.0.0.1", int(found[3])
+
+
+def _address(address: str) -> str:
+    host, port = host_and_port(address)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _url(url: str) -> str:
+    if "@" in url:
+        raise ValueError("give the account as `user` and `password`, not inside the URL")
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not re.fullmatch(r"[^\x00-\x20?#\x7f-\U0010ffff]+", url):
+        raise ValueError("write ClickHouse's HTTP address, like http://127.0.0.1:8123")
+    return url.rstrip("/")
+
+
+Address = Annotated[str, AfterValidator(_address), WithJsonSchema({"type": ["string", "integer"]})]
+Url = Annotated[str, AfterValidator(_url)]
 
 
 class Upstream(Section):
-    url: str = "http://127.0.0.1:8123"
+    url: Url = "http://127.0.0.1:8123"
+    """ClickHouse's HTTP interface."""
+    replicas: tuple[Url, ...] = ()
+    """Further servers with the same tables and accounts. Queries are spread over all of them."""
     user: str = "default"
+    """The account for the proxy's own work. Callers' queries run under their own accounts."""
     password: SecretStr = SecretStr("")
+    """That account's password. Write `${NAME}` to read it from the environment."""
+    ca_file: LocalPath | None = None
+    """The authorities that `https` servers are checked against, in place of the system's."""
+
+    @model_validator(mode="after")
+    def _ca_needs_https(self) -> Self:
+        if self.ca_file and not any(url.startswith("https") for url in self.urls):
+            raise KeyProblem("it has no effect unless `url` starts with https://", "ca_file")
+        return self
 
     @property
     def urls(self) -> list[str]:
-        return [self.url]
+        return list(dict.fromkeys([self.url, *self.replicas]))
+
+    def tls(self, url: str) -> ssl.SSLContext | None:
+        return upstream_context(self.ca_file) if url.lower().startswith("https") else None
 
     def connect(self, url: str | None = None) -> ClickHouse:
         """The proxy's own account on one replica, by default the first."""
-        return ClickHouse(url or self.urls[0], self.user, self.password.get_secret_value())
+        url = url or self.url
+        return ClickHouse(url, self.user, self.password.get_secret_value(), self.tls(url))
+
+
+class Tls(Section):
+    cert_file: LocalPath
+    """The certificate chain, in PEM. It is read again when it changes."""
+    key_file: LocalPath
+    """Its private key, in PEM, without a passphrase."""
+    client_ca_file: LocalPath | None = None
+    """If given, clients must show a certificate from one of these authorities."""
+
+    def context(self) -> ssl.SSLContext:
+        return listener_context(self.cert_file, self.key_file, self.client_ca_file)
+
+
+class Limits(Section):
+    max_concurrent_queries: int = Field(1024, ge=1)
+    """Queries running at once, over all users and workers. Further ones wait in the queue."""
+    max_concurrent_queries_per_user: int = Field(512, ge=1)
+    """The same for each user."""
+    max_queued_queries: int = Field(4096, ge=0)
+    """Queries waiting for their turn. Further ones are refused at once."""
+    queue_timeout: Seconds = 60
+    """How long a query may wait for its turn."""
+    max_header_size: Bytes = Field(2 * 2**20, ge=1024)
+    """The URL and the headers of a request, together."""
+    max_statement_size: Bytes = Field(8 * 2**20, ge=1024)
+    """How much of a body is held, and decompressed, for planning. A longer one is not planned."""
+    idle_timeout: Seconds = Field(300, gt=0)
+    """How long a connection stays open between requests."""
+    slow_client_timeout: Seconds = Field(120, gt=0)
+    """How long a client may take over its headers, or stall in sending or in reading."""
 
 
 class ServerKeys(Section):
-    listen: str = "127.0.0.1:8124"
-    admin_listen: str = "127.0.0.1:8125"
+    listen: Address = "127.0.0.1:8124"
+    """Where clients connect."""
+    admin_listen: Address = "127.0.0.1:8125"
+    """Where the status page, the metrics and the health routes are served."""
+    admin_token: SecretStr | None = None
+    """What the status page and the metrics ask for. They need one off loopback."""
+    tls: Tls | None = None
+    """Makes `listen` speak HTTPS."""
     upstream: Upstream = Upstream()
+    """The ClickHouse servers that run the queries."""
+    workers: int = Field(1, ge=1, le=64)
+    """How many processes serve clients."""
+    limits: Limits = Limits()
+    """What clients may ask of the proxy."""
+    drain_timeout: Seconds = 25
+    """How long running queries get to finish after SIGTERM."""
+
+    @model_validator(mode="after")
+    def _listeners_differ(self) -> Self:
+        if self.listen == self.admin_listen:
+            raise KeyProblem("it needs another port than `listen`", "admin_listen")
+        return self

@@ -1,0 +1,127 @@
+"""`hybridproxy serve`: puts the parts together, and runs them until told to stop."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import signal
+import socket
+from pathlib import Path
+
+import click
+import uvloop
+from aiohttp import web
+
+from hybridproxy import logs
+from hybridproxy.admin.app import create_app
+from hybridproxy.commands.options import config_option
+from hybridproxy.config.load import load, locate
+from hybridproxy.metrics import Monitor
+from hybridproxy.mover.report import report
+from hybridproxy.mover.schedule import Scheduler
+from hybridproxy.server import sockets
+from hybridproxy.server.channel import Report, SessionMoved
+from hybridproxy.server.children import Children
+from hybridproxy.server.worker import Worker
+from hybridproxy.tables.registry import Registry
+from hybridproxy.telemetry import Load
+
+log = logging.getLogger("hybridproxy.server")
+
+
+@click.command("serve")
+@config_option
+@click.option(
+    "--force", is_flag=True, help="Publish the file as it is at start, even if it is held or stale."
+)
+def command(config_path: Path, force: bool) -> None:
+    """Run the proxy.
+
+    SIGHUP reads the file again. SIGTERM lets the running queries finish, then exits.
+    """
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
+    config = load(config_path)
+    sockets.allow_many_files()
+    listening = sockets.bind(
+        config.listen, f"{locate(config_path, 'listen')}: listen", config.workers
+    )
+    (admin,) = sockets.bind(
+        config.admin_listen, f"{locate(config_path, 'admin_listen')}: admin_listen"
+    )
+    logs.configure()
+
+    async def main() -> None:
+        registry = Registry(config_path, config, force=force, moves=report)
+        await _Service(registry, Children(config_path, listening[1:])).run(listening[0], admin)
+
+    uvloop.run(main())
+
+
+class _Service:
+    """The main process: a worker like the others, and all that there is only one of."""
+
+    def __init__(self, registry: Registry, children: Children) -> None:
+        self._registry, self._children = registry, children
+        self._scheduler = Scheduler(registry)
+        self._monitor = Monitor(registry, self._load, lambda: self._scheduler.states)
+        self._worker = Worker(
+            registry,
+            children.counters,
+            self._monitor.record,
+            lambda session, url: children.tell(SessionMoved(session, url)),
+        )
+
+    async def run(self, listening: socket.socket, admin_socket: socket.socket) -> None:
+        config, loop = self._registry.config, asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, self._stop)
+        loop.add_signal_handler(signal.SIGINT, self._stop)
+        loop.add_signal_handler(signal.SIGHUP, self._reload)
+
+        token = config.admin_token.get_secret_value() if config.admin_token else None
+        app = create_app(self._registry, self._monitor, self._worker.router.explain, token or None)
+        admin = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await admin.setup()
+        await web.SockSite(admin, admin_socket).start()
+        scheme = "https" if config.tls else "http"
+        log.info(
+            "Listening on %s://%s. The status page is at http://%s.",
+            *(scheme, config.listen, config.admin_listen),
+        )
+        children = asyncio.create_task(
+            self._children.run(lambda: self._registry.config, self._heard)
+        )
+        try:
+            await self._worker.run(listening, self._scheduler.run())
+            await children
+        finally:
+            children.cancel()
+            await asyncio.gather(children, return_exceptions=True)
+            await admin.cleanup()
+
+    def _stop(self) -> None:
+        log.info("Stopping. Queries still running: %d.", self._children.counters.running)
+        self._worker.stop()
+        self._children.stop()
+
+    def _reload(self) -> None:
+        self._registry.reload()
+        self._children.tell("reload")
+
+    def _heard(self, message: Report | SessionMoved) -> None:
+        if isinstance(message, SessionMoved):
+            self._worker.balancer.pin(*message)
+            self._children.tell(message)
+        else:
+            for record in message.records:
+                self._monitor.record(record)
+
+    def _load(self) -> Load:
+        worker, others = self._worker, self._children.reports.values()
+        return Load(
+            running=self._children.counters.running,
+            queued=self._children.counters.queued,
+            cache_bytes=worker.router.cache_bytes + sum(each.cache_bytes for each in others),
+            cache_entries=worker.router.cache_entries + sum(each.cache_entries for each in others),
+            healthy={replica.url: replica.healthy for replica in worker.balancer.replicas},
+            draining=worker.stopping.is_set(),
+        )

@@ -1,0 +1,67 @@
+"""A further worker's process. It follows what is published, and reports to the main process."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import socket
+import sys
+
+import uvloop
+
+from hybridproxy import logs
+from hybridproxy.server.admission import Counters
+from hybridproxy.server.channel import Channel, Report, SessionMoved, Start
+from hybridproxy.server.worker import Worker
+from hybridproxy.tables.registry import Registry
+from hybridproxy.telemetry import QueryRecord
+
+_REPORT_SECONDS = 0.1
+
+
+async def _work(end: socket.socket) -> None:
+    channel = await Channel.over(end)
+    messages = channel.messages()
+    start = await anext(messages, None)
+    if not isinstance(start, Start):
+        return
+    records: list[QueryRecord] = []
+    registry = Registry(start.config_path, start.config, publish=False)
+    worker = Worker(
+        registry,
+        Counters(start.workers, start.number, start.counters),
+        records.append,
+        lambda session, url: channel.send(SessionMoved(session, url)),
+    )
+
+    def report() -> None:
+        channel.send(Report(records, worker.router.cache_bytes, worker.router.cache_entries))
+        records.clear()
+
+    async def keep_reporting() -> None:
+        while True:
+            await asyncio.sleep(_REPORT_SECONDS)
+            report()
+
+    async def obey() -> None:
+        async for message in messages:
+            if isinstance(message, SessionMoved):
+                worker.balancer.pin(*message)
+            elif message == "reload":
+                registry.reload()
+            elif message == "stop":
+                worker.stop()
+        worker.stopping.set()  # the main process is gone
+
+    await worker.run(socket.socket(fileno=start.listening), keep_reporting(), obey())
+    report()
+    await channel.close()
+
+
+if __name__ == "__main__":
+    # A service manager may signal every process. Only the main one acts on it, or each worker
+    # would be told twice.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    logs.configure()
+    uvloop.run(_work(socket.socket(fileno=int(sys.argv[1]))))

@@ -1,0 +1,105 @@
+"""Reads just enough of a response to tell how it went and where it ends. No body is unpacked."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+_OF_INTEREST = re.compile(
+    rb"\r\n(connection|keep-alive|content-length|transfer-encoding|x-clickhouse-exception-code)"
+    rb": *([^\r]*)",
+    re.IGNORECASE,
+)
+_TIMEOUT = re.compile(rb"timeout=(\d+)")
+_MAX_SIZE_LINE = 1024
+
+
+class Head(NamedTuple):
+    status: int
+    lines: bytes  # each ends in CRLF; those about the connection are left out
+    code: int  # ClickHouse's exception code, or 0
+    chunked: bool
+    length: int | None
+    keep_alive: float  # seconds for which the server keeps the connection; 0 if it does not
+
+
+def parse_head(raw: bytes) -> Head:
+    """`raw` ends with the last header's CRLF. Raises ValueError if it is not HTTP."""
+    if not raw.startswith(b"HTTP/1."):
+        raise ValueError("not HTTP")
+    code, chunked, length, keep_alive = 0, False, None, 3.0
+    closes = raw[7:8] == b"0"
+    kept, start = [], 0
+    for found in _OF_INTEREST.finditer(raw):
+        name, value = found[1].lower(), found[2]
+        if name == b"transfer-encoding":
+            chunked = True
+        elif name == b"content-length":
+            length = int(value)
+        elif name == b"x-clickhouse-exception-code":
+            code = int(value)
+        else:
+            kept.append(raw[start : found.start()])
+            start = found.end()
+            if name == b"connection":
+                closes = closes or value.lower() == b"close"
+            elif timeout := _TIMEOUT.search(value):
+                keep_alive = int(timeout[1])
+    lines = b"".join(kept) + raw[start:]
+    return Head(int(raw[9:12]), lines, code, chunked, length, 0 if closes else keep_alive)
+
+
+class Chunks:
+    """Follows chunked framing by hopping from one size line to the next."""
+
+    __slots__ = ("_last", "_line", "_skip", "content")
+
+    def __init__(self, keep_content: bool) -> None:
+        self.content: bytearray | None = bytearray() if keep_content else None
+        self._skip = 0  # what remains of a chunk and its CRLF
+        self._line = b""
+        self._last = False  # past the empty chunk
+
+    def ends_in(self, data: bytes) -> bool:
+        at, size = 0, len(data)
+        while at < size:
+            if self._skip:
+                if self.content is not None and self._skip > 2:
+                    self.content += memoryview(data)[at : at + self._skip - 2]
+                step = min(self._skip, size - at)
+                self._skip -= step
+                at += step
+                continue
+            end = data.find(b"\n", at)
+            if end < 0:
+                self._line += data[at:]
+                if len(self._line) > _MAX_SIZE_LINE:
+                    raise ValueError("no chunk size")
+                break
+            line, self._line, at = self._line + data[at:end], b"", end + 1
+            if self._last:
+                if line == b"\r":
+                    return True
+            elif length := int(line.partition(b";")[0], 16):
+                self._skip = abs(length) + 2
+            else:
+                self._last = True
+        return False
+
+
+class Counted:
+    """A body of a declared length, or with None one that lasts until the connection closes."""
+
+    __slots__ = ("content", "remaining")
+
+    def __init__(self, length: int | None, keep_content: bool) -> None:
+        self.content: bytearray | None = bytearray() if keep_content else None
+        self.remaining = length
+
+    def ends_in(self, data: bytes) -> bool:
+        if self.content is not None:
+            self.content += data
+        if self.remaining is None:
+            return False
+        self.remaining -= len(data)
+        return self.remaining <= 0
