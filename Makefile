@@ -1,16 +1,18 @@
-PYTHON ?= python3
+# The first of these that is 3.11 or newer. Name another with `make PYTHON=...`.
+PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.14 python; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all lint bench schema
 
 demo: .venv/.demo
-	$(BIN)/hybridproxy demo
+	exec $(BIN)/hybridproxy demo $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
-test-all: .venv/.dev
-	$(BIN)/pytest -m 'heavy or not heavy'
+test-all: .venv/.heavy
+	$(BIN)/pytest -m 'heavy or not heavy' $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -18,11 +20,15 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 bench: .venv/.dev
-	$(BIN)/python -m benchmarks.queries
+	$(BIN)/python -m benchmarks.queries $(ARGS)
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+schema: .venv/.dev
+	$(BIN)/python -m hybridproxy.config.json_schema > config/hybrid.schema.json
 
-.venv/.demo .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --disable-pip-version-check -e '.[$*]'
-	touch $@
+$(BIN)/pip:
+	$(or $(PYTHON),$(error Python 3.11 or newer is needed. Name it with: make PYTHON=PATH)) -m venv .venv
+
+.venv/.demo .venv/.dev .venv/.heavy: .venv/.%: pyproject.toml | $(BIN)/pip
+	@echo "Installing into .venv. The first time takes a minute or two."
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]'
+	@touch $@
