@@ -1,4 +1,4 @@
-"""Read the configuration file, find a key in it, and change a watermark in it."""
+"""Read the configuration file, find a key in it, and change a value in it."""
 
 from __future__ import annotations
 
@@ -69,8 +69,11 @@ def locate(path: Path, *keys: str | int) -> str:
 
 
 def set_watermark(path: Path, table: object, name: str, value: str) -> None:
+    set_value(path, ["tables", str(table), "watermarks", name], value)
+
+
+def set_value(path: Path, keys: Keys, value: str) -> None:
     """Change one value and no other byte. Readers see the old file or the new one."""
-    keys = ["tables", str(table), "watermarks", name]
     target = path.resolve()
     try:
         with _locked(target.parent):
@@ -84,13 +87,16 @@ def set_watermark(path: Path, table: object, name: str, value: str) -> None:
 def _with_value(document: Document, keys: Keys, value: str) -> bytes:
     node, line, found = document.find(keys)
     refusal = f"{document.path}:{line}: {dotted(keys)}: {{}}. Set it to {value} yourself."
-    if found != keys or not isinstance(node, ScalarNode):
+    if found != list(keys) or not isinstance(node, ScalarNode):
         raise HybridError(refusal.format("is not in the file"))
     if _VARIABLE.search(node.value):
         raise HybridError(refusal.format("comes from the environment"))
     value = value.replace("${", "$${")
-    expected: Any = document.values()
-    expected[keys[0]][keys[1]][keys[2]][keys[3]] = value
+    expected = document.values()
+    parent: Any = expected
+    for key in keys[:-1]:
+        parent = parent[key]
+    parent[keys[-1]] = value
     before, after = document.text[: node.start_mark.index], document.text[node.end_mark.index :]
     spellings = {None: value, "'": "'{}'".format(value.replace("'", "''"))}
     double_quoted = json.dumps(value, ensure_ascii=False)

@@ -53,6 +53,14 @@ _USERS = """<clickhouse>
 """
 
 
+def require_engine() -> None:
+    if importlib.util.find_spec("chdb") is None:
+        raise HybridError(
+            "This needs a ClickHouse engine, which the core install leaves out.\n"
+            "Install hybridproxy again with its `demo` extra: pip install '.[demo]' in a clone."
+        )
+
+
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -128,15 +136,18 @@ class Node(Endpoint):
     extra_config: str = ""  # XML: further children of <clickhouse>
     process: subprocess.Popen[bytes] | None = None
 
+    @property
+    def log(self) -> Path:
+        return self.folder / "server.log"
+
     def launch(self) -> None:
-        if importlib.util.find_spec("chdb") is None:
-            raise HybridError("This needs the ClickHouse engine. Install the `demo` extra.")
+        require_engine()
         self.folder.mkdir(parents=True, exist_ok=True)
         clusters = "".join(_cluster_xml(name, shards) for name, shards in self.clusters.items())
         config = _CONFIG.format(node=self, timezone=escape(self.timezone), clusters=clusters)
         (self.folder / "config.xml").write_text(config)
         self.write_users()
-        with (self.folder / "server.log").open("ab") as log:
+        with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _SERVE],
                 cwd=self.folder,
@@ -154,7 +165,7 @@ class Node(Endpoint):
         assert process
         wait_until(lambda: process.poll() is not None or self.answers(), "ClickHouse to start")
         if process.poll() is not None:
-            log = (self.folder / "server.log").read_text(errors="replace")
+            log = self.log.read_text(errors="replace")
             raise HybridError(f"ClickHouse stopped while starting:\n{log[-2000:]}")
 
     def start(self) -> None:
