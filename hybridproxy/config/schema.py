@@ -20,3 +20,4 @@ class Config(ServerKeys, TableKeys):
     version: Annotated[Literal[1], BeforeValidator(lambda typed: 1 if typed == "1" else typed)]
     """The format of this file."""
     cache: CacheConfig = CacheConfig()
+    """The memory of cold results."""
