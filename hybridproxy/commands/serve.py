@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 import uvloop
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from hybridproxy import logs
 from hybridproxy.admin.app import create_app
@@ -22,9 +23,10 @@ from hybridproxy.mover.schedule import Scheduler
 from hybridproxy.server import sockets
 from hybridproxy.server.channel import Report, SessionMoved
 from hybridproxy.server.children import Children
+from hybridproxy.server.records import Records
 from hybridproxy.server.worker import Worker
 from hybridproxy.tables.registry import Registry
-from hybridproxy.telemetry import Load
+from hybridproxy.telemetry import Load, QueryRecord
 
 log = logging.getLogger("hybridproxy.server")
 
@@ -64,10 +66,11 @@ class _Service:
         self._registry, self._children = registry, children
         self._scheduler = Scheduler(registry)
         self._monitor = Monitor(registry, self._load, lambda: self._scheduler.states)
+        self._records = Records(self._record)
         self._worker = Worker(
             registry,
             children.counters,
-            self._monitor.record,
+            self._records.add,
             lambda session, url: children.tell(SessionMoved(session, url)),
         )
 
@@ -79,6 +82,7 @@ class _Service:
 
         token = config.admin_token.get_secret_value() if config.admin_token else None
         app = create_app(self._registry, self._monitor, self._worker.router.explain, token or None)
+        app.middlewares.append(self._up_to_date)
         admin = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await admin.setup()
         await web.SockSite(admin, admin_socket).start()
@@ -96,6 +100,7 @@ class _Service:
         finally:
             children.cancel()
             await asyncio.gather(children, return_exceptions=True)
+            self._records.flush()
             await admin.cleanup()
 
     def _stop(self) -> None:
@@ -112,8 +117,16 @@ class _Service:
             self._worker.balancer.pin(*message)
             self._children.tell(message)
         else:
-            for record in message.records:
-                self._monitor.record(record)
+            self._record(message.records)
+
+    def _record(self, batch: list[QueryRecord]) -> None:
+        for record in batch:
+            self._monitor.record(record)
+
+    @web.middleware
+    async def _up_to_date(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        self._records.flush()
+        return await handler(request)
 
     def _load(self) -> Load:
         worker, others = self._worker, self._children.reports.values()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import signal
 import socket
 import sys
@@ -12,11 +11,10 @@ import uvloop
 from hybridproxy import logs
 from hybridproxy.server.admission import Counters
 from hybridproxy.server.channel import Channel, Report, SessionMoved, Start
+from hybridproxy.server.records import Records
 from hybridproxy.server.worker import Worker
 from hybridproxy.tables.registry import Registry
 from hybridproxy.telemetry import QueryRecord
-
-_REPORT_SECONDS = 0.1
 
 
 async def _work(end: socket.socket) -> None:
@@ -25,23 +23,18 @@ async def _work(end: socket.socket) -> None:
     start = await anext(messages, None)
     if not isinstance(start, Start):
         return
-    records: list[QueryRecord] = []
+
+    def report(batch: list[QueryRecord]) -> None:
+        channel.send(Report(batch, worker.router.cache_bytes, worker.router.cache_entries))
+
+    records = Records(report)
     registry = Registry(start.config_path, start.config, publish=False)
     worker = Worker(
         registry,
         Counters(start.workers, start.number, start.counters),
-        records.append,
+        records.add,
         lambda session, url: channel.send(SessionMoved(session, url)),
     )
-
-    def report() -> None:
-        channel.send(Report(records, worker.router.cache_bytes, worker.router.cache_entries))
-        records.clear()
-
-    async def keep_reporting() -> None:
-        while True:
-            await asyncio.sleep(_REPORT_SECONDS)
-            report()
 
     async def obey() -> None:
         async for message in messages:
@@ -53,8 +46,8 @@ async def _work(end: socket.socket) -> None:
                 worker.stop()
         worker.stopping.set()  # the main process is gone
 
-    await worker.run(socket.socket(fileno=start.listening), keep_reporting(), obey())
-    report()
+    await worker.run(socket.socket(fileno=start.listening), obey())
+    records.flush()
     await channel.close()
 
 

@@ -22,6 +22,7 @@ Handler = Callable[["Connection", RawRequestMessage, StreamReader], Awaitable[No
 
 _MAX_HEADERS = 1024
 _WRITE_BUFFER = 2**19
+_LARGE_PIECE, _READ_SIZE = 2**15, 2**18
 _LINGER_SECONDS = 30
 # How long a draining proxy waits for a request that may already be on its way.
 _LAST_CALL_SECONDS = 1.0
@@ -113,9 +114,11 @@ class Connection(web.RequestHandler):
 
     async def receive(self, payload: StreamReader) -> bytes:
         """The next piece of a request's body, or nothing at its end."""
+        if payload._buffer and (size := len(payload._buffer[0])) >= _LARGE_PIECE:
+            return payload.read_nowait(size)  # `readany` would copy them all into one
         self._waiting_since = self._loop.time()
         try:
-            return await payload.readany()
+            return await payload.read(_READ_SIZE)
         finally:
             self._waiting_since = math.inf
 

@@ -5,12 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-_OF_INTEREST = re.compile(
-    rb"\r\n(connection|keep-alive|content-length|transfer-encoding|x-clickhouse-exception-code)"
-    rb": *([^\r]*)",
-    re.IGNORECASE,
-)
-_TIMEOUT = re.compile(rb"timeout=(\d+)")
+_TIMEOUT = re.compile(rb"\r\nkeep-alive: timeout=(\d+)")
+_USUAL_KEEP_ALIVE = 3
 _MAX_SIZE_LINE = 1024
 
 
@@ -27,26 +23,23 @@ def parse_head(raw: bytes) -> Head:
     """`raw` ends with the last header's CRLF. Raises ValueError if it is not HTTP."""
     if not raw.startswith(b"HTTP/1."):
         raise ValueError("not HTTP")
-    code, chunked, length, keep_alive = 0, False, None, 3.0
-    closes = raw[7:8] == b"0"
-    kept, start = [], 0
-    for found in _OF_INTEREST.finditer(raw):
-        name, value = found[1].lower(), found[2]
-        if name == b"transfer-encoding":
-            chunked = True
-        elif name == b"content-length":
-            length = int(value)
-        elif name == b"x-clickhouse-exception-code":
-            code = int(value)
-        else:
-            kept.append(raw[start : found.start()])
-            start = found.end()
-            if name == b"connection":
-                closes = closes or value.lower() == b"close"
-            elif timeout := _TIMEOUT.search(value):
-                keep_alive = int(timeout[1])
-    lines = b"".join(kept) + raw[start:]
-    return Head(int(raw[9:12]), lines, code, chunked, length, 0 if closes else keep_alive)
+    lower = raw.lower()
+    code = _value(lower, b"\r\nx-clickhouse-exception-code:")
+    length = _value(lower, b"\r\ncontent-length:")
+    chunked = b"\r\ntransfer-encoding:" in lower
+    keep_alive = 0 if raw[7:8] == b"0" or b"\r\nconnection: close" in lower else _USUAL_KEEP_ALIVE
+    if keep_alive and (timeout := _TIMEOUT.search(lower)):
+        keep_alive = int(timeout[1])
+    for name in b"\r\nconnection:", b"\r\nkeep-alive:":
+        if (start := lower.find(name)) > 0:
+            end = lower.find(b"\r\n", start + 2)
+            raw, lower = raw[:start] + raw[end:], lower[:start] + lower[end:]
+    return Head(int(raw[9:12]), raw, code or 0, chunked, length, keep_alive)
+
+
+def _value(head: bytes, name: bytes) -> int | None:
+    start = head.find(name)
+    return None if start < 0 else int(head[start + len(name) : head.find(b"\r\n", start + 2)])
 
 
 class Chunks:

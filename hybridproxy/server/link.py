@@ -1,4 +1,4 @@
-"""A connection to ClickHouse. The response is handed on as it arrives, within the same callback."""
+"""A connection to ClickHouse. It hands the response on from its callbacks, with no task between."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from hybridproxy.server.outgoing import Outgoing
 
 _PROGRESS = re.compile(rb"(?:X-ClickHouse-Progress: [^\r]*\r\n)+")
 _MAX_HEAD = 2**24
+_GATHER_SIZE, _GATHER_SECONDS = 2**14, 0.005
 _WRITE_BUFFER = 2**20
 
 
@@ -43,6 +44,9 @@ class Link(asyncio.Protocol):
         self._bodiless = False
         self._status_line = b""
         self._unparsed = b""
+        self._gathers = True  # only chunked framing shows its end without being parsed
+        self._gathered = b""
+        self._timer: asyncio.TimerHandle | None = None
         self._body: framing.Chunks | framing.Counted | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._writable: asyncio.Future[None] | None = None
@@ -109,7 +113,7 @@ class Link(asyncio.Protocol):
             self.transport.resume_reading()
 
     def close(self) -> None:
-        self.closed = True
+        self.closed, self._gathered = True, b""
         self.transport.abort()
         self.wake()
 
@@ -124,6 +128,24 @@ class Link(asyncio.Protocol):
             raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
 
     def data_received(self, data: bytes) -> None:
+        # ClickHouse sends even the shortest answer in nine packets. Handling them as one
+        # spares the proxy and the client most of their system calls.
+        if self._gathered:
+            data = self._gathered + data
+        if len(data) < _GATHER_SIZE and self._gathers and not data.endswith(b"0\r\n\r\n"):
+            self._gathered = data
+            self._timer = self._timer or self._loop.call_later(_GATHER_SECONDS, self._flush)
+        else:
+            self._handle(data)
+
+    def _flush(self) -> None:
+        if self._gathered:
+            self._handle(self._gathered)
+
+    def _handle(self, data: bytes) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._gathered, self._timer = b"", None
         try:
             if not self._awaited:
                 raise ValueError("nothing was asked")
@@ -148,7 +170,7 @@ class Link(asyncio.Protocol):
         head = framing.parse_head(data[: end + 2])
         if known:
             head = head._replace(lines=head.lines[known:])
-        self.head, data = head, data[end + 4 :]
+        self.head, data, self._gathers = head, data[end + 4 :], head.chunked
         keep = bool(self.receiver and self.receiver.wants_content)
         if self._bodiless or head.status in (204, 304):
             self._body, data = framing.Counted(0, keep), b""
@@ -180,6 +202,7 @@ class Link(asyncio.Protocol):
         self._writable = None
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._flush()
         until_close = isinstance(self._body, framing.Counted) and self._body.remaining is None
         self.complete = self.complete or (until_close and exc is None and not self.closed)
         self.closed = True

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 import re
-import uuid
 from collections.abc import AsyncIterator
 from urllib.parse import unquote_to_bytes
 
@@ -30,6 +30,12 @@ def encoded(text: str) -> bytes:
 def _unquote(raw: bytes) -> bytes:
     raw = raw.replace(b"+", b" ")
     return unquote_to_bytes(raw) if b"%" in raw else raw
+
+
+def _new_id() -> bytes:
+    """Shaped like ClickHouse's own. The uuid module takes several times as long."""
+    r = os.urandom(15).hex()
+    return f"{r[:8]}-{r[8:12]}-4{r[12:15]}-8{r[15:18]}-{r[18:]}".encode()
 
 
 class Request:
@@ -58,8 +64,8 @@ class Request:
         if given is None:
             given = encoded(self.headers.get("X-ClickHouse-Query-Id", ""))
         self.chose_id = bool(given)
-        # ClickHouse blanks control characters in an id, and KILL QUERY must name the result.
-        self.query_id = _LINE_BREAKS.sub(b"", given) if given else str(uuid.uuid4()).encode()
+        # ClickHouse drops control characters in an id, and KILL QUERY must name the result.
+        self.query_id = _LINE_BREAKS.sub(b"", given) if given else _new_id()
         self.session = self.first.get(b"session_id")
         self.user = self._user()
 
@@ -99,6 +105,17 @@ class Request:
     @property
     def all_arrived(self) -> bool:
         return self._body.is_eof()
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the body is all here already, and under any limit."""
+        size = self._body.total_bytes
+        return self._body.is_eof() and size <= min(2**16, self.client.limits.max_statement_size)
+
+    def hold_all(self) -> bytes:
+        body = self._body.read_nowait()
+        self.held, self.held_size = [body], len(body)
+        return body
 
     async def hold_more(self) -> bytes:
         if piece := await self.client.receive(self._body):

@@ -64,9 +64,8 @@ async def read(request: Request, long_bodies: set[Request]) -> Statement:
 
     start = in_url + b"\n" if in_url and not is_form else in_url
     try:
-        if request.all_arrived and _packing(request) == ("", False):
-            body = await request.hold_more()
-            complete = request.all_held and len(body) <= request.client.limits.max_statement_size
+        if request.is_short and _packing(request) == ("", False):
+            body, complete = request.hold_all(), True
         else:
             body, complete = await _read_head(request, start, long_bodies)
     except _UnreadableError as error:

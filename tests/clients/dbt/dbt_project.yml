@@ -1,0 +1,4 @@
+name: reports
+profile: hybrid
+flags:
+  send_anonymous_usage_stats: false

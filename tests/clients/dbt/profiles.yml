@@ -1,0 +1,10 @@
+hybrid:
+  target: proxy
+  outputs:
+    proxy:
+      type: clickhouse
+      driver: http
+      host: 127.0.0.1
+      port: "{{ env_var('CLICKHOUSE_PORT') | as_number }}"
+      user: default
+      schema: dbt_reports

@@ -1,0 +1,94 @@
+"""Each client does the same work on the proxy and on the oracle, and gets the same."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.clients.environments import HERE, call, node_client, python_client
+from tests.support import stack
+from tests.support.programs import browser, program
+from tests.support.proxy import proxy
+
+pytestmark = pytest.mark.heavy
+SCRIPTS = HERE / "scripts"
+
+
+def contents(endpoint, table):
+    return endpoint.sql(f"SELECT * FROM {table} ORDER BY ALL FORMAT TSVWithNamesAndTypes")
+
+
+def test_ibis(tiered, hybrid, pushed_down):
+    command = python_client("ibis") / "python", SCRIPTS / "use_ibis.py"
+    actual, expected = (call(*command, str(end.port)) for end in (hybrid, tiered.oracle))
+    assert actual == expected and f"\n{tiered.rows}\n" in actual
+    assert pushed_down()
+
+
+def test_node_client(tiered, hybrid, pushed_down):
+    command, modules = (program("node"), SCRIPTS / "use_node.js"), node_client()
+    actual, expected = (call(*command, e.url, NODE_PATH=modules) for e in (hybrid, tiered.oracle))
+    assert actual == expected and actual.endswith("47 UNKNOWN_IDENTIFIER\n")
+    assert pushed_down()
+
+
+def test_superset(tiered, hybrid, pushed_down, tmp_path):
+    (tmp_path / "settings.py").write_text("SECRET_KEY = 'test' * 10\nWTF_CSRF_ENABLED = False\n")
+    output = call(
+        *(python_client("superset") / "python", SCRIPTS / "use_superset.py"),
+        *(str(hybrid.port), str(tiered.oracle.port)),
+        SUPERSET_HOME=tmp_path,
+        SUPERSET_CONFIG_PATH=tmp_path / "settings.py",
+    )
+    actual, expected = map(json.loads, output.splitlines()[-2:])
+    assert actual == expected and all(actual.values())
+    assert pushed_down() >= 2
+
+
+def test_dbt(tiered, hybrid, tmp_path):
+    for endpoint in (hybrid, tiered.oracle):
+        project = shutil.copytree(HERE / "dbt", tmp_path / str(endpoint.port))
+        for _ in range(2):  # the second build is incremental, and reads across the watermark
+            call(python_client("dbt") / "dbt", "build", cwd=project, CLICKHOUSE_PORT=endpoint.port)
+    for model in ("by_country", "old_days", "daily"):
+        table = f"dbt_reports.{model}"
+        assert contents(hybrid, table) == contents(tiered.oracle, table)
+    assert hybrid.sql("SELECT sum(n) FROM dbt_reports.daily") == f"{tiered.rows}\n"
+    assert "FROM db.events\n" in hybrid.sql("SHOW CREATE dbt_reports.old_days FORMAT TSVRaw")
+
+
+def test_sqlmesh(tmp_path):
+    sqlmesh, users = python_client("sqlmesh") / "sqlmesh", stack.account("modeller", "ALL ON *.*")
+    with (
+        stack.tiered(tmp_path, 30_000, users=users) as tiered,
+        proxy(tiered.config(), tmp_path) as hybrid,
+    ):
+        for endpoint in (hybrid, tiered.oracle):
+            project = shutil.copytree(HERE / "sqlmesh", tmp_path / str(endpoint.port))
+            options = {"cwd": project, "SQLMESH_HOME": project}
+            options |= {"CLICKHOUSE_PORT": endpoint.port, "CLICKHOUSE_PASSWORD": "modeller"}
+            plan = "plan", "--auto-apply", "--no-prompts", "--execution-time", "2025-06-28"
+            call(sqlmesh, *plan, **options)
+            assert endpoint.sql("SELECT max(event_date) FROM mesh.regions") == "2025-06-27\n"
+            call(sqlmesh, "run", "--end", "2025-07-10", **options)
+
+        assert contents(hybrid, "mesh.regions") == contents(tiered.oracle, "mesh.regions")
+        summary = "SELECT max(event_date), countIf(region IS NULL) > 0 FROM mesh.regions"
+        assert hybrid.sql(summary) == "2025-07-10\t1\n"
+        hybrid.sql("SYSTEM FLUSH LOGS")
+        swaps = "SELECT count() FROM system.query_log WHERE query LIKE 'ALTER%REPLACE PARTITION%'"
+        assert hybrid.sql(swaps) != "0\n"
+
+
+def test_the_play_page(tiered, hybrid, pushed_down):
+    def cells(page, endpoint):
+        page.goto(f"{endpoint.url}/play")
+        page.fill("#query", "SELECT country, count() FROM db.events GROUP BY 1 ORDER BY 1")
+        page.click("#run")
+        page.locator("td", has_text="US").wait_for()
+        return page.locator("td").all_inner_texts()
+
+    with browser() as chromium:
+        actual, expected = (cells(chromium.new_page(), end) for end in (hybrid, tiered.oracle))
+    assert actual == expected and "DE" in actual
+    assert pushed_down()

@@ -1,0 +1,25 @@
+"""Servers of these tests' own, which they may stop and start."""
+
+import pytest
+
+from hybridproxy.embedded.node import Node, running
+from tests.server.replicas import fill
+
+
+@pytest.fixture(scope="session")
+def _pair(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("replicas")
+    nodes = [Node(folder=folder / name) for name in ("a", "b")]
+    with running(nodes):
+        for node in nodes:
+            fill(node)
+        yield nodes
+
+
+@pytest.fixture
+def pair(_pair):
+    """Two servers with the same tables, both running. `SELECT * FROM db.me` tells them apart."""
+    for node in _pair:
+        if node.process is None:
+            node.start()
+    return _pair

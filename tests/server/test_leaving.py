@@ -1,0 +1,64 @@
+"""A client that leaves stops its query, and nobody else's."""
+
+import time
+
+import pytest
+
+from hybridproxy.embedded.node import wait_until
+from tests.server import wire
+
+# A read-only account may use neither numbers() nor SETTINGS.
+ENDLESS = "SELECT sum(sipHash64(a.url, b.url)) FROM db.events_hot_local a, db.events_hot_local b"
+BI = {"user": "bi", "password": "bi"}
+
+
+def leave(node, proxy, query_id, request):
+    with wire.connected(proxy, request):
+        wait_until(lambda: wire.runs(node, query_id), "the query to start")
+    assert wire.logged(node, "exception_code", query_id) == "394\n"
+
+
+@pytest.mark.parametrize(
+    ("query_id", "params", "headers"),
+    [
+        ("left", {}, {}),
+        ("left-read-only", BI, {}),
+        ("left-by-header", {}, {"X-ClickHouse-User": "bi", "X-ClickHouse-Key": "bi"}),
+        ("left-a-session", {"session_id": "left", **BI}, {}),
+    ],
+)
+def test_its_query_is_killed(tiered, hybrid, query_id, params, headers):
+    request = wire.head("GET", headers, query=ENDLESS, query_id=query_id, **params)
+    leave(tiered.initiator, hybrid, query_id, request)
+
+
+def test_a_planned_query_is_killed(tiered, hybrid):
+    request = wire.head(query=wire.slow(60, "db.events"), query_id="left-planned")
+    leave(tiered.initiator, hybrid, "left-planned", request)
+
+
+def test_a_query_without_an_id_is_killed(tiered, hybrid):
+    running = "SELECT count() FROM system.processes WHERE Settings['log_comment'] = 'nameless'"
+    with wire.connected(hybrid, wire.head(query=wire.slow(60), log_comment="nameless")):
+        wait_until(lambda: tiered.initiator.sql(running) == "1\n", "the query to start")
+    wait_until(lambda: tiered.initiator.sql(running) == "0\n", "the query to be killed", 20)
+
+
+def test_an_id_is_only_ever_text(tiered, hybrid):
+    odd = "x' OR query_id = 'bystander"
+    node = tiered.initiator
+    with wire.connected(hybrid, wire.head(query=wire.slow(60), query_id="bystander")):
+        wait_until(lambda: wire.runs(node, "bystander"), "the query to start")
+        leave(node, hybrid, odd.replace("'", "''"), wire.head(query=wire.slow(60), query_id=odd))
+        assert wire.runs(node, "bystander")
+
+
+@pytest.mark.parametrize("caller", [{}, BI, {"user": "default", "password": "wrong"}])
+def test_a_borrowed_id_does_not_kill_its_owner(tiered, hybrid, caller):
+    query_id = f"owned-{caller.get('password')}"
+    with wire.connected(hybrid, wire.head(query=wire.slow(60), query_id=query_id)):
+        wait_until(lambda: wire.runs(tiered.initiator, query_id), "the query to start")
+        with wire.connected(hybrid, wire.head(query="SELECT 1", query_id=query_id, **caller)):
+            time.sleep(0.001)
+        time.sleep(1)
+        assert wire.runs(tiered.initiator, query_id)
