@@ -2,29 +2,200 @@
 
 from __future__ import annotations
 
-from hybridproxy.config.base import Seconds, Section
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
+
+from hybridproxy.config.base import KeyProblem, Seconds, Section
+from hybridproxy.config.dates import parse_moment
+from hybridproxy.config.fragments import parse_table_name, tidy, tokens_of, watermarks_in
+from hybridproxy.errors import HybridError
+from hybridproxy.model import TableName
+
+_PERIOD = re.compile(r"\s*([1-9]\d*)\s*(?:(h|d|w|y)|(hour|day|week|month|year)s?)\s*")
+_UNITS = {"h": "hour", "d": "day", "w": "week", "y": "year"}
+
+
+class KeepHot(NamedTuple):
+    count: int  # type: ignore[assignment]
+    unit: str  # hour, day, week, month or year
+
+
+def _period(text: str) -> KeepHot:
+    found = _PERIOD.fullmatch(text.lower())
+    if not found:
+        raise ValueError("write it like 36 hours, 90 days, 6 weeks, 3 months or 1 year")
+    return KeepHot(int(found[1]), found[3] or _UNITS[found[2]])
+
+
+def _checked_period(text: str) -> str:
+    _period(text)
+    return text
+
+
+def _word(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
+        raise ValueError("use letters, digits and _, and begin with a letter")
+    return text
+
+
+def _segment_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", text):
+        raise ValueError("use up to 64 letters, digits, - and _")
+    return text
+
+
+def _watermark(text: str) -> str:
+    parse_moment(text)
+    return text
+
+
+def _predicate(text: str) -> str:
+    watermarks_in(predicate := tidy(text))
+    return predicate
+
+
+def _source(text: str) -> str:
+    tokens = tokens_of(source := tidy(text))
+    is_call = tokens[0].kind == "word" and source[tokens[0].end :].lstrip().startswith("(")
+    if not parse_table_name(source, "any") and not (is_call and source.endswith(")")):
+        raise ValueError("write a table, such as db.events_hot, or a table function")
+    return source
+
+
+def _suggest(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(known), 1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+_Word = Annotated[str, AfterValidator(_word)]
+_Scalar = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 
 
 class IcebergRef(Section):
     catalog: str
+    """A name under `catalogs`."""
     table: str
+    """The table in that catalog, as namespace.table."""
+
+    @model_validator(mode="after")
+    def _has_a_namespace(self) -> Self:
+        if "." not in self.table.strip("."):
+            raise KeyProblem("write it as namespace.table", "table")
+        return self
 
 
 class SegmentConfig(Section):
-    name: str
-    where: str
-    source: str | None = None
+    name: Annotated[str, AfterValidator(_segment_name)]
+    """Shown in headers, metrics and messages."""
+    where: Annotated[str, AfterValidator(_predicate)]
+    """The rows that this segment serves: any ClickHouse predicate, with {watermarks}."""
+    source: Annotated[str, AfterValidator(_source)] | None = Field(None, repr=False)
+    """A table, or a table function such as cluster(), remote(), icebergS3() or s3()."""
     iceberg: IcebergRef | None = None
+    """An Iceberg table in a catalog, instead of `source`. `move` can write to it."""
+    settings: dict[_Word, _Scalar] = Field({})
+    """ClickHouse settings for reading this segment, or object_storage_cluster."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.source is None) == (self.iceberg is None):
+            raise ValueError("give either source or iceberg")
+        return self
 
 
 class TableConfig(Section):
-    segments: list[SegmentConfig]
-    watermarks: dict[str, str] = {}
-    derived: dict[str, str] = {}
-    keep_hot: str | None = None
+    segments: list[SegmentConfig] = Field(min_length=1)
+    """Where the rows lie. The first gives the columns and takes inserts."""
+    watermarks: dict[_Word, Annotated[_Scalar, AfterValidator(_watermark)]] = Field({})
+    """Named values, used as {name}. Each takes the type of what it is compared with."""
+    derived: dict[str, Annotated[str, AfterValidator(tidy)]] = Field({})
+    """Columns that always equal an expression, such as event_date: toDate(event_time)."""
+    keep_hot: Annotated[str, AfterValidator(_checked_period)] | None = None
+    """Makes `serve` move and trim by itself, keeping this much hot: 90 days, 6 months."""
+    allow_gaps: bool = False
+    """Rows that match no segment's predicate are meant to be hidden."""
+    definer: bool = False
+    """The view reads with the proxy's rights, for accounts that may read only the hybrid name."""
+
+    @property
+    def hot_period(self) -> KeepHot | None:
+        return _period(self.keep_hot) if self.keep_hot else None
+
+    @property
+    def lake_watermarks(self) -> set[str]:
+        """Those that bound a segment with an `iceberg:` block."""
+        return {name for s in self.segments if s.iceberg for name in watermarks_in(s.where)}
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.segments[0].iceberg:
+            problem = "the first segment takes inserts, so it needs a source"
+            raise KeyProblem(problem, "segments", 0, "iceberg")
+        unused = set(self.watermarks)
+        for index, segment in enumerate(self.segments):
+            if any(segment.name == earlier.name for earlier in self.segments[:index]):
+                raise KeyProblem(f"two segments are named {segment.name}", "segments", index)
+            for name in watermarks_in(segment.where):
+                if name not in self.watermarks:
+                    problem = f"{name} is not under watermarks.{_suggest(name, self.watermarks)}"
+                    raise KeyProblem(problem, "segments", index, "where")
+                unused.discard(name)
+        if unused:
+            problem = f"no segment uses it. Write {{{min(unused)}}} in a where, without quotes"
+            raise KeyProblem(problem, "watermarks", min(unused))
+        if self.keep_hot and len(self.lake_watermarks) != 1:
+            raise KeyProblem("needs an iceberg segment that one watermark bounds", "keep_hot")
+        return self
 
 
 class TableKeys(Section):
-    tables: dict[str, TableConfig] = {}
-    catalogs: dict[str, dict[str, str]] = {}
+    tables: dict[str, TableConfig] = Field({})
+    """The hybrid tables, by database.table. Each is published as a view of that name."""
+    catalogs: dict[str, dict[str, _Scalar]] = Field({}, repr=False)
+    """Iceberg catalogs by name, each with PyIceberg's own properties."""
     trim_grace: Seconds = 600
+    """How long rows stay in the hot table after their watermark has moved."""
+    move_interval: Seconds = 900
+    """How often `keep_hot` looks for work."""
+
+    @property
+    def hybrid_tables(self) -> dict[TableName, TableConfig]:
+        names = ((parse_table_name(key), table) for key, table in self.tables.items())
+        return {name: table for name, table in names if name}
+
+    def key_of(self, name: TableName) -> str:
+        """The table's name as the file spells it."""
+        return next((key for key in self.tables if parse_table_name(key) == name), str(name))
+
+    def find_table(self, text: str) -> TableName:
+        """The hybrid table that a command's argument names."""
+        name = parse_table_name(text)
+        if name is None or name not in self.hybrid_tables:
+            raise HybridError(f"{text} is not under tables.{_suggest(text, self.tables)}")
+        return name
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        seen = set()
+        for key, table in self.tables.items():
+            name = parse_table_name(key)
+            if name is None:
+                raise KeyProblem("write it as database.table, with `` if needed", "tables", key)
+            if name in seen:
+                raise KeyProblem(f"{name} is defined twice", "tables", key)
+            seen.add(name)
+            for index, segment in enumerate(table.segments):
+                self._check_source(name, segment, "tables", key, "segments", index)
+        return self
+
+    def _check_source(self, name: TableName, segment: SegmentConfig, *keys: str | int) -> None:
+        if segment.iceberg and (catalog := segment.iceberg.catalog) not in self.catalogs:
+            problem = f"{catalog} is not under catalogs.{_suggest(catalog, self.catalogs)}"
+            raise KeyProblem(problem, *keys, "iceberg", "catalog")
+        if segment.source and parse_table_name(segment.source, name.database) == name:
+            problem = "is the hybrid table itself. The hybrid table needs a name of its own"
+            raise KeyProblem(problem, *keys, "source")

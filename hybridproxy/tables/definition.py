@@ -1,0 +1,132 @@
+"""The published definition: the fact that proxies agree on, kept in the hybrid view's comment."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from hybridproxy.config.fragments import fill
+from hybridproxy.config.tables import IcebergRef
+from hybridproxy.model import Column, HybridTable, Segment, TableName
+from hybridproxy.tables.faults import TableError
+from hybridproxy.tables.watermarks import Watermark
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+
+class SegmentDefinition(_Stored):
+    name: str
+    where: str  # with its {watermarks}
+    origin: str  # equal for equal sources; tells nothing of their secrets
+    label: str  # the source, for people
+    view: TableName  # the typed view, which exists unless `direct`
+    table: TableName  # the user's own table, or the one made for a function or for Iceberg
+    function: bool = False
+    iceberg: IcebergRef | None = None
+    settings: dict[str, str] = {}
+    direct: bool = False
+    distributed: bool = False
+    engine: str = ""
+    sampling_key: str = ""
+    missing: str = ""
+    held_rows: bool = False  # its Iceberg table was seen with rows, so it may not vanish
+
+    @property
+    def relation(self) -> TableName:
+        return self.table if self.direct else self.view
+
+
+class Definition(_Stored):
+    version: Literal[1] = 1
+    name: TableName
+    serial: int = 0  # counts publications: the highest on any replica is the fact
+    created_at: float = 0
+    published_at: float = 0
+    changed_at: float = 0  # ClickHouse's clock at the last change of a guard or a source
+    timezone: str = "UTC"
+    segments: tuple[SegmentDefinition, ...]
+    watermarks: dict[str, Watermark] = {}
+    columns: tuple[Column, ...] = ()
+    comments: dict[str, str] = {}
+    declared: dict[str, str] = {}  # `derived`, as the file has it
+    derived: dict[str, str] = {}  # that, and what the columns' own expressions say
+    allow_gaps: bool = False
+    definer: bool = False
+    # When a segment other than Iceberg gained rows: the time, its name and its new guard.
+    retreats: tuple[tuple[float, str, str], ...] = ()
+
+    def guards(self) -> dict[str, str]:
+        """Each segment's predicate, with the watermarks filled in."""
+        return {
+            segment.name: fill(segment.where, lambda name: self.watermarks[name].literal)
+            for segment in self.segments
+        }
+
+    def layout(self) -> list[tuple[str, str]]:
+        """Which source serves which rows."""
+        guards = self.guards()
+        return [(segment.origin, guards[segment.name]) for segment in self.segments]
+
+    def identity(self, segment: SegmentDefinition) -> str:
+        """What a segment's objects mean. A change to it needs new objects, under a new name."""
+        return digest(segment.origin, sorted(segment.settings.items()), self.segments[0].origin)
+
+    def objects(self) -> set[TableName]:
+        """The hybrid view and all that it reads."""
+        return {self.name, *(name for s in self.segments for name in (s.relation, s.table))}
+
+    def segment(self, name: str) -> SegmentDefinition:
+        return next(segment for segment in self.segments if segment.name == name)
+
+    def moved(self, name: str, text: str) -> Definition:
+        """With one watermark at the value that a person typed."""
+        if name not in self.watermarks:
+            known = ", ".join(self.watermarks) or "none"
+            raise TableError(self.name, f"{name} is not one of its watermarks: {known}.")
+        try:
+            watermark = self.watermarks[name].at(text)
+        except ValueError as error:
+            raise TableError(self.name, f"{name}: {error}.", "watermarks", name) from None
+        return self.but(watermarks={**self.watermarks, name: watermark})
+
+    def to_table(self) -> HybridTable:
+        guards = self.guards()
+        segments = tuple(
+            Segment(
+                name=segment.name,
+                where=guards[segment.name],
+                relation=segment.relation,
+                direct=segment.direct,
+                distributed=segment.distributed,
+                engine=segment.engine,
+                sampling_key=segment.sampling_key,
+                source=segment.table if segment.engine.endswith("MergeTree") else None,
+                missing=segment.missing,
+                underlying=() if segment.direct else (segment.table,),
+            )
+            for segment in self.segments
+        )
+        revision = f"{self.serial}-{digest(self.model_dump_json())}"
+        values = {name: watermark.value for name, watermark in self.watermarks.items()}
+        return HybridTable(self.name, self.columns, segments, revision, values, self.derived)
+
+
+def newest(found: Iterable[Definition | None], known: Definition | None) -> Definition | None:
+    """The fact, among what the replicas hold. `known` may come from one that is down now."""
+    present = [definition for definition in found if definition]
+    # A view that was dropped and published anew starts a new line, which memory must not undo.
+    if known and all(definition.created_at == known.created_at for definition in present):
+        present.append(known)
+    return max(present, key=lambda each: (each.serial, each.changed_at), default=None)

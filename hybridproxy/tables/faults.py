@@ -1,0 +1,49 @@
+"""Errors about one table, which know the key of the file that they concern."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from hybridproxy.clickhouse import ClickHouseError
+from hybridproxy.config.load import locate
+from hybridproxy.config.schema import Config
+from hybridproxy.errors import HybridError
+from hybridproxy.model import TableName
+
+_TRAILER = re.compile(
+    r"(?:[.:] (?:In scope|[Ww]hile (?:executing|processing))| \(version ).*", re.S
+)
+
+
+class TableError(HybridError):
+    """`keys` lead from the table's entry in the file to what is at fault."""
+
+    def __init__(self, table: TableName, message: str, *keys: str | int) -> None:
+        super().__init__(f"{table}: {message}")
+        self.table, self.keys = table, keys
+
+
+class ForeignObjectError(TableError):
+    """A name that is needed belongs to something that hybridproxy did not create."""
+
+
+class OvertakenError(TableError):
+    def __init__(self, table: TableName) -> None:
+        super().__init__(table, "another process has just changed it. Try again.")
+
+
+def located(error: Exception, path: Path, config: Config) -> str:
+    """The message, behind the file and line that it concerns."""
+    if not isinstance(error, TableError):
+        return str(error)
+    return f"{locate(path, 'tables', config.key_of(error.table), *error.keys)}: {error}"
+
+
+def brief(error: Exception) -> str:
+    """ClickHouse's reason, without the statement that it quotes, where a secret may stand."""
+    text = str(error)
+    if isinstance(error, ClickHouseError):
+        text = _TRAILER.sub("", text.rpartition("DB::Exception: ")[2])
+        text = re.sub(r"(Syntax error).*", r"\1", text, flags=re.S)
+    return text.strip().rstrip(".")[:600] or type(error).__name__

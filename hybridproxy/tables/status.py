@@ -1,0 +1,71 @@
+"""How a hybrid table stands, for `status`, the status page and the metrics."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hybridproxy.model import TableName
+
+State = Literal["published", "held", "stale", "pending"]
+
+
+@dataclass(frozen=True)
+class Move:
+    at: float
+    watermark: str
+    value: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class MoveFacts:
+    """What only the mover knows."""
+
+    late_rows: int | None = None
+    last_move: Move | None = None
+
+
+@dataclass(frozen=True)
+class WatermarkStatus:
+    name: str
+    type: str = ""
+    published: str | None = None
+    wished: str | None = None
+    # Seconds since the epoch, or the number itself. A string has none.
+    published_number: float | None = None
+    wished_number: float | None = None
+    state: State = "published"
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class SegmentStatus:
+    name: str
+    source: str = ""
+    where: str = ""
+    rows: int | None = None  # stored, whether served or not
+    bytes: int | None = None
+    served_rows: int | None = None
+    # The least and greatest value of the table's axis, among stored and among served rows.
+    first: str | None = None
+    last: str | None = None
+    first_number: float | None = None
+    last_number: float | None = None
+    served_first_number: float | None = None
+    served_last_number: float | None = None
+    missing: str = ""
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    name: TableName
+    watermarks: tuple[WatermarkStatus, ...] = ()
+    segments: tuple[SegmentStatus, ...] = ()
+    holds: tuple[str, ...] = ()
+    error: str = ""
+    late_rows: int | None = None
+    last_move: Move | None = None
+    published_at: float | None = None
+    axis: str = ""  # what the first watermark is compared with
+    refreshed_at: float | None = None  # when the sizes were read
