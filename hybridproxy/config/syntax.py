@@ -22,6 +22,7 @@ _MARKS = [
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 ]
+_UNSPACED = re.compile(r"[ -]*[\w.]+:[^ \t]")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -93,14 +94,21 @@ def _syntax_fault(path: Path, text: str, error: MarkedYAMLError) -> str:
         mark = error.context_mark  # where the thing that never ended began
     lines = _LINE_END.split(text)
     number = min(mark.line, len(lines) - 1)
+    # `key:value` is text that runs on, so a mapping's first line fails only at its second.
+    if "mapping values" in error.problem and _UNSPACED.match(lines[max(0, number - 1)]):
+        number = max(0, number - 1)
     line = lines[number]
     if re.match(r" *\t", line) or "'\\t'" in error.problem:
         advice = "YAML does not allow a tab here. Use spaces."
+    elif line.lstrip().startswith("```"):
+        advice = "Remove the ``` lines, which came with the copied text."
+    elif odd := re.search(r"[^\S \t]|\u200b|\ufeff", line):
+        advice = f"Column {odd.start() + 1} holds a no-break or other odd space. Type a plain one."
     elif "single document" in (error.context or ""):
         advice = "The file must be one YAML document. Remove the ---."
     elif "quoted scalar" in (error.context or ""):
         advice = "Close the quote. A backslash needs single quotes."
-    elif "simple key" in (error.context or ""):
+    elif "simple key" in (error.context or "") or _UNSPACED.match(line):
         advice = "Write it as `key: value`, with a space after the colon."
     elif "${" in line:
         advice = "Inside { } or [ ], put quotes around '${NAME}'."
