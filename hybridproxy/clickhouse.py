@@ -34,6 +34,16 @@ class UnreachableError(HybridError):
     """ClickHouse did not answer. A statement that was sent may or may not have run."""
 
 
+def late_failure(tail: bytes) -> ClickHouseError | None:
+    """The error at the end of a body that was cut short."""
+    found = _LATE_FAILURE.search(tail)
+    return ClickHouseError(int(found[2]), found[1].decode(errors="replace")) if found else None
+
+
+def json_rows(body: bytes) -> list[list[Any]]:
+    return [json.loads(line.decode(errors="surrogateescape")) for line in body.splitlines()]
+
+
 class ClickHouse:
     """One server, under one account. Use it in `async with`, or `close` it."""
 
@@ -63,8 +73,7 @@ class ClickHouse:
     async def rows(
         self, statement: str, settings: Mapping[str, str] | None = None
     ) -> list[list[Any]]:
-        body = await self.execute(statement, {**ROWS_FORMAT, **(settings or {})})
-        return [json.loads(line.decode(errors="replace")) for line in body.splitlines()]
+        return json_rows(await self.execute(statement, {**ROWS_FORMAT, **(settings or {})}))
 
     async def value(self, statement: str, settings: Mapping[str, str] | None = None) -> Any:
         return (await self.rows(statement, settings))[0][0]
@@ -93,9 +102,7 @@ class ClickHouse:
                 tail = tail[-16384:] + chunk[-16384:]
                 yield chunk
         except (aiohttp.ClientError, TimeoutError) as error:
-            if found := _LATE_FAILURE.search(tail):
-                raise ClickHouseError(int(found[2]), found[1].decode(errors="replace")) from error
-            raise self._unreachable(error) from error
+            raise late_failure(tail) or self._unreachable(error) from error
 
     def _unreachable(self, error: Exception) -> UnreachableError:
         return UnreachableError(f"ClickHouse at {self.url} does not answer: {error or 'timed out'}")

@@ -49,6 +49,7 @@ class Segment:
     sampling_key: str = ""
     # Where FINAL and SAMPLE go when `relation` is a view of a MergeTree-family table.
     source: TableName | None = None
+    underlying: tuple[TableName, ...] = ()  # what `relation` reads, when it is a view
     missing: str = ""  # why it cannot be read at present; a query that needs it must fail
 
 

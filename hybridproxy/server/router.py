@@ -2,28 +2,166 @@
 
 from __future__ import annotations
 
-from typing import Any
+import asyncio
+import contextlib
+import dataclasses
+import re
 
-from hybridproxy.server.call import Call, Route
+from hybridproxy.clickhouse import ClickHouseError
+from hybridproxy.config.server import Upstream
+from hybridproxy.errors import HybridError
+from hybridproxy.planner.plan import Plan
+from hybridproxy.planner.reuse import Reuse
+from hybridproxy.server.cache.partials import Partials
+from hybridproxy.server.call import Call, Refusal, Route
+from hybridproxy.server.routing.asking import Asker
+from hybridproxy.server.routing.callers import may_read
+from hybridproxy.server.routing.explanation import explanation
+from hybridproxy.server.routing.planning import Planned, Planning
+from hybridproxy.server.routing.replica import Replica
+from hybridproxy.tables.registry import Registry
+
+# After these, what is remembered of callers or of schemas may be out of date.
+_ALTERS = re.compile(r"\s*(ALTER|GRANT|REVOKE|SET\s+DEFAULT|SYSTEM\s+RELOAD)\b", re.IGNORECASE)
+_ALTERS_BYTES = re.compile(_ALTERS.pattern.encode(), re.IGNORECASE)
+_REFUSALS = {
+    "NOT_IMPLEMENTED": (501, 48),
+    "UNKNOWN_TABLE": (404, 60),
+    "ILLEGAL_FINAL": (500, 181),
+    "SAMPLING_NOT_SUPPORTED": (500, 141),
+}
+# Limits, cancellation, authentication, the network and storage: another wording would not help.
+_FINAL_ERRORS = frozenset(
+    {158, 159, 160, 201, 202, 216, 241, 307, 373, 394, 395, 396, 735}
+    | {192, 193, 194, 195, 516}
+    | {209, 210, 279, 499}
+)
+_REFRESH_SECONDS = 5
 
 
 class Router:
-    cache_bytes = 0
-    cache_entries = 0
+    def __init__(self, registry: Registry, workers: int = 1) -> None:
+        self._registry, self._workers = registry, workers
+        self._planning = Planning(registry)
+        self._partials = Partials(0, registry.snapshot)
+        self._upstream: Upstream | None = None
+        self._replicas: dict[str, Replica] = {}
+        self._retired: list[Replica] = []
 
-    def __init__(self, registry: Any, workers: int = 1) -> None:
-        self._registry = registry
+    @property
+    def cache_bytes(self) -> int:
+        return self._partials.store.size
+
+    @property
+    def cache_entries(self) -> int:
+        return len(self._partials.store)
 
     def concerns(self, text: bytes) -> bool:
         """False means that the statement, with its param_* values, names no hybrid table."""
-        return any(name.name.encode() in text for name in self._registry.tables)
+        named = any(name.name.encode() in text for name in self._registry.tables)
+        return named or bool(_ALTERS_BYTES.match(text))
 
     async def route(self, call: Call) -> Route:
-        return Route("view")
+        asker = Asker(call)
+        caching = self._has_cache() and not call.no_cache
+        planned = await self._planning.plan(call, asker, self._replica(call.replica), caching)
+        plan = planned.plan
+        if plan.shortcut:
+            with contextlib.suppress(ClickHouseError):
+                if await asker.rows(plan.shortcut.question) == [[1]]:
+                    plan = plan.shortcut.plan
+        route = _route(plan)
+        if _ALTERS.match(call.text) and not plan.rejection:
+            return dataclasses.replace(route, finished=self._catch_up)
+        if plan.reuse and self._partials.is_worth_trying(plan.reuse, planned):
+            return await self._from_cache(plan.reuse, planned, route, asker)
+        return route
 
     async def explain(self, sql: str, database: str = "") -> str:
-        """What `hybridproxy explain` prints, under the proxy's own account. Runs no user SQL."""
-        raise NotImplementedError
+        """What `hybridproxy explain` prints. It plans as the proxy's own account, read-only."""
+        upstream = self._registry.config.upstream
+        url = next(filter(self._registry.serves, upstream.urls), upstream.urls[0])
+        replica = self._replica(url)
+        params = {"database": database} if database else {}
+
+        async def ask(statement: str, _limit: int) -> bytes:
+            limits = {"readonly": "2", "max_execution_time": "10"}
+            return await replica.server.execute(statement, params | limits)
+
+        call = Call(sql, ask, params=params, identity="explain", replica=url)
+        caching = self._has_cache()
+        planned = await self._planning.plan(call, Asker(call), replica, caching)
+        return explanation(planned.plan, sql, caching)
 
     async def close(self) -> None:
-        pass
+        for replica in (*self._replicas.values(), *self._retired):
+            await replica.server.close()
+
+    async def _from_cache(
+        self, reuse: Reuse, planned: Planned, plain: Route, asker: Asker
+    ) -> Route:
+        names = [
+            name
+            for branch in reuse.branches
+            for name in (branch.table.name, branch.segment.relation, *branch.segment.underlying)
+        ]
+        if not await may_read(names, asker):
+            return plain
+        if not (assembled := await self._partials.assemble(reuse, planned, asker)):
+            return plain
+
+        def retry(code: int) -> Route | None:
+            if code in _FINAL_ERRORS:
+                return None
+            self._partials.give_up(reuse, planned)
+            return plain
+
+        return dataclasses.replace(
+            plain,
+            statement=assembled.statement,
+            external_tables=assembled.tables,
+            cache=assembled.outcome,
+            retry=retry,
+        )
+
+    async def _catch_up(self) -> None:
+        self._planning.callers.forget()
+        with contextlib.suppress(HybridError, TimeoutError):
+            await asyncio.wait_for(asyncio.shield(self._registry.refresh()), _REFRESH_SECONDS)
+
+    def _has_cache(self) -> bool:
+        capacity = self._registry.config.cache.max_size // self._workers
+        if capacity != self._partials.store.capacity:
+            self._partials = Partials(capacity, self._registry.snapshot)
+        return capacity > 0
+
+    def _replica(self, url: str) -> Replica:
+        upstream = self._registry.config.upstream
+        if upstream is not self._upstream:
+            if upstream != self._upstream:
+                self._retired += self._replicas.values()
+                self._replicas = {}
+            self._upstream = upstream
+        if url not in self._replicas:
+            self._replicas[url] = Replica(upstream.connect(url))
+        return self._replicas[url]
+
+
+def _route(plan: Plan) -> Route:
+    refusal = None
+    if rejection := plan.rejection:
+        refusal = Refusal(*_REFUSALS[rejection.name], rejection.name, rejection.message)
+
+    def retry(code: int) -> Route | None:
+        return _route(plan.fallback) if plan.fallback and code not in _FINAL_ERRORS else None
+
+    return Route(
+        plan.rung,
+        plan.statement,
+        read=tuple((v.table, v.segment) for v in plan.verdicts if v.kept),
+        pruned=tuple((v.table, v.segment) for v in plan.verdicts if not v.kept),
+        reason=plan.declined.reason if plan.declined else "",
+        detail=plan.declined.detail if plan.declined else "",
+        refusal=refusal,
+        retry=retry if plan.fallback else None,
+    )

@@ -21,7 +21,19 @@ from hybridproxy.sql.tree import (
 
 _JOIN_KINDS = ("INNER", "LEFT", "RIGHT", "FULL", "CROSS", "PASTE")
 _JOIN_WORDS = ("GLOBAL", "LOCAL", "NATURAL", "ALL", "ANY", "ASOF", "SEMI", "ANTI", "OUTER")
-_AFTER_A_SETTING = (",", ";", "FORMAT", "SETTINGS", "UNION", "EXCEPT", "INTERSECT", "INTO")
+_AFTER_A_SETTING = (
+    ",",
+    ";",
+    "FORMAT",
+    "SETTINGS",
+    "UNION",
+    "EXCEPT",
+    "INTERSECT",
+    "INTO",
+    "SELECT",
+    "WITH",
+    "VALUES",
+)
 
 
 def parse_query(text: str, start: int = 0, params: Mapping[str, str] | None = None) -> Query:

@@ -1,0 +1,34 @@
+"""All that a plan depends on besides the statement."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hybridproxy.model import HybridTable, Snapshot, TableName
+from hybridproxy.planner.axis import Box
+from hybridproxy.planner.functions import Functions
+from hybridproxy.planner.plan import Declined
+
+SegmentKey = tuple[TableName, str]
+
+
+@dataclass(frozen=True)
+class Context:
+    tables: Mapping[TableName, HybridTable]
+    functions: Functions
+    boxes: Mapping[SegmentKey, Box] = field(default_factory=dict)
+    snapshots: Mapping[SegmentKey, Snapshot] = field(default_factory=dict)
+    caching: bool = False
+    database: str = "default"
+    server_timezone: str = "UTC"
+    settings: Mapping[str, str] = field(default_factory=dict)  # those that differ from the default
+    params: Mapping[str, str] = field(default_factory=dict)
+    shadows: frozenset[str] = frozenset()  # temporary and external tables
+    policies: Mapping[TableName, str] = field(default_factory=dict)  # the caller's row filter
+    doubts: Mapping[TableName, Declined] = field(default_factory=dict)
+
+    def hybrid(self, parts: tuple[str, ...]) -> HybridTable | None:
+        if len(parts) == 1 and parts[0] not in self.shadows:
+            return self.tables.get(TableName(self.database, parts[0]))
+        return self.tables.get(TableName(*parts)) if len(parts) == 2 else None

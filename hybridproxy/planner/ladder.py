@@ -1,0 +1,206 @@
+"""Plan a statement: the cheapest rung that is provably exact."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Iterable
+
+from hybridproxy.model import HybridTable, Rung
+from hybridproxy.planner.bind import Bound, bind
+from hybridproxy.planner.context import Context
+from hybridproxy.planner.facts import Facts
+from hybridproxy.planner.plan import Declined, Plan, Rejection, Shortcut, Verdict
+from hybridproxy.planner.prune import surviving
+from hybridproxy.planner.reuse import Reuse
+from hybridproxy.planner.rewrite import Kept, Rewriter, repairs
+from hybridproxy.planner.scan import Scan
+from hybridproxy.planner.statement import Target, read_statement
+from hybridproxy.sql.lexer import SqlError
+from hybridproxy.sql.parser import parse_query
+from hybridproxy.sql.tree import Name
+
+MAX_LENGTH = 256 * 1024  # ClickHouse's own default max_query_size
+
+_WORST_FIRST: tuple[Rung, ...] = ("union", "pushdown", "single")
+_NO_RULE = Declined("shape", "no aggregation, DISTINCT or LIMIT stands directly over the table")
+
+
+class Planner:
+    """Call `plan` until it leaves no question open. The text is read only once."""
+
+    def __init__(self, text: str, context: Context, complete: bool = True) -> None:
+        self._text, self._context = text, context
+        self.statement = statement = read_statement(text, context.params)
+        self._bound: Bound | Declined | None = None
+        if statement.query_at is None:
+            return
+        if len(text) > MAX_LENGTH or not complete:
+            self._bound = Declined("size", f"the statement is longer than {MAX_LENGTH} characters")
+            return
+        try:
+            query = parse_query(text, statement.query_at, context.params)
+            query.settings = statement.settings | query.settings
+            self._bound = bind(text, query, context)
+        except SqlError as error:
+            self._bound = Declined("syntax", str(error))
+
+    def plan(self, facts: Facts) -> Plan:
+        statement, bound = self.statement, self._bound
+        targets = [*statement.changed, *filter(None, [statement.table])]
+        names = [target.parts for target in targets]
+        if isinstance(bound, Bound):
+            names += [s.table.parts for s in bound.mentions if isinstance(s.table, Name)]
+        bare = frozenset(
+            parts[0] for parts in names if len(parts) == 1 and self._context.hybrid(parts)
+        )
+        plan = self._refuse_changes() or self._redirect(self._plan_query(facts))
+        return dataclasses.replace(plan, bare_names=bare)
+
+    def _refuse_changes(self) -> Plan | None:
+        for target in self.statement.changed:
+            if table := self._context.hybrid(target.parts):
+                if self.statement.verb == "CREATE" and not re.search(
+                    r"(?i)\bREPLACE\b", self._text[: target.start]
+                ):
+                    continue  # ClickHouse says that it exists
+                first = table.segments[0]
+                message = (
+                    f"{self.statement.verb} cannot work on {table.name}, which is a hybrid table. "
+                    f"Run it on the table behind a segment, such as {first.source or first.relation}; "
+                    "columns added there appear here by themselves. To remove the hybrid table, take "
+                    "it out of hybridproxy's file first"
+                )
+                return Plan("view", rejection=Rejection("NOT_IMPLEMENTED", message))
+        return None
+
+    def _redirect(self, plan: Plan) -> Plan:
+        """INSERT INTO the hybrid name goes to the first segment."""
+        target: Target | None = self.statement.table
+        table = self._context.hybrid(target.parts) if target else None
+        if not target or not table or plan.rejection:
+            return plan
+        first, text = table.segments[0], plan.statement or self._text
+        text = f"{text[: target.start]}{(first.source or first.relation).sql}{text[target.end :]}"
+        if plan.rung != "passthrough":
+            return dataclasses.replace(plan, statement=text)
+        return Plan(
+            "single", text, (Verdict(table.name, first.name, True, "it takes the inserts"),)
+        )
+
+    def _plan_query(self, facts: Facts) -> Plan:
+        bound, context = self._bound, self._context
+        if isinstance(bound, Declined):
+            return self._unread(bound)
+        if not bound or not bound.mentions:
+            return Plan("passthrough")
+        tables = _tables(bound)
+        doubts = [context.doubts[table.name] for table in tables if table.name in context.doubts]
+        if doubt := (doubts[0] if doubts else bound.settings.doubt()):
+            return self._view(bound, doubt)
+        kept = {
+            mention: surviving(mention, bound.text, context, facts)
+            for mentions in bound.mentions.values()
+            for mention in mentions
+        }
+        if facts.open:
+            return self._view(bound, Declined("error", "ClickHouse has not answered yet"))
+        for mention, segments in kept.items():
+            if rejection := Scan(mention, segments, context).rejection():
+                return Plan("view", verdicts=_verdicts(bound, kept), rejection=rejection)
+        return self._rewrite(bound, kept, facts)
+
+    def _rewrite(self, bound: Bound, kept: Kept, facts: Facts, spared: bool = False) -> Plan:
+        statement, context = self.statement, self._context
+        if not statement.returns_rows:
+            context = dataclasses.replace(context, caching=False)
+        rewrite = Rewriter(bound, kept, context, facts, statement.reads).run()
+        if isinstance(rewrite, Declined):
+            return self._view(bound, rewrite)
+        text = template = rewrite.edits.text()
+        for branch in rewrite.reusable:
+            text = text.replace(branch.marker, branch.live)
+        limit = bound.settings.get("max_query_size", str(MAX_LENGTH))
+        if limit.isdigit() and 0 < int(limit) < len(text.encode(errors="replace")):
+            return self._view(bound, Declined("size", "the rewrite would pass max_query_size"))
+        rung = next(each for each in _WORST_FIRST if each in rewrite.rungs.values())
+        reasons = [
+            rewrite.declined.get(m, _NO_RULE) for m, r in rewrite.rungs.items() if r == "union"
+        ]
+        shortcut = None
+        if rewrite.shortcut and not spared and statement.reads:
+            question, uses = rewrite.shortcut
+            first_only = {
+                m: segments[:1] if m in uses else segments for m, segments in kept.items()
+            }
+            if all(first_only[m] == first_only[uses[0]] for m in uses):
+                shortcut = Shortcut(question, self._rewrite(bound, first_only, facts, spared=True))
+        fallback = self._view(
+            bound, Declined("error", "ClickHouse refused the rewritten statement")
+        )
+        return Plan(
+            rung,
+            text,
+            _verdicts(bound, kept, spared),
+            declined=reasons[0] if reasons else None,
+            fallback=fallback if statement.reads and not fallback.rejection else None,
+            shortcut=shortcut,
+            reuse=Reuse(template, tuple(rewrite.reusable)) if rewrite.reusable else None,
+            not_reusable=rewrite.not_reusable or Plan.not_reusable,
+        )
+
+    def _view(self, bound: Bound, declined: Declined) -> Plan:
+        edits = repairs(bound)
+        ignored = any(source.final or source.sample for source in bound.mentions)
+        statement = edits.text() if edits else None
+        return _view_plan(_tables(bound), declined, statement, ignored)
+
+    def _unread(self, declined: Declined) -> Plan:
+        start = self.statement.query_at or 0
+        text = "\n".join([self._text[start:], *self._context.params.values()])
+        tables, ignored = [], False
+        for table in self._context.tables.values():
+            name = rf"(?<![\w$]){re.escape(table.name.name)}(?![\w$])"
+            if re.search(name, text):
+                tables.append(table)
+                ignored |= bool(
+                    re.search(rf"{name}[`\"]?\s+(?i:(AS\s+)?(\S+\s+)?(FINAL|SAMPLE)\b)", text)
+                )
+        return _view_plan(tables, declined, None, ignored) if tables else Plan("passthrough")
+
+
+def _view_plan(
+    tables: Iterable[HybridTable], declined: Declined, statement: str | None, ignored: bool
+) -> Plan:
+    verdicts = tuple(
+        Verdict(table.name, segment.name, True, "the view reads every segment")
+        for table in tables
+        for segment in table.segments
+    )
+    rejection = None
+    if ignored:
+        message = (
+            f"This query must go through the hybrid table's view ({declined.detail}), which would "
+            "ignore FINAL and SAMPLE. For FINAL, use SETTINGS final = 1"
+        )
+        rejection = Rejection("NOT_IMPLEMENTED", message)
+    return Plan("view", statement, verdicts, declined, rejection)
+
+
+def _tables(bound: Bound) -> list[HybridTable]:
+    found = {m[0].table.name: m[0].table for m in bound.mentions.values() if m[0].table}
+    return list(found.values())
+
+
+def _verdicts(bound: Bound, kept: Kept, spared: bool = False) -> tuple[Verdict, ...]:
+    read = {(m.table.name, s.name) for m, segments in kept.items() if m.table for s in segments}
+    ruled_out = "newer rows fill the limit" if spared else "no row that passes the filter meets"
+    return tuple(
+        Verdict(table.name, segment.name, True, f"rows may meet {segment.where}")
+        if (table.name, segment.name) in read
+        else Verdict(
+            table.name, segment.name, False, ruled_out + f" {segment.where}" * (not spared)
+        )
+        for table in _tables(bound)
+        for segment in table.segments
+    )

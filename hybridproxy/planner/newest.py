@@ -1,0 +1,66 @@
+"""Answer `ORDER BY time DESC LIMIT n` at about the cost of the first segment alone.
+
+If no other segment reaches past some instant, and the first has n rows after it, the others need
+not be read. Failing that, they are read only from the first segment's n-th row on, which Iceberg's
+file statistics make cheap.
+"""
+
+from __future__ import annotations
+
+from hybridproxy.model import Segment
+from hybridproxy.planner import terms
+from hybridproxy.planner.axis import Axis, axis_of
+from hybridproxy.planner.context import Context
+from hybridproxy.planner.feed import Feed
+from hybridproxy.planner.terms import Term
+
+MAX_ROWS = 100_000
+
+
+class Newest:
+    def __init__(self, feed: Feed, column: Term, rows: int, axis: Axis) -> None:
+        self._feed, self._column, self._rows, self._axis = feed, column, rows, axis
+
+    @classmethod
+    def of(cls, feed: Feed, column: Term, rows: int) -> Newest | None:
+        table = feed.scan.table
+        kind = next(c.type for c in table.columns if c.name == column.name)
+        axis = axis_of(kind)
+        if not axis or not axis.temporal or "Nullable" in kind or rows > MAX_ROWS:
+            return None
+        segments = feed.scan.segments
+        if len(segments) < 2 or segments[0] is not table.segments[0] or feed.traits & terms.LOOKUP:
+            return None
+        return cls(feed, column, rows, axis)
+
+    def floor(self) -> str:
+        """A condition for the branches after the first."""
+        feed = self._feed
+        column = feed.sql(self._column)
+        order = f"ORDER BY {column} DESC LIMIT 1 OFFSET {self._rows - 1}"
+        nth = f"(SELECT {column} {feed.rows(feed.scan.segments[0])} {order})"
+        return f"({nth} AS _hp_floor) IS NULL OR {column} >= _hp_floor"
+
+    def question(self, context: Context) -> str | None:
+        """Whether the first segment fills the limit with rows later than all others."""
+        feed = self._feed
+        first, *others = feed.scan.segments
+        ends = [self._end(segment, context) for segment in others]
+        if None in ends:
+            return None
+        latest = max(end for end in ends if end is not None)
+        if not self._axis.least <= latest <= self._axis.greatest:
+            return None
+        later = f"{feed.sql(self._column)} > {self._axis.value(str(latest))}"
+        rows = f"SELECT 1 {feed.rows(first, [later])} LIMIT {self._rows}"
+        return f"SELECT count() = {self._rows} FROM ({rows}){feed.scope.settings.clause}"
+
+    def _end(self, segment: Segment, context: Context) -> int | None:
+        key, name = (self._feed.scan.table.name, segment.name), self._column.name
+        if (span := context.boxes.get(key, {}).get(name)) and span.high is not None:
+            return int(span.high)
+        snapshot = context.snapshots.get(key)
+        if not snapshot or not all(name in file.spans for file in snapshot.files):
+            return None
+        ticks = [self._axis.tick(end) for file in snapshot.files for end in file.spans[name]]
+        return max(ticks) if ticks and min(ticks) >= self._axis.least else None

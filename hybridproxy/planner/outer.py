@@ -1,0 +1,167 @@
+"""The outer query of a split: the user's own SELECT, over the columns that the branches export."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from hybridproxy.planner import terms
+from hybridproxy.planner.feed import Feed, refuse
+from hybridproxy.planner.names import Names
+from hybridproxy.planner.plan import Declined
+from hybridproxy.planner.splice import Edit
+from hybridproxy.planner.terms import Term
+from hybridproxy.sql import tree
+from hybridproxy.sql.quote import identifier
+from hybridproxy.sql.tree import Alias, Call, Literal, Name, Node, Sort, Star
+
+PREFIX = "_hp_"
+
+
+class DeclinedError(Exception):
+    """Ends the walk over an expression early. The rule that began it returns the value."""
+
+    def __init__(self, declined: Declined) -> None:
+        self.declined = declined
+
+
+@dataclass
+class Split:
+    """A branch is `SELECT head FROM ... WHERE ... tail`. `outer` lacks only its FROM."""
+
+    head: str
+    tail: str
+    outer: list[Edit]
+    newest: tuple[Term, int] | None = None  # ORDER BY this column DESC LIMIT this many
+    follows_clock: bool = False
+
+
+@dataclass
+class Exports:
+    """The columns of a branch."""
+
+    columns: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
+
+    def add(self, key: Hashable, sql: Callable[[], str]) -> str:
+        if key not in self.columns:
+            self.columns[key] = (f"{PREFIX}{len(self.columns)}", sql())
+        return identifier(self.columns[key][0])
+
+    def head(self) -> str:
+        return ", ".join(f"{sql} AS {name}" for name, sql in self.columns.values())
+
+
+class Outer:
+    def __init__(self, feed: Feed, names: Names) -> None:
+        self.feed, self.scope, self.select = feed, feed.scope, feed.scope.select
+        self._names = names
+        self._starred: dict[Node, dict[str, Term]] = {}
+        self.items: list[Term] = []  # stars expanded
+        for item in self.select.items:
+            if not isinstance(item, Star):
+                self.items.append(self.term(item))
+            elif columns := self.scope.expand(item):
+                self._starred[item] = columns
+                self.items += map(self._checked, columns.values())
+            else:
+                raise DeclinedError(Declined("expression", "a * or matcher is not understood"))
+
+    def term(self, node: Node) -> Term:
+        return self._checked(self.scope.term(node))
+
+    def _checked(self, term: Term) -> Term:
+        if declined := refuse(term):
+            raise DeclinedError(declined)
+        return term
+
+    def position(self, node: Node) -> int | None:
+        """The place in the SELECT list that an element of GROUP BY or ORDER BY stands for."""
+        value = tree.bare(node)
+        negative = isinstance(value, Call) and value.name == "negate"
+        numeric = isinstance(value, Literal) and value.kind == "number"
+        if not self.scope.settings.on("enable_positional_arguments", True):
+            return None
+        if not numeric and not (negative and not self.term(node).traits):
+            return None
+        if (
+            isinstance(node, Literal)
+            and node.text.isdigit()
+            and 0 < int(node.text) <= len(self.items)
+        ):
+            return int(node.text) - 1
+        raise DeclinedError(Declined("expression", "a number may or may not be a position"))
+
+    def element(self, node: Node) -> Term:
+        position = self.position(node)
+        return self.term(node) if position is None else self.items[position]
+
+    def edits(self, swap: Callable[[Term], str | None]) -> list[Edit]:
+        """Every clause but FROM, PREWHERE and WHERE, with `swap` applied."""
+        select = self.select
+
+        def lift(term: Term) -> str:
+            return terms.render(term, self.feed.edits, swap)
+
+        changes = [self._withs(), *self._items(lift)]
+        outputs = {item.name: self.term(item) for item in select.items if isinstance(item, Alias)}
+        for clause in (*select.distinct_on, *select.after_filters()):
+            if clause in (select.interpolate or ()) or self.scope.is_shorthand(clause):
+                continue
+            for node in clause.children() if isinstance(clause, Sort) else [clause]:
+                term = self.term(node)
+                # Expanding the alias of a number would turn it into a position.
+                if isinstance(node, Name) and (
+                    outputs.get(node.parts[0]) is term or self._is_constant_with(node)
+                ):
+                    continue
+                if isinstance(node, Name) and isinstance(term.node, Literal):
+                    raise DeclinedError(
+                        Declined("expression", "a constant might become a position")
+                    )
+                changes.append((node.start, node.end, f" {lift(term)} "))
+        return changes
+
+    def _withs(self) -> Edit:
+        """Aliases of row values go, since their columns are no longer there."""
+        select, text = self.select, self.feed.edits.text
+        kept = [text(node.start, node.end) for node in select.withs if self._stays(node)]
+        opening = "WITH RECURSIVE" if select.recursive else "WITH"
+        clause = f"{opening} {', '.join(kept)} " if kept else ""
+        return select.start, select.select_at + len("SELECT"), f"{clause}SELECT"
+
+    def _stays(self, node: Node) -> bool:
+        if not isinstance(node, Alias):
+            return True
+        return not self.scope.term(node).traits & (terms.ROW | terms.AGGREGATE | terms.WINDOW)
+
+    def _is_constant_with(self, name: Name) -> bool:
+        return (
+            any(
+                isinstance(node, Alias) and (node.name,) == name.parts and self._stays(node)
+                for node in self.select.withs
+            )
+            and not self.scope.term(name).traits & terms.ROW
+        )
+
+    def _items(self, lift: Callable[[Term], str]) -> list[Edit]:
+        changes: list[Edit] = []
+        given: dict[str, Hashable] = {}
+
+        def named(name: str | None, term: Term) -> str:
+            if name and given.setdefault(name, term.key) != term.key:
+                raise DeclinedError(Declined("names", "two different columns have one name"))
+            return f" {lift(term)} AS {identifier(name)} " if name else f" {lift(term)} "
+
+        for item in self.select.items:
+            if item in self._starred:
+                text = ",".join(named(*column) for column in self._starred[item].items())
+            elif isinstance(item, Name) and self._is_constant_with(item):
+                continue
+            elif not self.scope.named and not isinstance(item, Alias):
+                text = named(None, self.term(item))
+            elif name := self._names.of(item, self.scope):
+                text = named(name, self.term(item))
+            else:
+                raise DeclinedError(Declined("names", "ClickHouse did not tell the column names"))
+            changes.append((item.start, item.end, text))
+        return changes

@@ -1,0 +1,75 @@
+"""What planning gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from hybridproxy.model import Rung, TableName
+
+if TYPE_CHECKING:
+    from hybridproxy.planner.reuse import Reuse
+
+Reason = Literal[
+    "syntax",
+    "size",
+    "setting",
+    "rights",
+    "row_policy",
+    "stale",
+    "statement",
+    "expression",
+    "function",
+    "aggregate",
+    "join",
+    "shape",
+    "names",
+    "error",
+]
+
+
+@dataclass(frozen=True)
+class Declined:
+    """Why a rule does not apply. The detail never quotes a literal."""
+
+    reason: Reason
+    detail: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    table: TableName
+    segment: str
+    kept: bool
+    why: str
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """The statement cannot be answered rightly, so it must not run."""
+
+    name: Literal["NOT_IMPLEMENTED", "UNKNOWN_TABLE", "ILLEGAL_FINAL", "SAMPLING_NOT_SUPPORTED"]
+    message: str
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """If `question` answers 1 at the time of the query, `plan` gives the same rows for less."""
+
+    question: str
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Plan:
+    rung: Rung
+    statement: str | None = None  # None: send the text as it came
+    verdicts: tuple[Verdict, ...] = ()
+    declined: Declined | None = None
+    rejection: Rejection | None = None
+    fallback: Plan | None = None  # for a statement that ClickHouse rejects before it runs
+    shortcut: Shortcut | None = None
+    reuse: Reuse | None = None
+    not_reusable: str = "no partial result of an Iceberg segment is computed"
+    # Tables taken for hybrid ones by a bare name, which a temporary table would shadow.
+    bare_names: frozenset[str] = frozenset()

@@ -1,0 +1,136 @@
+"""Leave out the segments that cannot hold a row which the query's filters let through.
+
+SELECT ... FROM (SELECT * FROM events) WHERE day >= '2025-08-01'    reads hot, not cold
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from hybridproxy.model import HybridTable, Segment
+from hybridproxy.planner import terms
+from hybridproxy.planner.axis import inner_type
+from hybridproxy.planner.context import Context
+from hybridproxy.planner.facts import Facts
+from hybridproxy.planner.formula import Comparison, Formula, Junction, Member, leaves, restate
+from hybridproxy.planner.joins import filters_before_join, on_filters
+from hybridproxy.planner.judge import Judge
+from hybridproxy.planner.predicates import Predicate, read_predicate
+from hybridproxy.planner.scope import Input, Scope
+from hybridproxy.planner.splice import Edits
+from hybridproxy.planner.terms import Term
+from hybridproxy.sql.quote import literal
+
+# Types in which `x = c` means that x is c converted to the type.
+_EXACT_EQUALITY = re.compile(r"U?Int\d+|String|UUID|Bool|IPv[46]|Enum\d+\(.*")
+
+
+def surviving(mention: Input, text: str, context: Context, facts: Facts) -> list[Segment]:
+    table, settings = mention.table, mention.scope.settings
+    assert table
+    if settings.unclear():
+        return list(table.segments)
+    edits = Edits(text)
+    formula = Junction(False, [restate(term, mention) for term in _filters(mention)])
+    boxes = [context.boxes.get((table.name, segment.name), {}) for segment in table.segments]
+    judge = Judge(table, boxes, settings, context.server_timezone)
+    judge.consider(formula, edits)
+    tests = [_equality_tests(formula, table, s, context, judge, edits) for s in table.segments]
+    judge.ask(facts)
+
+    def never(part: Formula, index: int) -> bool:
+        if isinstance(part, Junction):
+            return (all if part.any else any)(never(each, index) for each in part.parts)
+        refused = part in tests[index] and judge.answer(tests[index][part]) == 0
+        return refused or judge.outcome(part, index).never
+
+    return [
+        segment
+        for index, segment in enumerate(table.segments)
+        if not never(formula, index)
+        and not any(span.empty and not span.nulls for span in boxes[index].values())
+    ]
+
+
+def _filters(mention: Input) -> Iterator[Term]:
+    """Conditions that a row of the table must meet to have any effect on the result."""
+    step: Input | None = mention
+    while step:
+        scope, select = step.scope, step.scope.select
+        yield from map(scope.term, on_filters(step))
+        if select.prewhere and step is scope.inputs[0]:
+            yield scope.term(select.prewhere)
+        if not filters_before_join(step):
+            return
+        if select.where:
+            yield scope.term(select.where)
+        if select.grouping or select.totals:
+            return
+        if select.having and select.group_by:
+            yield scope.term(select.having)
+        step = scope.consumer if _lets_filters_through(scope) else None
+
+
+def _lets_filters_through(scope: Scope) -> bool:
+    select = scope.select
+    if select.limit or select.limit_by or select.distinct_on or select.qualify:
+        return False
+    if any(sort.fill is not None for sort in select.order_by):
+        return False
+    nodes = [*select.items, *select.after_filters()]
+    barrier = terms.WINDOW | terms.VOLATILE | terms.OPAQUE
+    return scope.outputs is not None and not any(
+        scope.term(node).traits & barrier for node in nodes if not scope.is_shorthand(node)
+    )
+
+
+def _equality_tests(
+    formula: Formula,
+    table: HybridTable,
+    segment: Segment,
+    context: Context,
+    judge: Judge,
+    edits: Edits,
+) -> dict[Formula, int]:
+    """For `tenant = 7`, try the value on the guard. That serves guards which are not ranges."""
+    guard = read_predicate(segment.where, table, context.functions)
+    types = {column.name: column.type for column in table.columns}
+    tests: dict[Formula, int] = {}
+    for leaf in leaves(formula):
+        if isinstance(leaf, Comparison) and leaf.operator == "=" and leaf.exact:
+            constants = [leaf.constant]
+        elif isinstance(leaf, Member) and leaf.constants:
+            constants = leaf.constants
+        else:
+            continue
+        kind = types[leaf.column]
+        if not guard or leaf.subject.kind != "column" or any(c.traits for c in constants):
+            continue
+        if _EXACT_EQUALITY.fullmatch(inner_type(kind)) and (
+            condition := _about(guard, guard.term, leaf.column, negated=False)
+        ):
+            target = literal(f"Nullable({inner_type(kind)})")
+            values = ", ".join(
+                f"CAST({terms.render(c, edits, lambda _: None)}, {target})" for c in constants
+            )
+            passes = f"isNull(_hp_value) OR ifNull({condition}, 0)"
+            tests[leaf] = judge.select(f"arrayExists(_hp_value -> {passes}, [{values}])")
+    return tests
+
+
+def _about(guard: Predicate, term: Term, column: str, negated: bool) -> str | None:
+    """What the guard implies of one column alone, as SQL. None if nothing."""
+    if {part.name for part in term.walk() if part.kind == "column"} == {column}:
+        text = guard.render(term, lambda part: "_hp_value" if part.kind == "column" else None)
+        has_subcolumn = any(part.path for part in term.walk())
+        return None if has_subcolumn else f"({text}) {'=' if negated else '!='} 0"
+    if term.kind == "call" and term.name == "not":
+        return _about(guard, term.args[0], column, not negated)
+    if term.kind != "call" or term.name not in ("and", "or"):
+        return None
+    parts = [_about(guard, arg, column, negated) for arg in term.args]
+    either = (term.name == "or") != negated
+    if either and None in parts:
+        return None
+    return (" OR " if either else " AND ").join(f"({part})" for part in parts if part) or None

@@ -1,0 +1,202 @@
+"""Take each SELECT of a query up the ladder as far as it provably goes, from the inside out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from hybridproxy.model import Rung, Segment
+from hybridproxy.planner import substitute, terms
+from hybridproxy.planner.bind import Bound
+from hybridproxy.planner.context import Context
+from hybridproxy.planner.facts import Facts
+from hybridproxy.planner.feed import Feed, hybrid_below, make_feed
+from hybridproxy.planner.names import Names, is_numbered
+from hybridproxy.planner.newest import Newest
+from hybridproxy.planner.outer import PREFIX, DeclinedError, Outer, Split
+from hybridproxy.planner.plan import Declined
+from hybridproxy.planner.reuse import Reusable, cut
+from hybridproxy.planner.scan import Scan
+from hybridproxy.planner.scope import Input, Scope
+from hybridproxy.planner.splice import Edits
+from hybridproxy.planner.split_groups import aggregates, split_distinct, split_groups
+from hybridproxy.planner.split_top import split_top
+from hybridproxy.sql.quote import identifier
+from hybridproxy.sql.tree import Star
+
+Kept = Mapping[Input, list[Segment]]
+
+
+@dataclass
+class Rewrite:
+    """`edits` hold a marker for each reusable branch."""
+
+    edits: Edits
+    rungs: dict[Input, Rung] = field(default_factory=dict)
+    declined: dict[Input, Declined] = field(default_factory=dict)
+    reusable: list[Reusable] = field(default_factory=list)
+    not_reusable: str = ""
+    shortcut: tuple[str, list[Input]] | None = None  # a question, and whose later segments it saves
+
+
+def repairs(bound: Bound) -> Edits:
+    """What lets the published view run a query that it would refuse."""
+    edits = Edits(bound.text)
+    for select, (scope, *_) in bound.scopes.items():
+        if scope.over_hybrid and not any(is_numbered(item, scope) for item in select.items):
+            substitute.make_global(scope, edits)
+        if (
+            scope.inputs
+            and scope.inputs[0].table
+            and substitute.prewhere_is_a_where(scope.inputs[0])
+        ):
+            substitute.merge_prewhere(select, edits)
+    return edits
+
+
+class Rewriter:
+    def __init__(
+        self, bound: Bound, kept: Kept, context: Context, facts: Facts, reads: bool
+    ) -> None:
+        self._bound, self._kept, self._context, self._facts = bound, kept, context, facts
+        self._reads = reads  # False if the result is written into a table
+        self._result = Rewrite(Edits(bound.text))
+        self._names = Names(self._stand_in, facts)
+
+    def run(self) -> Rewrite | Declined:
+        bound, edits = self._bound, self._result.edits
+        if any(word.startswith(PREFIX) for word in bound.words):
+            return Declined("names", f"names that start with {PREFIX} are the planner's")
+        distributed = any(self._scan([mention]).distributed for mention in self._kept)
+        for scopes in bound.scopes.values():
+            scope = scopes[0]
+            for mention in scope.inputs:
+                if mention.table:
+                    substitute.drop_database(mention, edits)
+            if distributed and scope.over_hybrid:
+                substitute.make_global(scope, edits)
+            if not self._split(scopes) and (declined := self._substitute(scopes)):
+                return declined
+        return self._result
+
+    def _scan(self, mentions: Iterable[Input]) -> Scan:
+        """One text serves every use of a CTE, so it reads what any of them needs."""
+        first, *others = mentions
+        assert first.table
+        needed = {segment.name for each in (first, *others) for segment in self._kept[each]}
+        return Scan(first, [s for s in first.table.segments if s.name in needed], self._context)
+
+    def _stand_in(self) -> Edits:
+        edits = Edits(self._bound.text)
+        for source, mentions in self._bound.mentions.items():
+            mention = mentions[0]
+            relation = self._scan(mentions).segments[0].relation.sql
+            substitute.drop_database(mention, edits)
+            edits.replace(
+                source.start, source.end, f"{relation} AS {identifier(mention.qualifier)}"
+            )
+        for select, (scope, *_) in self._bound.scopes.items():
+            if scope.inputs and scope.inputs[0].table:
+                substitute.merge_prewhere(select, edits)
+        return edits
+
+    def _inlines(self, mention: Input, scan: Scan) -> bool:
+        # INSERT ... SELECT from a Distributed table may be run by each shard on its own.
+        allowed = self._reads or not scan.distributed
+        return allowed and substitute.can_inline(mention, scan, self._bound.words)
+
+    def _substitute(self, scopes: list[Scope]) -> Declined | None:
+        scope, result = scopes[0], self._result
+        for index, mention in reversed(list(enumerate(scope.inputs))):
+            if not mention.table:
+                continue
+            uses = [each.inputs[index] for each in scopes]
+            scan = self._scan(uses)
+            if self._inlines(mention, scan):
+                substitute.inline(mention, scan, result.edits)
+            elif declined := substitute.unite(mention, scan, result.edits, self._bound.words):
+                return declined
+            result.rungs |= dict.fromkeys(uses, "union" if len(scan.segments) > 1 else "single")
+        return self._pin_names(scope)
+
+    def _pin_names(self, scope: Scope) -> Declined | None:
+        """An unaliased subquery is named by its number, which the rewrite changes."""
+        numbered = [item for item in scope.select.items if is_numbered(item, scope)]
+        if not numbered or not self._shows_names(scope):
+            return None
+        for item in numbered:
+            name = self._names.of(item, scope) if self._bound.is_top(scope) else None
+            if not name:
+                return Declined("names", "a subquery without an alias gives a column its name")
+            text = self._result.edits.text(item.start, item.end)
+            self._result.edits.replace(item.start, item.end, f"{text} AS {identifier(name)}")
+        return None
+
+    def _shows_names(self, scope: Scope) -> bool:
+        selects = self._bound.scopes
+        starred = any(isinstance(item, Star) for select in selects for item in select.items)
+        return self._bound.is_top(scope) or (scope.named and starred)
+
+    def _split(self, scopes: list[Scope]) -> bool:
+        scope, select = scopes[0], scopes[0].select
+        uses = [mention for each in scopes if (mention := hybrid_below(each))]
+        if not uses:
+            return False
+        scan = self._scan(uses)
+        rule = split_groups if aggregates(scope) else split_distinct if select.distinct else None
+        rule = rule or (split_top if select.limit or select.limit_by else None)
+        if not rule or not self._worth_splitting(scope, uses[0], scan):
+            return False
+        try:
+            feed = scope.settings.against_splitting() or make_feed(
+                scope, uses[0], scan, self._result.edits
+            )
+            if isinstance(feed, Declined):
+                raise DeclinedError(feed)
+            if not self._bound.is_top(scope) and any(is_numbered(i, scope) for i in select.items):
+                raise DeclinedError(Declined("names", "a subquery without an alias is selected"))
+            split = rule(Outer(feed, self._names))
+        except DeclinedError as error:
+            self._result.declined |= dict.fromkeys(uses, error.declined)
+            return False
+        split.follows_clock = bool(feed.traits & terms.CLOCK)
+        branches = " UNION ALL ".join(self._branches(feed, split, uses))
+        rows = (select.sources[0].start, select.filters_end, f"({branches})")
+        edits = self._result.edits
+        edits.replace(
+            select.start, select.end, edits.text(select.start, select.end, [*split.outer, rows])
+        )
+        self._result.rungs |= dict.fromkeys(
+            uses, "pushdown" if len(scan.segments) > 1 else "single"
+        )
+        return True
+
+    def _worth_splitting(self, scope: Scope, mention: Input, scan: Scan) -> bool:
+        if len(scan.segments) > 1 or self._is_cacheable(scan, scan.segments[0]):
+            return True
+        inlines = mention.scope is scope and self._inlines(mention, scan)
+        return scan.distributed and not scan.void and not inlines
+
+    def _is_cacheable(self, scan: Scan, segment: Segment) -> bool:
+        known = (scan.table.name, segment.name) in self._context.snapshots
+        return known and self._context.caching and self._reads and not scan.void
+
+    def _branches(self, feed: Feed, split: Split, uses: list[Input]) -> list[str]:
+        result, segments = self._result, feed.scan.segments
+        branches = [f"SELECT {split.head} {feed.rows(s)}{split.tail}" for s in segments]
+        if split.newest and (newest := Newest.of(feed, *split.newest)):
+            if not result.shortcut and (question := newest.question(self._context)):
+                result.shortcut = (question, uses)
+            result.not_reusable = "the latest rows need little or nothing of the older segments"
+            later = [feed.rows(segment, [newest.floor()]) for segment in segments[1:]]
+            return [branches[0], *(f"SELECT {split.head} {rows}{split.tail}" for rows in later)]
+        for index, segment in enumerate(segments):
+            if self._is_cacheable(feed.scan, segment):
+                marker = f"{PREFIX}cached_{len(result.reusable)}_"
+                reusable = cut(feed, split, segment, marker, self._context, self._facts)
+                if isinstance(reusable, str):
+                    result.not_reusable = reusable
+                elif PREFIX + "cached" not in self._bound.text:
+                    result.reusable.append(reusable)
+                    branches[index] = marker
+        return branches

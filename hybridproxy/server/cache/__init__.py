@@ -1,0 +1,1 @@
+"""Remembered partial results of Iceberg segments."""

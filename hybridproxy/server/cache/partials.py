@@ -1,0 +1,141 @@
+"""Stand remembered partial results in for a plan's Iceberg branches, as external tables."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from cachetools import TTLCache
+
+from hybridproxy.clickhouse import ClickHouseError
+from hybridproxy.model import Snapshot, TableName
+from hybridproxy.planner.reuse import Reusable, Reuse, Slice
+from hybridproxy.server.cache.store import Store
+from hybridproxy.server.call import CacheOutcome, ExternalTable
+from hybridproxy.server.routing.answers import used_params
+from hybridproxy.server.routing.asking import Asker
+from hybridproxy.server.routing.planning import Planned
+
+MAX_PARTIAL = 32 * 2**20
+# Roughly how fast ClickHouse takes an external table in. A partial that was computed faster than
+# it can be handed back does not pay off.
+_BYTES_PER_SECOND = 200 * 2**20
+_ALWAYS_KEPT = 2**20
+
+CurrentSnapshot = Callable[[TableName, str], Snapshot | None]
+
+
+@dataclass
+class _Piece:
+    key: Hashable
+    covers: tuple[Hashable, ...]
+    sql: Callable[[], str]
+    native: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Assembled:
+    statement: str
+    tables: tuple[ExternalTable, ...]
+    outcome: CacheOutcome
+
+
+class Partials:
+    def __init__(self, capacity: int, current: CurrentSnapshot) -> None:
+        self.store = Store(capacity)
+        self._current = current
+        self._too_large: TTLCache[Hashable, bool] = TTLCache(4096, 3600)
+        self._failed: TTLCache[Hashable, bool] = TTLCache(4096, 30)
+
+    def give_up(self, reuse: Reuse, planned: Planned) -> None:
+        for branch in reuse.branches:
+            self._failed[_shape(branch, planned)] = True
+
+    def is_worth_trying(self, reuse: Reuse, planned: Planned) -> bool:
+        shapes = [_shape(branch, planned) for branch in reuse.branches]
+        return not any(shape in self._too_large or shape in self._failed for shape in shapes)
+
+    async def assemble(self, reuse: Reuse, planned: Planned, asker: Asker) -> Assembled | None:
+        """None means: run the ordinary plan."""
+        pieces = [list(self._pieces(branch, planned)) for branch in reuse.branches]
+        pairs = [(b, p) for b, each in zip(reuse.branches, pieces, strict=True) for p in each]
+        missing = [(branch, piece) for branch, piece in pairs if piece.native is None]
+        if missing:
+            await asyncio.gather(*(self._fill(*pair, planned, asker) for pair in missing))
+        statement, tables = reuse.template, []
+        for branch, each in zip(reuse.branches, pieces, strict=True):
+            natives = [piece.native for piece in each if piece.native is not None]
+            if len(natives) < len(each):
+                return None
+            # Native is a series of blocks, so results can simply follow each other.
+            tables.append(ExternalTable(branch.marker, branch.structure, b"".join(natives)))
+            live_edge = branch.edge if branch.edge_follows_clock else ""
+            parts = [branch.lead, f"SELECT * FROM {branch.marker}", live_edge]
+            statement = statement.replace(branch.marker, " UNION ALL ".join(filter(None, parts)))
+        whole = not missing and not any(b.edge and b.edge_follows_clock for b in reuse.branches)
+        outcome: CacheOutcome = (
+            "hit" if whole else "partial" if len(missing) < len(pairs) else "miss"
+        )
+        return Assembled(statement, tuple(tables), outcome)
+
+    def _pieces(self, branch: Reusable, planned: Planned) -> Iterator[_Piece]:
+        shape = _shape(branch, planned)
+        for run in branch.runs:
+            start, gap = 0, list[Slice]()
+            while start < len(run):
+                entry = self.store.get((shape, run[start]))
+                if entry and run[start : start + len(entry.covers)] == entry.covers:
+                    yield from _gap(branch, shape, gap)
+                    yield _Piece(None, entry.covers, str, entry.native)
+                    start, gap = start + len(entry.covers), []
+                else:
+                    gap.append(run[start])
+                    start += 1
+            yield from _gap(branch, shape, gap)
+        if branch.edge and not branch.edge_follows_clock:
+            params = used_params(branch.edge, planned.context.params)
+            key = (shape, branch.edge, params, branch.edge_files)
+            entry = self.store.get(key)
+            yield _Piece(key, (), lambda: branch.edge, entry.native if entry else None)
+
+    async def _fill(self, branch: Reusable, piece: _Piece, planned: Planned, asker: Asker) -> None:
+        sql, shape = piece.sql(), _shape(branch, planned)
+        where = (branch.table.name, branch.segment.name)
+
+        async def work() -> bytes | None:
+            started = time.monotonic()
+            try:
+                limit = min(MAX_PARTIAL, self.store.capacity // 4)
+                native = await asker.body(f"{sql}{branch.settings} FORMAT Native", limit)
+            except OverflowError:
+                self._too_large[shape] = True
+                return None
+            except ClickHouseError:
+                self._failed[shape] = True
+                return None
+            if len(native) > max(_ALWAYS_KEPT, (time.monotonic() - started) * _BYTES_PER_SECOND):
+                self._too_large[shape] = True
+                return None
+            # If the snapshot moved meanwhile, there is no telling which one was read.
+            return native if self._current(*where) == planned.context.snapshots[where] else None
+
+        piece.native = await self.store.compute(piece.key, piece.covers, work, 2 * len(sql))
+
+
+def _shape(branch: Reusable, planned: Planned) -> Hashable:
+    """All that decides a piece's rows, but for the slices that it covers."""
+    assert planned.caller
+    text = "\n".join((branch.before, *branch.conditions, branch.after, branch.settings))
+    params = used_params(text, planned.context.params)
+    return planned.caller.key, text, params, branch.column, branch.table.columns
+
+
+def _gap(branch: Reusable, shape: Hashable, slices: Sequence[Slice]) -> Iterator[_Piece]:
+    """A sliding window loses its oldest slices first, so those are kept in the smallest pieces."""
+    size = 1 if branch.slides and slices and slices[0] is branch.runs[0][0] else len(slices)
+    while slices:
+        part, slices, size = tuple(slices[:size]), slices[size:], size * 4
+        yield _Piece((shape, part[0]), part, functools.partial(branch.middle, part))

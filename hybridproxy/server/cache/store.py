@@ -1,0 +1,55 @@
+"""Partial results in memory: bounded, and each computed once however many ask together."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+_OVERHEAD = 2048  # the key and the bookkeeping
+
+
+class Entry(NamedTuple):
+    covers: tuple[Hashable, ...]
+    native: bytes
+    size: int
+
+
+class Store:
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._entries: LRUCache[Hashable, Entry] = LRUCache(capacity, lambda entry: entry.size)
+        self._computing: dict[Hashable, asyncio.Future[bytes | None]] = {}
+
+    @property
+    def size(self) -> int:
+        return int(self._entries.currsize)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, key: Hashable) -> Entry | None:
+        return self._entries.get(key)
+
+    async def compute(
+        self,
+        key: Hashable,
+        covers: tuple[Hashable, ...],
+        work: Callable[[], Awaitable[bytes | None]],
+        key_size: int,
+    ) -> bytes | None:
+        """None if the work gave nothing, or if whoever was doing it has left."""
+        if waiting := self._computing.get((key, covers)):
+            return await asyncio.shield(waiting)
+        done = self._computing[key, covers] = asyncio.get_running_loop().create_future()
+        native = None
+        try:
+            native = await work()
+        finally:
+            del self._computing[key, covers]
+            done.set_result(native)
+        if native is not None and (size := len(native) + key_size + _OVERHEAD) <= self.capacity:
+            self._entries[key] = Entry(covers, native, size)
+        return native

@@ -1,0 +1,1 @@
+"""The I/O around the planner: who is asking, and what ClickHouse says to its questions."""

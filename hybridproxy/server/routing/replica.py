@@ -1,0 +1,60 @@
+"""What the proxy's own account learns from one replica, for the planner."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+
+from hybridproxy.clickhouse import ClickHouse, ClickHouseError
+from hybridproxy.model import HybridTable, TableName
+from hybridproxy.planner import functions
+from hybridproxy.planner.axis import Box
+from hybridproxy.planner.boxes import find_box
+from hybridproxy.planner.context import SegmentKey
+from hybridproxy.planner.facts import Facts
+from hybridproxy.planner.functions import Functions
+from hybridproxy.server.routing.answers import LIFETIME, Answers
+from hybridproxy.server.routing.policies import PolicyReader
+
+_UNLISTED_READ = (
+    "SELECT value FROM system.server_settings "
+    "WHERE name = 'access_control_improvements.users_without_row_policies_can_read_rows'"
+)
+
+
+class Replica:
+    def __init__(self, server: ClickHouse) -> None:
+        self.server = server
+        self.policies = PolicyReader(server)
+        self._turn = asyncio.Lock()
+        self._answers = Answers()
+        self._functions: tuple[Functions, float] | None = None
+        self._boxes: dict[TableName, tuple[str, float, dict[SegmentKey, Box]]] = {}
+
+    async def functions(self) -> Functions:
+        if not self._functions or self._functions[1] < time.monotonic():
+            async with self._turn:
+                if not self._functions or self._functions[1] < time.monotonic():
+                    rows = await self.server.rows(functions.QUESTION)
+                    self._functions = Functions(rows), time.monotonic() + LIFETIME
+        return self._functions[0]
+
+    async def boxes(self, table: HybridTable) -> dict[SegmentKey, Box]:
+        def known() -> dict[SegmentKey, Box] | None:
+            revision, expires, boxes = self._boxes.get(table.name, ("", 0.0, {}))
+            return boxes if revision == table.revision and expires > time.monotonic() else None
+
+        async def attempt(facts: Facts) -> dict[SegmentKey, Box]:
+            return {
+                (table.name, s.name): find_box(table, s, catalog, facts) for s in table.segments
+            }
+
+        if boxes := known():
+            return boxes
+        catalog = await self.functions()
+        async with self._turn:
+            if not (boxes := known()):
+                boxes, expires = await self._answers.settle(attempt, self.server.rows, (), {})
+                self._boxes[table.name] = (table.revision, expires, boxes)
+        return boxes
