@@ -93,11 +93,11 @@ class SegmentConfig(Section):
     """Shown in headers, metrics and messages."""
     where: Annotated[str, AfterValidator(_predicate)]
     """The rows that this segment serves: any ClickHouse predicate, with {watermarks}."""
-    source: Annotated[str, AfterValidator(_source)] | None = Field(None, repr=False)
+    source: Annotated[str, AfterValidator(_source)] | None = Field(default=None, repr=False)
     """A table, or a table function such as cluster(), remote(), icebergS3() or s3()."""
     iceberg: IcebergRef | None = None
     """An Iceberg table in a catalog, instead of `source`. `move` can write to it."""
-    settings: dict[_Word, _Scalar] = Field({})
+    settings: dict[_Word, _Scalar] = Field(default={})
     """ClickHouse settings for reading this segment, or object_storage_cluster."""
 
     @model_validator(mode="after")
@@ -110,9 +110,9 @@ class SegmentConfig(Section):
 class TableConfig(Section):
     segments: list[SegmentConfig] = Field(min_length=1)
     """Where the rows lie. The first gives the columns and takes inserts."""
-    watermarks: dict[_Word, Annotated[_Scalar, AfterValidator(_watermark)]] = Field({})
+    watermarks: dict[_Word, Annotated[_Scalar, AfterValidator(_watermark)]] = Field(default={})
     """Named values, used as {name}. Each takes the type of what it is compared with."""
-    derived: dict[str, Annotated[str, AfterValidator(tidy)]] = Field({})
+    derived: dict[str, Annotated[str, AfterValidator(tidy)]] = Field(default={})
     """Columns that always equal an expression, such as event_date: toDate(event_time)."""
     keep_hot: Annotated[str, AfterValidator(_checked_period)] | None = None
     """Makes `serve` move and trim by itself, keeping this much hot: 90 days, 6 months."""
@@ -153,9 +153,9 @@ class TableConfig(Section):
 
 
 class TableKeys(Section):
-    tables: dict[str, TableConfig] = Field({})
+    tables: dict[str, TableConfig] = Field(default={})
     """The hybrid tables, by database.table. Each is published as a view of that name."""
-    catalogs: dict[str, dict[str, _Scalar]] = Field({}, repr=False)
+    catalogs: dict[str, dict[str, _Scalar]] = Field(default={}, repr=False)
     """Iceberg catalogs by name, each with PyIceberg's own properties."""
     trim_grace: Seconds = 600
     """How long rows stay in the hot table after their watermark has moved."""

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from hybridproxy.model import Column
 from hybridproxy.sql.quote import identifier
 from hybridproxy.tables.types import parse_type
+
+_STABLE_STATE = re.compile(
+    r"(avg(Weighted)?|sum|count|min|max|any(Last)?|arg(Min|Max)|groupBit(And|Or|Xor)|corr(Stable)?"
+    r"|(var|stddev|covar|skew|kurt)(Pop|Samp)(Stable)?)(If)?"
+)
 
 
 def row_hash(columns: Iterable[Column]) -> str:
@@ -19,8 +25,7 @@ def _hashable(column: Column) -> str:
     name, kind = identifier(column.name), parse_type(column.type)
     core = kind.core
     if core.name == "AggregateFunction":
-        # Equal states can have different bytes: a hash table is written in the order it grew.
-        return f"formatRow('RowBinary', {_finalized(name, core.parameters)})"
+        return _state(name, core.parameters)
     if core.name in ("JSON", "Dynamic", "Variant"):
         return f"toJSONString({name})"
     if core.is_container:
@@ -31,7 +36,11 @@ def _hashable(column: Column) -> str:
     return name
 
 
-def _finalized(name: str, parameters: tuple[str, ...]) -> str:
+def _state(name: str, parameters: tuple[str, ...]) -> str:
+    function = next(part for part in parameters if not part.isdigit())
+    if _STABLE_STATE.fullmatch(function):
+        return f"CAST({name}, 'String')"
+    # Equal states of the others can differ in bytes: a hash table is written as it grew.
     value = f"finalizeAggregation({name})"
-    unordered = any(part.startswith("groupUniqArray") for part in parameters)
-    return f"arraySort({value})" if unordered else value
+    value = f"arraySort({value})" if function.startswith("groupUniqArray") else value
+    return f"formatRow('RowBinary', {value})"

@@ -32,11 +32,12 @@ _DAY = 86_400
 _CALM = {**QUIET, "max_threads": "1", "max_query_size": str(2**24)}
 
 
-async def check_coverage(clickhouse: ClickHouse, definition: Definition) -> None:
+async def check_coverage(clickhouse: ClickHouse, definition: Definition, first: str) -> None:
+    """`first` reads the first segment, whose own rows stand in where made-up ones cannot."""
     guards = definition.guards()
     keys = key_columns(definition, guards.values())
     names = ", ".join(identifier(column.name) for column in keys) or "1"
-    real = f"SELECT {names} FROM {definition.segments[0].table.sql} LIMIT {_REAL_ROWS}"
+    real = f"SELECT {names} FROM {first} LIMIT {_REAL_ROWS}"
     try:
         await _judge(clickhouse, definition, keys, _made_up(definition, guards.values()))
         if not any(parse_type(column.type).core.is_container for column in keys):

@@ -33,7 +33,7 @@ class OvertakenError(TableError):
         super().__init__(table, "another process has just changed it. Try again.")
 
 
-def located(error: Exception, path: Path, config: Config) -> str:
+def located(error: Exception | str, path: Path, config: Config) -> str:
     """The message, behind the file and line that it concerns."""
     if not isinstance(error, TableError):
         return str(error)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from hybridproxy.clickhouse import ClickHouse, ClickHouseError
+from hybridproxy.model import Column
+from hybridproxy.sql.quote import literal
 from hybridproxy.tables import views
 from hybridproxy.tables.casts import UncastableError, exactly
 from hybridproxy.tables.coverage import key_columns
@@ -11,6 +13,7 @@ from hybridproxy.tables.faults import TableError, brief
 from hybridproxy.tables.grants import is_denied
 from hybridproxy.tables.objects import QUIET
 from hybridproxy.tables.sources import Source
+from hybridproxy.tables.types import parse_type
 
 _SAMPLE_ROWS = 1000
 _SETTINGS = {**QUIET, "max_threads": "1", "max_execution_time": "20"}
@@ -19,6 +22,15 @@ _SETTINGS = {**QUIET, "max_threads": "1", "max_execution_time": "20"}
 def _misfit(definition: Definition, segment: SegmentDefinition, problem: object) -> TableError:
     message = f"segment {segment.name} ({segment.label}): {problem}."
     return TableError(definition.name, message, "segments", definition.segments.index(segment))
+
+
+def _strictly(read: str, column: Column, stored_type: str, definition: Definition) -> str:
+    """The cast, made to fail where it would wrap a number round. UInt64 in a long is meant to."""
+    stored, wanted = parse_type(stored_type or "Nothing").core, parse_type(column.type).core
+    if stored.is_integer and wanted.is_integer and stored.name != wanted.name.removeprefix("U"):
+        value = f"ifNull({views.stored_column(column.name)}, 0)"
+        return f"accurateCast({value}, {literal(wanted.name)})"
+    return exactly(read, column.type, definition.timezone)
 
 
 async def check_fit(
@@ -45,13 +57,11 @@ async def check_fit(
         return ""
 
     async def sample(*expressions: str) -> str:
-        return await failure(
-            f"{views.select_from(segment.table.sql, expressions)} LIMIT {_SAMPLE_ROWS}"
-        )
+        return await failure(f"{views.select_from(source, expressions)} LIMIT {_SAMPLE_ROWS}")
 
     stored = {column.name: column.type for column in source.columns}
     changed = {
-        column: exactly(reads[column.name], column.type, definition.timezone)
+        column: _strictly(reads[column.name], column, stored.get(column.name, ""), definition)
         for column in definition.columns
         if column.name in reads and stored.get(column.name) != column.type
     }

@@ -21,8 +21,8 @@ def is_denied(error: Exception) -> bool:
     return isinstance(error, ClickHouseError) and error.code in (_ACCESS_DENIED, _READ_ONLY)
 
 
-def needed(config: Config, name: TableName) -> list[str]:
-    """To publish and to plan. What only a table function needs, ClickHouse names itself."""
+def _to_publish(config: Config, name: TableName) -> list[str]:
+    """What only a table function needs, ClickHouse names itself."""
     table = config.hybrid_tables[name]
     sources = [parse_table_name(each.source or "", name.database) for each in table.segments]
     rights = "SELECT, CREATE VIEW, DROP VIEW"
@@ -34,7 +34,13 @@ def needed(config: Config, name: TableName) -> list[str]:
         for source in sources
         if source and source.database != name.database
     ]
-    return list(dict.fromkeys([*grants, *(f"SELECT ON {each}" for each in _ROUTER_TABLES)]))
+    return list(dict.fromkeys(grants))
+
+
+async def check_publishing_rights(clickhouse: ClickHouse, config: Config, name: TableName) -> None:
+    for grant in _to_publish(config, name):
+        if not await _has(clickhouse, grant):
+            raise _lacking(config, name, grant)
 
 
 async def check_router_rights(clickhouse: ClickHouse) -> str:
@@ -42,7 +48,7 @@ async def check_router_rights(clickhouse: ClickHouse) -> str:
     lacking = [
         f"\nGRANT SELECT ON {table} TO {readable(clickhouse.user)};"
         for table in _ROUTER_TABLES
-        if not await clickhouse.value(f"CHECK GRANT SELECT ON {table}", {"log_queries": "0"})
+        if not await _has(clickhouse, f"SELECT ON {table}")
     ]
     return f"Every query takes the slow view until you run:{''.join(lacking)}" if lacking else ""
 
@@ -54,7 +60,15 @@ def refusal(config: Config, name: TableName, error: ClickHouseError) -> TableErr
             name, f"the account {user} is read-only. Give it a profile with readonly=0."
         )
     named = _NAMED.search(brief(error))
-    grants = dict.fromkeys([*needed(config, name), *([named[1]] if named else [])])
-    statements = "".join(f"\nGRANT {grant} TO {user};" for grant in grants)
-    lacking = named[1] if named else f"a right ({brief(error)})"
-    return TableError(name, f"the account {user} lacks {lacking}. It needs:{statements}")
+    return _lacking(config, name, named[1]) if named else TableError(name, f"{brief(error)}.")
+
+
+def _lacking(config: Config, name: TableName, grant: str) -> TableError:
+    user = readable(config.upstream.user)
+    usual = [*_to_publish(config, name), *(f"SELECT ON {table}" for table in _ROUTER_TABLES)]
+    statements = "".join(f"\nGRANT {each} TO {user};" for each in dict.fromkeys([grant, *usual]))
+    return TableError(name, f"the account {user} lacks {grant}. It needs:{statements}")
+
+
+async def _has(clickhouse: ClickHouse, grant: str) -> bool:
+    return bool(int(await clickhouse.execute(f"CHECK GRANT {grant}", {"log_queries": "0"})))

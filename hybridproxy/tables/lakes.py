@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from hybridproxy.config.schema import Config
@@ -97,12 +97,15 @@ class Lakes:
             self._stuck[reference] = thread
             raise LakeError(f"{failure}: no answer") from None
         if errors:
-            raise LakeError(f"{failure}: {self._without_secrets(errors[0], reference)}")
+            properties = self.config.catalogs.get(reference.catalog, {})
+            raise LakeError(f"{failure}: {without_secrets(errors[0], properties)}")
         return results[0]
 
-    def _without_secrets(self, error: Exception, reference: IcebergRef) -> str:
-        text = (str(error).splitlines() or [type(error).__name__])[0]
-        for key, value in self.config.catalogs.get(reference.catalog, {}).items():
-            if value and _SECRET_KEY.search(key):
-                text = text.replace(value, "[HIDDEN]")
-        return re.sub(r"(://[^/:@\s]*):[^@\s]*@", r"\1:[HIDDEN]@", text)[:400]
+
+def without_secrets(error: Exception, properties: Mapping[str, str]) -> str:
+    """The first line of a catalog's or a storage's error. `properties` are the catalog's."""
+    text = (str(error).splitlines() or [type(error).__name__])[0]
+    for key, value in properties.items():
+        if value and _SECRET_KEY.search(key):
+            text = text.replace(value, "[HIDDEN]")
+    return re.sub(r"(://[^/:@\s]*):[^@\s]*@", r"\1:[HIDDEN]@", text)[:400]

@@ -101,7 +101,7 @@ class Workbench:
         await self._run("SELECT 1", QUIET)
         self.inventory = await survey(self.clickhouse, [self.owner])
         if self.owner in self.inventory and not self.published:
-            raise self._foreign(self.owner)
+            raise foreign(self.owner, self.inventory[self.owner], self.clickhouse.url)
 
     @property
     def published(self) -> Definition | None:
@@ -118,7 +118,7 @@ class Workbench:
         """Create or replace a segment's TABLE or VIEW, unless it has these facts already."""
         mark = {"version": 1, "name": list(name), "owner": list(self.owner), **facts}
         if name in self.inventory and not self.mark(name):
-            raise self._foreign(name)
+            raise foreign(self.owner, self.inventory[name], self.clickhouse.url)
         if anew or self.mark(name) != mark:
             await self.replace(kind, name, body, json.dumps(mark, separators=(",", ":")))
 
@@ -147,10 +147,10 @@ class Workbench:
             else:
                 return
 
-    def _foreign(self, name: TableName) -> ForeignObjectError:
-        return ForeignObjectError(
-            self.owner,
-            f"{name} already exists on {self.clickhouse.url} ({self.inventory[name].engine}), and "
-            "hybridproxy did not create it. Nothing was touched. Choose another name for the "
-            "hybrid table, or RENAME that object.",
-        )
+
+def foreign(owner: TableName, found: Object, url: str) -> ForeignObjectError:
+    return ForeignObjectError(
+        owner,
+        f"{found.name} already exists on {url} ({found.engine}), and hybridproxy did not create "
+        "it. Nothing was touched. Choose another name for the hybrid table, or RENAME that object.",
+    )

@@ -19,7 +19,7 @@ async def opening(clickhouse: ClickHouse, wished: Definition) -> Definition:
     for name in watermarks_in(wished.segments[0].where):
         try:
             if earlier := await _earlier(clickhouse, wished, name):
-                await check_coverage(clickhouse, earlier)
+                await check_coverage(clickhouse, earlier, earlier.segments[0].table.sql)
                 await verify(clickhouse, wished, earlier)
                 return earlier
         except (TableError, ClickHouseError):

@@ -21,13 +21,8 @@ from hybridproxy.tables import views
 from hybridproxy.tables.build import Build
 from hybridproxy.tables.coverage import can_match
 from hybridproxy.tables.definition import Definition, SegmentDefinition, digest, newest
-from hybridproxy.tables.draft import (
-    check_guards,
-    find_derived,
-    functions_of,
-    outline,
-    type_watermarks,
-)
+from hybridproxy.tables.draft import functions_of, outline
+from hybridproxy.tables.expressions import Expressions
 from hybridproxy.tables.faults import OvertakenError, TableError
 from hybridproxy.tables.grants import is_denied, refusal
 from hybridproxy.tables.lakes import Lakes
@@ -35,7 +30,7 @@ from hybridproxy.tables.lock import Lock, locked
 from hybridproxy.tables.objects import QUIET, Workbench, definition_in
 from hybridproxy.tables.opening import opening
 from hybridproxy.tables.replicas import Replicas
-from hybridproxy.tables.sources import Source, describe
+from hybridproxy.tables.sources import inspect_commit
 from hybridproxy.tables.verify import HeldError, handovers, verify
 
 _LOCK_SECONDS = 120
@@ -152,7 +147,7 @@ class Publisher:
                 if not old or old.layout() == new.layout():
                     return await self._publish(build, old, new)
             if not force:
-                with self._naming_grants(name):
+                with self.naming_grants(name):
                     await verify(self.clickhouse, old, new)
             async with self._building(name) as (build, current):
                 lock.check()
@@ -179,13 +174,12 @@ class Publisher:
         """A subquery for the rows of any metadata file, in the table's types, with `_file`."""
         assert segment.iceberg
         commit = await self.lakes.at(segment.iceberg, metadata_location)
-        function = commit.function(self.config.catalogs[segment.iceberg.catalog])
-        columns, _ = await describe(self.clickhouse, function)
-        source = Source(columns, engine="Iceberg", commit=commit)
-        yield f"({views.typed_select(definition, source, function, standalone=True)})"
+        catalog = self.config.catalogs[segment.iceberg.catalog]
+        source = await inspect_commit(self.clickhouse, commit, catalog)
+        yield f"({views.typed_select(definition, source, standalone=True)})"
 
     @contextlib.contextmanager
-    def _naming_grants(self, name: TableName) -> Iterator[None]:
+    def naming_grants(self, name: TableName) -> Iterator[None]:
         try:
             yield
         except ClickHouseError as error:
@@ -197,7 +191,7 @@ class Publisher:
     async def _building(self, name: TableName) -> AsyncIterator[tuple[Build, Definition | None]]:
         table = self.config.hybrid_tables.get(name)
         calls = functions_of(name, table) if table else {}
-        with self._naming_grants(name):
+        with self.naming_grants(name):
             async with self.lock(name, "objects") as lock:
                 benches = [Workbench(replica, name, lock) for replica in lock.replicas]
                 await asyncio.gather(*(bench.open() for bench in benches))
@@ -216,7 +210,7 @@ class Publisher:
     async def _resolve(self, build: Build, old: Definition | None, draft: Definition) -> Definition:
         draft = await build.resolve(draft)
         if not old or (old.columns, old.declared) != (draft.columns, draft.declared):
-            draft = draft.but(derived=await find_derived(build.clickhouse, draft))
+            draft = draft.but(derived=await _expressions(build, draft).find_derived(draft))
         return draft
 
     async def _draft(
@@ -236,8 +230,7 @@ class Publisher:
             published = {key: each.value for key, each in draft.watermarks.items()}
             known = {**published, **change.watermarks}
             values = {key: known.get(key, text) for key, text in change.table.watermarks.items()}
-            zone = await build.clickhouse.value("SELECT serverTimezone()", QUIET)
-            draft = await type_watermarks(build.clickhouse, draft.but(timezone=zone), values)
+            draft = await _expressions(build, draft).type_watermarks(draft, values)
         elif change.table and old and old.layout() != draft.layout():
             raise HeldError(name, f"cannot change while {build.problems[draft.segments[0].name]}.")
         for watermark, text in change.watermarks.items():
@@ -245,7 +238,7 @@ class Publisher:
         if not checked and (
             not old or (old.layout(), old.allow_gaps) != (draft.layout(), draft.allow_gaps)
         ):
-            await check_guards(build.clickhouse, draft)
+            await _expressions(build, draft).check_guards(draft)
         await build.put_segments(draft)
         return draft
 
@@ -263,6 +256,10 @@ class Publisher:
         await build.put_hybrid_view(new)
         self._known[new.name] = new
         return new
+
+
+def _expressions(build: Build, draft: Definition) -> Expressions:
+    return Expressions(build.clickhouse, draft.segments[0].table.sql)
 
 
 async def _stamped(clickhouse: ClickHouse, old: Definition | None, new: Definition) -> Definition:

@@ -35,6 +35,7 @@ _FACTS = (
 
 @dataclass(frozen=True)
 class Source:
+    sql: str = ""  # what reads it, after FROM
     columns: tuple[Column, ...] = ()
     comments: Mapping[str, str] = field(default_factory=dict)
     engine: str = ""
@@ -70,7 +71,15 @@ async def inspect(clickhouse: ClickHouse, table: TableName, call: Call | None = 
         engine, sampling_key = await _remote_facts(clickhouse, *remote)
     elif call and engine == "Proxy":
         engine, distributed = call.local.name, not is_lake(call.name)
-    return Source(columns, comments, engine, sampling_key, distributed)
+    return Source(table.sql, columns, comments, engine, sampling_key, distributed)
+
+
+async def inspect_commit(
+    clickhouse: ClickHouse, commit: Commit, catalog: Mapping[str, str]
+) -> Source:
+    """Through a table function, so that nothing is created."""
+    function = commit.function(catalog)
+    return Source(function, *await describe(clickhouse, function), engine="Iceberg", commit=commit)
 
 
 async def remote_table(

@@ -41,19 +41,17 @@ def segment_view(definition: Definition, segment: SegmentDefinition, source: Sou
 
 
 def segment_select(definition: Definition, segment: SegmentDefinition, source: Source) -> str:
-    return typed_select(definition, source, segment.table.sql) + _settings(segment.settings)
+    return typed_select(definition, source) + _settings(segment.settings)
 
 
-def typed_select(
-    definition: Definition, source: Source, table: str, *, standalone: bool = False
-) -> str:
+def typed_select(definition: Definition, source: Source, *, standalone: bool = False) -> str:
     """`standalone` is for use outside a view: every cast is finished, and `_file` is added."""
     reads = casts(definition, source)
     exact = {
         column.name: _with_default(definition, source, column, reads.get(column.name))
         for column in definition.columns
     }
-    stored, origin = _stored(definition), f"FROM {table} AS {_STORED}"
+    stored, origin = _stored(definition), f"FROM {source.sql} AS {_STORED}"
     finished = [f"{sql} AS {identifier(name)}" for name, sql in exact.items()]
     if standalone:
         return f"SELECT {', '.join(finished)}, {_STORED}._file AS _file {origin}"
@@ -86,9 +84,14 @@ def casts(definition: Definition, source: Source) -> dict[str, str]:
     return reads
 
 
-def select_from(table: str, expressions: Collection[str]) -> str:
+def select_from(source: Source, expressions: Collection[str]) -> str:
     """For expressions that `casts` gave."""
-    return f"SELECT {', '.join(expressions)} FROM {table} AS {_STORED}"
+    return f"SELECT {', '.join(expressions)} FROM {source.sql} AS {_STORED}"
+
+
+def stored_column(name: str) -> str:
+    """Qualified, since the cast column's alias shadows the bare name."""
+    return f"{_STORED}.{identifier(name)}"
 
 
 def column_list(columns: Collection[Column], comments: Mapping[str, str]) -> str:
@@ -103,13 +106,13 @@ def column_list(columns: Collection[Column], comments: Mapping[str, str]) -> str
 def _find(name: str, types: Mapping[str, str]) -> tuple[str, str] | None:
     """The stored column and its type. `n.a` of a Nested column may lie in a list of structs."""
     if name in types:
-        return f"{_STORED}.{identifier(name)}", types[name]
+        return stored_column(name), types[name]
     parent, _, field = name.partition(".")
     kind = parse_type(types.get(parent, "Nothing")).plain
     if kind.name != "Array" or field not in (struct := kind.args[0].core).fields:
         return None
     element = struct.args[struct.fields.index(field)]
-    return f"tupleElement({_STORED}.{identifier(parent)}, {literal(field)})", f"Array({element})"
+    return f"tupleElement({stored_column(parent)}, {literal(field)})", f"Array({element})"
 
 
 def _stored(definition: Definition) -> list[Column]:
@@ -142,7 +145,7 @@ def _needs_default(definition: Definition, source: Source, column: Column) -> st
             possible = column.name in source.commit.with_null
         else:  # a guard's column has always been there, and must stay fit for pruning files
             possible = not any(column.name in columns_in(s.where) for s in definition.segments)
-        return f"isNull({_STORED}.{identifier(column.name)})" if possible else ""
+        return f"isNull({stored_column(column.name)})" if possible else ""
     # Here NULL, or an empty array, is also a true value. Only the file tells them apart.
     files = source.commit.lacking.get(column.name, ()) if source.commit else ()
     hashes = sorted(int(hashlib.md5(name.encode()).hexdigest()[:16], 16) for name in files)

@@ -47,6 +47,15 @@ class Wish:
         values = {name: self.table.watermarks[name] for name in self._edited}
         return Change(self.table if self._reshaped else None, values)
 
+    def asked_for(self, published: Definition) -> dict[str, str]:
+        """The file's values of the published watermarks, but for those that keep_hot has passed."""
+        return {
+            name: text
+            for name, text in self.table.watermarks.items()
+            if (fact := published.watermarks.get(name))
+            and not self._is_scheduled(name, fact, _typed(fact, text) or fact)
+        }
+
     def granted(self, change: Change) -> None:
         """`change` was published. The file may have changed again meanwhile."""
         self.hold = ""
@@ -88,7 +97,7 @@ class Wish:
                 return status
             if self._is_scheduled(name, fact, wished):
                 return replace(status, reason="keep_hot moves it, and does not write the file.")
-            if name not in self._edited:
+            if name not in self._edited and not self.hold:
                 reason = (
                     f"It was moved to {fact.value} after this file was written. "
                     "Write that into the file, or go back with: "

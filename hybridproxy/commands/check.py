@@ -1,0 +1,66 @@
+"""`hybridproxy check`."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from hybridproxy.commands.options import config_option
+from hybridproxy.config.load import load
+from hybridproxy.config.schema import Config
+from hybridproxy.errors import HybridError
+from hybridproxy.tables.faults import located
+from hybridproxy.tables.publisher import Publisher
+from hybridproxy.tables.review import Review, review
+
+
+@click.command()
+@config_option
+def command(config_path: Path) -> None:
+    """Validate the file and the sources that it names. Nothing is published or changed."""
+    config = load(config_path)
+    if problems := asyncio.run(_check(config_path, config)):
+        raise HybridError("\n".join(dict.fromkeys(problems)))
+    click.echo(f"{config_path} is good.")
+
+
+async def _check(path: Path, config: Config) -> list[str]:
+    problems = []
+    async with Publisher(config) as publisher:
+        await publisher.replicas.survey([])
+        for name in config.hybrid_tables:
+            try:
+                found = await review(publisher, name)
+            except HybridError as error:
+                problems.append(located(error, path, config))
+                continue
+            click.echo("\n".join(_lines(found)))
+            for warning in found.warnings:
+                click.echo(f"Warning: {located(warning, path, config)}", err=True)
+    return problems
+
+
+def _lines(found: Review) -> Iterator[str]:
+    definition, guards = found.definition, found.definition.guards()
+    yield f"{definition.name}: {len(definition.columns)} columns"
+    for name, watermark in definition.watermarks.items():
+        yield f"  {name} = {watermark.value} ({f'{watermark.type} {watermark.zone}'.strip()})"
+    for name, expression in definition.derived.items():
+        yield f"  {name} is derived from {expression}"
+    for segment in definition.segments:
+        yield f"  {segment.name}: {segment.label} where {guards[segment.name]}"
+        stored = {column.name: column.type for column in found.sources[segment.name].columns}
+        if not stored:
+            yield "    does not exist yet; the first move creates it"
+            continue
+        for column in definition.columns:
+            if column.default_kind == "ALIAS" or stored.get(column.name) == column.type:
+                continue
+            if column.name in stored:
+                yield f"    {column.name}: {stored[column.name]} is read as {column.type}"
+            else:
+                default = column.default_expression or "its type's default"
+                yield f"    {column.name}: absent, reads as {default}"

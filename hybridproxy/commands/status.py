@@ -1,0 +1,110 @@
+"""`hybridproxy status`."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+
+from hybridproxy.commands.options import config_option
+from hybridproxy.config.load import load
+from hybridproxy.config.schema import Config
+from hybridproxy.model import TableName
+from hybridproxy.mover.report import report
+from hybridproxy.tables.faults import located
+from hybridproxy.tables.publisher import Publisher
+from hybridproxy.tables.review import hold_on
+from hybridproxy.tables.sizes import Sizes, measure, table_status
+from hybridproxy.tables.status import TableStatus
+from hybridproxy.tables.wish import Wish
+
+_PIPED_WIDTH = 200
+
+
+@click.command()
+@config_option
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+def command(config_path: Path, as_json: bool) -> None:
+    """Show each table's watermarks, holds, segment sizes, late rows and last move.
+
+    It asks ClickHouse and the catalogs, so no proxy needs to be running.
+    """
+    tables = asyncio.run(_gather(config_path, load(config_path)))
+    if as_json:
+        listed = [dataclasses.asdict(table) | {"name": str(table.name)} for table in tables]
+        click.echo(json.dumps({"version": 1, "tables": listed}, indent=2))
+        return
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    for table in tables:
+        _show(console, table)
+    if not tables:
+        console.print(f"{config_path} has no tables. Add one with: hybridproxy init TABLE")
+
+
+async def _gather(path: Path, config: Config) -> list[TableStatus]:
+    async with Publisher(config) as publisher:
+        return [await _status(publisher, path, name) for name in config.hybrid_tables]
+
+
+async def _status(publisher: Publisher, path: Path, name: TableName) -> TableStatus:
+    wish = Wish(name, publisher.config.hybrid_tables[name])
+    published = await publisher.read(name)
+    if published is None:
+        return table_status(wish, None, Sizes(), "Not published yet. Run: hybridproxy serve")
+    wish.change(published)
+    if hold := await hold_on(publisher, wish, published):
+        wish.hold = located(hold, path, publisher.config)
+    lagging = ", ".join(await publisher.lagging(name))
+    error = lagging and f"These replicas are down or behind: {lagging}"
+    return table_status(wish, published, await measure(publisher, published, report), error)
+
+
+def _show(console: Console, table: TableStatus) -> None:
+    console.print(str(table.name), style="bold")
+    watermarks = _grid("Watermark", "Published", "Wished", "State")
+    for each in table.watermarks:
+        watermarks.add_row(each.name, each.published or "-", each.wished or "-", each.state)
+    segments = _grid("Segment", "Source", "Rows served", "Rows stored", "Bytes", "Stored range")
+    for segment in table.segments:
+        segments.add_row(
+            segment.name,
+            segment.source,
+            _count(segment.served_rows),
+            _count(segment.rows),
+            "-" if segment.bytes is None else decimal(segment.bytes),
+            f"{segment.first} to {segment.last}" if segment.first else "-",
+        )
+    for grid in (watermarks, segments):
+        if grid.row_count:
+            console.print(grid)
+    if table.late_rows is not None:
+        console.print(f"  Late rows: {table.late_rows:,}")
+    if move := table.last_move:
+        when = f"{datetime.fromtimestamp(move.at, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        console.print(f"  Last move: {move.watermark} to {move.value}, {move.rows:,} rows, {when}")
+    notes = [f"{w.name}: {w.reason}" for w in table.watermarks if w.reason and w.state != "held"]
+    notes += [f"Segment {s.name} cannot be read: {s.missing}" for s in table.segments if s.missing]
+    for note in filter(None, [*notes, *table.holds, table.error]):
+        console.print(note, style="yellow", soft_wrap=True)
+    console.print()
+
+
+def _grid(*headings: str) -> Table:
+    grid = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
+    for heading in headings:
+        is_number = heading.startswith(("Rows", "Bytes"))
+        grid.add_column(heading, justify="right" if is_number else "left", overflow="fold")
+    return grid
+
+
+def _count(rows: int | None) -> str:
+    return "-" if rows is None else f"{rows:,}"
