@@ -1,0 +1,198 @@
+"""One run's view of an Iceberg table, and its fenced commits. Everything here blocks."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyarrow.fs import FileSelector
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.manifest import DataFile, DataFileContent
+from pyiceberg.serializers import ToOutputFile
+from pyiceberg.table import Table
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+from pyiceberg.table.update import (
+    AssertRefSnapshotId,
+    AssertTableUUID,
+    RemoveSnapshotRefUpdate,
+    SetPropertiesUpdate,
+    SetSnapshotRefUpdate,
+    TableRequirement,
+    TableUpdate,
+    update_table_metadata,
+)
+
+from hybridproxy.errors import HybridError
+from hybridproxy.mover.ledger import PROPERTY, Ledger
+
+FILE_PREFIX = "hybridproxy-"
+_COMMIT_ATTEMPTS = 8
+
+
+class SupersededError(HybridError):
+    """Another mover has committed since this one read the ledger."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A snapshot that is written but not committed."""
+
+    added: Sequence[DataFile]
+    removed: Sequence[DataFile]
+    parent: int | None
+    updates: tuple[TableUpdate, ...]
+
+
+def file_name(file: DataFile) -> str:
+    """What ClickHouse calls `_file`."""
+    return file.file_path.rpartition("/")[2]
+
+
+def _stands_at(reference: str, snapshot: int | None) -> AssertRefSnapshotId:
+    return AssertRefSnapshotId.model_validate({"ref": reference, "snapshot-id": snapshot})
+
+
+class Lake:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.name = ".".join(table.name())
+        self.ledger = Ledger.of(table.properties, self.name)
+        self.run = secrets.token_hex(6)
+        self._batches = itertools.count()
+
+    def files(self) -> dict[str, DataFile]:
+        """The data files of the current snapshot, by name."""
+        snapshot, io = self.table.current_snapshot(), self.table.io
+        return {
+            file_name(entry.data_file): entry.data_file
+            for manifest in (snapshot.manifests(io) if snapshot else [])
+            for entry in manifest.fetch_manifest_entry(io)
+            if entry.data_file.content == DataFileContent.DATA
+        }
+
+    def begin(self) -> None:
+        """Shut earlier runs out, and delete what they wrote but never committed."""
+        if self.run in self.ledger.runs:
+            return
+        self.ledger.runs[self.run] = []
+        self.commit()
+        for run in [run for run in self.ledger.runs if run != self.run]:
+            self._sweep(run, keep=self.ledger.runs.pop(run))
+
+    def end(self) -> None:
+        """Commit the ledger. No batch of this run may be under way."""
+        if self.run in self.ledger.runs:
+            self._sweep(self.run, keep=self.ledger.runs.pop(self.run))
+        self.commit()
+
+    def new_batch(self) -> int:
+        return next(self._batches)
+
+    def stem(self, batch: int) -> str:
+        """How the locations of a batch's files begin."""
+        return f"{self._folder(self.run)}/{FILE_PREFIX}{self.run}-{batch}-"
+
+    def discard(self, batch: int) -> None:
+        """Delete a batch that was never offered to the catalog. The next run would, too."""
+        with contextlib.suppress(OSError):
+            for location, number in self._written(self.run):
+                if number == batch:
+                    self.table.io.delete(location)
+
+    def stage(self, added: Sequence[DataFile] = (), removed: Sequence[DataFile] = ()) -> Change:
+        # PyIceberg's own commit cannot carry a second condition on a reference, so take its
+        # updates and send them to the catalog with ours.
+        transaction = self.table.transaction()
+        update = transaction.update_snapshot()
+        with update.overwrite() if removed else update.merge_append() as snapshot:
+            for file in added:
+                snapshot.append_data_file(file)
+            for file in removed:
+                snapshot.delete_data_file(file)
+        return Change(added, removed, self.table.metadata.current_snapshot_id, transaction._updates)
+
+    def preview(self, change: Change, batch: int) -> str:
+        """Write a metadata file with the change in it, where no reader of the table will look."""
+        folder, _, stem = self.stem(batch).rpartition("/")
+        # ClickHouse wants the name to begin with a version.
+        location = f"{folder}/00000-{stem}preview.metadata.json"
+        metadata = update_table_metadata(self.table.metadata, change.updates)
+        ToOutputFile.table_metadata(metadata, self.table.io.new_output(location))
+        return location
+
+    def commit(self, change: Change | None = None) -> None:
+        """Commit the ledger and the change as one, unless another mover has committed."""
+        for attempt in range(1, _COMMIT_ATTEMPTS + 1):
+            if change is None and self.ledger.token not in self.table.metadata.refs:
+                # With no tag to compete for, first movers compete for the main branch.
+                change = self.stage()
+            successor = self.ledger.model_copy(update={"token": FILE_PREFIX + secrets.token_hex(8)})
+            try:
+                self.table.catalog.commit_table(self.table, *self._fenced(change, successor))
+                refusal = None
+            except CommitFailedException as error:
+                refusal = error
+            self.table.refresh()
+            token = Ledger.of(self.table.properties, self.name).token
+            if token == successor.token:  # a client that retries can be refused its own commit
+                self.ledger.token = token
+                return
+            if token != self.ledger.token or refusal is None:
+                raise SupersededError(
+                    f"Another mover has taken over {self.name}, so this one stops. Nothing is lost."
+                )
+            if attempt == _COMMIT_ATTEMPTS:
+                raise HybridError(f"Other writers keep changing {self.name}: {refusal}")
+            if change:
+                change = self.stage(change.added, change.removed)
+
+    def _fenced(
+        self, change: Change | None, ledger: Ledger
+    ) -> tuple[tuple[TableRequirement, ...], tuple[TableUpdate, ...]]:
+        metadata = self.table.metadata
+        requirements: list[TableRequirement] = [AssertTableUUID(uuid=metadata.table_uuid)]
+        updates = list(change.updates if change else ())
+        if change:
+            requirements.append(_stands_at(MAIN_BRANCH, change.parent))
+        if tag := metadata.refs.get(self.ledger.token):
+            requirements.append(_stands_at(self.ledger.token, tag.snapshot_id))
+            updates.append(RemoveSnapshotRefUpdate.model_validate({"ref-name": self.ledger.token}))
+        head = next(
+            (each.snapshot_id for each in updates if isinstance(each, SetSnapshotRefUpdate)),
+            metadata.current_snapshot_id,
+        )
+        updates += [
+            SetSnapshotRefUpdate.model_validate(
+                {"ref-name": ledger.token, "type": SnapshotRefType.TAG, "snapshot-id": head}
+            ),
+            SetPropertiesUpdate(updates={PROPERTY: ledger.model_dump_json()}),
+        ]
+        return tuple(requirements), tuple(updates)
+
+    def _folder(self, run: str) -> str:
+        return f"{self.table.location().rstrip('/')}/data/{FILE_PREFIX}{run}"
+
+    def _sweep(self, run: str, keep: list[int]) -> None:
+        for location, batch in self._written(run):
+            if batch not in keep or not location.endswith(".parquet"):
+                with contextlib.suppress(FileNotFoundError):
+                    self.table.io.delete(location)
+
+    def _written(self, run: str) -> list[tuple[str, int]]:
+        """The location and the batch of each file of a run. Iceberg's own FileIO cannot list."""
+        folder, prefix = self._folder(run), f"{FILE_PREFIX}{run}-"
+        io = PyArrowFileIO(self.table.io.properties)
+        scheme, host, path = io.parse_location(folder, io.properties)
+        found = io.fs_by_scheme(scheme, host).get_file_info(
+            FileSelector(path, allow_not_found=True)
+        )
+        return [
+            (f"{folder}/{file.base_name}", int(batch[1]))
+            for file in found
+            if (batch := re.search(rf"{prefix}(\d+)-", file.base_name))
+        ]

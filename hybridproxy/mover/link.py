@@ -1,0 +1,130 @@
+"""A hot table and the Iceberg segment that its rows move to."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+
+from hybridproxy.clickhouse import ClickHouse, ClickHouseError
+from hybridproxy.config.fragments import watermarks_in
+from hybridproxy.mover.compare import Sides
+from hybridproxy.mover.lake import Lake
+from hybridproxy.mover.ledger import SourceLedger, Trimmed
+from hybridproxy.mover.source import EXACT, Source, describe, is_local
+from hybridproxy.mover.threads import in_thread
+from hybridproxy.tables.catalog import load_table
+from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.publisher import Publisher
+
+
+@dataclass
+class Link:
+    publisher: Publisher
+    definition: Definition
+    hot: SegmentDefinition
+    cold: SegmentDefinition
+    source: Source
+    lake: Lake | None  # None until the Iceberg table exists
+
+    @property
+    def clickhouse(self) -> ClickHouse:
+        return self.publisher.clickhouse
+
+    @property
+    def cold_guard(self) -> str:
+        return self.definition.guards()[self.cold.name]
+
+    @property
+    def ledger(self) -> SourceLedger:
+        """This hot table's part of the ledger. Changes go out with the lake's next commit."""
+        blank = SourceLedger(partition_key=self.source.partition_id)
+        if not self.lake:
+            return blank
+        ledger = self.lake.ledger.sources.setdefault(str(self.source.table), blank)
+        if ledger.partition_key != blank.partition_key:  # the table was made anew
+            ledger = self.lake.ledger.sources[str(self.source.table)] = blank
+        return ledger
+
+    @contextlib.asynccontextmanager
+    async def sides(
+        self, where: str, *, served_cold: bool, metadata: str | None = None
+    ) -> AsyncIterator[Sides]:
+        """Compare a range with the lake as it is now, or as a metadata file has it."""
+        if not self.lake or not (metadata or self.lake.table.current_snapshot()):
+            yield Sides(self.clickhouse, self.source, "", where, {})
+            return
+        # Rows that the hot side serves are there, whatever was trimmed before.
+        trimmed = await self._trimmed(self.lake) if served_cold else {}
+        metadata = metadata or self.lake.table.metadata_location
+        async with self.publisher.reader(self.definition, self.cold, metadata) as iceberg:
+            yield Sides(self.clickhouse, self.source, iceberg, where, trimmed)
+
+    async def note_vanished(self, lake: Lake) -> None:
+        """Count as trimmed the partitions that a TTL or a person has dropped."""
+        ledger = self.ledger
+        mirrored = ledger.mirrored
+        if mirrored is None:
+            async with self.sides(self.cold_guard, served_cold=False) as sides:
+                everything = f"FROM {sides.iceberg} WHERE {sides.where}"
+                mirrored = list(
+                    await sides.tallies(self.source.partition_id, everything, checksum=False)
+                    if sides.iceberg
+                    else ()
+                )
+        stored = (
+            f"SELECT DISTINCT partition_id FROM system.parts WHERE {is_local(self.source.local)}"
+        )
+        try:
+            found = await self.clickhouse.rows(
+                self.source.on_every_node(f"{stored} AND active AND rows"), EXACT
+            )
+        except ClickHouseError:
+            return  # a replica that is down may hold them
+        vanished = set(mirrored) - {partition for [partition] in found}
+        if vanished or ledger.mirrored is None:
+            ledger.mirrored = mirrored
+            ledger.note_trim(vanished, self.cold_guard, await clock(self.clickhouse))
+            await in_thread(lake.commit)
+
+    async def _trimmed(self, lake: Lake) -> dict[str, Trimmed]:
+        recorded = dict(self.ledger.trimmed)
+        files = await in_thread(lake.files) if any(t.but for t in recorded.values()) else {}
+        return {
+            partition: trimmed.model_copy(update={"where": " AND ".join(self._still_gone(trimmed))})
+            for partition, trimmed in recorded.items()
+            # Once another engine has compacted them, any cold row may be one of theirs.
+            if all(name in files for name in trimmed.but)
+        }
+
+    def _still_gone(self, trimmed: Trimmed) -> Iterator[str]:
+        yield f"({trimmed.where})"
+        # To move a watermark back over trimmed rows, somebody had to put them back.
+        for at, segment, guard in self.definition.retreats:
+            if segment == self.hot.name and at >= trimmed.at:
+                yield f"NOT ifNull(({guard}), 0)"
+
+
+async def clock(clickhouse: ClickHouse) -> float:
+    """The time that definitions are stamped with."""
+    return float(await clickhouse.value("SELECT toFloat64(now64(6))"))
+
+
+async def links_of(publisher: Publisher, definition: Definition) -> list[Link]:
+    """Rows reach Iceberg from the segment that takes inserts, and from a MergeTree segment that
+    shares a watermark with it."""
+    links, lakes = [], {}
+    for cold in definition.segments:
+        if not cold.iceberg:
+            continue
+        if cold.iceberg not in lakes:
+            table = await in_thread(load_table, publisher.config, cold.iceberg)
+            lakes[cold.iceberg] = Lake(table) if table else None
+        lake = lakes[cold.iceberg]
+        for hot in definition.segments:
+            adjacent = set(watermarks_in(hot.where)) & set(watermarks_in(cold.where))
+            if hot.engine.endswith("MergeTree") and (adjacent or hot is definition.segments[0]):
+                guard = definition.guards()[cold.name]
+                source = await describe(publisher.clickhouse, hot.table, definition.columns, guard)
+                links.append(Link(publisher, definition, hot, cold, source, lake))
+    return links

@@ -1,0 +1,223 @@
+"""Export the rows that a watermark will pass, publish it, and carry late rows over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from hybridproxy.errors import HybridError
+from hybridproxy.model import TableName
+from hybridproxy.mover import layout
+from hybridproxy.mover.assess import Need, assess
+from hybridproxy.mover.compare import KEYS_AT_ONCE
+from hybridproxy.mover.lake import Lake, SupersededError
+from hybridproxy.mover.ledger import LastMove
+from hybridproxy.mover.link import Link, clock, links_of
+from hybridproxy.mover.nodes import nodes_of
+from hybridproxy.mover.parts import Parts
+from hybridproxy.mover.state import Progress
+from hybridproxy.mover.threads import in_thread
+from hybridproxy.mover.transfer import Transfer
+from hybridproxy.mover.turn import turn
+from hybridproxy.tables.catalog import open_catalog
+from hybridproxy.tables.definition import Definition
+from hybridproxy.tables.publisher import Publisher
+from hybridproxy.tables.verify import HeldError, handovers
+
+_ROUNDS = 3
+
+
+@dataclass
+class MoveOutcome:
+    former: str
+    value: str
+    rows: int = 0
+    late_rows: int = 0
+    partitions: list[str] = field(default_factory=list)  # that were exported from
+    refused: dict[str, str] = field(default_factory=dict)  # partition -> why its late rows stay
+
+    def summary(self, name: TableName, watermark: str) -> str:
+        moved = self.value != self.former
+        where = f"moved from {self.former} to" if moved else "stays at"
+        late = f", and {self.late_rows:,} late rows carried over" if self.late_rows else ""
+        return f"{name}: {watermark} {where} {self.value}. {self.rows:,} rows exported{late}."
+
+    def forecast(self, name: TableName, watermark: str) -> str:
+        return (
+            f"{name}: moving {watermark} from {self.former} to {self.value} would export "
+            f"{self.rows:,} rows and {self.late_rows:,} late rows from {len(self.partitions):,} "
+            "partitions. Nothing was changed."
+        )
+
+    @property
+    def complaint(self) -> str:
+        return "\n".join(
+            f"The late rows of partition {partition} stay in the hot table: {reason}."
+            for partition, reason in self.refused.items()
+        )
+
+
+async def move(
+    publisher: Publisher,
+    name: TableName,
+    watermark: str,
+    choose: Callable[[Definition], str],
+    progress: Progress,
+    *,
+    dry_run: bool = False,
+    wait: bool = True,
+) -> MoveOutcome:
+    """`choose` gives the value, once it is this mover's turn."""
+    async with turn(publisher, name, progress, dry_run=dry_run, wait=wait) as check_lock:
+        old = await (publisher.preview(name) if dry_run else publisher.ensure(name))
+        new = old.moved(watermark, choose(old))
+        links = await links_of(publisher, old)
+        for link in links:
+            if link.cold.missing:
+                raise HybridError(f"Segment {link.cold.name} of {name}: {link.cold.missing}")
+            layout.check(link.source, link.lake.table if link.lake else None)
+        outcome = MoveOutcome(old.watermarks[watermark].value, new.watermarks[watermark].value)
+        run = _Move(publisher, links, watermark, progress, check_lock, outcome, dry_run)
+        await run.perform(old, new)
+        return outcome
+
+
+async def force(
+    publisher: Publisher, name: TableName, watermark: str, value: str, progress: Progress
+) -> MoveOutcome:
+    """Rows that a forced watermark passes are late rows, so the next move exports them."""
+    async with turn(publisher, name, progress, dry_run=False, wait=True):
+        old = await publisher.ensure(name)
+        new = await publisher.set_watermark(name, watermark, value, verify=False)
+    return MoveOutcome(old.watermarks[watermark].value, new.watermarks[watermark].value)
+
+
+@dataclass
+class _Move:
+    publisher: Publisher
+    links: Sequence[Link]
+    watermark: str
+    progress: Progress
+    check_lock: Callable[[], None]
+    outcome: MoveOutcome
+    dry_run: bool
+
+    async def perform(self, old: Definition, new: Definition) -> None:
+        if not self.dry_run:
+            await self._recover()
+        if new.guards() != old.guards():
+            await self._advance(old, new)
+        await self._carry_late_rows()
+        if not self.dry_run:
+            await self._finish()
+
+    async def _recover(self) -> None:
+        for link in self.links:
+            if link.lake:
+                if link.ledger.trim:
+                    self.progress.step("Settling a trim that was cut short")
+                    upstream = self.publisher.config.upstream
+                    async with nodes_of(link.source, link.clickhouse, upstream) as nodes:
+                        await Parts(link, link.lake, nodes).settle()
+                await link.note_vanished(link.lake)
+
+    async def _advance(self, old: Definition, new: Definition) -> None:
+        links = {(link.hot.name, link.cold.name): link for link in self.links}
+        passing = [(links.get((h.loser.name, h.gainer.name)), h.rows) for h in handovers(old, new)]
+        ours = [(link, rows) for link, rows in passing if link]
+        for rounds_left in reversed(range(_ROUNDS)):
+            for link, rows in ours:
+                self.outcome.rows += await self._reconcile(link, rows, served_cold=False)
+            if self.dry_run:
+                return None
+            try:
+                return await self._publish(old, verify=True)
+            except HeldError:
+                if not ours or (not rounds_left and len(ours) < len(passing)):
+                    raise
+        # Rows keep arriving. Those that come after a verified export are late rows already.
+        for link, rows in ours:
+            self.outcome.rows += await self._reconcile(link, rows, served_cold=False)
+        return await self._publish(old, verify=False)
+
+    async def _publish(self, old: Definition, *, verify: bool) -> None:
+        self.progress.step("Verifying and publishing")
+        self.check_lock()
+        published = await self.publisher.set_watermark(
+            old.name, self.watermark, self.outcome.value, expect=old, verify=verify
+        )
+        for link in self.links:
+            link.definition = published
+
+    async def _carry_late_rows(self) -> None:
+        for link in self.links:
+            for _ in range(100):
+                carried = await self._reconcile(link, link.cold_guard, served_cold=True)
+                self.outcome.late_rows += carried
+                # New versions of old rows go over a limited number at a time.
+                if self.dry_run or link.source.merges != "Replacing" or carried < KEYS_AT_ONCE:
+                    break
+
+    async def _reconcile(self, link: Link, rows: str, *, served_cold: bool) -> int:
+        """Give Iceberg what it needs of a range, and return the number of rows."""
+        self.progress.step("Looking for late rows" if served_cold else "Comparing with Iceberg")
+        # What has just been verified by checksum can only have gained rows since.
+        verified: Collection[str] = self.outcome.partitions if served_cold else ()
+        async with link.sides(rows, served_cold=served_cold) as sides:
+            partitions = await sides.partitions()
+            needs = await assess(sides, partitions, served_cold=served_cold, by_count=verified)
+        self.outcome.refused |= {need.partition.id: need.reason for need in needs if need.reason}
+        if not (needs := [need for need in needs if not need.reason]):
+            return 0
+        self.outcome.partitions = sorted({*self.outcome.partitions, *_ids(needs)})
+        total = sum(need.rows for need in needs)
+        if self.dry_run:
+            return total
+        lake = await self._prepare(link)
+        what = "Carrying late rows over" if served_cold else "Exporting"
+        self.progress.step(f"{what} to {lake.name}", total)
+        shape = layout.Layout.of(link.source, lake.table)
+        transfer = Transfer(link, lake, shape, rows, served_cold, self.progress, self.check_lock)
+        await transfer.meet(needs)
+        return transfer.rows
+
+    async def _prepare(self, link: Link) -> Lake:
+        reference, source = link.cold.iceberg, link.source
+        assert reference
+        table = link.lake.table if link.lake else None
+        binary = await layout.binary_columns(link.clickhouse, source, table)
+        if link.lake:
+            await in_thread(layout.evolve, link.lake.table, source, binary)
+            return link.lake
+        catalog = await in_thread(open_catalog, self.publisher.config, reference.catalog)
+        lake = Lake(await in_thread(layout.create, catalog, reference.table, source, binary))
+        if lake.table.current_snapshot():
+            raise SupersededError(f"Another writer has just created {lake.name}. Move again.")
+        self.progress.note(f"Created the Iceberg table {lake.name} at {lake.table.location()}")
+        for each in self.links:
+            if each.cold.iceberg == reference:
+                each.lake = lake
+                each.ledger.mirrored = []
+        return lake
+
+    async def _finish(self) -> None:
+        outcome = self.outcome
+        rows = outcome.rows + outcome.late_rows
+        moved = rows or outcome.value != outcome.former
+        for lake, link in {link.lake: link for link in self.links if link.lake}.items():
+            if moved:
+                lake.ledger.last_move = LastMove(
+                    at=await clock(link.clickhouse),
+                    watermark=self.watermark,
+                    value=outcome.value,
+                    rows=rows,
+                )
+            if moved or lake.ledger.runs:
+                await in_thread(lake.begin)
+                await in_thread(lake.end)
+        if self.links:
+            await self.publisher.follow(self.links[0].definition.name)
+
+
+def _ids(needs: Sequence[Need]) -> list[str]:
+    return [need.partition.id for need in needs]

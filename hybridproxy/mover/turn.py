@@ -1,0 +1,51 @@
+"""One mover at a time for each table."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from hybridproxy.errors import HybridError
+from hybridproxy.model import TableName
+from hybridproxy.mover.state import Progress
+from hybridproxy.mover.threads import StorageError
+from hybridproxy.tables import lakes
+from hybridproxy.tables.lock import BusyError
+from hybridproxy.tables.publisher import Publisher
+
+_PATIENCE_SECONDS = 3600
+
+
+@contextlib.asynccontextmanager
+async def turn(
+    publisher: Publisher, name: TableName, progress: Progress, *, dry_run: bool, wait: bool
+) -> AsyncIterator[Callable[[], None]]:
+    """Yields a check that raises once the turn is lost. The lock only saves wasted work: what
+    keeps two movers apart is that each commit demands the ledger's token."""
+    try:
+        async with contextlib.AsyncExitStack() as held:
+            yield (
+                (lambda: None) if dry_run else (await _lock(publisher, name, progress, wait, held))
+            )
+    except StorageError as error:
+        text = str(error.__cause__)
+        for properties in publisher.config.catalogs.values():
+            text = lakes.without_secrets(text, properties)
+        raise HybridError(f"{name}: {error}: {text}\nNothing is lost. Run it again.") from None
+
+
+async def _lock(
+    publisher: Publisher,
+    name: TableName,
+    progress: Progress,
+    wait: bool,
+    held: contextlib.AsyncExitStack,
+) -> Callable[[], None]:
+    try:
+        lock = await held.enter_async_context(publisher.lock(name, "mover", wait=1))
+    except BusyError:
+        if not wait:
+            raise
+        progress.step(f"Waiting for another mover to finish with {name}")
+        lock = await held.enter_async_context(publisher.lock(name, "mover", wait=_PATIENCE_SECONDS))
+    return lock.check
