@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import http.client
 import importlib.util
+import os
 import socket
 import subprocess
 import sys
@@ -13,7 +14,6 @@ import urllib.parse
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from xml.sax.saxutils import escape
 
 from hybridproxy.errors import HybridError
 
@@ -33,7 +33,6 @@ _CONFIG = """<clickhouse>
   <http_port>{node.port}</http_port>
   <tcp_port>{node.tcp_port}</tcp_port>
   <users_config>users.xml</users_config>
-  <timezone>{timezone}</timezone>
   <query_log><database>system</database><table>query_log</table></query_log>
   <remote_servers>{clusters}</remote_servers>
   {node.extra_config}
@@ -144,13 +143,14 @@ class Node(Endpoint):
         require_engine()
         self.folder.mkdir(parents=True, exist_ok=True)
         clusters = "".join(_cluster_xml(name, shards) for name, shards in self.clusters.items())
-        config = _CONFIG.format(node=self, timezone=escape(self.timezone), clusters=clusters)
+        config = _CONFIG.format(node=self, clusters=clusters)
         (self.folder / "config.xml").write_text(config)
         self.write_users()
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _SERVE],
                 cwd=self.folder,
+                env={**os.environ, "TZ": self.timezone},  # the engine ignores <timezone>
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
