@@ -18,7 +18,7 @@ class Problem(NamedTuple):
 
 
 def problems(registry: Registry, monitor: Monitor) -> list[Problem]:
-    found = list(_find(registry, monitor))
+    found = list(dict.fromkeys(_find(registry, monitor)))
     if not registry.ready and not any(problem.tone == "bad" for problem in found):
         found.append(Problem("warn", "Starting", "The views are not published yet."))
     return sorted(found, key=lambda problem: problem.tone != "bad")
@@ -31,13 +31,16 @@ def _find(registry: Registry, monitor: Monitor) -> Iterator[Problem]:
     if registry.reload_error:
         yield Problem("warn", "Bad file", f"{registry.reload_error}\nThe last good one is in use.")
     for name, table in registry.status.items():
-        if table.error:
+        if table.error not in registry.reload_error:  # a refused edit is both
             yield Problem("bad", "Table", table.error)
         for segment in table.segments:
             if segment.missing:
                 yield Problem("bad", "Segment", f"{name}, {segment.name}: {segment.missing}")
         for hold in table.holds:
             yield Problem("warn", "Held", hold)
+        for mark in table.watermarks:
+            if mark.state == "stale":
+                yield Problem("warn", "Old file", f"{name}, {mark.name}: {mark.reason}")
         if table.late_rows:
             yield Problem(
                 "warn",

@@ -7,18 +7,18 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from hybridproxy.tables.status import SegmentStatus, TableStatus
+from hybridproxy.tables.status import SegmentStatus, TableStatus
 
 MAX_TICKS = 8
 _MARGIN = 1.5
 _THINNEST = 0.4
 _LABEL_WIDTH = 45  # marks closer than this take turns on different lines
 _DAY = 86400
+_YEAR_1, _YEAR_9999 = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1, 9999))
 _CLOCK_STEPS = (1, 10, 60, 600, 3600, 3 * 3600, 6 * 3600, _DAY, 2 * _DAY, 7 * _DAY, 14 * _DAY)
-_MONTH_STEPS = (1, 2, 3, 6, 12, 24, 60, 120, 240, 600, 1200, 12000)
+_MONTH_STEPS = (1, 2, 3, 6, 12, 24, 60, 120, 240, 600, 1200, 6000, 24000)
 
 
 class Bar(NamedTuple):
@@ -64,6 +64,8 @@ def lay_out(table: TableStatus) -> Timeline:
     if not table.axis or not ends or min(ends) == max(ends):
         return _by_rows(table)
     low, high = min(ends), max(ends)
+    if not math.isfinite(high - low):
+        return _by_rows(table)
 
     def place(number: float) -> float:
         return round(_MARGIN + (100 - 2 * _MARGIN) * (number - low) / (high - low), 2)
@@ -139,4 +141,4 @@ def _time_ticks(low: float, high: float) -> list[tuple[float, str]]:
 
 
 def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
+    return datetime.fromtimestamp(min(max(seconds, _YEAR_1), _YEAR_9999), UTC)

@@ -1,0 +1,100 @@
+"""Metrics and log lines tell what really happened."""
+
+import json
+import signal
+import time
+from datetime import UTC, datetime
+
+from hybridproxy.embedded.node import wait_until
+from tests.support.demo import edit_watermark
+
+
+def epoch(day):
+    return datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp()
+
+
+def test_queries_are_counted_by_plan_and_segment(watched):
+    def count(name, **labels):
+        return watched.metric(f"hybridproxy_{name}", **labels)
+
+    assert count("segment_queries_total", table=watched.table, segment="cold") == 0
+    by_country = f"SELECT country, count() FROM {watched.table} GROUP BY country"
+    watched.sql(by_country)
+    watched.sql(by_country)
+    watched.sql(f"SELECT count() FROM {watched.table} WHERE event_date >= '2025-12-01'")
+    watched.sql(f"SELECT url FROM {watched.table} FORMAT Null")
+    watched.sql("SELECT 1")
+    assert watched.request("SELECT nothing").status == 404
+    wait_until(lambda: count("queries_total") == 6, "all six")
+
+    assert count("queries_total", plan="pushdown") == 2
+    assert count("query_duration_seconds_count", plan="single") == 1
+    assert count("query_errors_total") == count("query_errors_total", plan="passthrough") == 1
+    assert count("planning_duration_seconds_count") == 4
+    assert count("step_downs_total", plan="union") == 1
+    assert [count("segment_queries_total", segment=s) for s in ("hot", "cold")] == [4, 3]
+    assert [count("segment_pruned_total", segment=s) for s in ("hot", "cold")] == [0, 1]
+    assert count("cache_requests_total", outcome="hit") == 1
+    assert count("cache_size_bytes") > 0
+    assert count("upstream_up") == count("ready") == 1
+
+
+def test_sizes_holds_and_bad_files_show(tiered, watched):
+    def rows(node, table, where="1"):
+        return int(node.sql(f"SELECT count() FROM {table} WHERE {where}"))
+
+    assert watched.metric("hybridproxy_segment_stored_rows", segment="hot") == rows(
+        tiered.initiator, "db.events_hot"
+    )
+    assert watched.metric("hybridproxy_segment_served_rows", segment="cold") == rows(
+        tiered.oracle, "db.events", "event_date < '2025-07-01'"
+    )
+    files = (tiered.initiator.folder / "warehouse/lake/events").rglob("*.parquet")
+    size = sum(file.stat().st_size for file in files)
+    assert watched.metric("hybridproxy_segment_stored_bytes", segment="cold") == size
+
+    edit_watermark(watched, "2025-10-01")
+    wait_until(lambda: watched.metric("hybridproxy_holds") == 1, "the hold")
+    assert watched.metric("hybridproxy_watermark_published") == epoch("2025-07-01")
+    assert watched.metric("hybridproxy_watermark_wished") == epoch("2025-10-01")
+
+    watched.config.write_text("tables: [")
+    wait_until(lambda: watched.metric("hybridproxy_reload_failures_total"), "the refusal")
+    assert watched.metric("hybridproxy_last_reload_successful") == 0
+    assert "not valid YAML" in watched.admin.request().text
+
+
+def test_nothing_here_waits_on_clickhouse(tiered, watched):
+    # Frozen, it accepts connections and never answers. Any wait would last until it is thawed.
+    tiered.initiator.process.send_signal(signal.SIGSTOP)
+    try:
+        wait_until(lambda: watched.metric("hybridproxy_upstream_up") == 0, "the health check")
+        assert watched.metric("hybridproxy_segment_stored_rows", segment="hot") > 0
+        assert f"{tiered.initiator.url} does not answer" in watched.admin.request().text
+        assert watched.admin.answers("/healthz")
+    finally:
+        tiered.initiator.process.send_signal(signal.SIGCONT)
+
+
+def test_one_log_line_for_each_query_and_no_secret(watched):
+    def logged():
+        lines = [json.loads(line) for line in watched.log.read_text().splitlines()]
+        return [line for line in lines if line["event"] == "query"]
+
+    forged = 'mine"\n{"event": "query"}\x1b[2J'
+    query = f"SELECT count() FROM {watched.table} WHERE url != 'private-literal'"
+    watched.sql(query, user="bi", password="bi", query_id="first")
+    watched.request("SELECT 1", {"user": forged, "password": "wrong-password"})
+    wait_until(lambda: len(logged()) >= 2, "both lines")
+
+    first, second = logged()
+    assert abs(datetime.fromisoformat(first["time"]).timestamp() - time.time()) < 600
+    assert first["seconds"] > 0
+    assert first["segments"] == [f"{watched.table}/hot", f"{watched.table}/cold"]
+    fields = ("query_id", "user", "plan", "status")
+    assert [first[field] for field in fields] == ["first", "bi", "pushdown", 200]
+    assert (second["user"], second["plan"]) == (forged, "passthrough")
+    assert second["status"] >= 400
+    everything = watched.log.read_text() + watched.admin.request(path="/metrics").text
+    for secret in ("private-literal", "wrong-password", "\x1b"):
+        assert secret not in everything
