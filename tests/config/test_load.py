@@ -130,7 +130,7 @@ def test_a_misspelt_key_is_reported_once(path):
         (FILE.encode("cp1252"), "hybrid.yaml:9: this line is not UTF-8 text"),
         ("a: &a [*a]", "expand without end"),
         ("a: &a {<<: *a}", "expand without end"),
-        ("[" * 5000, "nested too deeply"),
+        ("- " * 5000, "nested too deeply"),
         ("#" * 2**21, "larger than 1 MB"),
         (
             "a0: &a0 [x, x]\n"
