@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import secrets
 
-from hybridproxy.clickhouse import ClickHouseError, UnreachableError
+from hybridproxy.clickhouse import ClickHouseError, UnreachableError, late_failure
 from hybridproxy.config.server import Upstream
 from hybridproxy.server import forms, killing, outgoing
 from hybridproxy.server.call import Call
@@ -28,7 +27,6 @@ _NOT_FOR_SIDE_QUERIES = frozenset(
 )
 _NOT_SIDE_HEADERS = outgoing.BODY_HEADERS | {b"accept-encoding", b"x-clickhouse-format"}
 _TABLE_SUFFIXES = (b"_structure", b"_types", b"_format")
-_LATE_FAILURE = re.compile(rb"__exception__\r?\n\w+\r?\n(Code: (\d+)\..*?)\r?\n\d+ \w+", re.DOTALL)
 _MAX_ERROR_SIZE = 2**20
 
 _stopping: set[asyncio.Task[None]] = set()  # the event loop holds tasks only weakly
@@ -128,9 +126,8 @@ class _SideQueries:
         if head and (head.code or head.status != 200):
             raise ClickHouseError(head.code, content.decode(errors="replace"))
         if link.closed and not link.complete:
-            if found := _LATE_FAILURE.search(content[-16384:]):
-                raise ClickHouseError(int(found[2]), found[1].decode(errors="replace"))
-            raise UnreachableError(f"ClickHouse at {self._replica.url} closed the connection")
+            lost = UnreachableError(f"ClickHouse at {self._replica.url} closed the connection")
+            raise late_failure(bytes(content[-16384:])) or lost
         if len(content) > limit:
             raise OverflowError(f"the result is over {limit} bytes")
         return bytes(content)

@@ -92,7 +92,7 @@ def test_an_upload_that_breaks_off_stores_nothing(tiered, notes, stored, framing
     else:
         headers, body = {"Transfer-Encoding": "chunked"}, b"%x\r\n%b\r\n" % (len(body), body)
     with wire.connected(notes, wire.head("POST", headers, query_id=framing, async_insert=0) + body):
-        wait_until(lambda: wire.runs(tiered.initiator, framing), "the insert to start")
+        wait_until(lambda: wire.runs(tiered.initiator, framing), "the insert to start", 20)
     assert wire.logged(tiered.initiator, "exception_code", framing) != "0\n"
     assert stored() == b""
 

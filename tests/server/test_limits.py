@@ -37,10 +37,7 @@ def strict(tiered, tmp_path_factory):
 
 @contextlib.contextmanager
 def occupied(node, hybrid, query_id, **caller):
-    query = (
-        "SELECT sleepEachRow(0.1) FROM db.events_hot_local SETTINGS max_block_size = 1 FORMAT Null"
-    )
-    with wire.connected(hybrid, wire.head(query=query, query_id=query_id, **caller)):
+    with wire.connected(hybrid, wire.head(query=wire.slow(60), query_id=query_id, **caller)):
         wait_until(lambda: wire.runs(node, query_id), "the query to start")
         yield
     wait_until(lambda: not wire.runs(node, query_id), "the query to end")

@@ -1,6 +1,7 @@
 """Any bytes, in any chunking, are relayed intact or refused cleanly."""
 
 import asyncio
+import bz2
 import hashlib
 import itertools
 import re
@@ -33,7 +34,9 @@ def in_chunks(data, fractions):
 
 
 def pack(data, packing):
-    return {"": bytes, "blocks": wire.blocks, **wire.COMPRESSORS}[packing](data)
+    return {"": bytes, "blocks": wire.blocks, "bz2": bz2.compress, **wire.COMPRESSORS}[packing](
+        data
+    )
 
 
 def send(client, data, fractions):
@@ -147,7 +150,7 @@ def test_decompression_in_any_pieces(payload, packing, fractions):
     assert b"".join(decode(cut(pack(payload, packing), fractions), packing)) == payload
 
 
-@pytest.mark.parametrize("packing", ["blocks", *wire.COMPRESSORS])
+@pytest.mark.parametrize("packing", ["blocks", "bz2", *wire.COMPRESSORS])
 def test_decompression_takes_small_steps_and_notices_a_cut(packing):
     packed = pack(bytes(2**23), packing)
     pieces = decode([packed], packing)

@@ -107,12 +107,19 @@ def test_other_statements_pass_through(tiered, hybrid):
     assert wire.logged(tiered.initiator, "query", "untouched") == statement + "\n"
 
 
-def test_on_cluster_statements_pass_through_untouched(tiered, hybrid):
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "ALTER TABLE db.events_hot_local ON CLUSTER main DROP PARTITION 199901",
+        "CREATE TABLE db.all ON CLUSTER main ENGINE = Memory AS SELECT count() FROM db.events",
+    ],
+)
+def test_on_cluster_statements_pass_through_untouched(tiered, hybrid, statement):
     """These nodes have no Keeper, so ClickHouse gets as far as saying so."""
-    statement = "ALTER TABLE db.events ON CLUSTER main DROP PARTITION 202507"
-    answer = hybrid.request(statement, {"query_id": "on-cluster"})
+    query_id = f"on-cluster-{statement.split()[0]}"
+    answer = hybrid.request(statement, {"query_id": query_id})
     assert wire.code(answer) == wire.code(tiered.initiator.request(statement)) != 0
-    assert wire.logged(tiered.initiator, "query", "on-cluster") == statement + "\n"
+    assert wire.logged(tiered.initiator, "query", query_id) == statement + "\n"
 
 
 def test_a_get_stays_read_only_when_it_is_rewritten(tiered, hybrid):

@@ -1,6 +1,5 @@
 """Requests as bytes on a socket, for what no HTTP library will send or show."""
 
-import bz2
 import contextlib
 import gzip
 import http.client
@@ -20,14 +19,13 @@ from clickhouse_cityhash.cityhash import CityHash128
 from hybridproxy.embedded.node import Reply
 
 FORM = {"Content-Type": "multipart/form-data; boundary=X"}
-COMPRESSORS = {
+COMPRESSORS = {  # all but bz2, which the embedded engine is built without
     "gzip": gzip.compress,
     "deflate": zlib.compress,
     "br": lambda data: brotli.compress(data, quality=1),
     "xz": lambda data: lzma.compress(data, preset=0),
     "zstd": lambda data: bytes(cramjam.zstd.compress(data)),
     "lz4": lz4.frame.compress,
-    "bz2": bz2.compress,
     "snappy": lambda data: bytes(cramjam.snappy.compress(data)),
 }
 _BLOCK_CODECS = {
