@@ -83,10 +83,11 @@ def _without_null(sql: str, source: Type, target: Type, lake: bool) -> str:
     stored = source.core
     if stored.name == "String" and target.name not in ("String", "FixedString"):
         return f"ifNull({sql}, CAST({zero(str(target))}, 'String'))"
-    if target.is_enum:
+    if target.is_enum or target.name == "Date32":  # their zero is not 0
         return f"ifNull({sql}, CAST({zero(str(target))}, {literal(str(stored))}))"
     # Parquet's reader leaves a zero under each NULL, so there this costs nothing.
-    return f"assumeNotNull({sql})" if lake else f"ifNull({sql}, {zero(str(stored))})"
+    nothing = f"CAST(0, {literal(str(stored))})" if stored.is_date else zero(str(stored))
+    return f"assumeNotNull({sql})" if lake else f"ifNull({sql}, {nothing})"
 
 
 def _prepare_container(sql: str, source: Type, target: Type, lake: bool, depth: int) -> str:

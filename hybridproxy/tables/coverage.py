@@ -110,7 +110,7 @@ def _made_up(definition: Definition, predicates: Collection[str]) -> str:
         f"{exactly(values[key.name], key.type, definition.timezone)} AS {identifier(key.name)}"
         for key in keys
     )
-    return f"SELECT {', '.join(items) or '1'} FROM system.one{joins}"
+    return f"SELECT {', '.join(items) or '1'} FROM system.one{joins} LIMIT {25 * _MADE_UP_ROWS}"
 
 
 def _constants(predicates: Iterable[str]) -> list[str]:
@@ -126,6 +126,9 @@ def _values(column: Column, constants: Sequence[str], room: int, timezone: str) 
     core, name = kind.core, explicit_type(str(kind.core), timezone)
     if core.is_date or core.is_time:
         values = _moments(core, constants, room, name)
+    elif core.is_enum:
+        members = ", ".join(tokens_of(member)[0].text for member in core.parameters)
+        values = f"CAST([{members}], {literal(f'Array({name})')})"
     elif core.is_container:
         values = f"[{zero(name)}]"
     else:
@@ -160,14 +163,13 @@ def _moments(kind: Type, constants: Sequence[str], room: int, name: str) -> str:
     )
     tick = f"toDecimal128('1e-{kind.scale}', {kind.scale})"
     return (
-        f"arrayMap(s -> CAST(s, {literal(name)}), arrayFlatten(arrayMap(s -> [s - {tick}, s, "
+        f"arrayMap(s -> CAST(toDateTime64(s, {kind.scale}), {literal(name)}), "
+        f"arrayFlatten(arrayMap(s -> [s - {tick}, s, "
         f"s + {tick}], arrayMap(p -> toDecimal128(p, {kind.scale}), {points}))))"
     )
 
 
 def _texts(kind: Type, constants: Sequence[str]) -> list[str]:
-    if kind.is_enum:
-        return [unquote(tokens_of(member)[0].text) for member in kind.parameters]
     if not kind.is_number:
         plain = [*constants, *(re.sub("[%_^$]", "", text) for text in constants)]
         return ["", "~", *plain, *(f"{text}0" for text in plain), *(text[:-1] for text in plain)]

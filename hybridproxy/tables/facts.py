@@ -16,7 +16,6 @@ from hybridproxy.model import HybridTable, Snapshot, TableName
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.objects import Inventory, definition_in
 from hybridproxy.tables.publisher import Publisher
-from hybridproxy.tables.replicas import ask
 from hybridproxy.tables.snapshots import LatestCommit
 
 _log = logging.getLogger(__name__)
@@ -95,7 +94,7 @@ class Facts:
                 task.cancel()
 
     async def look(self) -> None:
-        await asyncio.gather(*map(self._look_at, self._publisher.replicas.all))
+        await asyncio.gather(*map(self._look_at, self._publisher.replicas.awake))
 
     async def look_at_catalogs(self) -> None:
         await asyncio.gather(*(self._check(key[0], each) for key, each in self._latest.items()))
@@ -119,7 +118,7 @@ class Facts:
         asked_at, url = time.monotonic(), replica.url
         names = list(self._publisher.config.hybrid_tables)
         sources = {each.table for known in self.definitions.values() for each in known.segments}
-        found = await ask(replica, names, sources)
+        found = await self._publisher.replicas.ask(replica, names, sources)
         if asked_at < self._asked_at.get(url, 0):
             return
         self._asked_at[url] = asked_at
@@ -154,9 +153,16 @@ class Facts:
         self.serving = frozenset(
             url
             for url, inventory in self._inventories.items()
-            if all(definition_in(inventory, name) == each for name, each in definitions.items())
+            if all(self._is_whole(inventory, each) for each in definitions.values())
         )
         self._adopt_lakes()
+
+    def _is_whole(self, inventory: Inventory, definition: Definition) -> bool:
+        """Whether a replica has the definition, and each of its objects that any other has."""
+        lacking = definition.objects() - inventory.keys()
+        return definition_in(inventory, definition.name) == definition and not any(
+            name in other for name in lacking for other in self._inventories.values()
+        )
 
     def _adopt_lakes(self) -> None:
         latest, pins = {}, {}

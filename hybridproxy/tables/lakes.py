@@ -102,7 +102,7 @@ class Lakes:
         return results[0]
 
 
-def without_secrets(error: Exception, properties: Mapping[str, str]) -> str:
+def without_secrets(error: Exception | str, properties: Mapping[str, str]) -> str:
     """The first line of a catalog's or a storage's error. `properties` are the catalog's."""
     text = (str(error).splitlines() or [type(error).__name__])[0]
     for key, value in properties.items():

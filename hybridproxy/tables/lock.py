@@ -17,7 +17,7 @@ from hybridproxy.errors import HybridError
 
 ALREADY_RUNNING = 216
 _ANSWER_SECONDS = 10
-_HOLD = "SELECT sleepEachRow(0.025) FROM system.numbers"
+_HOLD = "SELECT sleepEachRow(0.025) FROM numbers(1e15)"
 _HOLD_SETTINGS = {
     "max_block_size": "1",
     "buffer_size": "1",

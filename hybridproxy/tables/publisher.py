@@ -31,7 +31,7 @@ from hybridproxy.tables.objects import QUIET, Workbench, definition_in
 from hybridproxy.tables.opening import opening
 from hybridproxy.tables.replicas import Replicas
 from hybridproxy.tables.sources import inspect_commit
-from hybridproxy.tables.verify import HeldError, handovers, verify
+from hybridproxy.tables.verify import HeldError, handovers, held, verify
 
 _LOCK_SECONDS = 120
 _RETREATS_KEPT = 20
@@ -95,12 +95,14 @@ class Publisher:
         current = self.remember(name, list(found.values()))
         return [url for url in self.replicas.urls if not current or found.get(url) != current]
 
-    def lock(
+    @contextlib.asynccontextmanager
+    async def lock(
         self, name: TableName, purpose: str, wait: float = _LOCK_SECONDS
-    ) -> contextlib.AbstractAsyncContextManager[Lock]:
+    ) -> AsyncIterator[Lock]:
         """Not re-entrant. Raises BusyError after `wait` seconds."""
         query_id = f"hybridproxy-{purpose}-{digest(name)}"
-        return locked(self.replicas.all, query_id, f"{name} ({purpose})", wait)
+        async with locked(self.replicas.awake, query_id, f"{name} ({purpose})", wait) as lock:
+            yield lock
 
     async def ensure(self, name: TableName) -> Definition:
         """What is published, brought up to date. If nothing is, the file's entry is published."""
@@ -142,23 +144,31 @@ class Publisher:
                     raise OvertakenError(name)
                 old = old and await self._refresh(build, old)
                 new = await self._draft(build, name, old, change)
+                if not old or (old.layout(), old.allow_gaps) != (new.layout(), new.allow_gaps):
+                    await _expressions(build, new).check_guards(new)
+                if old and not force:
+                    _hold_during_outage(build, old, new)
+                await build.put_segments(new)
                 if not old:
                     new = new if force else await opening(build.clickhouse, new)
                 if not old or old.layout() == new.layout():
                     return await self._publish(build, old, new)
             if not force:
                 with self.naming_grants(name):
-                    await verify(self.clickhouse, old, new)
+                    await verify(build.clickhouse, old, new)
             async with self._building(name) as (build, current):
                 lock.check()
                 if not current or current.layout() != old.layout():
                     raise OvertakenError(name)
-                new = await self._draft(build, name, current, change, checked=True)
+                new = await self._draft(build, name, current, change)
+                if not force:
+                    _hold_during_outage(build, current, new)
+                await build.put_segments(new)
                 return await self._publish(build, current, new, change.by_move)
 
     async def tidy(self, name: TableName) -> None:
         """Drop the objects of earlier definitions, once no query can still be planned on them."""
-        async with self.lock(name, "watermarks", wait=0), self._building(name) as (build, current):
+        async with self.lock(name, "watermarks", wait=1), self._building(name) as (build, current):
             now = await _now(build.clickhouse)
             if current and now - current.published_at > max(
                 self.config.trim_grace, _LEFTOVER_SECONDS
@@ -214,14 +224,8 @@ class Publisher:
         return draft
 
     async def _draft(
-        self,
-        build: Build,
-        name: TableName,
-        old: Definition | None,
-        change: Change,
-        checked: bool = False,
+        self, build: Build, name: TableName, old: Definition | None, change: Change
     ) -> Definition:
-        """The changed definition, with its segments' objects in place."""
         draft = outline(name, change.table, old, build.benches) if change.table else old
         if draft is None:
             raise TableError(name, "is not published.")
@@ -235,11 +239,6 @@ class Publisher:
             raise HeldError(name, f"cannot change while {build.problems[draft.segments[0].name]}.")
         for watermark, text in change.watermarks.items():
             draft = draft.moved(watermark, text)
-        if not checked and (
-            not old or (old.layout(), old.allow_gaps) != (draft.layout(), draft.allow_gaps)
-        ):
-            await _expressions(build, draft).check_guards(draft)
-        await build.put_segments(draft)
         return draft
 
     async def _publish(
@@ -256,6 +255,14 @@ class Publisher:
         await build.put_hybrid_view(new)
         self._known[new.name] = new
         return new
+
+
+def _hold_during_outage(build: Build, old: Definition, new: Definition) -> None:
+    """While a catalog cannot be asked, its reader may be older than the new guards need."""
+    for segment in new.segments if old.layout() != new.layout() else ():
+        source = build.source(segment)
+        if segment.iceberg and source.problem and not source.absent:
+            raise held(old, new, segment, f"cannot be read: {source.problem}", advise=False)
 
 
 def _expressions(build: Build, draft: Definition) -> Expressions:

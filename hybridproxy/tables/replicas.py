@@ -24,6 +24,12 @@ class Replicas:
         self.urls = sorted(upstream.urls)
         self.all = [upstream.connect(url) for url in self.urls]
         self.answering = self.all[0]
+        self._hanging: set[ClickHouse] = set()
+
+    @property
+    def awake(self) -> list[ClickHouse]:
+        """Without those that left the last question unanswered, and would make each step wait."""
+        return [replica for replica in self.all if replica not in self._hanging] or self.all
 
     async def reconfigure(self, upstream: Upstream) -> None:
         if upstream != self._upstream:
@@ -36,12 +42,10 @@ class Replicas:
         for replica in self.all:
             await replica.close()
 
-    async def survey(
-        self, names: Collection[TableName], others: Collection[TableName] = ()
-    ) -> dict[str, Inventory]:
+    async def survey(self, names: Collection[TableName]) -> dict[str, Inventory]:
         """By URL, of those that answer. Raises if none does."""
         replicas = self.all
-        asked = (ask(replica, names, others) for replica in replicas)
+        asked = (self.ask(replica, names) for replica in replicas)
         found = dict(zip(replicas, await asyncio.gather(*asked), strict=True))
         answers = {key: value for key, value in found.items() if isinstance(value, dict)}
         if not answers:
@@ -49,13 +53,15 @@ class Replicas:
         self.answering = next(iter(answers))
         return {replica.url: inventory for replica, inventory in answers.items()}
 
-
-async def ask(
-    replica: ClickHouse, names: Collection[TableName], others: Collection[TableName]
-) -> Inventory | HybridError:
-    try:
-        return await asyncio.wait_for(survey(replica, names, others), _ANSWER_SECONDS)
-    except TimeoutError:
-        return UnreachableError(f"ClickHouse at {replica.url} does not answer: timed out")
-    except HybridError as error:
-        return error
+    async def ask(
+        self, replica: ClickHouse, names: Collection[TableName], others: Collection[TableName] = ()
+    ) -> Inventory | HybridError:
+        try:
+            inventory = await asyncio.wait_for(survey(replica, names, others), _ANSWER_SECONDS)
+        except TimeoutError:
+            self._hanging.add(replica)
+            return UnreachableError(f"ClickHouse at {replica.url} does not answer: timed out")
+        except HybridError as error:
+            return error
+        self._hanging.discard(replica)
+        return inventory

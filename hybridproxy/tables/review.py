@@ -61,6 +61,20 @@ async def review(publisher: Publisher, name: TableName) -> Review:
     return found
 
 
+async def preview(publisher: Publisher, name: TableName) -> Definition:
+    """What is published, or else the file's entry, whose typed views do not exist yet."""
+    if published := await publisher.read(name):
+        return published
+    found = await review(publisher, name)
+    segments = tuple(
+        segment.but(direct=not index, engine=source.engine, distributed=source.distributed)
+        for index, (segment, source) in enumerate(
+            zip(found.definition.segments, found.sources.values(), strict=True)
+        )
+    )
+    return found.definition.but(segments=segments)
+
+
 async def hold_on(publisher: Publisher, wish: Wish, published: Definition) -> TableError | None:
     """Why the file's watermarks cannot be published at present, if they cannot."""
     wished = published

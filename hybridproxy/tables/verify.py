@@ -61,8 +61,9 @@ async def verify(clickhouse: ClickHouse, old: Definition, new: Definition) -> No
             if is_denied(error):
                 raise
             fault = f"cannot be compared with {handover.loser.name}: {brief(error)}"
+            raise held(old, new, handover.gainer, fault, advise=False) from None
         if fault:
-            raise _held(old, new, handover.gainer, fault)
+            raise held(old, new, handover.gainer, fault)
 
 
 async def _fault(clickhouse: ClickHouse, old: Definition, new: Definition, move: Handover) -> str:
@@ -85,13 +86,13 @@ async def _compare(
         asked = (clickhouse.rows(f"SELECT {aggregates} {side}", settings) for side in sides)
         return [rows[0] for rows in await asyncio.gather(*asked)]
 
-    (served,), (held,) = await on_both("count()")
-    if held < served:
-        return f"lacks {_rows(served - held)} that {move.loser.name} serves"
+    (served,), (stored,) = await on_both("count()")
+    if stored < served:
+        return f"lacks {_rows(served - stored)} that {move.loser.name} serves"
     if not served:
         return ""
     hashed = row_hash(column for column in new.columns if column in old.columns)
-    if held == served:
+    if stored == served:
         theirs, ours = await on_both(f"count(), sum({hashed})")
         if theirs == ours:
             return ""
@@ -121,30 +122,26 @@ def _rows(count: int) -> str:
     return f"{count:,} row{'s' * (count != 1)}"
 
 
-def _held(old: Definition, new: Definition, gainer: SegmentDefinition, fault: str) -> HeldError:
+def held(
+    old: Definition, new: Definition, gainer: SegmentDefinition, fault: str, advise: bool = True
+) -> HeldError:
+    """`advise` says that copying rows would lift the hold."""
     moved = [
-        (name, old.watermarks[name].value, watermark.value)
+        name
         for name, watermark in new.watermarks.items()
         if name in old.watermarks and old.watermarks[name].value != watermark.value
     ]
-    if not moved:
-        return HeldError(
-            new.name,
-            f"the segments cannot change yet.\nSegment {gainer.name} {fault}. Queries still use "
-            "the published segments.\nCopy the rows there, or start serve with --force.",
-            "segments",
-        )
-    name, published, wished = moved[0]
-    command = f"hybridproxy move {new.name} {name} {shlex.quote(wished)}"
-    advice = (
-        f"Export them with: {command}"
-        if gainer.iceberg
-        else f"Copy them to {gainer.label}, or accept the difference with: {command} --force"
-    )
-    return HeldError(
-        new.name,
-        f"{name} cannot move to {wished} yet.\n"
-        f"Segment {gainer.name} {fault}. Queries still use {published}.\n{advice}",
-        "watermarks",
-        name,
-    )
+    keys: tuple[str, ...]
+    if moved:
+        name, wished = moved[0], new.watermarks[moved[0]].value
+        what, keys = f"{name} cannot move to {wished}", ("watermarks", name)
+        in_use = old.watermarks[name].value
+        command = f"hybridproxy move {new.name} {name} {shlex.quote(wished)}"
+        advice = f"Copy them to {gainer.label}, or accept the difference with: {command} --force"
+        advice = f"Export them with: {command}" if gainer.iceberg else advice
+    else:
+        what, keys, in_use = "the segments cannot change", ("segments",), "the published ones"
+        advice = "Copy the rows there, or accept the difference with: hybridproxy serve --force"
+    advice = advice if advise else "It is tried again by itself."
+    message = f"{what} yet.\nSegment {gainer.name} {fault}. Queries still use {in_use}.\n{advice}"
+    return HeldError(new.name, message, *keys)

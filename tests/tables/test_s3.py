@@ -1,0 +1,103 @@
+"""Lakes on a real S3 server: secrets, commits, the Cluster functions, and an outage."""
+
+import pytest
+from pyiceberg.catalog import load_catalog
+
+from hybridproxy.embedded.node import wait_until
+from tests.mover.store import KEY, SECRET, Store
+from tests.support import stack
+from tests.support.proxy import proxy, run
+from tests.tables.lab import WHOLE
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture(scope="module")
+def berlin(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        with stack.servers(tmp_path_factory.mktemp("s3"), timezone="Europe/Berlin") as started:
+            yield started
+
+
+@pytest.fixture(scope="module")
+def store(berlin):
+    store = Store(berlin.folder / "store")
+    try:
+        store.start()
+        store.files().create_dir("lake")
+        yield store
+    finally:
+        store.stop()
+
+
+def on_s3(lab, store):
+    properties = {**lab.stack.catalog, **store.properties, "warehouse": "s3://lake/warehouse"}
+    lab.table("hot")
+    table = lab.lake(lab.days("day < '2025-07-01'"), load_catalog("lake", **properties))
+    return table, lab.config(None) | {"catalogs": {"lake": properties}}
+
+
+def assert_no_secret(lab, *texts):
+    for node in lab.stack.shards:
+        node.sql("SYSTEM FLUSH LOGS")
+        texts += (
+            node.sql("SELECT * FROM system.tables"),
+            node.sql("SELECT * FROM system.query_log"),
+        )
+    assert "[HIDDEN]" in "".join(texts)
+    assert SECRET not in "".join(texts)
+
+
+def test_commits_are_followed_and_no_secret_shows(lab, store):
+    table, config = on_s3(lab, store)
+    served = lab.serve(config)
+    with lab.readers():
+        table.append(lab.days("toMonth(day) = 7"))
+        served.edit(w="2025-08-01")
+        served.publishes(w="2025-08-01")
+    table.append(lab.days("id = 0"))
+    served.until(lambda: lab.sql("SELECT count() FROM t") == "3651\n")
+    checked, status = (run(command, "--config", served.path) for command in ("check", "status"))
+    assert (checked.returncode, status.returncode) == (0, 0)
+    assert_no_secret(lab, checked.stdout, status.stdout, repr(served.status))
+
+
+@pytest.mark.parametrize(
+    ("source", "shared"),
+    [
+        ("icebergS3('{url}', '{key}', '{secret}')", False),
+        ("icebergS3Cluster('main', '{url}', '{key}', '{secret}')", True),
+        ("s3('{url}/data/*.parquet', '{key}', '{secret}', 'Parquet')", False),
+        (
+            "s3Cluster(main, '{url}/data/*', '{key}', '{secret}', 'Parquet', 'day Date32, id Int64')",
+            True,
+        ),
+    ],
+)
+def test_table_functions(lab, store, source, shared):
+    table, _ = on_s3(lab, store)
+    url = table.location().replace("s3:/", store.properties["s3.endpoint"])
+    config = lab.config(source.format(url=url, key=KEY, secret=SECRET))
+    assert run("check", "--config", lab.file(config)).returncode == 0
+    lab.publish(config)
+    assert lab.total() == WHOLE
+    assert ("ReadFromCluster" in lab.sql("EXPLAIN SELECT sum(id) FROM t")) is shared
+    assert_no_secret(lab)
+
+
+def test_hot_queries_answer_while_the_store_is_down(lab, store):
+    _, config = on_s3(lab, store)
+    config["trim_grace"] = "10s"
+    hot = f"SELECT count() FROM {lab.name} WHERE day >= '2025-07-01'"
+    everything = f"SELECT count(), sum(id) FROM {lab.name}"
+    with proxy(config, lab.folder) as before:
+        store.stop()
+        with proxy(config, lab.folder) as after:
+            for hybrid in (before, after):
+                reply = hybrid.request(hot)
+                assert (reply.text, reply.headers["x-hybrid-plan"]) == ("1840\n", "single")
+            assert after.request(everything, {"max_execution_time": "3"}).status != 200
+            store.start()
+            wait_until(lambda: after.request(everything).text == WHOLE, "the store")
+            assert SECRET not in before.log.read_text() + after.log.read_text()
