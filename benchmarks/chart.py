@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from xml.sax.saxutils import escape
 
-WIDTH, LABEL_WIDTH, LONGEST_BAR, TOP, ROW = 720, 230, 410, 68, 32
+WIDTH, LABEL_WIDTH, LONGEST_BAR, TOP, ROW = 740, 270, 390, 68, 32
 
 _STYLE = """
 text { font: 14px system-ui, sans-serif; fill: #1f2328 }

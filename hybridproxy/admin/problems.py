@@ -50,4 +50,4 @@ def _find(registry: Registry, monitor: Monitor) -> Iterator[Problem]:
             )
     for name, mover in monitor.mover().items():
         if mover.last_error:
-            yield Problem("bad", "Mover", f"{name}: {mover.last_error}")
+            yield Problem("bad", "Mover", f"{name}: " + mover.last_error.removeprefix(f"{name}: "))

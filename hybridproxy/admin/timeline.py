@@ -44,6 +44,12 @@ class Mark(NamedTuple):
     line: int
 
 
+class _Point(NamedTuple):
+    number: float
+    label: str
+    wished: bool
+
+
 @dataclass(frozen=True)
 class Timeline:
     axis: str  # the column, or nothing where the bars count rows
@@ -56,16 +62,15 @@ def lay_out(table: TableStatus) -> Timeline:
     kind = table.watermarks[0].type if table.watermarks else ""
     # The last day, or the last integer, is whole: it reaches to the next.
     unit = _DAY if kind in ("Date", "Date32") else 0 if "DateTime64" in kind else 1
-    points = list(_watermarks(table))
-    ends = [number for number, _, _ in points]
+    ends: list[float] = []
     for segment in table.segments:
         if segment.first_number is not None and segment.last_number is not None:
             ends += [segment.first_number, segment.last_number + unit]
-    if not table.axis or not ends or min(ends) == max(ends):
+    if not table.axis or not ends or not 0 < max(ends) - min(ends) < math.inf:
         return _by_rows(table)
+    points = [_within_sight(point, min(ends), max(ends)) for point in _watermarks(table)]
+    ends += [point.number for point in points]
     low, high = min(ends), max(ends)
-    if not math.isfinite(high - low):
-        return _by_rows(table)
 
     def place(number: float) -> float:
         return round(_MARGIN + (100 - 2 * _MARGIN) * (number - low) / (high - low), 2)
@@ -99,18 +104,27 @@ def _by_rows(table: TableStatus) -> Timeline:
     return Timeline("", [Lane(s, bar(s.rows), bar(s.served_rows)) for s in table.segments], [], [])
 
 
-def _watermarks(table: TableStatus) -> Iterator[tuple[float, str, bool]]:
+def _watermarks(table: TableStatus) -> Iterator[_Point]:
     for mark in table.watermarks:
         # A date and a tenant's number share no axis.
         if ("Date" in mark.type) != ("Date" in table.watermarks[0].type):
             continue
         if mark.published_number is not None:
-            yield mark.published_number, f"{mark.name} {mark.published}", False
+            yield _Point(mark.published_number, f"{mark.name} {mark.published}", False)
         if mark.wished_number is not None and mark.state in ("held", "pending"):
-            yield mark.wished_number, f"{mark.state} {mark.wished}", True
+            yield _Point(mark.wished_number, f"{mark.state} {mark.wished}", True)
 
 
-def _stacked(points: list[tuple[float, str, bool]], place: Callable[[float], float]) -> list[Mark]:
+def _within_sight(point: _Point, first: float, last: float) -> _Point:
+    """A new table's watermark is in 1970. Drawn to scale, it would leave the data a sliver."""
+    if point.number < first - (last - first):
+        return point._replace(number=first, label=f"← {point.label}")
+    if point.number > last + (last - first):
+        return point._replace(number=last, label=f"{point.label} →")
+    return point
+
+
+def _stacked(points: list[_Point], place: Callable[[float], float]) -> list[Mark]:
     marks: list[Mark] = []
     for number, label, wished in sorted(points):
         taken = {mark.line for mark in marks if place(number) - mark.x < _LABEL_WIDTH}

@@ -67,6 +67,7 @@ class Document:
                 return {key: convert(value, [*keys, key]) for key, (_, value) in entries.items()}
             if isinstance(node, SequenceNode):
                 return [convert(item, [*keys, index]) for index, item in enumerate(node.value)]
+            assert isinstance(node, ScalarNode)
             # YAML takes these for a tag and an anchor, and would silently drop them.
             typed = self.text[node.start_mark.index : node.end_mark.index]
             if re.match(r"!(?!!)|&\S*$", typed):

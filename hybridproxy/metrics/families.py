@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
@@ -15,6 +15,7 @@ from hybridproxy.telemetry import Load
 if TYPE_CHECKING:
     from hybridproxy.tables.registry import Registry
 
+T = TypeVar("T")
 # By the label's value, or by a tuple of them. What is not known has no sample, never a zero.
 Samples = Mapping[Any, float | None]
 
@@ -56,62 +57,55 @@ def of_proxy(registry: Registry, load: Load) -> Iterator[Metric]:
         yield gauge(name, text, [], {(): value})
 
 
+def _gauges_over(
+    items: Mapping[Any, T], *labels: str
+) -> Callable[[str, str, Callable[[T], float | None]], Metric]:
+    return lambda name, text, read: gauge(
+        name, text, labels, {key: read(item) for key, item in items.items()}
+    )
+
+
 def of_tables(registry: Registry) -> Iterator[Metric]:
     tables = registry.status
-    for name, text, samples in [
-        ("table_error", "Whether the table's definition in the file cannot be published.",
-         {n: bool(t.error) for n, t in tables.items()}),
-        ("holds", "Edits that are held because they are not safe yet.",
-         {n: len(t.holds) for n, t in tables.items()}),
-        ("late_rows", "Hot rows below the watermark that the next move will carry over.",
-         {n: t.late_rows for n, t in tables.items()}),
-        ("last_move_timestamp_seconds", "When the last move ended, whoever ran it.",
-         {n: t.last_move.at if t.last_move else None for n, t in tables.items()}),
-    ]:  # fmt: skip
-        yield gauge(name, text, ["table"], samples)
+    table = _gauges_over(tables, "table")
+    yield table("table_error", "Whether it cannot be published.", lambda t: bool(t.error))
+    yield table("holds", "Edits that are held until they are safe.", lambda t: len(t.holds))
+    yield table("late_rows", "Rows that the next move will carry over.", lambda t: t.late_rows)
+    yield table(
+        "last_move_timestamp_seconds",
+        "When the last move ended, whoever ran it.",
+        lambda t: t.last_move.at if t.last_move else None,
+    )
 
-    segments = {(n, s.name): s for n, table in tables.items() for s in table.segments}
-    for name, text, samples in [
-        ("segment_up", "Whether the segment can be read.",
-         {key: not s.missing for key, s in segments.items()}),
-        ("segment_stored_rows", "Rows stored, overlap included.",
-         {key: s.rows for key, s in segments.items()}),
-        ("segment_served_rows", "Rows that the segment answers for.",
-         {key: s.served_rows for key, s in segments.items()}),
-        ("segment_stored_bytes", "Bytes stored.",
-         {key: s.bytes for key, s in segments.items()}),
-    ]:  # fmt: skip
-        yield gauge(name, text, ["table", "segment"], samples)
+    segments = {(name, s.name): s for name, t in tables.items() for s in t.segments}
+    segment = _gauges_over(segments, "table", "segment")
+    yield segment("segment_up", "Whether the segment can be read.", lambda s: not s.missing)
+    yield segment("segment_stored_rows", "Rows stored, overlap included.", lambda s: s.rows)
+    yield segment("segment_stored_bytes", "Bytes stored, overlap included.", lambda s: s.bytes)
+    yield segment("segment_served_rows", "Rows that it answers for.", lambda s: s.served_rows)
 
-    marks = {(n, mark.name): mark for n, table in tables.items() for mark in table.watermarks}
-    for name, text, samples in [
-        ("watermark_published", "The value that queries use: epoch seconds, or the integer.",
-         {key: mark.published_number for key, mark in marks.items()}),
-        ("watermark_wished", "The value in the file: epoch seconds, or the integer.",
-         {key: mark.wished_number for key, mark in marks.items()}),
-    ]:  # fmt: skip
-        yield gauge(name, text, ["table", "watermark"], samples)
+    marks = {(name, w.name): w for name, t in tables.items() for w in t.watermarks}
+    mark, unit = _gauges_over(marks, "table", "watermark"), "epoch seconds, or the number"
+    yield mark("watermark_published", f"The value in use: {unit}.", lambda w: w.published_number)
+    yield mark("watermark_wished", f"The value in the file: {unit}.", lambda w: w.wished_number)
     yield gauge(
         "watermark_info",
         "Both values as text, which is all that a string watermark has.",
         ["table", "watermark", "published", "wished"],
-        {(*key, mark.published or "", mark.wished or ""): 1 for key, mark in marks.items()},
+        {(*key, w.published or "", w.wished or ""): 1 for key, w in marks.items()},
     )
 
 
 def of_movers(movers: Mapping[TableName, MoverState]) -> Iterator[Metric]:
     errors = {name: state.errors for name, state in movers.items()}
     yield counter("mover_errors", "Scheduled moves and trims that failed.", ["table"], errors)
-    for name, text, samples in [
-        ("mover_running", "Whether this proxy is moving or trimming.",
-         {n: bool(s.step) for n, s in movers.items()}),
-        ("mover_failing", "Whether the last scheduled run failed.",
-         {n: bool(s.last_error) for n, s in movers.items()}),
-        ("mover_done_rows", "Rows that the present step has been through.",
-         {n: s.rows_done for n, s in movers.items()}),
-        ("mover_planned_rows", "Rows that the present step has in all.",
-         {n: s.rows_total for n, s in movers.items()}),
-        ("mover_last_success_timestamp_seconds", "When a scheduled run last ended well.",
-         {n: s.last_success for n, s in movers.items()}),
-    ]:  # fmt: skip
-        yield gauge(name, text, ["table"], samples)
+    mover = _gauges_over(movers, "table")
+    yield mover("mover_running", "Whether it is moving or trimming.", lambda m: bool(m.step))
+    yield mover("mover_failing", "Whether its last run failed.", lambda m: bool(m.last_error))
+    yield mover("mover_done_rows", "Rows that the present step has done.", lambda m: m.rows_done)
+    yield mover("mover_planned_rows", "Rows of the present step in all.", lambda m: m.rows_total)
+    yield mover(
+        "mover_last_success_timestamp_seconds",
+        "When a scheduled run last ended well.",
+        lambda m: m.last_success,
+    )

@@ -19,7 +19,7 @@ def drawn(kind, first, mark, last):
         "hot",
         first_number=first,
         last_number=last,
-        served_first_number=mark,
+        served_first_number=max(first, mark),
         served_last_number=last,
     )
     return lay_out(TableStatus(NAME, (watermark,), (segment,), axis="key"))
@@ -46,6 +46,12 @@ def test_a_segment_is_served_from_its_watermark_on():
     assert lane.served.width == pytest.approx(0.75 * lane.stored.width)
     assert (published.label, wished.label) == ("w now", "held later")
     assert [tick.label for tick in timeline.ticks][:3] == ["0", "2,000", "4,000"]
+
+
+def test_a_far_watermark_does_not_squeeze_the_data():
+    timeline = drawn("DateTime", 1.7e9, 0, 1.8e9)
+    assert timeline.lanes[0].stored.width > 90
+    assert timeline.marks[0][:2] == (timeline.lanes[0].stored.x, "← w now")
 
 
 def test_without_an_axis_the_bars_count_rows():
