@@ -45,6 +45,7 @@ _AS_ACROSS_SHARDS = re.compile(
     r"quantiles?(Deterministic|TDigest(Weighted)?|GK)?|topK(Weighted)?|approx_top_(k|sum)"
     r"|histogram|any(Last|Heavy)?|groupArray"
 )
+_NEVER_NULL = re.compile(r"count|uniq\w*|group(Uniq)?Array\w*")
 _TAKES_A_NULL = re.compile(
     r"if|multiIf|caseOf|coalesce|ifNull|nullIf|CAST|array|tuple|map|transform|(global)?(not|Not)?[iI]n"
 )
@@ -55,6 +56,7 @@ class Split:
     partial: str
     merge: Callable[[str], str]  # given the partial's column
     needs_rows: bool = False  # over no rows the partial is a default that would pass for a value
+    explicit: str = ""  # the partial as aggregate_functions_null_for_empty rewrites it, if it does
 
 
 def split_aggregate(term: Term, scope: Scope, sql: Callable[[Term], str]) -> Split | Declined:
@@ -64,7 +66,7 @@ def split_aggregate(term: Term, scope: Scope, sql: Callable[[Term], str]) -> Spl
         if declined := refuse(arg, UNMOVABLE | terms.AGGREGATE | terms.WINDOW):
             return declined
     function = _spelled_out(call, scope)
-    if function is None or call.detail or any(map(_is_always_null, term.args)):
+    if function is None or call.detail or any(map(is_always_null, term.args)):
         return Declined("aggregate", f"this use of {term.name} is not known to merge exactly")
     base, combinators = function
     name = base + "".join(combinators)
@@ -74,10 +76,15 @@ def split_aggregate(term: Term, scope: Scope, sql: Callable[[Term], str]) -> Spl
     arguments = f"({', '.join(texts[count:])})"
     null_for_empty = scope.settings.on("aggregate_functions_null_for_empty")
 
+    def explicit(partial: str) -> str:
+        rewritten = null_for_empty and not _NEVER_NULL.fullmatch(base)
+        return f"{base}OrNull{partial.removeprefix(base)}" if rewritten else ""
+
     if (plain := _PLAIN_MERGES.get(name)) and not count:
         # That setting turns the sum of no counts into NULL, though not a count.
         shape = "ifNull({}({}), 0)" if null_for_empty and base == "count" else "{}({})"
-        return Split(name + arguments, lambda p: shape.format(plain, p), plain != "sum")
+        partial = name + arguments
+        return Split(partial, lambda p: shape.format(plain, p), plain != "sum", explicit(partial))
     stored, kept = "Merge" in combinators, combinators[-1:] == ("State",)
     inner = combinators[:-1] if kept else combinators
     if not (_EXACT.fullmatch(base) or _AS_ACROSS_SHARDS.fullmatch(base)) or (
@@ -86,9 +93,9 @@ def split_aggregate(term: Term, scope: Scope, sql: Callable[[Term], str]) -> Spl
         or (null_for_empty and set(combinators) - {"If"})
     ):
         return Declined("aggregate", f"{name} is not known to merge exactly")
-    partial = name if kept else f"{name}State"
+    partial = (name if kept else f"{name}State") + parameters + arguments
     merging = name if stored else base + "".join(inner) + ("MergeState" if kept else "Merge")
-    return Split(partial + parameters + arguments, lambda p: f"{merging}{parameters}({p})")
+    return Split(partial, lambda p: f"{merging}{parameters}({p})", explicit=explicit(partial))
 
 
 def _spelled_out(call: Call, scope: Scope) -> Aggregate | None:
@@ -113,11 +120,11 @@ def _is_star(term: Term) -> bool:
     return term.kind == "leaf" and term.key == "*"
 
 
-def _is_always_null(term: Term) -> bool:
+def is_always_null(term: Term) -> bool:
     """An aggregate of such an argument is replaced by one that has no state."""
     if isinstance(term.node, Literal):
         return term.node.kind == "null"
-    nulls = [_is_always_null(arg) for arg in term.args]
+    nulls = [is_always_null(arg) for arg in term.args]
     if not _TAKES_A_NULL.fullmatch(term.name):
         return any(nulls)
     branches = nulls[1:] if term.name in ("if", "multiIf", "caseOf") else nulls

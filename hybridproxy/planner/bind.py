@@ -101,7 +101,9 @@ class _Binder:
         not_ours = {node for table in tables for node in walk(table, into_queries=False)}
         for node in scope.own_nodes:
             if isinstance(node, Subquery) and node not in not_ours:
-                self.query(node.query, visible, named=False)
+                # Several columns make a tuple, whose type shows their names.
+                inner = node.query.only_select()
+                self.query(node.query, visible, named=not inner or len(inner.items) > 1)
             elif isinstance(node, Name) and node not in not_ours and (cte := _cte(node, visible)):
                 self.query(cte.query, self._around[cte], named=False)  # perhaps `IN name`
         bound.scopes.setdefault(select, []).append(scope)

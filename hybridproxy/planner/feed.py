@@ -93,7 +93,7 @@ class Feed:
             join = source.join if isinstance(source, Source) and segment.distributed else None
             if join and "GLOBAL" not in join.words:
                 word = self.edits.text(join.start, join.keyword_end)
-                word = " GLOBAL CROSS JOIN " if join.kind == "," else f" GLOBAL {word}"
+                word = " GLOBAL CROSS JOIN " if join.kind == "," else f"GLOBAL {word}"
                 changes.append((join.start, join.keyword_end, word))
         joins = self.edits.text(select.sources[0].end, select.from_end, changes)
         return f"FROM {self.scan.relation(segment, self.qualifier)}{joins}"

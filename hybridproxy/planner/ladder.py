@@ -60,16 +60,12 @@ class Planner:
     def _refuse_changes(self) -> Plan | None:
         for target in self.statement.changed:
             if table := self._context.hybrid(target.parts):
-                if self.statement.verb == "CREATE" and not re.search(
-                    r"(?i)\bREPLACE\b", self._text[: target.start]
-                ):
-                    continue  # ClickHouse says that it exists
                 first = table.segments[0]
                 message = (
                     f"{self.statement.verb} cannot work on {table.name}, which is a hybrid table. "
-                    f"Run it on the table behind a segment, such as {first.source or first.relation}; "
-                    "columns added there appear here by themselves. To remove the hybrid table, take "
-                    "it out of hybridproxy's file first"
+                    "Run it on the table behind a segment, such as "
+                    f"{first.source or first.relation}; columns added there appear here by "
+                    "themselves. To remove the hybrid table, first take it out of the proxy's file"
                 )
                 return Plan("view", rejection=Rejection("NOT_IMPLEMENTED", message))
         return None

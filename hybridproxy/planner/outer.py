@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from hybridproxy.model import Segment
 from hybridproxy.planner import terms
 from hybridproxy.planner.feed import Feed, refuse
 from hybridproxy.planner.names import Names
@@ -34,6 +35,15 @@ class Split:
     outer: list[Edit]
     newest: tuple[Term, int] | None = None  # ORDER BY this column DESC LIMIT this many
     follows_clock: bool = False
+    explicit_head: str = ""  # with what aggregate_functions_null_for_empty would add, spelled out
+
+    def branch(self, feed: Feed, segment: Segment, also: Sequence[str] = ()) -> str:
+        rows = feed.rows(segment, also)
+        if segment.distributed and self.explicit_head:
+            # A shard would apply that setting a second time, and then miss its own columns.
+            off = "SETTINGS aggregate_functions_null_for_empty = 0"
+            return f"(SELECT {self.explicit_head} {rows}{self.tail} {off})"
+        return f"SELECT {self.head} {rows}{self.tail}"
 
 
 @dataclass
@@ -47,8 +57,9 @@ class Exports:
             self.columns[key] = (f"{PREFIX}{len(self.columns)}", sql())
         return identifier(self.columns[key][0])
 
-    def head(self) -> str:
-        return ", ".join(f"{sql} AS {name}" for name, sql in self.columns.values())
+    def head(self, instead: Mapping[str, str] | None = None) -> str:
+        columns = self.columns.values()
+        return ", ".join(f"{(instead or {}).get(sql, sql)} AS {name}" for name, sql in columns)
 
 
 class Outer:
@@ -118,7 +129,7 @@ class Outer:
                     raise DeclinedError(
                         Declined("expression", "a constant might become a position")
                     )
-                changes.append((node.start, node.end, f" {lift(term)} "))
+                changes.append((node.start, node.end, lift(term)))
         return changes
 
     def _withs(self) -> Edit:
@@ -145,16 +156,17 @@ class Outer:
 
     def _items(self, lift: Callable[[Term], str]) -> list[Edit]:
         changes: list[Edit] = []
-        given: dict[str, Hashable] = {}
+        given: dict[str, str] = {}
 
         def named(name: str | None, term: Term) -> str:
-            if name and given.setdefault(name, term.key) != term.key:
+            sql = lift(term)
+            if name and given.setdefault(name, sql) != sql:
                 raise DeclinedError(Declined("names", "two different columns have one name"))
-            return f" {lift(term)} AS {identifier(name)} " if name else f" {lift(term)} "
+            return f"{sql} AS {identifier(name)}" if name else sql
 
         for item in self.select.items:
             if item in self._starred:
-                text = ",".join(named(*column) for column in self._starred[item].items())
+                text = ", ".join(named(*column) for column in self._starred[item].items())
             elif isinstance(item, Name) and self._is_constant_with(item):
                 continue
             elif not self.scope.named and not isinstance(item, Alias):

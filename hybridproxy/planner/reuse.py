@@ -118,11 +118,11 @@ def cut(
     edges = _runs(slices, [not outcome.always and not outcome.never for outcome in outcomes])
     column = f"{identifier(qualifier)}.{identifier(name)}"
     axis = dict(_time_axes(table, tests[0][1])).get(name)
-    live = f"SELECT {split.head} {feed.rows(segment)}{split.tail}"
+    live = split.branch(feed, segment)
     edge, edge_files = live, _digest(snapshot, (file.path for file in snapshot.files))
     if axis and (middle or edges):
         within = " OR ".join(f"({_within(column, axis, run)})" for run in edges)
-        edge = f"SELECT {split.head} {feed.rows(segment, [within])}{split.tail}" if edges else ""
+        edge = split.branch(feed, segment, [within]) if edges else ""
         edge_files = _digest(snapshot, (each.files for run in edges for each in run))
     follows_clock = any(test[3] & terms.CLOCK for test in windows)
     if follows_clock and not middle:

@@ -183,13 +183,12 @@ class Rewriter:
 
     def _branches(self, feed: Feed, split: Split, uses: list[Input]) -> list[str]:
         result, segments = self._result, feed.scan.segments
-        branches = [f"SELECT {split.head} {feed.rows(s)}{split.tail}" for s in segments]
+        branches = [split.branch(feed, segment) for segment in segments]
         if split.newest and (newest := Newest.of(feed, *split.newest)):
             if not result.shortcut and (question := newest.question(self._context)):
                 result.shortcut = (question, uses)
             result.not_reusable = "the latest rows need little or nothing of the older segments"
-            later = [feed.rows(segment, [newest.floor()]) for segment in segments[1:]]
-            return [branches[0], *(f"SELECT {split.head} {rows}{split.tail}" for rows in later)]
+            return [branches[0], *(split.branch(feed, s, [newest.floor()]) for s in segments[1:])]
         for index, segment in enumerate(segments):
             if self._is_cacheable(feed.scan, segment):
                 marker = f"{PREFIX}cached_{len(result.reusable)}_"

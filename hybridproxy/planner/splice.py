@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 Edit = tuple[int, int, str]
+
+_FUSES = re.compile(r"[\w$][\w$'.]|``|''|\"\"|--")
 
 
 class Edits:
@@ -31,4 +34,14 @@ class Edits:
                 pieces += [self.source[position:a], edits[a, b]]
                 position = b
         pieces.append(self.source[position:end])
-        return "".join(pieces)
+        return _joined(pieces)
+
+
+def _joined(pieces: list[str]) -> str:
+    """With a space wherever two pieces would fuse into one token."""
+    found: list[str] = []
+    for piece in filter(None, pieces):
+        if found and _FUSES.fullmatch(found[-1][-1] + piece[0]):
+            found.append(" ")
+        found.append(piece)
+    return "".join(found)

@@ -14,7 +14,7 @@ import functools
 from collections.abc import Hashable, Iterator
 
 from hybridproxy.planner import terms
-from hybridproxy.planner.aggregates import split_aggregate
+from hybridproxy.planner.aggregates import is_always_null, split_aggregate
 from hybridproxy.planner.feed import refuse
 from hybridproxy.planner.outer import DeclinedError, Exports, Outer, Split
 from hybridproxy.planner.plan import Declined
@@ -24,6 +24,7 @@ from hybridproxy.planner.terms import Term
 from hybridproxy.sql.tree import Call, Node
 
 _AFTER_GROUPING = terms.AGGREGATE | terms.WINDOW
+_DECIDED_BY_TYPE = frozenset({"isNull", "isNotNull", "isNullable", "toTypeName", "ignore"})
 
 
 def aggregates(scope: Scope) -> bool:
@@ -40,6 +41,7 @@ def split_groups(outer: Outer) -> Split:
     keys = _export_keys(outer, found, exports)
     # A branch without rows must send none, if the outer query would take its defaults for data.
     needs_rows = bool(select.group_by) and not keys
+    explicit: dict[str, str] = {}
 
     def swap(term: Term) -> str | None:
         nonlocal needs_rows
@@ -49,6 +51,8 @@ def split_groups(outer: Outer) -> Split:
         if isinstance(split, Declined):
             raise DeclinedError(split)
         needs_rows |= split.needs_rows
+        if split.explicit:
+            explicit[split.partial] = split.explicit
         return split.merge(exports.add(split.partial, lambda: split.partial))
 
     changes = outer.edits(swap)
@@ -57,7 +61,9 @@ def split_groups(outer: Outer) -> Split:
     if not exports.columns:
         raise DeclinedError(Declined("shape", "nothing is computed from the rows"))
     tail = f" GROUP BY {', '.join(keys.values())}" if keys else " HAVING count() > 0" * needs_rows
-    return Split(exports.head(), tail, changes)
+    return Split(
+        exports.head(), tail, changes, explicit_head=exports.head(explicit) * bool(explicit)
+    )
 
 
 def split_distinct(outer: Outer) -> Split:
@@ -79,9 +85,23 @@ def _export_keys(outer: Outer, found: list[Term], exports: Exports) -> dict[Hash
     for term in found:
         if declined := refuse(term, _AFTER_GROUPING):
             raise DeclinedError(declined)
+        if (outer.select.grouping or outer.select.totals) and _may_be_folded(term):
+            raise DeclinedError(Declined("shape", "a key may be constant, which subtotals show"))
         if term.traits & terms.ROW:  # constants stay in the outer query, where they are constant
             keys[term.key] = exports.add(term.key, functools.partial(outer.feed.sql, term))
     return keys
+
+
+def _may_be_folded(term: Term) -> bool:
+    """Whether ClickHouse might see a constant in it. That keeps its value in a subtotal's row."""
+    if not term.traits & terms.ROW or term.kind != "call":
+        return False
+    constant = [not arg.traits & terms.ROW or _may_be_folded(arg) for arg in term.args]
+    if term.name in ("and", "or"):
+        return any(constant)
+    if term.name in ("if", "multiIf", "coalesce", "ifNull"):
+        return constant[0]
+    return term.name in _DECIDED_BY_TYPE or all(constant) or is_always_null(term)
 
 
 def _key_or_part(term: Term, keys: dict[Hashable, str], strict: bool = False) -> str | None:

@@ -105,13 +105,13 @@ def _insert(parser: QueryParser, statement: Statement) -> None:
 
 def _create(parser: QueryParser, statement: Statement) -> bool:
     """Only a table's query runs once, here. A view would keep the rewrite for ever."""
-    parser.accept("OR", "REPLACE")
+    replaces = parser.accept("OR", "REPLACE") or statement.verb == "REPLACE"
     temporary = parser.accept("TEMPORARY")
     if not parser.accept("TABLE"):
         return False
     parser.accept("IF", "NOT", "EXISTS")
     created = _target(parser)
-    if not temporary:
+    if replaces and not temporary and not parser.at("ON", "CLUSTER"):
         statement.changed.append(created)
     head = parser.skip_until("AS", "ON").upper()
     if "VIEW" in head.replace("(", " ").replace("=", " ").split() or not parser.accept("AS"):
@@ -133,3 +133,5 @@ def _change(parser: QueryParser, statement: Statement) -> None:
     several = statement.verb in ("DROP", "DETACH", "RENAME", "EXCHANGE")
     while several and parser.accept_any(",", "TO", "AND"):
         statement.changed.append(_target(parser))
+    if parser.at("ON", "CLUSTER"):  # it concerns other servers too, so it is ClickHouse's to judge
+        statement.changed.clear()

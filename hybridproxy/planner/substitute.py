@@ -28,6 +28,7 @@ _OF_PARTS = {
     "_block_number": "UInt64",
     "_block_offset": "UInt64",
 }
+_WRONG_ACROSS_SHARDS = ("distributed_group_by_no_merge", "aggregate_functions_null_for_empty")
 VIRTUAL = frozenset({"_table", "_database", "_segment", "_sample_factor", "_shard_num", *_OF_PARTS})
 
 
@@ -42,7 +43,7 @@ def can_inline(mention: Input, scan: Scan, words: Collection[str]) -> bool:
         return False
     if not scan.distributed:
         return True
-    return not scope.settings.on("distributed_group_by_no_merge") and not any(
+    return not any(map(scope.settings.on, _WRONG_ACROSS_SHARDS)) and not any(
         isinstance(node, Call)
         and not node.operator
         and scope.functions.nature(node.name) in ("volatile", "unknown")
@@ -56,7 +57,7 @@ def inline(mention: Input, scan: Scan, edits: Edits) -> None:
     prewhere, where = ([edits.text(n.start, n.end)] if n else [] for n in _filters(select))
     filters = scan.filters(segment, mention.qualifier, prewhere, where)
     relation = scan.relation(segment, mention.qualifier)
-    edits.replace(mention.source.start, select.filters_end, f" {relation}{filters}")
+    edits.replace(mention.source.start, select.filters_end, relation + filters)
 
 
 def unite(mention: Input, scan: Scan, edits: Edits, words: Collection[str]) -> Declined | None:
@@ -155,7 +156,7 @@ def make_global(scope: Scope, edits: Edits) -> None:
     """A shard may lack the table after IN, and would see only its own share of a hybrid one."""
     for node in scope.own_nodes:
         if isinstance(node, Call) and node.keyword and scope.reads_a_table(node):
-            edits.replace(*node.keyword, f" GLOBAL {edits.source[slice(*node.keyword)]}")
+            edits.replace(*node.keyword, f"GLOBAL {edits.source[slice(*node.keyword)]}")
 
 
 def _stars(scope: Scope) -> list[Star]:

@@ -11,7 +11,7 @@ from typing import Literal
 
 from hybridproxy.planner.splice import Edits
 from hybridproxy.sql.quote import identifier
-from hybridproxy.sql.tree import Node
+from hybridproxy.sql.tree import Name, Node
 
 # Traits. A term has those of all its parts. Plain integers, since enum.Flag is slow.
 ROW = 1  # differs from row to row
@@ -58,7 +58,8 @@ def render(term: Term, edits: Edits, swap: Callable[[Term], str | None]) -> str:
     parts = []
     for child, arg in zip(term.node.children(), term.args, strict=False):
         text = render(arg, edits, swap)
-        parts.append((child.start, child.end, text if arg.node is child else f"({text})"))
+        stands_alone = arg.node is child or (arg.kind == "column" and isinstance(child, Name))
+        parts.append((child.start, child.end, text if stands_alone else f"({text})"))
     return edits.text(term.node.start, term.node.end, parts)
 
 

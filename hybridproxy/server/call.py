@@ -61,6 +61,7 @@ class Route:
     detail: str = ""  # the same for people; it quotes no literal
     cache: CacheOutcome = "off"
     external_tables: tuple[ExternalTable, ...] = ()
+    planning_seconds: float = 0.0  # side queries that read rows are not planning
     refusal: Refusal | None = None
     # Given ClickHouse's exception code, while no byte has reached the client: what to try next.
     retry: Callable[[int], Route | None] | None = None

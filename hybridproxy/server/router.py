@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import dataclasses
 import re
+import time
 
 from hybridproxy.clickhouse import ClickHouseError
 from hybridproxy.config.server import Upstream
@@ -62,15 +63,15 @@ class Router:
         return named or bool(_ALTERS_BYTES.match(text))
 
     async def route(self, call: Call) -> Route:
-        asker = Asker(call)
+        asker, started = Asker(call), time.perf_counter()
         caching = self._has_cache() and not call.no_cache
         planned = await self._planning.plan(call, asker, self._replica(call.replica), caching)
-        plan = planned.plan
+        plan, seconds = planned.plan, time.perf_counter() - started
         if plan.shortcut:
             with contextlib.suppress(ClickHouseError):
                 if await asker.rows(plan.shortcut.question) == [[1]]:
                     plan = plan.shortcut.plan
-        route = _route(plan)
+        route = _route(plan, seconds)
         if _ALTERS.match(call.text) and not plan.rejection:
             return dataclasses.replace(route, finished=self._catch_up)
         if plan.reuse and self._partials.is_worth_trying(plan.reuse, planned):
@@ -147,13 +148,15 @@ class Router:
         return self._replicas[url]
 
 
-def _route(plan: Plan) -> Route:
+def _route(plan: Plan, seconds: float) -> Route:
     refusal = None
     if rejection := plan.rejection:
         refusal = Refusal(*_REFUSALS[rejection.name], rejection.name, rejection.message)
 
     def retry(code: int) -> Route | None:
-        return _route(plan.fallback) if plan.fallback and code not in _FINAL_ERRORS else None
+        return (
+            _route(plan.fallback, seconds) if plan.fallback and code not in _FINAL_ERRORS else None
+        )
 
     return Route(
         plan.rung,
@@ -162,6 +165,7 @@ def _route(plan: Plan) -> Route:
         pruned=tuple((v.table, v.segment) for v in plan.verdicts if not v.kept),
         reason=plan.declined.reason if plan.declined else "",
         detail=plan.declined.detail if plan.declined else "",
+        planning_seconds=seconds,
         refusal=refusal,
         retry=retry if plan.fallback else None,
     )

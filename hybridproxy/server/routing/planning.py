@@ -106,6 +106,9 @@ class Planning:
         doubts: dict[TableName, Declined] = {}
         for name, table in context.tables.items():
             found = self._staleness(table, call) or _policy(policies, table, caller, functions)
+            others = not found and any(policy.covers(name) for policy in policies or ())
+            if others and not await replica.lets_unlisted_read(table):
+                found = Declined("row_policy", f"no row policy on {name} admits the caller")
             if not await self.callers.may_read_segments(caller, table, asker):
                 found = Declined(
                     "rights", f"the caller may not read all of {name} and its segments"
@@ -143,7 +146,8 @@ class Planning:
     ) -> Plan:
         scope = (caller and caller.key, *(table.revision for table in context.tables.values()))
         key = (call.text, call.complete, scope, _variable_part(context))
-        if (known := self._plans.get(key)) and known.expires > time.monotonic():
+        known: _Remembered | None = self._plans.get(key)
+        if known and known.expires > time.monotonic():
             return known.plan
 
         async def run(work: Callable[[], T]) -> T:

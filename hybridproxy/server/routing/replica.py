@@ -17,11 +17,6 @@ from hybridproxy.planner.functions import Functions
 from hybridproxy.server.routing.answers import LIFETIME, Answers
 from hybridproxy.server.routing.policies import PolicyReader
 
-_UNLISTED_READ = (
-    "SELECT value FROM system.server_settings "
-    "WHERE name = 'access_control_improvements.users_without_row_policies_can_read_rows'"
-)
-
 
 class Replica:
     def __init__(self, server: ClickHouse) -> None:
@@ -30,6 +25,7 @@ class Replica:
         self._turn = asyncio.Lock()
         self._answers = Answers()
         self._functions: tuple[Functions, float] | None = None
+        self._unlisted: dict[TableName, tuple[float, bool]] = {}
         self._boxes: dict[TableName, tuple[str, float, dict[SegmentKey, Box]]] = {}
 
     async def functions(self) -> Functions:
@@ -39,6 +35,16 @@ class Replica:
                     rows = await self.server.rows(functions.QUESTION)
                     self._functions = Functions(rows), time.monotonic() + LIFETIME
         return self._functions[0]
+
+    async def lets_unlisted_read(self, table: HybridTable) -> bool:
+        """Where a table has row policies, a server may show no rows to those whom none of them
+        names. No system table tells, but the proxy's own account is treated the same."""
+        expires, lets = self._unlisted.get(table.name, (0.0, True))
+        if expires < time.monotonic():
+            with contextlib.suppress(ClickHouseError):  # the lake may be down
+                lets = bool(await self.server.rows(f"SELECT 1 FROM {table.name.sql} LIMIT 1"))
+            self._unlisted[table.name] = (time.monotonic() + (LIFETIME if lets else 5), lets)
+        return lets
 
     async def boxes(self, table: HybridTable) -> dict[SegmentKey, Box]:
         def known() -> dict[SegmentKey, Box] | None:
