@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 import urllib.parse
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +51,7 @@ _USERS = """<clickhouse>
   </users>
 </clickhouse>
 """
+_promised: deque[int] = deque(maxlen=256)
 
 
 def require_engine() -> None:
@@ -61,9 +63,13 @@ def require_engine() -> None:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    while True:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = int(probe.getsockname()[1])
+        if port not in _promised:  # the kernel may offer one again before its server has bound it
+            _promised.append(port)
+            return port
 
 
 def wait_until(holds: Callable[[], object], what: str, seconds: float = 90) -> None:
