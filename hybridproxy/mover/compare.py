@@ -144,11 +144,16 @@ class Sides:
         left, right = await self.tallies(bucket, hot), await self.tallies(bucket, mirror)
         differing = [each for each in left | right if left.get(each) != right.get(each)]
         where = among(bucket, differing)
-        counted = f"SELECT {self.key} AS _hp_key, {self.hash} AS _hp_hash"
+        counted = (
+            f"SELECT {self.key} AS _hp_key, {self.hash} AS _hp_hash, "
+            f"{self.source.is_void} AS _hp_void"
+        )
         [counts] = await self.clickhouse.rows(
-            "SELECT sum(extra), sum(lacking), countIf(extra AND lacking), countIf(NOT extra)"
-            " FROM (SELECT sum(greatest(n, 0)) AS extra, sum(greatest(-n, 0)) AS lacking"
-            " FROM (SELECT _hp_key, sum(_hp_sign) AS n"
+            "SELECT sum(extra), sum(lacking), countIf(extra AND lacking),"
+            " countIf(NOT extra AND NOT void)"
+            " FROM (SELECT sum(greatest(n, 0)) AS extra, sum(greatest(-n, 0)) AS lacking,"
+            " min(void) AS void"
+            " FROM (SELECT _hp_key, sum(_hp_sign) AS n, min(_hp_void) AS void"
             f" FROM ({counted}, toInt8(1) AS _hp_sign {hot} AND {where}"
             f" UNION ALL {counted}, toInt8(-1) AS _hp_sign {mirror} AND {where})"
             " GROUP BY _hp_key, _hp_hash HAVING n != 0) GROUP BY _hp_key)",

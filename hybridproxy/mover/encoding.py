@@ -126,9 +126,11 @@ def _scalar(core: Type, stored: ice.IcebergType) -> str | None:
             return "reinterpretAsFixedString({})"
         case ice.LongType() if core.name == "DateTime64":
             return "reinterpretAsInt64({})"
-        case ice.LongType() if core.name in ("UInt64", "IPv4", "DateTime") or core.is_enum:
+        case ice.LongType() | ice.IntegerType() if core.name == "IPv4":
+            return "toUInt32({})" if stored == ice.LongType() else "toInt32(toUInt32({}))"
+        case ice.LongType() if core.name in ("UInt64", "DateTime") or core.is_enum:
             return "toInt64({})"
-        case ice.IntegerType() if core.name in ("UInt32", "IPv4") or core.is_enum:
+        case ice.IntegerType() if core.name == "UInt32" or core.is_enum:
             return "toInt32({})"
         case ice.IntegerType() | ice.LongType() | ice.BooleanType() if narrow:
             return "{}"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import time
 
-from hybridproxy.clickhouse import ClickHouse
 from hybridproxy.errors import HybridError
 from hybridproxy.mover.link import Link, clock
 from hybridproxy.mover.source import EXACT
@@ -34,11 +33,12 @@ async def wait_for_queries(link: Link, begun_before: float, progress: Progress) 
 async def _running(link: Link, begun_before: float) -> list[str]:
     # Ages rather than times: the servers' clocks may differ.
     age = await clock(link.clickhouse) - begun_before
-    names = ", ".join(map(literal, await _names_that_reach(link, link.clickhouse)))
+    names = ", ".join(map(literal, await _names_that_reach(link)))
     select = (
         f"SELECT initial_query_id FROM system.processes WHERE elapsed > {age - 0.05:.3f} "
         "AND http_user_agent != 'hybridproxy' "
-        f"AND (arrayExists(name -> position(query, name) > 0, [{names}]) OR length(query) > {_CUT_AT})"
+        f"AND (arrayExists(name -> position(query, name) > 0, [{names}]) "
+        f"OR length(query) > {_CUT_AT})"
     )
     found = await link.clickhouse.rows(link.source.on_every_node(select), EXACT)
     upstream = link.publisher.config.upstream
@@ -48,9 +48,9 @@ async def _running(link: Link, begun_before: float) -> list[str]:
     return sorted(query for [query] in found)
 
 
-async def _names_that_reach(link: Link, clickhouse: ClickHouse) -> set[str]:
+async def _names_that_reach(link: Link) -> set[str]:
     """A running query does not say which tables it reads, so go by the names in its text."""
-    objects = await clickhouse.rows(
+    objects = await link.clickhouse.rows(
         "SELECT name, create_table_query, engine = 'Merge' FROM system.tables "
         "WHERE database != 'system' AND engine IN "
         "('View', 'Merge', 'Distributed', 'Buffer', 'Alias', 'MaterializedView', 'Dictionary') "

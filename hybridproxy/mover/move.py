@@ -20,8 +20,10 @@ from hybridproxy.mover.threads import in_thread
 from hybridproxy.mover.transfer import Transfer
 from hybridproxy.mover.turn import turn
 from hybridproxy.tables.catalog import open_catalog
+from hybridproxy.tables.coverage import can_match
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.publisher import Publisher
+from hybridproxy.tables.review import preview
 from hybridproxy.tables.verify import HeldError, handovers
 
 _ROUNDS = 3
@@ -69,7 +71,7 @@ async def move(
 ) -> MoveOutcome:
     """`choose` gives the value, once it is this mover's turn."""
     async with turn(publisher, name, progress, dry_run=dry_run, wait=wait) as check_lock:
-        old = await (publisher.preview(name) if dry_run else publisher.ensure(name))
+        old = await (preview(publisher, name) if dry_run else publisher.ensure(name))
         new = old.moved(watermark, choose(old))
         links = await links_of(publisher, old)
         for link in links:
@@ -123,22 +125,25 @@ class _Move:
 
     async def _advance(self, old: Definition, new: Definition) -> None:
         links = {(link.hot.name, link.cold.name): link for link in self.links}
-        passing = [(links.get((h.loser.name, h.gainer.name)), h.rows) for h in handovers(old, new)]
-        ours = [(link, rows) for link, rows in passing if link]
-        for rounds_left in reversed(range(_ROUNDS)):
-            for link, rows in ours:
-                self.outcome.rows += await self._reconcile(link, rows, served_cold=False)
+        ours, all_ours = [], True
+        for handover in handovers(old, new):
+            if link := links.get((handover.loser.name, handover.gainer.name)):
+                ours.append((link, handover.rows))
+            elif await can_match(self.publisher.clickhouse, new, handover.rows):
+                all_ours = False
+        for attempt in range(_ROUNDS + 1):
+            exported = sum([await self._reconcile(*each, served_cold=False) for each in ours])
+            self.outcome.rows += exported
             if self.dry_run:
-                return None
+                return
+            # If rows keep arriving, those that come after a verified export count as late.
+            outrun = attempt == _ROUNDS and exported and all_ours
             try:
-                return await self._publish(old, verify=True)
+                await self._publish(old, verify=not outrun)
+                return
             except HeldError:
-                if not ours or (not rounds_left and len(ours) < len(passing)):
+                if attempt == _ROUNDS or not ours or (attempt and not exported):
                     raise
-        # Rows keep arriving. Those that come after a verified export are late rows already.
-        for link, rows in ours:
-            self.outcome.rows += await self._reconcile(link, rows, served_cold=False)
-        return await self._publish(old, verify=False)
 
     async def _publish(self, old: Definition, *, verify: bool) -> None:
         self.progress.step("Verifying and publishing")

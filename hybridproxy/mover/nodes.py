@@ -6,6 +6,7 @@ server's HTTP port, through url(), which hides the credentials from the query lo
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import urllib.parse
 from collections.abc import AsyncIterator, Mapping
@@ -19,6 +20,8 @@ from hybridproxy.sql.quote import literal
 
 _NODE = "concat(hostName(), ':', toString(tcpPort()))"
 _NO_SUCH_PORT = 701
+# url() reads no further than the status line.
+_TO_THE_END = {"wait_end_of_query": "1", "send_progress_in_http_headers": "0"}
 
 
 @dataclass
@@ -42,6 +45,16 @@ class Node:
         return [row for [row] in found]
 
     async def execute(self, statement: str, settings: Mapping[str, str]) -> None:
+        """Returns when the statement has ended. In a session, it waits for the one before it."""
+        while True:
+            try:
+                return await self._send(statement, {**settings, **_TO_THE_END})
+            except ClickHouseError as error:
+                if "SESSION_IS_LOCKED" not in str(error):
+                    raise
+            await asyncio.sleep(0.05)
+
+    async def _send(self, statement: str, settings: Mapping[str, str]) -> None:
         if not self.url:
             await self.clickhouse.execute(statement, settings)
             return

@@ -141,8 +141,16 @@ class Parts:
     async def _alter(self, node: Node, action: str, parts: Iterable[Part]) -> None:
         commands = ", ".join(f"{action} {literal(part.name)}" for part in parts)
         statement = f"ALTER TABLE {self.link.source.local.sql} {commands}"
-        # With nothing to do, keep the session alive.
-        await node.execute(statement if commands else "SELECT 1", self._settings(check=True))
+        try:
+            # With nothing to do, keep the session alive.
+            await node.execute(statement if commands else "SELECT 1", self._settings(check=True))
+        except ClickHouseError as error:
+            if "SESSION_NOT_FOUND" not in str(error):
+                raise
+            raise HybridError(
+                f"{node.name} has restarted, or this trim was held up for too long, so it stops. "
+                "Nothing is lost. Run it again."
+            ) from None
 
     def _settings(self, *, check: bool) -> dict[str, str]:
         return {
@@ -188,11 +196,4 @@ def _spanned(part: Part, active: Iterable[Part]) -> bool:
 
 async def _close(node: Node, sessions: Iterable[str]) -> None:
     for session in sessions:
-        while True:
-            try:
-                await node.execute("SELECT 1", {"session_id": session, "close_session": "1"})
-                break
-            except ClickHouseError as error:
-                if "SESSION_IS_LOCKED" not in str(error):
-                    raise
-                await asyncio.sleep(0.2)  # its last statement is still running
+        await node.execute("SELECT 1", {"session_id": session, "close_session": "1"})

@@ -20,9 +20,12 @@ def due_value(definition: Definition, name: str, period: KeepHot, now: float) ->
         problem = f"keep_hot needs a date or a time, but {name} is of type {watermark.type}."
         raise TableError(definition.name, problem, "keep_hot")
     zone = ZoneInfo(watermark.zone or definition.timezone)
-    start = _before(datetime.fromtimestamp(now, zone), period).replace(minute=0, second=0)
     by_hour = kind.is_time and period.unit == "hour"
-    due = watermark.at(f"{start:%Y-%m-%d %H:%M:%S%z}" if by_hour else f"{start:%Y-%m-%d}")
+    try:
+        start = _before(datetime.fromtimestamp(now, zone), period).replace(minute=0, second=0)
+        due = watermark.at(f"{start:%Y-%m-%d %H:%M:%S%z}" if by_hour else f"{start:%Y-%m-%d}")
+    except (ValueError, OverflowError):  # before the type's first day
+        return watermark.value
     return due.value if due.key > watermark.key else watermark.value
 
 

@@ -66,6 +66,21 @@ class Source:
         return self.engine_arguments[0] if self.engine_arguments else ""
 
     @property
+    def is_void(self) -> str:
+        """True of a row that FINAL still shows and a merge removes: one whose sums are all 0."""
+        if self.merges != "Summing":
+            return "0"
+        keys = columns_in(" ".join(self.sorting_key + self.partition_key))
+        named = columns_in(" ".join(self.engine_arguments))
+        zeros = [
+            f"ifNull({identifier(column.name)} = 0, 1)"
+            for column in self.columns
+            if parse_type(column.type).core.is_number
+            and (column.name in named if named else column.name not in keys)
+        ]
+        return " AND ".join(zeros) or "0"
+
+    @property
     def names(self) -> str:
         return ", ".join(identifier(column.name) for column in self.columns)
 

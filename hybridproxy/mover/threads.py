@@ -15,6 +15,10 @@ T = TypeVar("T")
 class StorageError(HybridError):
     """A catalog or a store failed. Only the cause has the details, since they may hold secrets."""
 
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(f"Iceberg's catalog or storage failed ({type(cause).__name__})")
+        self.cause = cause
+
 
 async def in_thread(
     work: Callable[..., T], *arguments: Any, interrupt: Callable[[], None] = lambda: None
@@ -31,4 +35,4 @@ async def in_thread(
     except HybridError:
         raise
     except Exception as error:  # each catalog and each store has its own kinds
-        raise StorageError(f"Iceberg failed with {type(error).__name__}") from error
+        raise StorageError(error) from error

@@ -9,7 +9,7 @@ from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 from hybridproxy.mover.state import Progress
 from hybridproxy.mover.threads import StorageError
-from hybridproxy.tables import lakes
+from hybridproxy.tables.lakes import without_secrets
 from hybridproxy.tables.lock import BusyError
 from hybridproxy.tables.publisher import Publisher
 
@@ -28,10 +28,10 @@ async def turn(
                 (lambda: None) if dry_run else (await _lock(publisher, name, progress, wait, held))
             )
     except StorageError as error:
-        text = str(error.__cause__)
-        for properties in publisher.config.catalogs.values():
-            text = lakes.without_secrets(text, properties)
-        raise HybridError(f"{name}: {error}: {text}\nNothing is lost. Run it again.") from None
+        catalogs = publisher.config.catalogs
+        known = {f"{c} {key}": value for c in catalogs for key, value in catalogs[c].items()}
+        cause = without_secrets(error.cause, known)
+        raise HybridError(f"{name}: {error}: {cause}\nNothing is lost. Run it again.") from None
 
 
 async def _lock(

@@ -1,0 +1,42 @@
+import itertools
+
+import pytest
+
+from hybridproxy.embedded.node import running, shards
+from tests.mover.tiering import KEEPER, Tiering
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="package")
+def nodes(tmp_path_factory):
+    """Two servers: the shards of cluster `main`, and the replicas of cluster `twins`."""
+    started = shards(tmp_path_factory.mktemp("mover"), timezone="Asia/Kolkata", users=KEEPER)
+    for node in started:
+        node.clusters = {**node.clusters, "twins": [[each.tcp_port for each in started]]}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        with running(started):
+            for node in started:
+                node.sql("CREATE DATABASE db")
+            yield started
+
+
+@pytest.fixture
+def tiering(nodes):
+    """Makes a hybrid table of its own, all hot and empty, with no Iceberg table yet."""
+    made = []
+
+    def make(**options):
+        made.append(Tiering(nodes, f"t{next(_numbers)}x", **options).create())
+        return made[-1]
+
+    yield make
+    for child in (child for table in made for child in table.children):
+        child.kill()
+
+
+@pytest.fixture
+def table(tiering):
+    """Ten rows for each day from January to April."""
+    return tiering().fill()

@@ -1,0 +1,98 @@
+"""A command in a process of its own, which signals itself at a chosen step.
+
+A step is anything that outlasts the process: a statement that changes ClickHouse, a file that is
+written or deleted, a commit, and the edit of the YAML file.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+
+from pyiceberg.catalog.rest import RestCatalog
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.io.pyarrow import PyArrowFileIO
+
+from hybridproxy.cli import main
+from hybridproxy.clickhouse import ClickHouse
+from hybridproxy.commands import move, trim  # noqa: F401 - loaded once, in the fork server
+from hybridproxy.mover.files import DataFiles
+from hybridproxy.mover.lake import Lake
+
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload([__name__])
+
+
+class Mortal:
+    """`at` is the number of a step, or text that names one. The signal comes just after it."""
+
+    def __init__(self, table, *words, at=None, sign=signal.SIGKILL):
+        self._log = table.folder / f"{table.stem}-{os.urandom(4).hex()}.log"
+        arguments = [words[0], table.name, *words[1:], "--config", str(table.path)]
+        self.process = _processes.Process(
+            target=_run, args=[arguments, at, sign, self._log], daemon=True
+        )
+        self.process.start()
+        table.children.append(self.process)
+
+    @property
+    def output(self):
+        return self._log.read_text() if self._log.exists() else ""
+
+    @property
+    def signalled(self):
+        return "signal after" in self.output
+
+    def resume(self):
+        os.kill(self.process.pid, signal.SIGCONT)
+        return self.wait()
+
+    def wait(self):
+        self.process.join(240)
+        self.process.kill()
+        return self.process.exitcode
+
+
+def _run(arguments, at, sign, log):
+    sys.stdout = sys.stderr = log.open("w", buffering=1)
+    steps = 0
+
+    def step(name):
+        nonlocal steps, at
+        steps += 1
+        if at == steps or (isinstance(at, str) and at in name):
+            at = None
+            print(f"signal after {name[:200]}")
+            signal.raise_signal(sign)
+
+    def watch(owner, method):
+        original = getattr(owner, method)
+
+        def watched(*given, **named):
+            result = original(*given, **named)
+            step(method)
+            return result
+
+        setattr(owner, method, watched)
+
+    stream = ClickHouse.stream
+
+    @contextlib.asynccontextmanager
+    async def watched_stream(self, statement, *rest):
+        async with stream(self, statement, *rest) as chunks:
+            yield chunks
+        if statement.lstrip().startswith(("CREATE", "DROP")) or "ALTER TABLE" in statement:
+            step(statement)
+
+    ClickHouse.stream = watched_stream
+    for catalog in (SqlCatalog, RestCatalog):
+        watch(catalog, "create_table")
+        watch(catalog, "commit_table")
+    watch(DataFiles, "_flush")
+    watch(DataFiles, "_close")
+    watch(Lake, "preview")
+    watch(Lake, "_fenced")  # the last moment before a commit
+    watch(PyArrowFileIO, "delete")
+    watch(move, "set_watermark")
+    main(arguments)

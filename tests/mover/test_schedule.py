@@ -1,0 +1,91 @@
+"""keep_hot."""
+
+import time
+from datetime import datetime
+from types import SimpleNamespace
+
+import pytest
+
+from hybridproxy.config.tables import KeepHot
+from hybridproxy.embedded.node import wait_until
+from hybridproxy.errors import HybridError
+from hybridproxy.model import TableName
+from hybridproxy.mover.policy import due_value
+from hybridproxy.tables.types import parse_type
+from hybridproxy.tables.watermarks import Watermark
+from tests.support.proxy import proxy
+
+RECENT = "SELECT today() - number, number, '' FROM numbers(120)"
+OFTEN = {"trim_grace": "3s", "move_interval": "2s"}
+
+
+def due(kind, value, count, unit):
+    watermark = Watermark.of(value, parse_type(kind), "Europe/Berlin")
+    definition = SimpleNamespace(
+        name=TableName("db", "t"), timezone="Europe/Berlin", watermarks={"w": watermark}
+    )
+    now = datetime.fromisoformat("2025-03-30T22:45:10Z").timestamp()  # 00:45 on the 31st, after DST
+    return due_value(definition, "w", KeepHot(count, unit), now)
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "unit", "expected"),
+    [
+        ("Date", 1, "day", "2025-03-30"),
+        ("Date", 1, "hour", "2025-03-30"),
+        ("Date", 2, "week", "2025-03-17"),
+        ("Date", 1, "month", "2025-02-28"),
+        ("Date", 3, "month", "2024-12-31"),
+        ("Date32", 1, "year", "2024-03-31"),
+        ("DateTime", 90, "day", "2024-12-31 00:00:00"),
+        ("DateTime", 24, "hour", "2025-03-29 23:00:00"),
+        ("DateTime64(3, 'UTC')", 1, "day", "2025-03-29 00:00:00"),
+        ("Date", 50, "year", "2020-01-01"),
+        ("Date", 9000, "year", "2020-01-01"),
+    ],
+)
+def test_where_the_watermark_is_due(kind, count, unit, expected):
+    assert due(kind, "2020-01-01", count, unit) == expected
+
+
+def test_a_watermark_that_is_no_time_is_refused():
+    with pytest.raises(HybridError, match="needs a date or a time"):
+        due("UInt64", "5", 1, "day")
+
+
+def test_two_proxies_move_trim_and_carry_late_rows_with_no_write_to_the_file(tiering):
+    table = tiering(start="2001-01-01", table_keys={"keep_hot": "30 days"}, keys=OFTEN).fill(RECENT)
+    old = f"SELECT count() FROM {table.hot} WHERE day < toStartOfMonth(today() - 30)"
+    with proxy(table.config(), table.folder) as one, proxy(table.config(), table.folder) as two:
+        text = one.config.read_text()
+        wait_until(lambda: table.sql(old) == "0\n", "the trim", 180)
+        assert table.iceberg().scan().count() == 89
+        table.assert_right()
+        table.insert("(today() - 100, 100, '')")
+        wait_until(lambda: table.sql(old) == "0\n", "the late row to be moved and trimmed", 180)
+        for hybrid in (one, two):
+            assert hybrid.sql(f"SELECT count() FROM {table.name}") == "121\n"
+            assert '"level": "error"' not in hybrid.log.read_text().lower()
+        assert one.config.read_text() == text
+    table.assert_right()
+
+
+def test_a_failure_is_logged_and_the_proxy_goes_on(tiering):
+    table = tiering(
+        engine="ReplacingMergeTree ORDER BY id",
+        start="2001-01-01",
+        table_keys={"keep_hot": "1 day"},
+    ).fill(RECENT)
+    with proxy(table.config(), table.folder) as hybrid:
+        wait_until(lambda: "ORDER BY lacks day" in hybrid.log.read_text(), "the refusal")
+        assert hybrid.sql(f"SELECT count() FROM {table.name}") == "120\n"
+
+
+def test_without_keep_hot_serve_moves_and_deletes_nothing(tiering):
+    table = tiering(keys={"trim_grace": "1s", "move_interval": "1s"}).fill()
+    table.move("2025-03-01")
+    table.insert("('2025-01-05', 1, 'late')")
+    before = table.iceberg().metadata_location, table.hot_partitions()
+    with proxy(table.config(), table.folder):
+        time.sleep(5)
+    assert (table.iceberg().metadata_location, table.hot_partitions()) == before

@@ -1,0 +1,201 @@
+"""Trim, and late rows around it."""
+
+import threading
+import time
+
+import pytest
+
+from hybridproxy.embedded.node import wait_until
+from hybridproxy.mover.parts import Parts
+from tests.mover.tiering import PASSWORD
+
+ALL = ["202501", "202502", "202503", "202504"]
+TWIN = "('2025-01-05', 41, '41')"  # equal to a row that the table starts with
+
+
+def before(monkeypatch, method, action):
+    """Do something once, at the last moment before a step of the trim."""
+    original = getattr(Parts, method)
+
+    async def hooked(*arguments):
+        monkeypatch.setattr(Parts, method, original)
+        action()
+        return await original(*arguments)
+
+    monkeypatch.setattr(Parts, method, hooked)
+
+
+def test_whole_partitions_go_from_every_shard_and_no_password_is_logged(table):
+    table.move("2025-03-15")
+    assert "would free 2 partitions: 590 rows" in table.trim("--dry-run")
+    assert table.hot_partitions() == [ALL] * 2
+    assert "stay whole: 202503" in table.trim()
+    assert table.hot_partitions() == [ALL[2:]] * 2
+    table.assert_right()
+    assert "freed nothing" in table.trim()
+    table.sql("SYSTEM FLUSH LOGS")
+    logged = table.sql("SELECT query, exception FROM system.query_log WHERE query LIKE '%url(%'")
+    assert "DETACH PART" in logged
+    assert PASSWORD.partition("'")[2] not in logged
+
+
+def test_replicas_are_exported_once_and_trimmed_only_while_they_agree(tiering):
+    table = tiering(cluster="twins").fill()
+    assert "590 rows exported" in table.move("2025-03-01")
+    table.insert(TWIN, shard=1)
+    assert "202501 stays: the replicas of shard 1 differ" in table.trim(fails=True)
+    assert table.hot_partitions() == [["202501", *ALL[2:]]] * 2
+    table.shards[0].sql(f"INSERT INTO {table.local} VALUES {TWIN}")
+    table.move("2025-03-01")
+    table.trim()
+    assert table.hot_partitions() == [ALL[2:]] * 2
+    table.assert_right()
+
+
+def test_late_rows_are_carried_over_exactly_once_wherever_they_land(table):
+    table.move("2025-02-01")
+    table.trim()
+    table.move("2025-03-15")
+    trimmed, untrimmed, straddling = (
+        TWIN,
+        "('2025-02-01', 311, '311')",
+        "('2025-03-01', 591, '591')",
+    )
+    for _ in range(3):
+        table.insert(f"{trimmed}, {trimmed}, {untrimmed}, {straddling}, ('2019-01-01', 0, '')")
+        assert "late rows are not in Iceberg" in table.trim(fails=True)
+        table.on_shards(f"OPTIMIZE TABLE {table.local} FINAL")
+        assert "5 late rows carried over" in table.move("2025-03-15")
+        table.assert_right()
+    table.trim()
+    assert table.hot_partitions() == [ALL[2:]] * 2
+    table.insert(trimmed)
+    assert "1 late rows carried over" in table.move("2025-03-15")
+    table.assert_right()
+
+
+def test_a_row_that_arrives_after_the_verification_is_not_dropped(table, monkeypatch):
+    table.move("2025-03-01")
+    table.on_shards(f"SYSTEM STOP MERGES {table.local}")
+    before(monkeypatch, "_detach", lambda: table.insert(TWIN))
+    table.trim()
+    assert table.hot_partitions() == [ALL[2:], ["202501", *ALL[2:]]]
+    table.move("2025-03-01")
+    table.assert_right()
+
+
+def test_a_late_row_merged_into_a_verified_part_undoes_the_trim_on_every_shard(table, monkeypatch):
+    def arrive_and_merge():
+        table.insert("('2025-01-05', 40, '40')")  # its equal lies on the other shard
+        table.shards[1].sql(f"OPTIMIZE TABLE {table.local} PARTITION 202501 FINAL")
+
+    table.move("2025-03-01")
+    before(monkeypatch, "_detach", arrive_and_merge)
+    assert "202501 stays: 1 late rows" in table.trim(fails=True)
+    assert table.hot_partitions() == [["202501", *ALL[2:]]] * 2
+    table.move("2025-03-01")
+    table.trim()
+    table.assert_right()
+
+
+def test_a_hot_row_that_joins_a_partition_during_its_trim_stays(tiering, monkeypatch):
+    table = tiering(engine="MergeTree PARTITION BY intDiv(id, 300) ORDER BY day").fill()
+    table.move("2025-03-05")
+    before(monkeypatch, "_detach", lambda: table.insert("('2025-04-04', 1, 'hot')"))
+    table.trim()
+    table.assert_right()
+    assert table.sql(f"SELECT count() FROM {table.hot} WHERE id BETWEEN 300 AND 599") == "0\n"
+
+
+def test_a_partition_dropped_by_hand_counts_as_trimmed(table):
+    table.move("2025-03-01")
+    table.on_shards(f"ALTER TABLE {table.local} DROP PARTITION 202501")
+    table.move("2025-03-01")
+    table.insert(TWIN)
+    table.on_shards(f"ALTER TABLE {table.local} DROP PARTITION 202502")
+    table.insert("('2025-02-01', 311, 'same key, other value')")
+    assert "2 late rows" in table.move("2025-03-01")
+    table.assert_right()
+
+
+def test_rows_deleted_from_the_hot_table_stay_in_iceberg(table):
+    table.move("2025-03-01")
+    table.on_shards(f"DELETE FROM {table.local} WHERE day < '2025-01-10'")
+    table.insert("('2025-01-20', 7000, 'late')")
+    table.move("2025-03-01")
+    table.trim()
+    table.assert_right()
+    assert table.hot_partitions() == [ALL[2:]] * 2
+
+
+def test_rows_updated_after_their_export_are_neither_doubled_nor_dropped(table):
+    table.move("2025-03-01")
+    table.alter("UPDATE note = 'new' WHERE day = '2025-02-03'")
+    assert "10 rows seem to have been changed" in table.move("2025-03-01", fails=True)
+    assert "202502 stays" in table.trim(fails=True)
+    table.assert_right("count()")
+    table.move("2025-02-01", "--force")
+    table.move("2025-03-01")
+    table.assert_right()
+
+
+def test_carried_rows_that_another_engine_compacts_are_not_carried_again(table):
+    table.move("2025-02-01")
+    table.trim()
+    table.insert("('2025-01-20', 7000, 'late')")
+    table.move("2025-02-01")
+    iceberg = table.iceberg()
+    iceberg.overwrite(iceberg.scan().to_arrow())
+    assert "late rows carried" not in table.move("2025-02-01")
+    table.assert_right()
+
+
+def test_it_waits_for_the_grace(tiering):
+    table = tiering(keys={"trim_grace": "5s"}).fill()
+    started = time.monotonic()
+    table.move("2025-03-01")
+    assert "for every proxy to learn" in table.trim()
+    assert time.monotonic() - started > 5
+
+
+def test_it_waits_for_a_query_that_began_earlier_through_another_view(table):
+    table.move("2025-02-01")
+    table.sql(f"CREATE VIEW db.dashboard AS SELECT * FROM {table.name}")
+    slow = (
+        "SELECT sleepEachRow(0.1) FROM system.numbers WHERE number >= "
+        "(SELECT min(id) FROM db.dashboard) SETTINGS max_block_size = 1 FORMAT Null"
+    )
+    reader = threading.Thread(target=table.nodes[0].request, args=[slow, {"query_id": "slow"}])
+    reader.start()
+    wait_until(lambda: "slow" in table.sql("SELECT query_id FROM system.processes"), "the query")
+    table.move("2025-03-01")
+    seen = []
+
+    def end_it():
+        seen.append(table.hot_partitions())
+        table.sql("KILL QUERY WHERE query_id = 'slow'")
+
+    threading.Timer(5, end_it).start()
+    assert "Waiting for query slow" in table.trim()
+    reader.join()
+    assert seen == [[ALL] * 2]
+    assert table.hot_partitions() == [ALL[2:]] * 2
+
+
+def test_rows_that_another_hybrid_table_serves_stay(table, tiering):
+    other = tiering(catalog=table.catalog)
+    other.path.write_text(other.path.read_text().replace(other.hot, table.hot))
+    other.move("2025-02-01")
+    entry = other.path.read_text().partition("tables:\n")[2]
+    table.path.write_text(table.path.read_text() + entry)
+    table.move("2025-04-01")
+    table.trim()
+    assert table.hot_partitions() == [ALL[1:]] * 2
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_nothing_to_trim(table, moved):
+    if moved:
+        table.move("2025-01-01")
+    assert ("freed nothing" if moved else "not published") in table.trim(fails=not moved)
+    assert table.hot_partitions() == [ALL] * 2

@@ -1,0 +1,186 @@
+"""Values survive the way to Iceberg and back, and other engines read them truly."""
+
+import importlib.resources
+from decimal import Decimal
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from hybridproxy.embedded import sample
+from tests.mover.tiering import Tiering
+from tests.support.proxy import proxy
+
+# Each type with its extremes, as text.
+TYPES = {
+    "Bool": ["true", "false"],
+    "Int8": ["-128", "127"],
+    "UInt8": ["255", "0"],
+    "Int64": ["-9223372036854775808", "9223372036854775807"],
+    "UInt64": ["18446744073709551615", "9223372036854775808"],
+    "Nullable(UInt64)": ["NULL", "18446744073709551615"],
+    "Int128": ["'-170141183460469231731687303715884105728'", "0"],
+    "UInt256": [f"'{2**256 - 1}'", "1"],
+    "Float32": ["nan", "-inf"],
+    "Float64": ["-0.0", "nan"],
+    "Nullable(Float64)": ["NULL", "5e-324"],
+    "BFloat16": ["1.5", "-2"],
+    "Decimal(9, 2)": ["'-9999999.99'", "0.29"],
+    "Decimal(38, 10)": [f"'{'9' * 28}.{'9' * 10}'", "0"],
+    "Decimal(76, 30)": [f"'-{'9' * 46}.{'9' * 30}'", "1.5"],
+    "Date32": ["'1900-01-01'", "'2299-12-31'"],
+    "Nullable(Date)": ["NULL", "'2149-06-06'"],
+    "DateTime": ["0", "4294967295"],
+    "DateTime('America/New_York')": ["1762061400", "1762065000"],
+    "DateTime64(3)": ["'1900-01-01 12:00:00.001'", "'2299-12-30 23:59:59.999'"],
+    "DateTime64(9, 'UTC')": ["'1900-01-01 00:00:00.000000001'", "'2262-04-11 23:47:16.854775807'"],
+    "Nullable(DateTime64(7))": ["NULL", "'2025-01-01 00:00:00.1234567'"],
+    "Enum8('' = -1, 'it\\'s' = 5, '5' = 7)": ["-1", "7"],
+    "UUID": ["'ffffffff-0000-1111-2222-333344445555'", "'00000000-0000-0000-0000-000000000001'"],
+    "IPv4": ["'255.255.255.255'", "'0.0.0.1'"],
+    "IPv6": ["'::ffff:1.2.3.4'", "'2001:db8::1'"],
+    "String": ["unhex('ff00fe')", "'é'"],
+    "FixedString(3)": ["unhex('00ff00')", "'a'"],
+    "LowCardinality(Nullable(String))": ["NULL", "''"],
+    "Array(Array(Nullable(UInt64)))": ["[[], [NULL, 18446744073709551615]]", "[]"],
+    "Array(DateTime)": ["[0, 1762061400]", "[]"],
+    "Array(LowCardinality(String))": ["['a', unhex('ff')]", "[]"],
+    "Map(String, UInt64)": ["map('b', 18446744073709551615, 'a', 1, 'b', 2)", "map()"],
+    "Map(UInt8, Array(UUID))": ["map(1, ['ffffffff-0000-1111-2222-333344445555'])", "map(2, [])"],
+    "Tuple(UInt64, String)": ["(1, 'a')", "(18446744073709551615, '')"],
+    "Array(Tuple(`a b` IPv4, c Nullable(Int8)))": ["[('1.2.3.4', NULL)]", "[]"],
+    "Polygon": ["[[(1, 2), (3, 4)]]", "[]"],
+    "SimpleAggregateFunction(sum, UInt64)": ["18446744073709551615", "0"],
+}
+
+
+def test_every_type_reads_back_unchanged(tiering):
+    columns = ", ".join(f"c{index} {kind}" for index, kind in enumerate(TYPES))
+    table = tiering(columns=f"day Date, id UInt64, {columns}")
+    for row in (0, 1):
+        values = ", ".join(extremes[row] for extremes in TYPES.values())
+        table.insert(f"('2025-01-0{row + 1}', {row}, {values})", shard=row)
+    table.move("2025-02-01")
+    table.trim()
+    table.assert_right()
+    assert len(table.iceberg().scan().to_arrow()) == 2
+
+
+def test_odd_names_and_computed_columns(tiering):
+    table = tiering(
+        columns="day Date, id UInt64, `it's a \\`name\\` {0}` String, n Nested(a UInt8, b String), "
+        "twice UInt64 MATERIALIZED id * 2, thrice UInt64 ALIAS id * 3"
+    )
+    table.insert("('2025-01-01', 4, 'x', [1, 2], ['a', 'b'])")
+    table.move("2025-02-01")
+    table.insert("('2025-01-01', 4, 'x', [1, 2], ['a', 'b'])")
+    table.move("2025-02-01")
+    table.trim()
+    table.assert_right("*, twice, thrice")
+
+
+@pytest.mark.parametrize("kind", ["JSON", "Dynamic", "Array(Variant(String, UInt8))"])
+def test_a_type_that_cannot_round_trip_is_refused_before_anything_is_written(tiering, kind):
+    table = tiering(columns=f"day Date, id UInt64, odd {kind}", cluster="")
+    table.sql(f"INSERT INTO {table.local} (day) VALUES ('2025-01-01')")
+    assert "in column odd" in table.move("2025-02-01", fails=True)
+    assert not table.open_catalog().table_exists(f"lake.{table.stem}")
+
+
+def test_bytes_that_appear_later_in_a_string_column_are_refused_by_name(table):
+    table.move("2025-02-01")
+    table.insert("('2025-02-02', 1, unhex('ff'))")
+    assert "Column note does not fit" in table.move("2025-03-01", fails=True)
+    table.assert_right()
+    assert sorted(table.stored_files()) == sorted(table.data_files())
+
+
+def test_the_iceberg_schema_follows_the_hot_table(tiering):
+    table = tiering(columns="day Date, id UInt64, small UInt8").fill(
+        "SELECT toDate('2025-01-01') + number, number, number FROM numbers(120)"
+    )
+    table.move("2025-02-10")
+    table.alter("ADD COLUMN plan String DEFAULT 'free'")
+    table.alter("ADD COLUMN tags Array(UInt64)")
+    table.alter("ADD COLUMN score Nullable(UInt8) DEFAULT 7")
+    table.alter("MODIFY COLUMN small Nullable(Int64)")
+    table.insert(
+        "('2025-02-20', 1, 5000000000, 'pro', [1], NULL), ('2025-02-21', 1, NULL, '', [], 1)"
+    )
+    assert "late rows carried" not in table.move("2025-03-01")
+    table.assert_right()
+    table.alter("DROP COLUMN small")
+    table.move("2025-04-01")
+    table.trim()
+    table.assert_right()
+    assert table.iceberg().scan(row_filter="plan = 'pro'").count() == 1
+
+
+@pytest.fixture(scope="module")
+def events(nodes):
+    sample.load_mergetree(nodes[:1], "db.model", 24)
+    columns = nodes[0].sql(
+        "SELECT name, type FROM system.columns WHERE table = 'model' FORMAT TSVRaw"
+    )
+    table = Tiering(
+        nodes,
+        "events",
+        columns=columns.strip().replace("\n", ", "),
+        engine="MergeTree PARTITION BY toYYYYMM(event_date) ORDER BY (event_time, user_id)",
+        key="event_date",
+    ).create()
+    select = f"SELECT * REPLACE (65535 AS status) FROM {sample.events(24_000)}"
+    table.fill(select, by="user_id").move("2025-07-01")
+    table.cold = f"{table.plain} WHERE event_date < '2025-07-01'"
+    return table
+
+
+def test_files_carry_field_ids_and_pyiceberg_scans_every_row(events):
+    """Altinity/ClickHouse#2161"""
+
+    def ids(field):
+        yield int(field.metadata[b"PARQUET:field_id"])
+        if pa.types.is_map(field.type):
+            yield from (*ids(field.type.key_field), *ids(field.type.item_field))
+        elif pa.types.is_list(field.type):
+            yield from ids(field.type.value_field)
+
+    iceberg = events.iceberg()
+    for path in events.data_files():
+        found = [each for field in pq.read_schema(path) for each in ids(field)]
+        assert sorted(found) == list(range(1, iceberg.schema().highest_field_id + 1))
+    assert len(iceberg.scan().to_arrow()) == int(events.sql(f"SELECT count() FROM {events.cold}"))
+
+
+def test_narrow_unsigned_columns_are_stored_signed_and_wider(events):
+    """apache/iceberg-python#2791"""
+    rows = pq.read_table(events.data_files()[-1])
+    assert (rows["status"].type, rows["duration_ms"].type) == (pa.int32(), pa.int64())
+    assert rows["event_time"].to_pylist() == sorted(rows["event_time"].to_pylist())
+    scanned = events.iceberg().scan().to_arrow()
+    assert max(scanned["status"].to_pylist()) == 65535
+    assert max(scanned["duration_ms"].to_pylist()) == 4_000_000_000
+
+
+def test_uuids_read_the_same_everywhere(events):
+    """apache/iceberg-python#855"""
+    select = "SELECT session_id FROM {} ORDER BY toString(session_id)"
+    expected = events.sql(select.format(events.cold))
+    assert sorted(events.iceberg().scan().to_arrow()["session_id"].to_pylist()) == expected.split()
+    with proxy(events.config(), events.folder) as hybrid:
+        assert hybrid.sql(select.format(events.cold.replace(events.plain, events.name))) == expected
+
+
+def test_duckdb_gets_the_same_sums(events):
+    duck = duckdb.connect(config={"autoinstall_known_extensions": False})
+    for name in ("avro", "iceberg"):
+        [path] = importlib.resources.files(f"duckdb_extension_{name}").rglob("*.duckdb_extension")
+        duck.execute(f"LOAD '{path}'")
+    sums = "count(*), sum({}), sum(status), sum(duration_ms), sum(revenue), sum(score), sum({})"
+    theirs = sums.format("user_id", "len(tags) + epoch(event_time)::BIGINT")
+    ours = sums.format("toUInt128(user_id)", "length(tags) + toUInt32(event_time)")
+    metadata = events.iceberg().metadata_location.removeprefix("file://")
+    found = duck.execute(f"SELECT {theirs} FROM iceberg_scan(?)", [metadata]).fetchone()
+    expected = events.sql(f"SELECT {ours} FROM {events.cold}")
+    assert list(map(Decimal, found)) == list(map(Decimal, expected.split()))
