@@ -143,6 +143,11 @@ class Connection(web.RequestHandler):
         patience = self.limits.slow_client_timeout
         if now - self._blocked_since > patience:
             self.reset()
+        elif self._socket.is_closing():
+            # TLS waits for the client's farewell, which an idle client never sends.
+            done = draining_since is not None and not self._socket.get_write_buffer_size()
+            if done and now - self._blocked_since > _LAST_CALL_SECONDS:
+                self._socket.abort()
         elif self._waiter and not self._unparsed:
             if now - self._waiting_since > self.limits.idle_timeout or (
                 draining_since is not None and now - draining_since > _LAST_CALL_SECONDS

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tests.support.proxy import proxy
 
-ROWS = "SELECT * FROM events WHERE event_date IN ('2025-06-30', '2025-07-01') ORDER BY session_id"
+ROWS = "SELECT * FROM events WHERE event_date IN ('2025-06-30', '2025-07-01') ORDER BY 2, 3"
 ROLLUP = (
     "SELECT device, count() AS n, sum(revenue), max(user_id), uniq(user_id) FROM events "
     "WHERE event_date >= {since:Date} GROUP BY device ORDER BY device"

@@ -65,7 +65,7 @@ def test_sqlmesh(tmp_path):
     ):
         for endpoint in (hybrid, tiered.oracle):
             project = shutil.copytree(HERE / "sqlmesh", tmp_path / str(endpoint.port))
-            options = {"cwd": project, "SQLMESH_HOME": project}
+            options = {"cwd": project, "SQLMESH_HOME": tmp_path / "home"}
             options |= {"CLICKHOUSE_PORT": endpoint.port, "CLICKHOUSE_PASSWORD": "modeller"}
             plan = "plan", "--auto-apply", "--no-prompts", "--execution-time", "2025-06-28"
             call(sqlmesh, *plan, **options)
@@ -76,8 +76,8 @@ def test_sqlmesh(tmp_path):
         summary = "SELECT max(event_date), countIf(region IS NULL) > 0 FROM mesh.regions"
         assert hybrid.sql(summary) == "2025-07-10\t1\n"
         hybrid.sql("SYSTEM FLUSH LOGS")
-        swaps = "SELECT count() FROM system.query_log WHERE query LIKE 'ALTER%REPLACE PARTITION%'"
-        assert hybrid.sql(swaps) != "0\n"
+        alters = hybrid.sql("SELECT query FROM system.query_log WHERE query_kind = 'Alter'")
+        assert "REPLACE PARTITION" in alters
 
 
 def test_the_play_page(tiered, hybrid, pushed_down):

@@ -56,6 +56,14 @@ def test_the_listeners_certificate_is_renewed(pair, tmp_path):
         assert ask(kept) == RIGHT_SUM
 
 
+def test_an_idle_client_does_not_hold_up_the_drain(pair, tmp_path):
+    authority, keys = issue(tmp_path), config(pair[0], tls=FILES, drain_timeout="1h")
+    with proxy(keys, tmp_path) as hybrid, connect(hybrid, authority) as idle:
+        assert ask(idle) == RIGHT_SUM
+        hybrid.process.terminate()
+        assert hybrid.process.wait(20) == 0
+
+
 def test_client_certificates(pair, tmp_path):
     server, clients = issue(tmp_path), trustme.CA()
     clients.cert_pem.write_to_path(tmp_path / "clients.pem")

@@ -14,7 +14,7 @@ async function main(url) {
   console.log(JSON.stringify({ meta, data, rows }));
 
   const streamed = await client.query({
-    query: "SELECT * FROM events WHERE event_date IN ('2025-06-30', '2025-07-01') ORDER BY session_id",
+    query: "SELECT * FROM events WHERE event_date IN ('2025-06-30', '2025-07-01') ORDER BY 2, 3",
     format: "JSONEachRow",
   });
   for await (const batch of streamed.stream()) batch.forEach((row) => console.log(row.text));

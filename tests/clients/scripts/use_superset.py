@@ -50,6 +50,7 @@ def use(port):
         "row_limit": 1000,
     }
     chart = api("chart/data", {"datasource": {"id": dataset, "type": "table"}, "queries": [series]})
+    browser.delete(f"/api/v1/dataset/{dataset}")  # under SQLite, table names must be unique
     return {
         "columns": [[column["name"], column["longType"]] for column in described["columns"]],
         "lab": [lab["columns"], lab["data"]],
