@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -114,6 +115,9 @@ def demo_folder(given: Path | None) -> Iterator[DemoFolder]:
         if given is None:
             given = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hybridproxy-")))
         folder = DemoFolder(given.resolve())
+        # PyIceberg reads the path as a URL, and ClickHouse as a pattern.
+        if odd := re.search(r"[#?%;*{}]", str(folder.path)):
+            raise HybridError(f"Iceberg cannot use a path with {odd[0]}. Name another --data-dir.")
         marker = folder.path / _MARKER
         try:
             folder.path.mkdir(parents=True, exist_ok=True)

@@ -98,3 +98,9 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
     result = run("demo", *ports(), "--data-dir", tmp_path)
     assert "holds other files" in result.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_path_that_iceberg_would_cut_short_is_refused(tmp_path):
+    result = run("demo", *ports(), "--data-dir", tmp_path / "try #2")
+    assert "cannot use a path with #" in result.stderr
+    assert list(tmp_path.iterdir()) == []
