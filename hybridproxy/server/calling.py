@@ -23,7 +23,7 @@ _NOT_FOR_SIDE_QUERIES = frozenset(
     b"http_write_exception_in_output_format framing_output_format "
     b"default_format format input_format output_format "
     b"limit offset page select order sort filter extremes additional_result_filter "
-    b"max_result_rows max_result_bytes result_overflow_mode".split()
+    b"max_result_rows max_result_bytes result_overflow_mode use_query_cache".split()
 )
 _NOT_SIDE_HEADERS = outgoing.BODY_HEADERS | {b"accept-encoding", b"x-clickhouse-format"}
 _TABLE_SUFFIXES = (b"_structure", b"_types", b"_format")
@@ -73,9 +73,9 @@ def _params(request: Request, statement: Statement) -> dict[str, str]:
         elif not name.startswith(b"param_") and name not in (b"session_id", b"query_id"):
             params[name] = value  # of a repeated setting, the last one counts
     found = {decoded(name): decoded(value) for name, value in params.items()}
-    for name, header in ("database", "Database"), ("default_format", "Format"):
+    for setting, header in ("database", "Database"), ("default_format", "Format"):
         if given := request.headers.get(f"X-ClickHouse-{header}"):
-            found[name] = given
+            found[setting] = given
     return found
 
 

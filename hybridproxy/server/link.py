@@ -33,7 +33,6 @@ class Link(asyncio.Protocol):
     def __init__(self, host: bytes, prefix: bytes) -> None:
         self._host, self._prefix = host, prefix
         self._loop = asyncio.get_running_loop()
-        self.reused = False
         self.expires = 0.0  # while it lies in the pool
         self.closed = False
         self.receiver: Receiver | None = None

@@ -28,10 +28,6 @@ class Listener:
         self._draining_since: float | None = None
 
     @property
-    def draining(self) -> bool:
-        return self._draining_since is not None
-
-    @property
     def _connections(self) -> list[Connection]:
         return cast(list[Connection], self._manager.connections)
 
@@ -51,7 +47,7 @@ class Listener:
 
     def _connect(self) -> Connection:
         connection = Connection(self._manager, self._handler, self._limits)
-        connection.last_request = self.draining
+        connection.last_request = self._draining_since is not None
         return connection
 
     async def watch(self) -> None:

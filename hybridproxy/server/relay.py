@@ -119,7 +119,8 @@ class _Exchange:
 
     async def _balance(self, preferred: Replica | None = None) -> None:
         """A replica that cannot be reached is skipped. Only a read is ever sent twice."""
-        request, failed, resent, why = self._request, [], False, ""
+        request, resent, why = self._request, False, ""
+        failed: list[Replica] = []
         while replica := preferred or self._relay.balancer.choose(request, failed):
             preferred = None
             replica.running += 1
@@ -171,17 +172,16 @@ class _Exchange:
             unplannable = "it is not a GET or a POST to /"
         if unplannable:
             return Route("view", reason="request", detail=f"not planned, because {unplannable}")
-        started = time.perf_counter()
         call = calling.make_call(request, statement, replica, self._relay.balancer.upstream)
         try:
-            return await self._relay.router.route(call)
+            route = await self._relay.router.route(call)
         except UnreachableError:
             raise
         except Exception:
             log.exception("Cannot plan the query %s.", decoded(request.query_id))
             return Route("view", reason="error", detail="planning failed; see the proxy's log")
-        finally:
-            self._planning_seconds += time.perf_counter() - started
+        self._planning_seconds = route.planning_seconds  # a fallback route does not repeat it
+        return route
 
     def _outgoing(self, route: Route) -> Outgoing:
         request = self._request
@@ -248,7 +248,7 @@ class _Exchange:
 async def _upload_and_wait(link: Link, message: Outgoing) -> None:
     """ClickHouse may answer, with progress or an error, long before the body has ended."""
     upload = asyncio.create_task(link.upload(message))
-    upload.add_done_callback(lambda _: link.sent or link.wake())
+    upload.add_done_callback(lambda _: None if link.sent else link.wake())
     try:
         await link.wait()
     finally:

@@ -79,7 +79,6 @@ class Replica:
             link.discard()
             # Well before the server would close it, perhaps under a write that cannot be retried.
             link.expires = self._loop.time() + min(keep_alive / 2, _MAX_IDLE_SECONDS)
-            link.reused = True
             self._idle.append(link)
         else:
             link.close()
