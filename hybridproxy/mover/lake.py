@@ -85,9 +85,8 @@ class Lake:
             self._sweep(run, keep=self.ledger.runs.pop(run))
 
     def end(self) -> None:
-        """Commit the ledger. No batch of this run may be under way."""
-        if self.run in self.ledger.runs:
-            self._sweep(self.run, keep=self.ledger.runs.pop(self.run))
+        """Commit the ledger, once every batch of this run is committed."""
+        self.ledger.runs.pop(self.run, None)
         self.commit()
 
     def new_batch(self) -> int:
@@ -100,9 +99,7 @@ class Lake:
     def discard(self, batch: int) -> None:
         """Delete a batch that was never offered to the catalog. The next run would, too."""
         with contextlib.suppress(OSError):
-            for location, number in self._written(self.run):
-                if number == batch:
-                    self.table.io.delete(location)
+            self._sweep(self.run, only=batch)
 
     def stage(self, added: Sequence[DataFile] = (), removed: Sequence[DataFile] = ()) -> Change:
         # PyIceberg's own commit cannot carry a second condition on a reference, so take its
@@ -117,13 +114,16 @@ class Lake:
         return Change(added, removed, self.table.metadata.current_snapshot_id, transaction._updates)
 
     def preview(self, change: Change, batch: int) -> str:
-        """Write a metadata file with the change in it, where no reader of the table will look."""
-        folder, _, stem = self.stem(batch).rpartition("/")
-        # ClickHouse wants the name to begin with a version.
-        location = f"{folder}/00000-{stem}preview.metadata.json"
+        """Write a metadata file with the change in it. It is of the lowest version and the
+        oldest, so a reader that picks from the folder without a catalog passes it over."""
+        location = self._preview(self.run, batch)
         metadata = update_table_metadata(self.table.metadata, change.updates)
-        ToOutputFile.table_metadata(metadata, self.table.io.new_output(location))
+        oldest = metadata.model_copy(update={"last_updated_ms": 1})
+        ToOutputFile.table_metadata(oldest, self.table.io.new_output(location))
         return location
+
+    def drop_preview(self, batch: int) -> None:
+        self.table.io.delete(self._preview(self.run, batch))
 
     def commit(self, change: Change | None = None) -> None:
         """Commit the ledger and the change as one, unless another mover has committed."""
@@ -177,22 +177,30 @@ class Lake:
     def _folder(self, run: str) -> str:
         return f"{self.table.location().rstrip('/')}/data/{FILE_PREFIX}{run}"
 
-    def _sweep(self, run: str, keep: list[int]) -> None:
-        for location, batch in self._written(run):
-            if batch not in keep or not location.endswith(".parquet"):
-                with contextlib.suppress(FileNotFoundError):
-                    self.table.io.delete(location)
+    def _preview(self, run: str, batch: int) -> str:
+        # Table buckets take a metadata file only in this folder and under such a name.
+        name = f"00000-{batch:08x}-0000-4000-8000-{run}.metadata.json"
+        return f"{self.table.location().rstrip('/')}/metadata/{name}"
+
+    def _sweep(self, run: str, keep: Sequence[int] = (), only: int | None = None) -> None:
+        written = [
+            (location, batch)
+            for location, batch in self._written(run)
+            if batch not in keep and only in (None, batch)
+        ]
+        previews = {self._preview(run, batch) for _, batch in written}
+        for location in [*previews, *(location for location, _ in written)]:
+            with contextlib.suppress(FileNotFoundError):
+                self.table.io.delete(location)
 
     def _written(self, run: str) -> list[tuple[str, int]]:
         """The location and the batch of each file of a run. Iceberg's own FileIO cannot list."""
-        folder, prefix = self._folder(run), f"{FILE_PREFIX}{run}-"
+        folder = self._folder(run)
         io = PyArrowFileIO(self.table.io.properties)
         scheme, host, path = io.parse_location(folder, io.properties)
-        found = io.fs_by_scheme(scheme, host).get_file_info(
-            FileSelector(path, allow_not_found=True)
-        )
+        selector = FileSelector(path, allow_not_found=True)
         return [
             (f"{folder}/{file.base_name}", int(batch[1]))
-            for file in found
-            if (batch := re.search(rf"{prefix}(\d+)-", file.base_name))
+            for file in io.fs_by_scheme(scheme, host).get_file_info(selector)
+            if (batch := re.match(rf"{FILE_PREFIX}{run}-(\d+)-", file.base_name))
         ]

@@ -40,11 +40,16 @@ async def _late_rows(link: Link) -> int:
     from hybridproxy.mover.assess import assess
 
     async with link.sides(link.cold_guard, served_cold=True) as sides:
-        partitions = await sides.partitions()
+        # Parts never change, so the count stands for as long as these and the lake do.
+        parts = f"FROM {link.source.table.sql} WHERE {sides.where}"
+        basis = (
+            await sides.tallies("_part", parts, checksum=False),
+            sides.where,
+            link.lake and link.lake.table.metadata_location,
+        )
         key = (link.definition.name, link.hot.name, link.cold.name)
-        basis = (partitions, sides.where, link.lake and link.lake.table.metadata_location)
-        # A merge can hide a late version of a row from the counts.
-        if key not in _counted or _counted[key][0] != basis or link.source.merges:
+        if key not in _counted or _counted[key][0] != basis:
+            partitions = await sides.partitions()
             every = [partition.id for partition in partitions]
             needs = await assess(sides, partitions, served_cold=True, by_count=every)
             _counted[key] = basis, sum(need.rows for need in needs)

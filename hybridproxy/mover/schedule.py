@@ -52,13 +52,14 @@ class Scheduler:
         pause = self._registry.config.move_interval
         try:
             ending = await self._child(name)
-        except (OSError, ValueError) as error:
+        except Exception as error:  # whatever it is, the proxy goes on
             ending = {"error": f"The mover could not run: {error}"}
         state = replace(self.states[name], step="", rows_done=0, rows_total=0)
         self._trim_next.discard(name)
         if "error" in ending:
-            log.error("%s: %s", name, ending["error"])
-            state = replace(state, errors=state.errors + 1, last_error=ending["error"])
+            text = ending["error"].removeprefix(f"{name}: ")
+            log.error("%s: %s", name, text)
+            state = replace(state, errors=state.errors + 1, last_error=text)
             pause = min(pause, _RETRY_SECONDS * state.errors)
         elif ending.get("done"):
             state = replace(state, last_error="", last_success=time.time())
@@ -99,7 +100,7 @@ class Scheduler:
     def _hear(self, name: TableName, event: dict[str, Any]) -> None:
         state = self.states[name]
         if "note" in event:
-            log.info("%s: %s", name, event["note"])
+            log.info("%s: %s", name, event["note"].removeprefix(f"{name}: "))
         elif "step" in event:
             state = replace(state, step=event["step"], rows_done=0, rows_total=event["rows"])
         else:

@@ -148,6 +148,7 @@ class Transfer:
         change = await in_thread(lake.stage, added, [current[name] for name in batch.rewritten])
         try:
             await self._verify(batch, await in_thread(lake.preview, change, batch.number))
+            await in_thread(lake.drop_preview, batch.number)
             self.check_lock()
         except BaseException:
             await in_thread(lake.discard, batch.number)

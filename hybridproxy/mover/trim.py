@@ -58,19 +58,20 @@ async def trim(
     dry_run: bool = False,
     wait: bool = True,
 ) -> TrimOutcome:
-    definition = await published(publisher, name)
-    while not dry_run and (seconds := await grace_left(publisher, definition)):
+    outcome = TrimOutcome()
+    while True:
+        async with turn(publisher, name, progress, dry_run=dry_run, wait=wait):
+            definition = await published(publisher, name)
+            seconds = await grace_left(publisher, definition)
+            if dry_run or not seconds:
+                for link in await links_of(publisher, definition):
+                    if link.lake:
+                        upstream = publisher.config.upstream
+                        async with nodes_of(link.source, link.clickhouse, upstream) as nodes:
+                            await _Trim(link, link.lake, nodes, progress, outcome, dry_run).run()
+                return outcome
         progress.step(f"Waiting {seconds:.0f} s for every proxy to learn of the last change")
         await asyncio.sleep(seconds)
-        definition = await published(publisher, name)
-    outcome = TrimOutcome()
-    async with turn(publisher, name, progress, dry_run=dry_run, wait=wait):
-        for link in await links_of(publisher, definition):
-            if link.lake:
-                upstream = publisher.config.upstream
-                async with nodes_of(link.source, link.clickhouse, upstream) as nodes:
-                    await _Trim(link, link.lake, nodes, progress, outcome, dry_run).run()
-    return outcome
 
 
 async def published(publisher: Publisher, name: TableName) -> Definition:

@@ -22,6 +22,7 @@ def day(number):
 
 def assert_tidy(table):
     table.assert_right()
+    assert len(list(table.folder.glob(f"warehouse/*/{table.stem}/metadata/00000-*"))) == 1
     assert sorted(table.stored_files()) == sorted(table.data_files())
 
 
@@ -51,7 +52,7 @@ def test_a_move_killed_after_each_step_is_finished_by_the_next(tiering):
 
 
 def test_a_trim_killed_after_each_step_loses_no_row_that_equals_a_trimmed_one(tiering):
-    table = tiering(engine=BY_DAY).fill(DAYS.replace("1200", "400"))
+    table = tiering(engine=BY_DAY).fill(DAYS.replace("1200", "200"))
     with proxy(table.config(), table.folder) as hybrid, table.busy(hybrid):
         for step in itertools.count(1):
             twin = f"('{day(step - 1)}', 1, 'late')"

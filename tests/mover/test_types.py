@@ -125,7 +125,7 @@ def events(nodes):
     )
     table = Tiering(
         nodes,
-        "events",
+        "sample",
         columns=columns.strip().replace("\n", ", "),
         engine="MergeTree PARTITION BY toYYYYMM(event_date) ORDER BY (event_time, user_id)",
         key="event_date",

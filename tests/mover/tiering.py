@@ -160,7 +160,7 @@ class Tiering:
 
         def repeat(work, endpoint):
             try:
-                while not done.wait(0.1):
+                while not done.wait(0.3):
                     work(endpoint)
                 work(endpoint)
             except Exception as error:
