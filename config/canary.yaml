@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=hybrid.schema.json
 # A canary cluster answers for some tenants, here a share of the user ids.
 #
 # Write the canary's tenants to both clusters. Raise canary_share to send more reads there, or set

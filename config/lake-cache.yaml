@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=hybrid.schema.json
 # A MergeTree cache in front of a lake table that another engine writes.
 #
 # Iceberg holds every row, and new commits show within two seconds. The cache holds a copy of the
@@ -23,6 +24,9 @@ tables:
       - name: cache
         source: db.events_cache
         where: event_date >= {cached_from} AND event_date < {cached_until}
-      - name: lake
+      - name: older
         iceberg: {catalog: lake, table: lake.events}
-        where: event_date < {cached_from} OR event_date >= {cached_until}
+        where: event_date < {cached_from}
+      - name: newer
+        iceberg: {catalog: lake, table: lake.events}
+        where: event_date >= {cached_until}

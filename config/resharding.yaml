@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=hybrid.schema.json
 # Resharding with no downtime: inserts go to the new cluster, and history follows month by month.
 #
 # Copy a month, then edit new_from back over it. The edit is held until the copy is complete:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=hybrid.schema.json
 # Three tiers: recent rows on fast disks, last year's on cheap ones, the rest in Iceberg.
 #
 # hot -> warm:  copy the rows, then edit hot_from. The edit is held until warm has them all.

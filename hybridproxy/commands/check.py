@@ -14,7 +14,8 @@ from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.tables.faults import located
 from hybridproxy.tables.publisher import Publisher
-from hybridproxy.tables.review import Review, review
+from hybridproxy.tables.review import Review, hold_on, review
+from hybridproxy.tables.wish import Wish
 
 
 @click.command()
@@ -31,15 +32,18 @@ async def _check(path: Path, config: Config) -> list[str]:
     problems = []
     async with Publisher(config) as publisher:
         await publisher.replicas.survey([])
-        for name in config.hybrid_tables:
+        for name, table in config.hybrid_tables.items():
             try:
                 found = await review(publisher, name)
             except HybridError as error:
                 problems.append(located(error, path, config))
                 continue
             click.echo("\n".join(_lines(found)))
+            published, wish = await publisher.read(name), Wish(name, table, path)
+            if published and (hold := await hold_on(publisher, wish, published)):
+                found.warnings.append(located(hold, path, config))
             for warning in found.warnings:
-                click.echo(f"Warning: {located(warning, path, config)}", err=True)
+                click.echo(f"Warning: {warning}", err=True)
     return problems
 
 

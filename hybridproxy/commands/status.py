@@ -18,7 +18,7 @@ from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.model import TableName
 from hybridproxy.mover.report import report
-from hybridproxy.tables.faults import located
+from hybridproxy.tables.faults import located, ready_to_paste
 from hybridproxy.tables.publisher import Publisher
 from hybridproxy.tables.review import hold_on
 from hybridproxy.tables.sizes import Sizes, measure, table_status
@@ -56,10 +56,12 @@ async def _gather(path: Path, config: Config) -> list[TableStatus]:
 
 
 async def _status(publisher: Publisher, path: Path, name: TableName) -> TableStatus:
-    wish = Wish(name, publisher.config.hybrid_tables[name])
+    wish = Wish(name, publisher.config.hybrid_tables[name], path)
     published = await publisher.read(name)
     if published is None:
-        return table_status(wish, None, Sizes(), "Not published yet. Run: hybridproxy serve")
+        return table_status(
+            wish, None, Sizes(), ready_to_paste("Not published yet. Run: hybridproxy serve", path)
+        )
     wish.change(published)
     if hold := await hold_on(publisher, wish, published):
         wish.hold = located(hold, path, publisher.config)

@@ -180,6 +180,10 @@ class TableKeys(Section):
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
+        for catalog, properties in self.catalogs.items():
+            if re.search("[#?]", properties.get("warehouse", "")):
+                problem = "PyIceberg would cut it short at # or ?. Choose a path without them"
+                raise KeyProblem(problem, "catalogs", catalog, "warehouse")
         seen = set()
         for key, table in self.tables.items():
             name = parse_table_name(key)

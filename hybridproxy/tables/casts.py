@@ -16,7 +16,6 @@ from hybridproxy.sql.quote import literal
 from hybridproxy.tables.types import Type, parse_type
 
 _WIDTHS = {"Int128": "16", "UInt128": "16", "Int256": "32", "UInt256": "32", "Decimal": "32"}
-_TAKE_ANYTHING = ("Dynamic", "Variant", "JSON")
 
 
 class UncastableError(HybridError):
@@ -68,12 +67,12 @@ def _differ_in_zone_alone(source: Type, target: Type) -> bool:
 
 def _prepare(sql: str, source: Type, target: Type, lake: bool, depth: int) -> str:
     """An expression that ClickHouse's own CAST turns into the right value."""
-    if target.core.name in _TAKE_ANYTHING:
+    if target.core.name in ("Dynamic", "Variant"):
         return sql
     if source.nullable and not target.nullable:
         sql = _without_null(sql, source, target.core, lake)
     source, target = source.core, target.core
-    if source.is_container or target.is_container:
+    if target.is_container or (source.is_container and target.name != "JSON"):
         return _prepare_container(sql, source, target, lake, depth)
     return _prepare_scalar(sql, source, target)
 

@@ -31,17 +31,21 @@ def outline(
         allow_gaps=table.allow_gaps,
         definer=table.definer,
     )
-    existing = {old.identity(segment): segment for segment in old.segments} if old else {}
+    existing = {(s.name, old.identity(s)): s for s in old.segments} if old else {}
     taken = {segment.view for segment in existing.values()}
     placed = []
     for segment in segments:
-        if twin := existing.get(identity := draft.identity(segment)):
-            placed.append(twin.but(name=segment.name, where=segment.where))
+        identity = draft.identity(segment)
+        if twin := existing.get((segment.name, identity)):
+            placed.append(twin.but(where=segment.where))
             continue
+        # Under any name, an Iceberg table that has held rows must not pass for a new one.
+        held_rows = any(s.held_rows and s.origin == segment.origin for s in existing.values())
         view = _free_name(segment.view, identity, taken, benches)
         taken.add(view)
         kept = segment.function or segment.iceberg
-        placed.append(segment.but(view=view, table=_source_of(view) if kept else segment.table))
+        stored = _source_of(view) if kept else segment.table
+        placed.append(segment.but(view=view, table=stored, held_rows=held_rows))
     return draft.but(segments=tuple(placed))
 
 

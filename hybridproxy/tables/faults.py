@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from pathlib import Path
 
 from hybridproxy.clickhouse import ClickHouseError
@@ -11,6 +12,7 @@ from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 
+_ENDS_WITH_COMMAND = re.compile(r": hybridproxy \w+.*\Z")
 _TRAILER = re.compile(
     r"(?:[.:] (?:In scope|[Ww]hile (?:executing|processing))| \(version ).*", re.S
 )
@@ -33,11 +35,19 @@ class OvertakenError(TableError):
         super().__init__(table, "another process has just changed it. Try again.")
 
 
-def located(error: Exception | str, path: Path, config: Config) -> str:
+def located(error: Exception, path: Path, config: Config) -> str:
     """The message, behind the file and line that it concerns."""
     if not isinstance(error, TableError):
         return str(error)
-    return f"{locate(path, 'tables', config.key_of(error.table), *error.keys)}: {error}"
+    line = locate(path, "tables", config.key_of(error.table), *error.keys)
+    return f"{line}: {ready_to_paste(str(error), path)}"
+
+
+def ready_to_paste(message: str, path: Path) -> str:
+    """Give --config to the command that a message ends with."""
+    if path == Path("hybrid.yaml") or not _ENDS_WITH_COMMAND.search(message):
+        return message
+    return f"{message} --config {shlex.quote(str(path))}"
 
 
 def brief(error: Exception) -> str:

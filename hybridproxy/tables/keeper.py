@@ -8,7 +8,6 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 from hybridproxy.clickhouse import UnreachableError
 from hybridproxy.errors import HybridError
@@ -49,14 +48,14 @@ class _Pace:
 
 class Keeper:
     def __init__(
-        self, wish: Wish, path: Path, publisher: Publisher, facts: Facts, moves: MoveReport | None
+        self, wish: Wish, publisher: Publisher, facts: Facts, moves: MoveReport | None
     ) -> None:
         self.wish, self.name = wish, wish.name
         self.tried = False  # the file's entry has been published, held or refused
         self.refusal = ""  # why the file's entry is no good
         self.refusals = 0
         self.foreign: ForeignObjectError | None = None
-        self._path, self._publisher, self._facts, self._moves = path, publisher, facts, moves
+        self._publisher, self._facts, self._moves = publisher, facts, moves
         self._trouble = ""  # why the published table cannot be kept up
         self._sizes = Sizes()
         self._unseen: object = None
@@ -181,4 +180,4 @@ class Keeper:
     def _located(self, error: HybridError) -> str:
         if not isinstance(error, TableError):
             error = TableError(self.name, brief(error))
-        return located(error, self._path, self._publisher.config)
+        return located(error, self.wish.path, self._publisher.config)

@@ -18,6 +18,7 @@ from hybridproxy.sql.quote import literal
 from hybridproxy.tables.definition import Definition, digest
 from hybridproxy.tables.faults import ForeignObjectError, TableError
 from hybridproxy.tables.lock import ALREADY_RUNNING, Lock
+from hybridproxy.tables.storage import S3_RETRIES
 
 QUIET = {"log_queries": "0"}
 _MARK = "hybridproxy "
@@ -26,6 +27,7 @@ _WRITTEN_MARK = f" COMMENT ('{_MARK}.*')$"
 _COMMENT = f"if(comment != '', comment, extract(create_table_query, {literal(_WRITTEN_MARK)}))"
 _DDL_SETTINGS = {
     "iceberg_delete_data_on_drop": "0",
+    "s3_retry_attempts": S3_RETRIES,  # a table keeps those of the request that created it
     "max_query_size": str(2**26),
     "max_ast_elements": str(2**22),
 }

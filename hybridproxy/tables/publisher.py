@@ -46,6 +46,13 @@ class Change:
     watermarks: Mapping[str, str] = field(default_factory=dict)
     by_move: bool = False
 
+    def starts_from(self, expected: Definition, published: Definition) -> bool:
+        """Also if another process has just made this very change, as a held edit does."""
+        changed = expected
+        for name, text in () if self.table else self.watermarks.items():
+            changed = changed.moved(name, text)
+        return published.layout() in (expected.layout(), changed.layout())
+
 
 class Publisher:
     """Use it in `async with`, or `close` it."""
@@ -140,7 +147,7 @@ class Publisher:
         """Verify and publish. Raises HeldError if that is not safe yet."""
         async with self.lock(name, "watermarks") as lock:
             async with self._building(name) as (build, old):
-                if expect and (not old or old.layout() != expect.layout()):
+                if expect and not (old and change.starts_from(expect, old)):
                     raise OvertakenError(name)
                 old = old and await self._refresh(build, old)
                 new = await self._draft(build, name, old, change)
@@ -150,7 +157,7 @@ class Publisher:
                     _hold_during_outage(build, old, new)
                 await build.put_segments(new)
                 if not old:
-                    new = new if force else await opening(build.clickhouse, new)
+                    new = new if force else await opening(build, new)
                 if not old or old.layout() == new.layout():
                     return await self._publish(build, old, new)
             if not force:

@@ -146,8 +146,9 @@ class Registry:
         keepers = {}
         for name, table in config.hybrid_tables.items() if self._publish else ():
             keepers[name] = self._keepers.get(name) or Keeper(
-                Wish(name, table, force), self._path, self.publisher, self._facts, self._moves
+                Wish(name, table, self._path, force), self.publisher, self._facts, self._moves
             )
             keepers[name].wish.edit(table, edited_at)
+            keepers[name].tried |= self._has_started  # its refusal is a failed reload
         self._file_failures += sum(k.refusals for n, k in self._keepers.items() if n not in keepers)
         self._keepers = keepers

@@ -25,7 +25,7 @@ from hybridproxy.tables.wish import Wish
 class Review:
     definition: Definition  # as the file would have it
     sources: dict[str, Source] = field(default_factory=dict)
-    warnings: list[Exception | str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 async def review(publisher: Publisher, name: TableName) -> Review:
@@ -35,13 +35,15 @@ async def review(publisher: Publisher, name: TableName) -> Review:
     for url, inventory in inventories.items():
         if name in inventory and not definition_in(inventory, name):
             raise foreign(name, inventory[name], url)
-    clickhouse, published = publisher.clickhouse, await publisher.read(name)
+    published, clickhouse = await publisher.read(name), publisher.clickhouse
     found = Review(draft := outline(name, table, None, ()))
     found.warnings += [
         f"{url} does not answer." for url in publisher.replicas.urls if url not in inventories
     ]
     with publisher.naming_grants(name):
         await check_publishing_rights(clickhouse, publisher.config, name)
+        if not await clickhouse.value(f"EXISTS DATABASE {identifier(name.database)}"):
+            raise TableError(name, f"the database {name.database} does not exist.")
         for segment in draft.segments:
             found.sources[segment.name] = await _open(publisher, draft, segment, published)
         first = found.sources[draft.segments[0].name]
@@ -56,8 +58,6 @@ async def review(publisher: Publisher, name: TableName) -> Review:
         await _check_derived(clickhouse, draft, first)
     if lack := await check_router_rights(clickhouse):
         found.warnings.append(lack)
-    if published and (hold := await hold_on(publisher, Wish(name, table), published)):
-        found.warnings.append(hold)
     return found
 
 

@@ -11,7 +11,7 @@ from hybridproxy.sql.quote import literal
 from hybridproxy.tables.functions import Call
 from hybridproxy.tables.grants import is_denied
 from hybridproxy.tables.objects import QUIET
-from hybridproxy.tables.storage import Commit
+from hybridproxy.tables.storage import S3_RETRIES, Commit
 
 # UNKNOWN_TABLE, UNKNOWN_DATABASE
 GONE = (60, 81)
@@ -28,6 +28,12 @@ _FILE_ENGINES = (
     "url",
 )
 _MAY_FORWARD = ("Distributed", "View", "MaterializedView", "Merge", "Buffer", "Alias", "Proxy")
+_DESCRIBE_SETTINGS = {
+    **QUIET,
+    "print_pretty_type_names": "0",
+    "describe_compact_output": "0",
+    "s3_retry_attempts": S3_RETRIES,
+}
 _FACTS = (
     "SELECT engine, sampling_key, engine_full FROM {} WHERE database = {} AND name = {} LIMIT 1"
 )
@@ -56,8 +62,7 @@ def is_lake(engine: str) -> bool:
 
 async def describe(clickhouse: ClickHouse, what: str) -> tuple[tuple[Column, ...], dict[str, str]]:
     """The columns that can be read, and their comments."""
-    settings = {**QUIET, "print_pretty_type_names": "0", "describe_compact_output": "0"}
-    rows = await clickhouse.rows(f"DESCRIBE {what}", settings)
+    rows = await clickhouse.rows(f"DESCRIBE {what}", _DESCRIBE_SETTINGS)
     rows = [row for row in rows if row[2] != "EPHEMERAL"]
     return tuple(Column(*row[:4]) for row in rows), {row[0]: row[4] for row in rows if row[4]}
 

@@ -10,6 +10,9 @@ from hybridproxy.errors import HybridError
 from hybridproxy.model import Snapshot
 from hybridproxy.sql.quote import literal
 
+# ClickHouse's own 500 make a query hang for many minutes while the store is down.
+S3_RETRIES = "6"
+
 
 @dataclass(frozen=True)
 class Commit:
@@ -24,18 +27,19 @@ class Commit:
     def engine(self, own: Mapping[str, str]) -> str:
         """For CREATE TABLE. ClickHouse masks the secret wherever it shows an engine."""
         kind, arguments = self._arguments(own)
-        return f"Iceberg{kind}({arguments}) {self._pin()}"
+        return f"Iceberg{kind}({arguments}) {self._pin(kind)}"
 
     def function(self, own: Mapping[str, str]) -> str:
         kind, arguments = self._arguments(own)
-        return f"iceberg{kind}({arguments}, {self._pin()})"
+        return f"iceberg{kind}({arguments}, {self._pin(kind)})"
 
-    def _pin(self) -> str:
+    def _pin(self, kind: str) -> str:
         # Unpinned, ClickHouse reads the newest metadata file in the folder, committed or not.
         root, metadata = _path(self.location), _path(self.snapshot.metadata_location)
         if not metadata.startswith(f"{root}/"):
             raise HybridError(f"ClickHouse cannot read metadata that lies outside {self.location}")
-        return f"SETTINGS iceberg_metadata_file_path = {literal(metadata[len(root) + 1 :])}"
+        pin = f"iceberg_metadata_file_path = {literal(metadata[len(root) + 1 :])}"
+        return f"SETTINGS {pin}" + (f", s3_retry_attempts = {S3_RETRIES}" if kind == "S3" else "")
 
     def _arguments(self, own: Mapping[str, str]) -> tuple[str, str]:
         """`own` are the catalog's properties in the file. Vended keys expire, so are not used."""

@@ -130,6 +130,8 @@ class Watermark(BaseModel):
         return _time_text(local, fraction) + (f"{local:%z}" if local.fold else "")
 
     def _moment(self, text: str) -> Moment:
+        if self.zone and re.fullmatch(r"\d{9,10}", text.strip()):
+            return Moment(datetime.fromtimestamp(int(text), UTC), "", has_time=True)
         digits = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text.strip())
         moment = parse_moment("-".join(digits.groups()) if digits else text)
         if moment is None:

@@ -9,18 +9,22 @@ from __future__ import annotations
 import math
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 from hybridproxy.config.tables import TableConfig
 from hybridproxy.model import TableName
 from hybridproxy.tables.definition import Definition
+from hybridproxy.tables.faults import ready_to_paste
 from hybridproxy.tables.publisher import Change
 from hybridproxy.tables.status import WatermarkStatus
 from hybridproxy.tables.watermarks import Watermark
 
 
 class Wish:
-    def __init__(self, name: TableName, table: TableConfig, force: bool = False) -> None:
-        self.name, self.table, self.force = name, table, force
+    def __init__(
+        self, name: TableName, table: TableConfig, path: Path, force: bool = False
+    ) -> None:
+        self.name, self.table, self.path, self.force = name, table, path, force
         self.hold = ""  # why the change cannot be made yet
         self._reshaped = True
         # The watermarks asked for, and when each was edited. At start that is not known.
@@ -103,7 +107,7 @@ class Wish:
                     "Write that into the file, or go back with: "
                     f"hybridproxy move {self.name} {name} {shlex.quote(wished.value)}"
                 )
-                return replace(status, state="stale", reason=reason)
+                return replace(status, state="stale", reason=ready_to_paste(reason, self.path))
         return replace(status, state="held" if self.hold else "pending", reason=self.hold)
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from hybridproxy.errors import HybridError
+from hybridproxy.tables.checksum import row_hash
 
 UTC = dt.UTC
 LATE = dt.datetime(2025, 3, 31, 22, 30, tzinfo=UTC)  # April in Berlin
@@ -88,6 +89,7 @@ NESTED = [
         [{"1": 1, "2": str(ID)}],
         f"[(1, '{ID}')]",
     ),
+    ("JSON", pa.string(), '{"a":1}', """'{"a":1}'"""),
     ("Point", pa.struct([("x", pa.float64()), ("y", pa.float64())]), {"x": 1, "y": 2}, "(1, 2)"),
 ]
 DAY = dt.date(2025, 1, 1)
@@ -121,13 +123,13 @@ def load(lab, cases, nullable):
     arrays = [pa.array([case[2], None][:count], case[1]) for case in cases]
     schema = pa.schema([("day", pa.date32()), ("id", pa.int32()), *fields])
     lab.lake(pa.table([[DAY] * count, [1, 2][:count], *arrays], schema=schema))
-    lab.publish(lab.config(None))
+    return lab.publish(lab.config(None))
 
 
 @pytest.mark.parametrize("nullable", [False, True], ids=["required", "optional"])
 @pytest.mark.parametrize("cases", [CASES, NULLABLE, LISTS, NESTED], ids=lambda cases: cases[0][0])
 def test_names_types_and_values(lab, cases, nullable):
-    load(lab, cases, nullable)
+    definition = load(lab, cases, nullable)
     texts = ", ".join(f"toString(c{i})" for i in range(len(cases)))
     for zone in ({}, {"session_timezone": "America/Lima"}):
         same(lab, "SELECT * FROM $T ORDER BY id", **zone)
@@ -138,6 +140,7 @@ def test_names_types_and_values(lab, cases, nullable):
             for table in ("t__cold", "plain")
         ]
         assert replies[0] == replies[1]
+    same(lab, f"SELECT {row_hash(definition.columns)} FROM $T ORDER BY id")
     assert lab.sql("DESCRIBE t") == lab.sql("DESCRIBE plain")
 
 

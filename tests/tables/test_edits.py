@@ -4,7 +4,9 @@ import time
 
 import pytest
 
+from hybridproxy.tables.faults import OvertakenError
 from hybridproxy.tables.lock import BusyError
+from hybridproxy.tables.verify import HeldError
 from tests.tables.lab import DAYS, WHOLE, save
 
 
@@ -84,7 +86,7 @@ def test_the_content_is_verified_and_not_only_the_count(lab, change, complaint):
         lab.sql(f"ALTER TABLE {table} ADD COLUMN note Nullable(String)")
     lab.publish(config := lab.config())
     lab.sql(change, mutations_sync="1")
-    with pytest.raises(Exception, match=complaint):
+    with pytest.raises(HeldError, match=complaint):
         lab.with_publisher(config, lambda p: p.set_watermark(lab.name, "w", "2025-08-01"))
 
 
@@ -214,6 +216,20 @@ def test_a_held_edit_does_not_undo_a_later_move_past_it(lab):
     served.until(lambda: served.status.watermarks[0].state == "stale")
     settle()
     assert (served.table.watermarks, served.status.holds) == ({"w": "2025-10-01"}, ())
+
+
+def test_a_move_is_overtaken_only_by_a_different_change(lab):
+    lab.overlapping()
+    seen = lab.publish(config := lab.config())
+
+    async def move(publisher):
+        for _ in range(2):
+            await publisher.set_watermark(lab.name, "w", "2025-07-20", expect=seen)
+        with pytest.raises(OvertakenError):
+            await publisher.set_watermark(lab.name, "w", "2025-07-25", expect=seen)
+        return await publisher.read(lab.name)
+
+    assert lab.with_publisher(config, move).watermarks["w"].value == "2025-07-20"
 
 
 def test_keep_hot_is_not_pulled_back_by_the_file(lab):

@@ -96,7 +96,7 @@ def test_resharding(servers):
         assert resharding.reads("event_date = '2025-09-15'") == "old"
         servers.initiator.sql(
             "INSERT INTO db.events_new SELECT * FROM cluster(main, db.events_local) "
-            "WHERE toYYYYMM(event_date) = 202509 SETTINGS parallel_distributed_insert_select = 0"
+            "WHERE toYYYYMM(event_date) = 202509 SETTINGS distributed_foreground_insert = 1"
         )
         resharding.comes_to_read("event_date = '2025-09-15'", "new")
 
@@ -126,7 +126,7 @@ def test_lake_cache(servers):
     )
     with example(servers, "lake-cache.yaml") as cached:
         months = [cached.reads(f"toYYYYMM(event_date) = {m}") for m in (202508, 202509, 202512)]
-        assert months == ["lake", "cache", "lake"]
+        assert months == ["older", "cache", "newer"]
         cached.edit_is_held("cached_until: 2025-12-01", "cached_until: 2026-01-01")
         cached.hybrid.sql(
             "INSERT INTO db.events_cache SELECT * FROM db.events "

@@ -52,6 +52,7 @@ def test_a_replica_that_comes_back_catches_up(lab, twin):
     assert twin.sql(f"SELECT count(), sum(id) FROM {lab.name}") == WHOLE
 
 
+@pytest.mark.heavy  # it waits out a time limit
 def test_a_replica_that_hangs_does_not_stop_edits(lab, twin):
     served = lab.serve(both(lab, twin))
     twin.process.send_signal(signal.SIGSTOP)

@@ -83,7 +83,8 @@ def test_the_printed_grants_are_enough(lab):
         assert "the account keeper lacks" in run("check", "-c", lab.file(config)).stderr
         start_with(re.findall(r"GRANT (.*) TO keeper;", str(refusal.value)))
         checked = run("check", "-c", lab.file(config))
-        assert (checked.returncode, checked.stderr) == (0, "")
+        assert checked.returncode == 0, checked.stderr
+        assert not checked.stderr
         lab.publish(config)
         lab.with_publisher(config, lambda p: p.set_watermark(lab.name, "w", "2025-08-01"))
         lab.stack.open_catalog().load_table("granted.t").append(lab.days("id = 0"))

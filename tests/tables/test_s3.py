@@ -70,7 +70,8 @@ def test_commits_are_followed_and_no_secret_shows(lab, store):
         ("icebergS3Cluster('main', '{url}', '{key}', '{secret}')", True),
         ("s3('{url}/data/*.parquet', '{key}', '{secret}', 'Parquet')", False),
         (
-            "s3Cluster(main, '{url}/data/*', '{key}', '{secret}', 'Parquet', 'day Date32, id Int64')",
+            "s3Cluster(main, '{url}/data/*', '{key}', '{secret}', "
+            "'Parquet', 'day Date32, id Int64')",
             True,
         ),
     ],
@@ -97,7 +98,7 @@ def test_hot_queries_answer_while_the_store_is_down(lab, store):
             for hybrid in (before, after):
                 reply = hybrid.request(hot)
                 assert (reply.text, reply.headers["x-hybrid-plan"]) == ("1840\n", "single")
-            assert after.request(everything, {"max_execution_time": "3"}).status != 200
+            assert "S3_ERROR" in after.request(everything).text
             store.start()
             wait_until(lambda: after.request(everything).text == WHOLE, "the store")
             assert SECRET not in before.log.read_text() + after.log.read_text()

@@ -144,6 +144,18 @@ def test_an_iceberg_table_that_is_not_there_yet_is_empty(lab):
         served.publishes(w="2025-07-01")
 
 
+def test_an_iceberg_table_that_is_not_there_is_never_given_rows(lab):
+    lab.table("hot")
+    with pytest.raises(HybridError, match="does not exist, so it would hide rows that hot holds"):
+        lab.publish(lab.config(None, where=("id % 2 = 0", "id % 2 = 1")))
+    lab.table("new", "day >= '2025-10-01'")
+    config = lab.config(None, where=("day >= {w} AND day < '2025-10-01'", "day < {w}"))
+    newest = {"name": "new", "source": "new", "where": "day >= '2025-10-01'"}
+    config["tables"][str(lab.name)]["segments"].insert(0, newest)
+    assert lab.publish(config).watermarks["w"].value == "2025-01-01"
+    assert lab.total() == WHOLE
+
+
 def test_an_iceberg_table_that_vanishes_fails_the_view(lab):
     lab.table("hot", "day >= '2025-07-01'")
     lake = lab.lake(lab.days("day < '2025-07-01'"))
