@@ -45,7 +45,7 @@ _AS_ACROSS_SHARDS = re.compile(
     r"quantiles?(Deterministic|TDigest(Weighted)?|GK)?|topK(Weighted)?|approx_top_(k|sum)"
     r"|histogram|any(Last|Heavy)?|groupArray"
 )
-_NEVER_NULL = re.compile(r"count|uniq\w*|group(Uniq)?Array\w*")
+_NEVER_NULL = re.compile(r"count|uniq(Exact|HLL12|Theta|UpTo)?|quantiles\w*")
 _TAKES_A_NULL = re.compile(
     r"if|multiIf|caseOf|coalesce|ifNull|nullIf|CAST|array|tuple|map|transform|(global)?(not|Not)?[iI]n"
 )

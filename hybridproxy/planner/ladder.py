@@ -55,7 +55,7 @@ class Planner:
             parts[0] for parts in names if len(parts) == 1 and self._context.hybrid(parts)
         )
         plan = self._refuse_changes() or self._redirect(self._plan_query(facts))
-        return dataclasses.replace(plan, bare_names=bare)
+        return dataclasses.replace(plan, bare_names=bare, reads=statement.reads)
 
     def _refuse_changes(self) -> Plan | None:
         for target in self.statement.changed:

@@ -71,5 +71,6 @@ class Plan:
     shortcut: Shortcut | None = None
     reuse: Reuse | None = None
     not_reusable: str = "no partial result of an Iceberg segment is computed"
+    reads: bool = True  # False if the statement changes anything
     # Tables taken for hybrid ones by a bare name, which a temporary table would shadow.
     bare_names: frozenset[str] = frozenset()

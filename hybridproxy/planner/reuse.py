@@ -1,8 +1,7 @@
 """Cut the branch of an Iceberg segment into pieces whose results can be remembered.
 
-The files fall into slices that do not overlap in time. A slice that the guard and the query's time
-filter cover whole needs neither, so its result outlives a sliding window and a moving watermark.
-The slices that they cut form the edge.
+A slice that the guard and the query's time filter cover whole needs neither, so its result outlives
+a sliding window and a moving watermark. Those slices are the middle; the ones cut into, the edge.
 
     WHERE day < '2025-07-01' AND day >= '2025-02-10'
     ->  middle: WHERE day >= '2025-03-01' AND day <= '2025-06-30'     edge: February, as asked
@@ -10,34 +9,41 @@ The slices that they cut form the edge.
 
 from __future__ import annotations
 
-import functools
-import hashlib
-import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from hybridproxy.model import DataFile, HybridTable, Segment, Snapshot
+from hybridproxy.model import HybridTable, Segment, Snapshot
 from hybridproxy.planner import terms
-from hybridproxy.planner.axis import Axis, Range, axis_of
+from hybridproxy.planner.axis import axis_of
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.facts import Facts
 from hybridproxy.planner.feed import Feed
 from hybridproxy.planner.formula import Comparison, Formula, Member, leaves, restate
-from hybridproxy.planner.judge import Judge, combine
+from hybridproxy.planner.judge import Judge, Outcome, combine
 from hybridproxy.planner.outer import Split
 from hybridproxy.planner.predicates import read_predicate
 from hybridproxy.planner.scan import conjunction
+from hybridproxy.planner.slices import Run, Slice, Slicing, digest, slice_up
 from hybridproxy.planner.splice import Edits
 from hybridproxy.sql.quote import identifier
 
-MAX_SLICES = 512  # beyond that, neighbours are taken together
+_BY_THE_CLOCK = "the branch depends on the time of day"
 
 
 @dataclass(frozen=True)
-class Slice:
-    low: int
-    high: int
-    files: str  # a digest of all that decides what its files read as
+class Middle:
+    slicing: Slicing
+    column: str
+    runs: tuple[Run, ...]
+    slides: bool  # the filter cuts into an older slice
+
+
+@dataclass(frozen=True)
+class Edge:
+    sql: str
+    files: str
+    follows_clock: bool  # then it is computed each time
 
 
 @dataclass(frozen=True)
@@ -51,21 +57,16 @@ class Reusable:
     structure: str
     lead: str  # an empty branch that must come first, to give the columns their time zone
     settings: str
-    before: str  # a piece is `before`, its conditions, `after`
+    before: str  # a piece of the middle is `before`, its conditions, `after`
     conditions: tuple[str, ...]
     after: str
-    column: str = ""
-    axis: Axis | None = None
-    runs: tuple[tuple[Slice, ...], ...] = ()  # the middle, as runs of neighbours
-    edge: str = ""
-    edge_files: str = ""
-    edge_follows_clock: bool = False
-    slides: bool = False  # the filter cuts into the oldest slice that it reads
+    middle: Middle | None
+    edge: Edge | None
 
-    def middle(self, slices: Sequence[Slice] = ()) -> str:
-        assert self.axis
-        within = [_within(self.column, self.axis, slices)] if slices else []
-        return self.before + conjunction("WHERE", [*within, *self.conditions]) + self.after
+    def piece(self, slices: Sequence[Slice]) -> str:
+        assert self.middle
+        within = self.middle.slicing.within(self.middle.column, slices)
+        return self.before + conjunction("WHERE", [within, *self.conditions]) + self.after
 
 
 @dataclass(frozen=True)
@@ -74,160 +75,115 @@ class Reuse:
     branches: tuple[Reusable, ...]
 
 
-def _digest(snapshot: Snapshot, parts: Iterable[str]) -> str:
-    return hashlib.sha256("\n".join([snapshot.reading, *sorted(parts)]).encode()).hexdigest()
-
-
-def _within(column: str, axis: Axis, run: Sequence[Slice]) -> str:
-    low, high = axis.value(str(run[0].low)), axis.value(str(run[-1].high))
-    return f"{column} >= {low} AND {column} <= {high}"
+class _Condition(NamedTuple):
+    sql: str
+    formula: Formula
+    source: str  # the text that the formula's terms point into
+    follows_clock: bool
 
 
 def cut(
     feed: Feed, split: Split, segment: Segment, marker: str, context: Context, facts: Facts
 ) -> Reusable | str:
     """Gives the reason instead, if nothing of the branch can be remembered."""
-    table, settings, qualifier = feed.scan.table, feed.scope.settings, feed.qualifier
+    table, settings = feed.scan.table, feed.scope.settings
     snapshot = context.snapshots[table.name, segment.name]
-    if reason := settings.against_caching():
+    live = split.branch(feed, segment)
+    if reason := settings.against_caching() or _varies(feed, split, live, context):
         return reason
-    if feed.traits & terms.LOOKUP or len(feed.scope.inputs) > 1:
-        return "the branch reads another table or a dictionary"
+    conditions = _conditions(feed, segment, context)
+    slicing = _slicing(table, snapshot, conditions[0].formula)
+    windows = [each for each in conditions if slicing and _is_window(each.formula, slicing)]
+    others = [each for each in conditions if each not in windows]
+    if any(each.follows_clock for each in others):
+        return _BY_THE_CLOCK
     before = f"SELECT {split.head} {feed.tables(segment)}"
     described = facts.ask(f"DESCRIBE ({before}{split.tail}){settings.clause}")
-    guard = read_predicate(segment.where, table, context.functions)
-    assert guard
-    filters = [*feed.prewhere, *feed.where]
-    tests = [(guard.qualified(qualifier), restate(guard.term, guard.owner), guard.edits, 0)]
-    tests += [(feed.sql(t), restate(t, feed.mention), feed.edits, t.traits) for t in filters]
-    name, slices, boxes = _slices(snapshot, tuple(_time_axes(table, tests[0][1])))
-    windows = [test for test in tests if boxes and _is_window(test[1], boxes[0])]
-    if split.follows_clock or any(test[3] & terms.CLOCK for test in tests if test not in windows):
-        return "the branch depends on the time of day"
-    judge = Judge(table, boxes, settings, context.server_timezone)
-    for _, formula, edits, _ in windows:
-        judge.consider(formula, Edits(edits.source))
-    judge.ask(facts)
+    follows_clock = any(each.follows_clock for each in windows)
+    middle: Middle | None = None
+    edge: Edge | None = Edge(live, digest(snapshot, [snapshot.metadata_location]), follows_clock)
+    if slicing:
+        outcomes = _judge(windows, slicing, feed, context, facts)
+        whole = slicing.runs([each.always and not each.never for each in outcomes])
+        cut_into = slicing.runs([not each.always and not each.never for each in outcomes])
+        column = f"{identifier(feed.qualifier)}.{identifier(slicing.column)}"
+        if whole:
+            slides = bool(cut_into) and cut_into[0][0].low < whole[0][0].low
+            middle, edge = Middle(slicing, column, whole, slides), None
+        if cut_into:
+            within = " OR ".join(f"({slicing.within(column, run)})" for run in cut_into)
+            files = digest(snapshot, (each.files for run in cut_into for each in run))
+            edge = Edge(split.branch(feed, segment, [within]), files, follows_clock)
+    if follows_clock and not middle:
+        return _BY_THE_CLOCK
     if not described:
         return "ClickHouse did not tell the partial result's types"
-    outcomes = [
-        combine([judge.outcome(test[1], index) for test in windows], either=False)
-        for index in range(len(slices))
-    ]
-    middle = _runs(slices, [outcome.always and not outcome.never for outcome in outcomes])
-    edges = _runs(slices, [not outcome.always and not outcome.never for outcome in outcomes])
-    column = f"{identifier(qualifier)}.{identifier(name)}"
-    axis = dict(_time_axes(table, tests[0][1])).get(name)
-    live = split.branch(feed, segment)
-    edge, edge_files = live, _digest(snapshot, (file.path for file in snapshot.files))
-    if axis and (middle or edges):
-        within = " OR ".join(f"({_within(column, axis, run)})" for run in edges)
-        edge = split.branch(feed, segment, [within]) if edges else ""
-        edge_files = _digest(snapshot, (each.files for run in edges for each in run))
-    follows_clock = any(test[3] & terms.CLOCK for test in windows)
-    if follows_clock and not middle:
-        return "the branch depends on the time of day"
-    structure = ", ".join(f"{row[0]} {row[1]}" for row in described)
+    structure = ", ".join(f"{name} {kind}" for name, kind, *_ in described)
     foreign_zone = settings.get("session_timezone") not in ("", context.server_timezone)
-    lead = f"{before} WHERE 0{split.tail}" if foreign_zone and "DateTime" in structure else ""
-    others = [test[0] for test in tests if test not in windows]
     return Reusable(
         marker=marker,
         table=table,
         segment=segment,
         live=live,
         structure=structure,
-        lead=lead,
+        lead=f"{before} WHERE 0{split.tail}" if foreign_zone and "DateTime" in structure else "",
         settings=settings.clause,
         before=before,
-        conditions=(*feed.scan.restrictions(segment, qualifier), *others),
+        conditions=(*feed.scan.restrictions(segment, feed.qualifier), *(c.sql for c in others)),
         after=split.tail,
-        column=column,
-        axis=axis,
-        runs=middle,
+        middle=middle,
         edge=edge,
-        edge_files=edge_files,
-        edge_follows_clock=follows_clock,
-        slides=bool(edges and middle and edges[0][0].low < middle[0][0].low),
     )
 
 
-def _is_window(formula: Formula, box: Mapping[str, Range]) -> bool:
-    return all(isinstance(f, Comparison | Member) and f.column in box for f in leaves(formula))
+def _varies(feed: Feed, split: Split, sql: str, context: Context) -> str:
+    """Why the same snapshot could give another result later, filters on the clock aside."""
+    table = feed.scan.table
+    if feed.traits & terms.LOOKUP or len(feed.scope.inputs) > 1:
+        return "the branch reads another table or a dictionary"
+    aliases = [column for column in table.columns if column.default_kind == "ALIAS"]
+    if any(identifier(column.name) in sql for column in aliases) and not all(
+        read_predicate(column.default_expression, table, context.functions) for column in aliases
+    ):
+        return "an ALIAS column is not a function of the row alone"
+    return _BY_THE_CLOCK if split.follows_clock else ""
 
 
-def _runs(slices: Sequence[Slice], chosen: Sequence[bool]) -> tuple[tuple[Slice, ...], ...]:
-    groups = itertools.groupby(zip(slices, chosen, strict=True), key=lambda pair: pair[1])
-    return tuple(tuple(each for each, _ in group) for wanted, group in groups if wanted)
+def _conditions(feed: Feed, segment: Segment, context: Context) -> list[_Condition]:
+    """The guard first."""
+    guard = read_predicate(segment.where, feed.scan.table, context.functions)
+    assert guard
+    formula = restate(guard.term, guard.owner)
+    return [_Condition(guard.qualified(feed.qualifier), formula, guard.edits.source, False)] + [
+        _Condition(
+            feed.sql(term),
+            restate(term, feed.mention),
+            feed.edits.source,
+            bool(term.traits & terms.CLOCK),
+        )
+        for term in (*feed.prewhere, *feed.where)
+    ]
 
 
-def _time_axes(table: HybridTable, guard: Formula) -> list[tuple[str, Axis]]:
-    """The date and time columns, those of the guard first."""
+def _slicing(table: HybridTable, snapshot: Snapshot, guard: Formula) -> Slicing | None:
     guarded = {leaf.column for leaf in leaves(guard) if isinstance(leaf, Comparison)}
     axes = [(c.name, axis) for c in table.columns if (axis := axis_of(c.type)) and axis.temporal]
-    return sorted(axes, key=lambda pair: pair[0] not in guarded)
+    return slice_up(snapshot, tuple(sorted(axes, key=lambda pair: pair[0] not in guarded)))
 
 
-def _slices(
-    snapshot: Snapshot, axes: tuple[tuple[str, Axis], ...]
-) -> tuple[str, list[Slice], list[dict[str, Range]]]:
-    return _slices_of(_Same(snapshot), axes)
+def _is_window(formula: Formula, slicing: Slicing) -> bool:
+    spanned = slicing.boxes[0]
+    return all(isinstance(f, Comparison | Member) and f.column in spanned for f in leaves(formula))
 
 
-@dataclass(frozen=True, eq=False)
-class _Same:
-    """Lets a snapshot be a cache key without hashing its files."""
-
-    snapshot: Snapshot
-
-    def __hash__(self) -> int:
-        return id(self.snapshot)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.snapshot is self.snapshot
-
-
-@functools.lru_cache(maxsize=32)
-def _slices_of(
-    same: _Same, axes: tuple[tuple[str, Axis], ...]
-) -> tuple[str, list[Slice], list[dict[str, Range]]]:
-    files = same.snapshot.files
-    known = {name: axis for name, axis in axes if files and _is_spanned(files, name, axis)}
-    if not known:
-        return "", [], []
-    name, axis = next(iter(known.items()))
-    groups: list[list[DataFile]] = []
-    reach = 0
-    for file in sorted(files, key=lambda each: each.spans[name]):
-        low, high = map(axis.tick, file.spans[name])
-        if not groups or low > reach:
-            groups.append([])
-            reach = high
-        groups[-1].append(file)
-        reach = max(reach, high)
-    while len(groups) > MAX_SLICES:
-        groups = [[*groups[i], *(groups[i + 1 :] or [[]])[0]] for i in range(0, len(groups), 2)]
-    boxes = [{n: _span(group, n, a) for n, a in known.items()} for group in groups]
-    slices = [
-        Slice(
-            box[name].low or 0, box[name].high or 0, _digest(same.snapshot, (f.path for f in group))
-        )
-        for group, box in zip(groups, boxes, strict=True)
+def _judge(
+    windows: list[_Condition], slicing: Slicing, feed: Feed, context: Context, facts: Facts
+) -> list[Outcome]:
+    judge = Judge(feed.scan.table, slicing.boxes, feed.scope.settings, context.server_timezone)
+    for window in windows:
+        judge.consider(window.formula, Edits(window.source))
+    judge.ask(facts)
+    return [
+        combine([judge.outcome(window.formula, index) for window in windows], either=False)
+        for index in range(len(slicing.slices))
     ]
-    return name, slices, boxes
-
-
-def _is_spanned(files: Sequence[DataFile], name: str, axis: Axis) -> bool:
-    return (
-        all(
-            name in file.spans
-            and all(axis.least <= axis.tick(end) <= axis.greatest for end in file.spans[name])
-            for file in files
-        )
-        and axis.tick_nanoseconds >= 1000
-    )
-
-
-def _span(files: Sequence[DataFile], name: str, axis: Axis) -> Range:
-    ends = [axis.tick(end) for file in files for end in file.spans[name]]
-    return Range(min(ends), max(ends), nulls=False)

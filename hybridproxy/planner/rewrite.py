@@ -90,7 +90,10 @@ class Rewriter:
         edits = Edits(self._bound.text)
         for source, mentions in self._bound.mentions.items():
             mention = mentions[0]
-            relation = self._scan(mentions).segments[0].relation.sql
+            segments = self._scan(mentions).segments
+            if len(mention.scope.inputs) > 1:  # the shards may lack the joined table
+                segments.sort(key=lambda segment: segment.distributed)
+            relation = segments[0].relation.sql
             substitute.drop_database(mention, edits)
             edits.replace(
                 source.start, source.end, f"{relation} AS {identifier(mention.qualifier)}"
@@ -174,6 +177,8 @@ class Rewriter:
     def _worth_splitting(self, scope: Scope, mention: Input, scan: Scan) -> bool:
         if len(scan.segments) > 1 or self._is_cacheable(scan, scan.segments[0]):
             return True
+        if self._scan(self._bound.mentions[mention.source]).segments != scan.segments:
+            return True  # the CTE that it reads holds more segments, for its other uses
         inlines = mention.scope is scope and self._inlines(mention, scan)
         return scan.distributed and not scan.void and not inlines
 

@@ -48,12 +48,12 @@ class Input:
 
     @cached_property
     def columns(self) -> dict[str, Term] | None:
-        """None if they are not all known."""
+        """In the order that matchers give them. None if they are not all known."""
         if self.table:
             node = self.source.table
             return {
                 c.name: Term("column", node, (id(self), c.name), terms.ROW, c.name, owner=self)
-                for c in self.table.columns
+                for c in sorted(self.table.columns, key=lambda c: c.default_kind == "ALIAS")
             }
         return self.inner.outputs if self.inner else None
 
@@ -299,10 +299,17 @@ class Scope:
     def _inherited(self, name: Name, aliases: list[Alias], column: Term | None) -> Term:
         """A constant from the WITH of an enclosing query."""
         known = all(each.columns is not None for each in self.inputs)
-        if len(aliases) == 1 and len(name.parts) == 1 and known and not column:
-            value = aliases[0].value
-            if not any(isinstance(node, Name | Alias) for node in tree.walk(value, False)):
-                term = self.term(value)
+        again = name.parts[0] in self._defining
+        if len(aliases) == 1 and len(name.parts) == 1 and known and not column and not again:
+            alias = aliases[0]
+            inside = list(tree.walk(alias.value, into_queries=False))
+            names = {node.parts[0] for node in inside if isinstance(node, Name)}
+            if names.isdisjoint([*self.aliases, *self._defining, *self._locals]) and not any(
+                isinstance(node, Alias) for node in inside
+            ):
+                self._defining.append(alias.name)
+                term = self.term(alias.value)
+                self._defining.pop()
                 if not term.traits & terms.NOT_CONSTANT & ~terms.LOOKUP:
                     return term
         return self._leaf(name, _UNKNOWN)

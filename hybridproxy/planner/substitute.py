@@ -62,33 +62,37 @@ def inline(mention: Input, scan: Scan, edits: Edits) -> None:
 
 def unite(mention: Input, scan: Scan, edits: Edits, words: Collection[str]) -> Declined | None:
     scope, qualifier = mention.scope, mention.qualifier
-    stars = _stars(scope)
-    listed = [c for c in scan.table.columns if _is_named(c.name, words)]
-    shown = [c for c in scan.table.columns if not scope.settings.hides(c)]
-    takes_all = stars or any(
-        s.source.join and "NATURAL" in s.source.join.words for s in scope.inputs
-    )
-    columns = [c for c in scan.table.columns if c in listed or (takes_all and c in shown)]
+    stars, names = _stars(scope), list(mention.columns or ())
+    # A pattern matches MATERIALIZED and ALIAS columns too, which `*` leaves out.
+    patterns = [star for star in stars if "'" in edits.source[star.start : star.matcher_end]]
+    natural = any(i.source.join and "NATURAL" in i.source.join.words for i in scope.inputs)
+    shown = mention.starred() or {}
+    columns = [
+        name
+        for name in names
+        if patterns or _is_named(name, words) or ((stars or natural) and name in shown)
+    ]
     virtual = _virtual(mention, words)
     prewhere = _take_prewhere(mention, scan, edits) if mention is scope.inputs[0] else []
     if isinstance(prewhere, Declined):
         return prewhere
 
     def branch(segment: Segment) -> str:
-        items = [f"{identifier(qualifier)}.{identifier(c.name)}" for c in columns]
+        items = [f"{identifier(qualifier)}.{identifier(name)}" for name in columns]
         items += [f"{_virtual_value(name, segment, scan, qualifier)} AS {name}" for name in virtual]
         filters = scan.filters(segment, qualifier, prewhere, [])
         return f"SELECT {', '.join(items) or 1} FROM {scan.relation(segment, qualifier)}{filters}"
 
     union = " UNION ALL ".join(map(branch, scan.segments))
     edits.replace(mention.source.start, mention.source.end, f"({union}) AS {identifier(qualifier)}")
-    if extra := [*(c.name for c in columns if c not in shown), *virtual]:
-        for star in stars:
-            matcher = edits.text(star.start, star.matcher_end)
-            is_list = matcher.endswith(")") and "'" not in matcher
-            if not is_list and (not star.qualifier or star.qualifier in mention.qualifiers):
-                hiding = f"{matcher} EXCEPT ({', '.join(map(identifier, extra))})"
-                edits.replace(star.start, star.matcher_end, hiding)
+    for star in stars:
+        matcher = edits.text(star.start, star.matcher_end)
+        hidden = [] if star in patterns else [name for name in columns if name not in shown]
+        is_list = matcher.endswith(")") and star not in patterns
+        is_ours = not star.qualifier or star.qualifier in mention.qualifiers
+        if (extra := [*hidden, *virtual]) and is_ours and not is_list:
+            hiding = f"{matcher} EXCEPT ({', '.join(map(identifier, extra))})"
+            edits.replace(star.start, star.matcher_end, hiding)
     return None
 
 
@@ -127,29 +131,20 @@ def prewhere_is_a_where(mention: Input) -> bool:
 
 
 def drop_database(mention: Input, edits: Edits) -> None:
-    """`db.events.x` becomes `events.x`, since the segment goes by the table's bare name."""
-    assert mention.table
-    prefixes = [q for q in mention.qualifiers if q != (mention.qualifier,)]
+    """`db.events.x` becomes `events.x`, since the segment goes by one name only."""
+    inputs = mention.scope.inputs
+    known = {name.split(".")[0] for name in mention.columns or ()} | VIRTUAL
+    prefixes = [q for q in mention.qualifiers if all(q != (each.qualifier,) for each in inputs)]
+    tables = [each.source.table for each in inputs]
     for node in mention.scope.own_nodes:
         if isinstance(node, Star) and node.qualifier in prefixes:
             edits.replace(node.start, node.matcher_end, f"{identifier(mention.qualifier)}.*")
-        if not isinstance(node, Name) or any(node is i.source.table for i in mention.scope.inputs):
-            continue
-        for prefix in prefixes:
-            rest = node.parts[len(prefix) :]
-            claimed = len(prefix) == 1 and any(
-                i.qualifier == prefix[0] for i in mention.scope.inputs
-            )
-            is_ours = rest and any(
-                name.split(".")[0] == rest[0] or name == rest[0] for name in mention.columns or ()
-            )
-            if (
-                node.parts[: len(prefix)] == prefix
-                and (is_ours or (rest and rest[0] in VIRTUAL))
-                and not claimed
-            ):
-                parts = (mention.qualifier, *rest)
-                edits.replace(node.start, node.end, ".".join(map(identifier, parts)))
+        elif isinstance(node, Name) and node not in tables:
+            for prefix in prefixes:
+                start, rest = node.parts[: len(prefix)], node.parts[len(prefix) :]
+                if start == prefix and rest and rest[0].split(".")[0] in known:
+                    parts = (mention.qualifier, *rest)
+                    edits.replace(node.start, node.end, ".".join(map(identifier, parts)))
 
 
 def make_global(scope: Scope, edits: Edits) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import dataclasses
 import re
 import time
+from dataclasses import replace
 
 from hybridproxy.clickhouse import ClickHouseError
 from hybridproxy.config.server import Upstream
@@ -63,17 +63,27 @@ class Router:
         return named or bool(_ALTERS_BYTES.match(text))
 
     async def route(self, call: Call) -> Route:
-        asker, started = Asker(call), time.perf_counter()
+        asker, replica, started = Asker(call), self._replica(call.replica), time.perf_counter()
         caching = self._has_cache() and not call.no_cache
-        planned = await self._planning.plan(call, asker, self._replica(call.replica), caching)
+        planned = await self._planning.plan(call, asker, replica, caching)
         plan, seconds = planned.plan, time.perf_counter() - started
+
+        async def policies_hold() -> bool:
+            unchanged = await replica.policies.read() == planned.policies
+            if not unchanged:
+                self._partials.store.clear()
+            return unchanged
+
+        if plan.rung == "passthrough" or not plan.reads or plan.rejection:
+            if plan.verdicts and not await policies_hold():
+                return await self.route(call)
+            alters = _ALTERS.match(call.text) and not plan.rejection
+            return replace(_route(plan, seconds), finished=self._catch_up if alters else None)
         if plan.shortcut:
             with contextlib.suppress(ClickHouseError):
                 if await asker.rows(plan.shortcut.question) == [[1]]:
                     plan = plan.shortcut.plan
-        route = _route(plan, seconds)
-        if _ALTERS.match(call.text) and not plan.rejection:
-            return dataclasses.replace(route, finished=self._catch_up)
+        route = replace(_route(plan, seconds), confirm=policies_hold)
         if plan.reuse and self._partials.is_worth_trying(plan.reuse, planned):
             return await self._from_cache(plan.reuse, planned, route, asker)
         return route
@@ -91,6 +101,7 @@ class Router:
 
         call = Call(sql, ask, params=params, identity="explain", replica=url)
         caching = self._has_cache()
+        await replica.policies.read()
         planned = await self._planning.plan(call, Asker(call), replica, caching)
         return explanation(planned.plan, sql, caching)
 
@@ -106,10 +117,19 @@ class Router:
             for branch in reuse.branches
             for name in (branch.table.name, branch.segment.relation, *branch.segment.underlying)
         ]
-        if not await may_read(names, asker):
+        if asker.in_session and not await may_read(names, asker):
             return plain
         if not (assembled := await self._partials.assemble(reuse, planned, asker)):
             return plain
+
+        async def confirm() -> bool:
+            """The statement no longer names the segment, so its rights are checked beside it."""
+            assert plain.confirm
+            unchanged, allowed = await asyncio.gather(plain.confirm(), may_read(names, asker))
+            if not allowed:
+                self._partials.give_up(reuse, planned)
+                self._planning.callers.forget()
+            return unchanged and allowed
 
         def retry(code: int) -> Route | None:
             if code in _FINAL_ERRORS:
@@ -117,12 +137,13 @@ class Router:
             self._partials.give_up(reuse, planned)
             return plain
 
-        return dataclasses.replace(
+        return replace(
             plain,
             statement=assembled.statement,
             external_tables=assembled.tables,
             cache=assembled.outcome,
             retry=retry,
+            confirm=plain.confirm if asker.in_session else confirm,
         )
 
     async def _catch_up(self) -> None:

@@ -27,7 +27,7 @@ LAMBDA, TERNARY, OR, AND, NOT, IS, BETWEEN, COMPARE, CONCAT, SUM, PRODUCT, NEGAT
 _BINARY = {
     "OR": (OR, "or"),
     "AND": (AND, "and"),
-    "<=>": (IS, "isNotDistinctFrom"),
+    "<=>": (COMPARE, "isNotDistinctFrom"),
     "=": (COMPARE, "equals"),
     "==": (COMPARE, "equals"),
     "!=": (COMPARE, "notEquals"),
@@ -337,6 +337,8 @@ class ExpressionParser(Cursor):
 
     def _transformers(self, star: Star) -> Star:
         star.matcher_end = self.end
+        if self.token.key in ("LIKE", "ILIKE"):
+            raise self.unexpected()
         while self.token.key in ("APPLY", "EXCEPT", "REPLACE"):
             if self.at("EXCEPT", "SELECT") or self.at("EXCEPT", "(", "SELECT"):
                 break

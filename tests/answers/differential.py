@@ -8,6 +8,7 @@ import collections
 import contextlib
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.answers import schemas
@@ -32,8 +33,8 @@ def generated_tables(folder, count):
             yield stack, hybrid, made
 
 
-def compare(oracle, hybrid, query, tally):
-    """Ask without the cache, and where it applies, with it cold and warm. Gives the first fault."""
+def compare(oracle, hybrid, query, tally, cached=True):
+    """Gives the first fault. Where the cache applies, it asks twice: cold, then warm."""
     params = NAMES_AND_TYPES | query.params
     expected = oracle.request(query.sql, params)
     if expected.status != 200:
@@ -41,10 +42,10 @@ def compare(oracle, hybrid, query, tally):
         refused = hybrid.request(query.sql, params).status != 200
         tally["invalid, yet answered"] += not refused
         return None
-    reply = hybrid.request(query.sql, params)
+    reply = hybrid.request(query.sql, params, None if cached else NO_CACHE)
     replies = [reply]
     if reply.headers.get("x-hybrid-cache", "off") != "off":
-        replies += [hybrid.request(query.sql, params), hybrid.request(query.sql, params, NO_CACHE)]
+        replies.append(hybrid.request(query.sql, params))
         tally[f"cache {replies[1].headers.get('x-hybrid-cache')}"] += 1
     tally[reply.headers.get("x-hybrid-plan")] += 1
     for each in replies:
@@ -59,18 +60,26 @@ def main():
     parser.add_argument("--queries", type=int, default=2000)
     parser.add_argument("--schemas", type=int, default=schemas.LAYOUTS)
     parser.add_argument("--first", type=int, default=0, help="the first query's seed")
+    parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
-    tally = collections.Counter()
     with (
         tempfile.TemporaryDirectory() as folder,
         generated_tables(Path(folder), arguments.schemas) as (stack, hybrid, made),
+        ThreadPoolExecutor(arguments.threads) as pool,
     ):
-        for seed in range(arguments.first, arguments.first + arguments.queries):
+
+        def check(seed):
+            own, turn = collections.Counter(), seed // len(made)
             query = generate(made[seed % len(made)], seed)
-            if fault := compare(stack.oracle, hybrid, query, tally):
-                tally["different"] += 1
-                print(f"seed {seed}: {fault}", flush=True)
-            if (seed + 1) % 1000 == 0:
+            return compare(stack.oracle, hybrid, query, own, cached=turn % 2 == 0), own
+
+        tally = collections.Counter()
+        seeds = range(arguments.first, arguments.first + arguments.queries)
+        for seed, (fault, own) in zip(seeds, pool.map(check, seeds), strict=True):
+            tally += own + collections.Counter(queries=1, different=bool(fault))
+            if fault or own["view"]:
+                print(f"seed {seed}: {fault or 'right, but from the view'}", flush=True)
+            if tally["queries"] % 1000 == 0:
                 print(dict(tally), flush=True)
     print(dict(tally))
     return bool(tally["different"])

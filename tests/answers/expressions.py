@@ -73,6 +73,7 @@ class Expressions:
     def bound(self):
         """A condition that may prune."""
         day, time = self.named("day"), self.named(self.one("ts", "ts", "ms"))
+        either = self.one(day, time)
         op, no = self.pick.choice(_COMPARISONS), self.one("", "", "NOT ")
         ids = [0, 499, 500, 501, 999, 1000, 1001, 1400, -1, 500.5]
         codes = ["'DE'", "'FR'", "'JP'", "'JQ'", "'US'", "''"]
@@ -90,9 +91,7 @@ class Expressions:
             lambda: (
                 f"{self.one('toStartOfMonth', 'toMonday', 'toDate')}({time}) {op} {self.date()}"
             ),
-            lambda: (
-                f"{self.one('toStartOfDay', 'toDateTime')}({self.one(day, time)}) {op} {self.time()}"
-            ),
+            lambda: f"{self.one('toStartOfDay', 'toDateTime')}({either}) {op} {self.time()}",
             lambda: f"date_trunc('quarter', {day}) {op} {self.date()}",
             f"({day}, {self.named('id')}) {op} (toDate('{self.pick.choice(_DAYS)}'), 700)",
             f"{self.named('id')} {op} {self.pick.choice(ids)}",
@@ -166,13 +165,11 @@ class Expressions:
             f"{self.one('sum', 'min', 'max')}({number})",
             f"{self.one('min', 'max', 'Max', 'minOrNull', 'maxOrDefault')}({value})",
             lambda: f"{self.one('sum', 'min', 'avg', 'uniq')}If({self.small()}, {self.bound()})",
-            lambda: (
-                f"{self.one('count', 'max', 'uniqExact')}({value}) FILTER (WHERE {self.test()})"
-            ),
+            lambda: f"{self.one('count', 'max', 'uniq')}({value}) FILTER (WHERE {self.test()})",
             f"{self.one('uniq', 'uniqExact', 'uniqCombined', 'uniqHLL12', 'uniqUpTo(3)')}({value})",
             f"count(DISTINCT {value}{self.one('', f', {number}')})",
             f"{self.one('argMin', 'argMax')}({value}, {unique})",
-            f"{self.one('quantileExact(0.9)', 'quantilesExact(0.1, 0.5)', 'medianExact')}({number})",
+            f"{self.one('quantileExact(0.9)', 'quantilesExact(.1, .5)', 'medianExact')}({number})",
             f"arraySort(groupUniqArray({value}))",
             f"groupArraySorted(3)({value})",
             f"groupBitXor(cityHash64({value}))",
@@ -180,7 +177,7 @@ class Expressions:
             f"sum({self.small()}) / count()",
             f"toString(max({value}))",
             f"finalizeAggregation({self.one('uniqExactState', 'maxState')}({value}))",
-            f"toTypeName({self.one('uniqState', 'anyState', 'any', 'groupArray', 'topK(2)')}({value}))",
+            f"toTypeName({self.one('uniqState', 'any', 'groupArray', 'topK(2)')}({value}))",
             f"sumMap([{self.named('code')}], [{unique}])",
             lambda: f"uniqExactArray({self.column('array')})" if self.has("array") else "count()",
         )

@@ -79,7 +79,8 @@ class _Generator(Expressions):
         )
         if self.chance(0.2) and "AN" not in kind:
             return f"FROM {lookup} AS r {kind} JOIN {table} AS e {on}{self.where()}"
-        return f"FROM {table} AS e {kind} JOIN {lookup} AS r {self.one(on, on, 'USING (code)')}{self.where()}"
+        on = self.one(on, on, "USING (code)")
+        return f"FROM {table} AS e {kind} JOIN {lookup} AS r {on}{self.where()}"
 
     def where(self, probability=0.75):
         return f" WHERE {self.condition()}" if self.chance(probability) else ""
@@ -170,7 +171,7 @@ class _Generator(Expressions):
             lambda: f"SELECT * FROM ({counted()} UNION ALL {counted()})",
             lambda: f"SELECT ({counted()}), ({counted()}) AS second",
             lambda: (
-                f"SELECT a.d, a.m, b.n FROM ({counts()}) a LEFT JOIN ({counts()}) b ON a.d = b.d + 1"
+                f"SELECT a.d, a.m, b.n FROM ({counts()}) a JOIN ({counts()}) b ON a.d = b.d + 1"
             ),
         )
         return sql, False

@@ -128,7 +128,8 @@ def create(stack, seed):
     for index, node in enumerate(stack.shards):
         load(node, f"{name}_local", columns, f"intHash32(id) % 2 = {index}")
     stack.initiator.sql(
-        f"CREATE TABLE db.{name}_hot AS db.{name}_local ENGINE = Distributed(main, db, {name}_local)"
+        f"CREATE TABLE db.{name}_hot AS db.{name}_local "
+        f"ENGINE = Distributed(main, db, {name}_local)"
     )
     load(stack.initiator, f"{name}_warm", columns[::-1])
     stored = ", ".join(f"{c.stored.replace('$c', f'r.{c.name}')} AS {c.name}" for c in columns)

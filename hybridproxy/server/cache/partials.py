@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,8 @@ from cachetools import TTLCache
 
 from hybridproxy.clickhouse import ClickHouseError
 from hybridproxy.model import Snapshot, TableName
-from hybridproxy.planner.reuse import Reusable, Reuse, Slice
+from hybridproxy.planner.reuse import Reusable, Reuse
+from hybridproxy.planner.slices import Slice
 from hybridproxy.server.cache.store import Store
 from hybridproxy.server.call import CacheOutcome, ExternalTable
 from hybridproxy.server.routing.answers import used_params
@@ -32,7 +32,7 @@ CurrentSnapshot = Callable[[TableName, str], Snapshot | None]
 class _Piece:
     key: Hashable
     covers: tuple[Hashable, ...]
-    sql: Callable[[], str]
+    sql: str
     native: bytes | None = None
 
 
@@ -72,10 +72,9 @@ class Partials:
                 return None
             # Native is a series of blocks, so results can simply follow each other.
             tables.append(ExternalTable(branch.marker, branch.structure, b"".join(natives)))
-            live_edge = branch.edge if branch.edge_follows_clock else ""
-            parts = [branch.lead, f"SELECT * FROM {branch.marker}", live_edge]
+            parts = [branch.lead, f"SELECT * FROM {branch.marker}", _live_edge(branch)]
             statement = statement.replace(branch.marker, " UNION ALL ".join(filter(None, parts)))
-        whole = not missing and not any(b.edge and b.edge_follows_clock for b in reuse.branches)
+        whole = not missing and not any(map(_live_edge, reuse.branches))
         outcome: CacheOutcome = (
             "hit" if whole else "partial" if len(missing) < len(pairs) else "miss"
         )
@@ -83,26 +82,25 @@ class Partials:
 
     def _pieces(self, branch: Reusable, planned: Planned) -> Iterator[_Piece]:
         shape = _shape(branch, planned)
-        for run in branch.runs:
+        for run in branch.middle.runs if branch.middle else ():
             start, gap = 0, list[Slice]()
             while start < len(run):
                 entry = self.store.get((shape, run[start]))
                 if entry and run[start : start + len(entry.covers)] == entry.covers:
                     yield from _gap(branch, shape, gap)
-                    yield _Piece(None, entry.covers, str, entry.native)
+                    yield _Piece(None, entry.covers, "", entry.native)
                     start, gap = start + len(entry.covers), []
                 else:
                     gap.append(run[start])
                     start += 1
             yield from _gap(branch, shape, gap)
-        if branch.edge and not branch.edge_follows_clock:
-            params = used_params(branch.edge, planned.context.params)
-            key = (shape, branch.edge, params, branch.edge_files)
+        if (edge := branch.edge) and not edge.follows_clock:
+            key = (shape, edge, used_params(edge.sql, planned.context.params))
             entry = self.store.get(key)
-            yield _Piece(key, (), lambda: branch.edge, entry.native if entry else None)
+            yield _Piece(key, (), edge.sql, entry.native if entry else None)
 
     async def _fill(self, branch: Reusable, piece: _Piece, planned: Planned, asker: Asker) -> None:
-        sql, shape = piece.sql(), _shape(branch, planned)
+        sql, shape = piece.sql, _shape(branch, planned)
         where = (branch.table.name, branch.segment.name)
 
         async def work() -> bytes | None:
@@ -125,17 +123,29 @@ class Partials:
         piece.native = await self.store.compute(piece.key, piece.covers, work, 2 * len(sql))
 
 
+def _live_edge(branch: Reusable) -> str:
+    return branch.edge.sql if branch.edge and branch.edge.follows_clock else ""
+
+
 def _shape(branch: Reusable, planned: Planned) -> Hashable:
     """All that decides a piece's rows, but for the slices that it covers."""
     assert planned.caller
     text = "\n".join((branch.before, *branch.conditions, branch.after, branch.settings))
     params = used_params(text, planned.context.params)
-    return planned.caller.key, text, params, branch.column, branch.table.columns
+    return (
+        planned.caller.key,
+        text,
+        params,
+        branch.middle and branch.middle.column,
+        branch.table.columns,
+    )
 
 
 def _gap(branch: Reusable, shape: Hashable, slices: Sequence[Slice]) -> Iterator[_Piece]:
     """A sliding window loses its oldest slices first, so those are kept in the smallest pieces."""
-    size = 1 if branch.slides and slices and slices[0] is branch.runs[0][0] else len(slices)
+    middle = branch.middle
+    is_oldest = middle and middle.slides and slices and slices[0] is middle.runs[0][0]
+    size = 1 if is_oldest else len(slices)
     while slices:
         part, slices, size = tuple(slices[:size]), slices[size:], size * 4
-        yield _Piece((shape, part[0]), part, functools.partial(branch.middle, part))
+        yield _Piece((shape, part[0]), part, branch.piece(part))

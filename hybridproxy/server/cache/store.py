@@ -30,6 +30,9 @@ class Store:
     def __len__(self) -> int:
         return len(self._entries)
 
+    def clear(self) -> None:
+        self._entries.clear()
+
     def get(self, key: Hashable) -> Entry | None:
         return self._entries.get(key)
 

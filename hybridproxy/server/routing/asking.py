@@ -16,8 +16,8 @@ _AT_ONCE = 4
 class Asker:
     def __init__(self, call: Call) -> None:
         self._ask = call.ask
-        # A session runs one query at a time.
-        self._turn = asyncio.Semaphore(1 if "session_id" in call.params else _AT_ONCE)
+        self.in_session = "session_id" in call.params  # which runs one query at a time
+        self._turn = asyncio.Semaphore(1 if self.in_session else _AT_ONCE)
 
     async def body(self, statement: str, limit: int = MAX_ANSWER) -> bytes:
         async with self._turn:

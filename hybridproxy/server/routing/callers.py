@@ -51,8 +51,7 @@ class Callers:
         """Raises ClickHouseError, for a wrong password among other things."""
         sent = {name: value for name, value in call.params.items() if not _INERT.fullmatch(name)}
         key = (call.identity, call.replica, frozenset(sent.items()))
-        in_session = "session_id" in call.params
-        if not in_session and (known := self._callers.get(key)):
+        if not asker.in_session and (known := self._callers.get(key)):
             return known
         rows = await asker.rows(_PROBE)
         if not rows:
@@ -69,7 +68,7 @@ class Callers:
             frozenset(settings.items()),
         )
         caller = Caller(user, database, frozenset(roles), zone, settings, meaning)
-        if not in_session:
+        if not asker.in_session:
             self._callers[key] = caller
         return caller
 

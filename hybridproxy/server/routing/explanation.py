@@ -36,10 +36,10 @@ def _cache(plan: Plan) -> str:
         return f"off, since {plan.not_reusable}"
     notes = []
     for branch in plan.reuse.branches:
-        whole = sum(map(len, branch.runs))
+        whole = sum(map(len, branch.middle.runs)) if branch.middle else 0
         parts = [f"{whole} whole slice{'s' * (whole != 1)}"] * bool(whole)
         if branch.edge:
-            kept = "computed each time" if branch.edge_follows_clock else "for this exact filter"
+            kept = "computed each time" if branch.edge.follows_clock else "for this exact filter"
             parts.append(f"the {'edge' if whole else 'result'} {kept}")
         notes.append(f"segment {branch.segment.name} is remembered as {' and '.join(parts)}")
     return f"on, {'; '.join(notes)}"

@@ -46,6 +46,7 @@ class Planned:
     plan: Plan
     context: Context
     caller: Caller | None  # None if ClickHouse would not say
+    policies: list[Policy] | None  # what the plan takes them to be
 
 
 class Planning:
@@ -72,24 +73,25 @@ class Planning:
             database=call.params.get("database", "default"),
             params=params,
             shadows=call.external_tables,
+            caching=caching,
         )
-        caller = None
+        caller, policies = None, await replica.policies.latest()
         try:
             caller = await self.callers.identify(call, asker)
             context = dataclasses.replace(
                 context, database=caller.database, settings=caller.settings
             )
-            context = await self._inform(context, caller, call, asker, replica, caching)
+            context = await self._inform(context, caller, call, asker, replica, policies)
         except ClickHouseError as error:
             if not caller and error.code in _AUTHENTICATION_FAILED:
-                return Planned(Plan("view", declined=_UNKNOWN_CALLER), context, None)
+                return Planned(Plan("view", declined=_UNKNOWN_CALLER), context, None, policies)
             doubt = Declined("error", f"a side query failed with code {error.code}")
             context = dataclasses.replace(context, doubts=dict.fromkeys(tables, doubt))
         plan = await self._plan(call, context, caller, asker)
-        if "session_id" in call.params and (shadows := await _temporary(plan.bare_names, asker)):
+        if asker.in_session and (shadows := await _temporary(plan.bare_names, asker)):
             context = dataclasses.replace(context, shadows=context.shadows | shadows)
             plan = await self._plan(call, context, caller, asker)
-        return Planned(plan, context, caller)
+        return Planned(plan, context, caller, policies)
 
     async def _inform(
         self,
@@ -98,9 +100,9 @@ class Planning:
         call: Call,
         asker: Asker,
         replica: Replica,
-        caching: bool,
+        policies: list[Policy] | None,
     ) -> Context:
-        functions, policies = await replica.functions(), await replica.policies.read()
+        functions, caching = await replica.functions(), context.caching
         boxes: dict[SegmentKey, Box] = {}
         filters: dict[TableName, str] = {}
         doubts: dict[TableName, Declined] = {}
@@ -157,6 +159,7 @@ class Planning:
             return await run(lambda: planner.plan(facts))
 
         planner = await run(lambda: Planner(call.text, context, call.complete))
+        plan: Plan
         plan, expires = await self._answers.settle(attempt, asker.rows, scope, context.params)
         size = 2000 + 3 * (len(call.text) + len(plan.statement or ""))
         if planner.statement.reads and size < _MAX_PLAN_CHARACTERS // 8:

@@ -1,4 +1,4 @@
-"""Row policies. They are read anew for every query, so that a change takes effect at once."""
+"""Row policies. They are read anew beside every query, so that a change takes effect at once."""
 
 from __future__ import annotations
 
@@ -46,6 +46,10 @@ class PolicyReader:
         self._turn = asyncio.Lock()
         self._started = 0
         self._last: tuple[int, list[Policy] | None] = (0, None)
+
+    async def latest(self) -> list[Policy] | None:
+        """The last reading, however old. Whoever acts on it must `read` afterwards."""
+        return self._last[1] if self._last[0] else await self.read()
 
     async def read(self) -> list[Policy] | None:
         """None if the proxy's account may not see them."""

@@ -1,0 +1,52 @@
+import collections
+
+import pytest
+
+from tests.answers import schemas
+from tests.answers.differential import compare, generated_tables
+from tests.answers.queries import generate
+
+QUERIES_EACH = 60
+
+
+@pytest.fixture(scope="module")
+def generated(tmp_path_factory):
+    with generated_tables(tmp_path_factory.mktemp("generated"), schemas.LAYOUTS) as started:
+        yield started
+
+
+@pytest.mark.parametrize("layout", range(schemas.LAYOUTS))
+def test_generated_queries_match_the_oracle(generated, layout):
+    stack, hybrid, made = generated
+    tally = collections.Counter()
+    faults = [
+        compare(stack.oracle, hybrid, generate(made[layout], seed), tally, cached=seed % 2 == 0)
+        for seed in range(QUERIES_EACH)
+    ]
+    assert [fault for fault in faults if fault] == []
+    assert tally["pushdown"] + tally["single"] > QUERIES_EACH / 2, tally
+    assert tally["cache hit"] > 0, tally
+
+
+@pytest.mark.parametrize(
+    ("layout", "where", "segments"),
+    [
+        (0, "ts >= toDateTime('2025-09-01 00:00:00')", "hot"),  # through `derived`
+        (0, "ts >= toDateTime('2025-08-31 23:59:59')", "hot,warm"),
+        (1, "day > '2025-05-15' AND day < '2025-09-01'", "warm"),  # the other way round
+        (1, "day = '2025-05-15'", "warm,cold"),
+        (2, "id BETWEEN 500 AND 1000", "warm"),
+        (2, f"id IN ({', '.join(map(str, range(300)))})", "cold"),
+        (3, "tenant = 5", "warm"),  # a guard that is not a range
+        (3, "tenant IN (4, 6) OR tenant = 8", "hot,cold"),
+        (4, "ms >= '2025-09-01 00:00:00.250' AND code = 'DE'", "warm"),
+        (5, "code > 'JP'", "hot"),
+        (5, "code >= 'JP'", "hot,warm"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_each_kind_of_guard_prunes(generated, layout, where, segments):
+    stack, hybrid, _ = generated
+    sql = f"SELECT count(), sum(id) FROM db.g{layout} WHERE {where}"
+    reply = hybrid.request(sql)
+    assert (reply.text, reply.headers["x-hybrid-segments"]) == (stack.oracle.sql(sql), segments)

@@ -1,0 +1,206 @@
+"""Remembered cold results are as exact and as fresh as computed ones. The tests run in order."""
+
+import datetime
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+
+from hybridproxy.embedded.node import wait_until
+from tests.answers.compare import same_answer
+from tests.support import stack
+from tests.support.proxy import proxy, run
+
+ROLLUP = "SELECT country, count(), uniq(user_id) FROM db.events GROUP BY 1 ORDER BY 1"
+_unique = itertools.count(1000)
+
+
+@pytest.fixture(scope="module")
+def lake(tmp_path_factory):
+    with stack.tiered(tmp_path_factory.mktemp("cache"), 24_000) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def cached(lake):
+    with proxy(lake.config(managed=True), lake.folder) as started:
+        wait_until(lambda: outcome(lake, started, unseen()) == "miss", "the snapshot")
+        yield started
+
+
+def outcome(lake, cached, sql, **options):
+    return same_answer(lake.oracle, cached, sql, **options).headers["x-hybrid-cache"]
+
+
+def unseen(where="1"):
+    return ROLLUP.replace("GROUP", f"WHERE status != {next(_unique)} AND {where} GROUP")
+
+
+def cold_rows_read(lake, query_id):
+    lake.initiator.sql("SYSTEM FLUSH LOGS")
+    return int(
+        lake.initiator.sql(
+            f"SELECT sum(read_rows) FROM system.query_log WHERE query_id LIKE '{query_id}%' "
+            "AND type = 'QueryFinish' AND query LIKE '%FORMAT Native%'"
+        )
+    )
+
+
+def change_users(lake, old, new):
+    for node in (*lake.shards, lake.oracle):
+        node.users = node.users.replace(old, new)
+        node.write_users()
+        node.sql("SYSTEM RELOAD USERS")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        ROLLUP,
+        "SELECT min(event_time), avg(score) FROM db.events WHERE event_date < '2025-03-09'",
+        "SELECT * FROM db.events ORDER BY duration_ms DESC, event_time LIMIT 5",
+        "SELECT DISTINCT device, tags FROM db.events ORDER BY ALL",
+        "SELECT min(url) FROM db.events WHERE status = 999",
+    ],
+)
+@pytest.mark.parametrize("login", [{}, {"user": "bi", "password": "bi"}], ids=["default", "bi"])
+def test_the_second_run_hits(lake, cached, sql, login):
+    assert [outcome(lake, cached, sql, **login) for _ in range(2)] == ["miss", "hit"]
+    assert outcome(lake, cached, sql, headers={"Cache-Control": "no-cache"}, **login) == "off"
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "rand() >= 0",
+        "country IN (SELECT code FROM db.countries)",
+        "length(url) < toYear(now())",
+    ],
+)
+def test_what_may_change_by_itself_is_not_remembered(lake, cached, where):
+    assert outcome(lake, cached, unseen(where)) == "off"
+
+
+def test_parameters_settings_and_zones_have_their_own_entries(lake, cached):
+    sql = "SELECT toStartOfDay(min(event_time)), count(DISTINCT url) FROM db.events"
+    sql += " WHERE status = {s:UInt16} AND event_time < '2025-03-01 05:00:00'"
+    sql += " AND event_date < '2025-07-01'"
+    variants = [
+        {"param_s": "200"},
+        {"param_s": "500"},
+        {"param_s": "200", "count_distinct_implementation": "uniqHLL12"},
+        {"param_s": "200", "session_timezone": "Asia/Tokyo"},
+    ]
+    for wanted in ("miss", "hit"):
+        assert [outcome(lake, cached, sql, **each) for each in variants] == [wanted] * 4
+
+
+def test_hot_rows_are_always_live(lake, cached):
+    outcome(lake, cached, ROLLUP)
+    row = "(event_date, country) VALUES ('2025-12-01', 'NZ')"
+    lake.oracle.sql(f"INSERT INTO db.events {row}")
+    lake.shards[1].sql(f"INSERT INTO db.events_hot_local {row}")
+    assert outcome(lake, cached, ROLLUP) == "hit"
+
+
+def test_a_sliding_window_computes_only_its_edge(lake, cached):
+    sql = unseen("event_time >= toDateTime('$START')")
+    starts = ["2025-02-10 00:00:00", "2025-02-10 00:01:00", "2025-03-10 00:00:00"]
+    found = [
+        outcome(lake, cached, sql.replace("$START", start), query_id=f"slide{number}")
+        for number, start in enumerate(starts)
+    ]
+    assert found == ["miss", "partial", "partial"]
+    month = lake.rows // 11
+    assert max(cold_rows_read(lake, f"slide{n}") for n in (1, 2)) < month
+    assert cold_rows_read(lake, "slide0") > 4 * month
+
+
+def test_a_bound_that_the_guard_implies_changes_nothing(lake, cached):
+    sql = unseen("event_date >= '2024-01-01' AND event_date < '$END'")
+    found = [
+        outcome(lake, cached, sql.replace("$END", end)) for end in ("2025-11-01", "2025-11-02")
+    ]
+    assert found == ["miss", "hit"]
+
+
+def test_a_window_by_the_clock_keeps_its_middle(lake, cached):
+    days = (datetime.date.today() - datetime.date(2025, 2, 10)).days
+    sql = unseen(f"event_date >= today() - {days}")
+    assert [outcome(lake, cached, sql) for _ in range(2)] == ["miss", "partial"]
+
+
+def test_misses_that_arrive_together_compute_once(lake, cached):
+    sql = unseen()
+    with ThreadPoolExecutor(6) as pool:
+        answers = set(pool.map(lambda n: cached.sql(sql, query_id=f"together{n}"), range(6)))
+    assert answers == {lake.oracle.sql(sql)}
+    assert 0 < cold_rows_read(lake, "together") < lake.rows * 0.6
+
+
+def test_memory_is_bounded_and_a_large_partial_is_tried_once(lake):
+    config = lake.config(managed=True, cache={"max_size": "64KB"})
+    with proxy(config, lake.folder) as small:
+        wait_until(
+            lambda: outcome(lake, small, unseen("status = 500 AND device = 3")) == "miss",
+            "the snapshot",
+        )
+        for _ in range(12):
+            assert outcome(lake, small, unseen("status = 500 AND device = 3")) == "miss"
+        assert 0 < small.metric("hybridproxy_cache_size_bytes") <= 64 * 1024
+        large = "SELECT event_time, count() FROM db.events GROUP BY 1 ORDER BY 2, 1 LIMIT 1"
+        assert [outcome(lake, small, large, query_id=f"large{n}") for n in (0, 1)] == ["off"] * 2
+    assert cold_rows_read(lake, "large1") == 0
+
+
+def test_a_row_policy_takes_effect_at_once_and_for_its_user_alone(lake, cached):
+    tenant = {"user": "tenant", "password": "tenant"}
+    assert [outcome(lake, cached, ROLLUP, **tenant) for _ in range(2)] == ["miss", "hit"]
+    change_users(lake, "country = 'DE'", "country = 'FR'")
+    assert cached.sql(ROLLUP, **tenant).startswith("FR\t")
+    assert outcome(lake, cached, ROLLUP, **tenant) == "hit"
+    assert [outcome(lake, cached, ROLLUP) for _ in range(2)] == ["miss", "hit"]
+
+
+def test_password_and_rights_are_checked_on_every_hit(lake, cached):
+    sql, login = unseen("event_date < '2025-07-01'"), {"user": "bi", "password": "bi"}
+    assert [outcome(lake, cached, sql, **login) for _ in range(2)] == ["miss", "hit"]
+    grant = "</networks><grants><query>GRANT SELECT ON db.*</query></grants><profile>"
+    change_users(lake, grant, grant.replace("db.*", "db.countries"))
+    assert cached.request(sql, login).headers["x-clickhouse-exception-code"] == "497"
+    change_users(lake, grant.replace("db.*", "db.countries"), grant)
+    sql = unseen("event_date < '2025-07-01'")
+    wait_until(lambda: outcome(lake, cached, sql, **login) == "hit", "the grant", 30)
+    change_users(lake, "<password>bi<", "<password>new<")
+    assert cached.request(sql, login).headers["x-clickhouse-exception-code"] == "516"
+
+
+def test_another_writers_commit_is_seen(lake, cached):
+    table = lake.open_catalog().load_table("lake.events")
+    rows = table.scan(row_filter="event_date = '2025-03-03'").to_arrow()
+    table.append(pa.Table.from_pylist(rows.to_pylist(), schema=table.schema().as_arrow()))
+    lake.oracle.sql("INSERT INTO db.events SELECT * FROM db.events WHERE event_date = '2025-03-03'")
+    expected = lake.oracle.sql(ROLLUP)
+    wait_until(lambda: cached.sql(ROLLUP) == expected, "the commit", 30)
+    wait_until(lambda: outcome(lake, cached, ROLLUP) == "hit", "the new entry", 30)
+
+
+def test_after_a_move_only_the_new_slices_are_computed(lake, cached):
+    moved = run("move", "db.events", "hot_from", "2025-09-01", "--config", cached.config)
+    assert moved.returncode == 0, moved.stderr
+    august = "SELECT count() FROM db.events WHERE event_date = '2025-08-15'"
+    wait_until(lambda: outcome(lake, cached, august) != "off", "the new watermark", 30)
+    assert outcome(lake, cached, ROLLUP, query_id="moved") == "partial"
+    assert 0 < cold_rows_read(lake, "moved") < lake.rows / 5
+
+
+def test_an_added_column_takes_effect_at_once(lake, cached):
+    sql = "SELECT * FROM db.events ORDER BY duration_ms DESC, event_time LIMIT 5"
+    outcome(lake, cached, sql)
+    added = "ADD COLUMN source String DEFAULT 'web'"
+    lake.oracle.sql(f"ALTER TABLE db.events {added}")
+    for node in lake.shards:
+        node.sql(f"ALTER TABLE db.events_hot_local {added}")
+    cached.sql(f"ALTER TABLE db.events_hot {added}")
+    assert "\tweb\n" in same_answer(lake.oracle, cached, sql).text
