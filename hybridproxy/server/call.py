@@ -65,4 +65,6 @@ class Route:
     refusal: Refusal | None = None
     # Given ClickHouse's exception code, while no byte has reached the client: what to try next.
     retry: Callable[[int], Route | None] | None = None
+    # Await once the statement is sent, before any byte goes to the client. False: route it anew.
+    confirm: Callable[[], Awaitable[bool]] | None = None
     finished: Callable[[], Awaitable[None]] | None = None  # await before the response ends
