@@ -27,8 +27,12 @@ class Counters:
     def size(workers: int) -> int:
         return workers * _ROW * 4
 
-    def add(self, column: int, amount: int) -> None:
-        self._cells[self._start + column] += amount
+    def count(self, ticket: int, amount: int) -> None:
+        self._cells[self._start + _RUNNING] += amount
+        self._cells[self._start + ticket] += amount
+
+    def count_queued(self, amount: int) -> None:
+        self._cells[self._start + _QUEUED] += amount
 
     def total(self, column: int) -> int:
         return self._cells[column] if self.workers == 1 else sum(self._cells[column::_ROW])
@@ -61,23 +65,20 @@ class Admission:
         return ticket
 
     def leave(self, ticket: int) -> None:
-        self._count(ticket, -1)
+        self._counters.count(ticket, -1)
         if self._queues:
             self._admit()
 
-    def _count(self, ticket: int, amount: int) -> None:
-        self._counters.add(_RUNNING, amount)
-        self._counters.add(ticket, amount)
-
     def _take(self, ticket: int) -> bool:
         # Counting first means that two workers that race for the last place cannot both win.
-        self._count(ticket, 1)
+        counters, limits = self._counters, self.limits
+        counters.count(ticket, 1)
         if (
-            self._counters.running <= self.limits.max_concurrent_queries
-            and self._counters.total(ticket) <= self.limits.max_concurrent_queries_per_user
+            counters.total(_RUNNING) <= limits.max_concurrent_queries
+            and counters.total(ticket) <= limits.max_concurrent_queries_per_user
         ):
             return True
-        self._count(ticket, -1)
+        counters.count(ticket, -1)
         return False
 
     async def _queue(self, ticket: int) -> None:
@@ -85,7 +86,7 @@ class Admission:
             raise self._refusal(ticket, "the queue is full (limits.max_queued_queries)")
         turn = asyncio.get_running_loop().create_future()
         self._queues.setdefault(ticket, deque()).append(turn)
-        self._counters.add(_QUEUED, 1)
+        self._counters.count_queued(1)
         try:
             await asyncio.wait([turn], timeout=self.limits.queue_timeout)
         except asyncio.CancelledError:
@@ -93,7 +94,7 @@ class Admission:
                 self.leave(ticket)
             raise
         finally:
-            self._counters.add(_QUEUED, -1)
+            self._counters.count_queued(-1)
             if not turn.done():
                 self._queues[ticket].remove(turn)
                 if not self._queues[ticket]:

@@ -17,6 +17,13 @@ _MAX_HEAD = 2**24
 _GATHER_SIZE, _GATHER_SECONDS = 2**14, 0.005
 _WRITE_BUFFER = 2**20
 
+_gathering: set[Link] = set()  # one timer serves them all
+
+
+def _flush_all() -> None:
+    while _gathering:
+        _gathering.pop().flush()
+
 
 class Receiver(Protocol):
     wants_content: bool  # whether the link should collect the body, without its framing
@@ -45,7 +52,6 @@ class Link(asyncio.Protocol):
         self._unparsed = b""
         self._gathers = True  # only chunked framing shows its end without being parsed
         self._gathered = b""
-        self._timer: asyncio.TimerHandle | None = None
         self._body: framing.Chunks | framing.Counted | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._writable: asyncio.Future[None] | None = None
@@ -133,18 +139,18 @@ class Link(asyncio.Protocol):
             data = self._gathered + data
         if len(data) < _GATHER_SIZE and self._gathers and not data.endswith(b"0\r\n\r\n"):
             self._gathered = data
-            self._timer = self._timer or self._loop.call_later(_GATHER_SECONDS, self._flush)
+            if not _gathering:
+                self._loop.call_later(_GATHER_SECONDS, _flush_all)
+            _gathering.add(self)
         else:
             self._handle(data)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._gathered:
             self._handle(self._gathered)
 
     def _handle(self, data: bytes) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._gathered, self._timer = b"", None
+        self._gathered = b""
         try:
             if not self._awaited:
                 raise ValueError("nothing was asked")
@@ -201,7 +207,7 @@ class Link(asyncio.Protocol):
         self._writable = None
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._flush()
+        self.flush()
         until_close = isinstance(self._body, framing.Counted) and self._body.remaining is None
         self.complete = self.complete or (until_close and exc is None and not self.closed)
         self.closed = True

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import os
+import itertools
 import re
+import uuid
 from collections.abc import AsyncIterator
 from urllib.parse import unquote_to_bytes
 
@@ -17,6 +18,8 @@ from hybridproxy.server.connection import Connection
 CREDENTIAL_PARAMS = frozenset({b"user", b"password", b"quota_key"})
 _CREDENTIAL_HEADERS = ("Authorization", "X-ClickHouse-User", "X-ClickHouse-Key")
 _LINE_BREAKS = re.compile(rb"[\x00-\x1f\x7f]")
+# Ids shaped like ClickHouse's own, and far cheaper than a new UUID for each query.
+_ID_START, _id_numbers = str(uuid.uuid4())[:-12].encode(), itertools.count()
 
 
 def decoded(raw: bytes) -> str:
@@ -30,12 +33,6 @@ def encoded(text: str) -> bytes:
 def _unquote(raw: bytes) -> bytes:
     raw = raw.replace(b"+", b" ")
     return unquote_to_bytes(raw) if b"%" in raw else raw
-
-
-def _new_id() -> bytes:
-    """Shaped like ClickHouse's own. The uuid module takes several times as long."""
-    r = os.urandom(15).hex()
-    return f"{r[:8]}-{r[8:12]}-4{r[12:15]}-8{r[15:18]}-{r[18:]}".encode()
 
 
 class Request:
@@ -65,7 +62,9 @@ class Request:
             given = encoded(self.headers.get("X-ClickHouse-Query-Id", ""))
         self.chose_id = bool(given)
         # ClickHouse drops control characters in an id, and KILL QUERY must name the result.
-        self.query_id = _LINE_BREAKS.sub(b"", given) if given else _new_id()
+        self.query_id = (
+            _LINE_BREAKS.sub(b"", given) if given else _ID_START + b"%012x" % next(_id_numbers)
+        )
         self.session = self.first.get(b"session_id")
         self.user = self._user()
 

@@ -3,7 +3,7 @@
 import pytest
 
 from hybridproxy.embedded.node import Node, running
-from tests.server.replicas import fill
+from tests.server.tables import fill
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import pytest
 
 from hybridproxy.embedded.node import wait_until
 from tests.server import wire
+from tests.server.tables import empty_table
 from tests.support.proxy import proxy
 
 STATEMENT = b"INSERT INTO db.notes FORMAT TSV"
@@ -23,16 +24,7 @@ PACKINGS = {
 
 @pytest.fixture(scope="module")
 def notes(tiered, tmp_path_factory):
-    for age in ("new", "old"):
-        tiered.initiator.sql(f"CREATE TABLE db.notes_{age} (n Int32, note String) ORDER BY n")
-    segments = [
-        {"name": "new", "source": "db.notes_new", "where": "n >= 0"},
-        {"name": "old", "source": "db.notes_old", "where": "n < 0"},
-    ]
-    config = {
-        "upstream": {"url": tiered.initiator.url},
-        "tables": {"db.notes": {"segments": segments}},
-    }
+    config = empty_table(tiered.initiator, "notes", "(n Int32, note String) ORDER BY n")
     with proxy(config, tmp_path_factory.mktemp("notes")) as started:
         yield started
 

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from hybridproxy.server import decoding, forms, framing
 from hybridproxy.server.refusals import RefusedError
 from tests.server import wire
+from tests.server.tables import empty_table
 from tests.support.proxy import proxy
 
 seeded = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -47,17 +48,8 @@ def send(client, data, fractions):
 
 @pytest.fixture(scope="module")
 def reader(tiered, tmp_path_factory):
-    for age in ("new", "old"):
-        tiered.initiator.sql(f"CREATE TABLE db.bytes_{age} (b String, n Int8) ENGINE = Memory")
-    segments = [
-        {"name": "new", "source": "db.bytes_new", "where": "n >= 0"},
-        {"name": "old", "source": "db.bytes_old", "where": "n < 0"},
-    ]
-    config = {
-        "upstream": {"url": tiered.initiator.url},
-        "tables": {"db.bytes": {"segments": segments}},
-        "limits": {"max_statement_size": "150KB", "slow_client_timeout": "20s"},
-    }
+    config = empty_table(tiered.initiator, "bytes", "(b String, n Int8) ENGINE = Memory")
+    config["limits"] = {"max_statement_size": "150KB", "slow_client_timeout": "20s"}
     with proxy(config, tmp_path_factory.mktemp("reader")) as started:
         yield started
         assert "Traceback" not in started.log.read_text()

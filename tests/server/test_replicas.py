@@ -10,7 +10,7 @@ import pytest
 from hybridproxy.config.load import set_value
 from hybridproxy.embedded.node import Endpoint, wait_until
 from tests.server import wire
-from tests.server.replicas import RIGHT_SUM, SUM, config, who
+from tests.server.tables import RIGHT_SUM, SUM, config, who
 from tests.support.proxy import proxy
 
 

@@ -10,7 +10,7 @@ import pytest
 from hybridproxy.config.server import ServerKeys
 from hybridproxy.embedded.node import wait_until
 from tests.server import wire
-from tests.server.replicas import RIGHT_SUM, SUM, config
+from tests.server.tables import RIGHT_SUM, SUM, config
 from tests.support.proxy import proxy, run, write_config
 
 

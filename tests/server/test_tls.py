@@ -9,7 +9,7 @@ import trustme
 
 from hybridproxy.embedded.node import Endpoint, wait_until
 from tests.server import wire
-from tests.server.replicas import RIGHT_SUM, SUM, config
+from tests.server.tables import RIGHT_SUM, SUM, config
 from tests.support.proxy import proxy
 
 FILES = {"cert_file": "cert.pem", "key_file": "key.pem"}

@@ -1,4 +1,4 @@
-"""A small hybrid table, db.numbers, that holds 0 to 999."""
+"""Small hybrid tables. db.numbers holds 0 to 999."""
 
 SUM, RIGHT_SUM = "SELECT sum(n) FROM db.numbers", "499500\n"
 
@@ -21,6 +21,15 @@ def config(first, *others, **keys):
         "tables": {"db.numbers": {"segments": segments}},
         **keys,
     }
+
+
+def empty_table(node, name, definition):
+    """Create two segments with a column `n`, and return the file for db.NAME."""
+    segments = []
+    for age, where in ("new", "n >= 0"), ("old", "n < 0"):
+        node.sql(f"CREATE TABLE db.{name}_{age} {definition}")
+        segments.append({"name": age, "source": f"db.{name}_{age}", "where": where})
+    return {"upstream": {"url": node.url}, "tables": {f"db.{name}": {"segments": segments}}}
 
 
 def who(endpoint, **params):
