@@ -27,19 +27,20 @@ class Commit:
     def engine(self, own: Mapping[str, str]) -> str:
         """For CREATE TABLE. ClickHouse masks the secret wherever it shows an engine."""
         kind, arguments = self._arguments(own)
-        return f"Iceberg{kind}({arguments}) {self._pin(kind)}"
+        retries = f", s3_retry_attempts = {S3_RETRIES}" if kind == "S3" else ""
+        return f"Iceberg{kind}({arguments}) {self._pin()}{retries}"
 
     def function(self, own: Mapping[str, str]) -> str:
+        """It takes s3_retry_attempts from the query's settings."""
         kind, arguments = self._arguments(own)
-        return f"iceberg{kind}({arguments}, {self._pin(kind)})"
+        return f"iceberg{kind}({arguments}, {self._pin()})"
 
-    def _pin(self, kind: str) -> str:
+    def _pin(self) -> str:
         # Unpinned, ClickHouse reads the newest metadata file in the folder, committed or not.
         root, metadata = _path(self.location), _path(self.snapshot.metadata_location)
         if not metadata.startswith(f"{root}/"):
             raise HybridError(f"ClickHouse cannot read metadata that lies outside {self.location}")
-        pin = f"iceberg_metadata_file_path = {literal(metadata[len(root) + 1 :])}"
-        return f"SETTINGS {pin}" + (f", s3_retry_attempts = {S3_RETRIES}" if kind == "S3" else "")
+        return f"SETTINGS iceberg_metadata_file_path = {literal(metadata[len(root) + 1 :])}"
 
     def _arguments(self, own: Mapping[str, str]) -> tuple[str, str]:
         """`own` are the catalog's properties in the file. Vended keys expire, so are not used."""

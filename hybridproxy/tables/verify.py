@@ -14,12 +14,14 @@ from hybridproxy.tables.coverage import key_columns
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.faults import TableError, brief
 from hybridproxy.tables.grants import is_denied
+from hybridproxy.tables.storage import S3_RETRIES
 
 _FOLDING = ("Replacing", "Collapsing", "Summing", "Aggregating", "Coalescing")
-# The account's profile must not make a partial answer look whole.
+# The account's profile must not make a partial answer look whole, nor an outage look slow.
 WHOLE_ANSWER = {
     "skip_unavailable_shards": "0",
     "use_query_cache": "0",
+    "s3_retry_attempts": S3_RETRIES,
     "read_overflow_mode": "throw",
     "timeout_overflow_mode": "throw",
     "cancel_http_readonly_queries_on_client_close": "1",

@@ -59,7 +59,7 @@ def test_commits_are_followed_and_no_secret_shows(lab, store):
     table.append(lab.days("id = 0"))
     served.until(lambda: lab.sql("SELECT count() FROM t") == "3651\n")
     checked, status = (run(command, "--config", served.path) for command in ("check", "status"))
-    assert (checked.returncode, status.returncode) == (0, 0)
+    assert (checked.returncode, status.returncode) == (0, 0), checked.stderr + status.stderr
     assert_no_secret(lab, checked.stdout, status.stdout, repr(served.status))
 
 
