@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -55,8 +56,10 @@ def test_the_proxy_tiers_the_sample_by_itself(lake, tmp_path):
         with proxy(text, tmp_path, env=secrets) as hybrid:
 
             def moved():
+                assert '"level": "error"' not in hybrid.log.read_text(), hybrid.log.read_text()
                 reply = hybrid.request(totals.format("db.events"))
                 assert reply.text == expected
+                time.sleep(1)  # leave the processor to the move
                 return (
                     reply.headers.get("x-hybrid-segments") == "hot,cold"
                     and node.sql("SELECT count() > 700000 FROM db.events__cold") == "1\n"

@@ -86,7 +86,7 @@ def test_the_core_install_serves_and_has_no_engine(wheel, tiered, tmp_path):
 
 @pytest.mark.heavy
 def test_the_demo_runs_from_a_git_url(tmp_path):
-    command = install(tmp_path, f"hybridproxy[demo] @ git+{ROOT.as_uri()}")
+    command = install(tmp_path, f"hybridproxy[demo] @ git+file://localhost{ROOT}")
     with demo(tmp_path, command=[command]) as hybrid:
         edit_watermark(hybrid, "2025-09-01")
         wait_until(lambda: "edit held" in hybrid.admin.request().text, "the hold")
