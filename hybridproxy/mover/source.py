@@ -13,6 +13,7 @@ from hybridproxy.sql.lexer import tokenize, unquote
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.tables.functions import Call
 from hybridproxy.tables.predicates import columns_in
+from hybridproxy.tables.storage import S3_RETRIES
 from hybridproxy.tables.types import parse_type
 from hybridproxy.tables.verify import WHOLE_ANSWER
 
@@ -25,6 +26,7 @@ EXACT = {
     "result_overflow_mode": "throw",
     "group_by_overflow_mode": "throw",
     "max_query_size": str(2**26),
+    "s3_retry_attempts": S3_RETRIES,
     "readonly": "2",
 }
 _ENGINE = re.compile(r"(Replicated|Shared)?(\w*)MergeTree")

@@ -4,8 +4,9 @@ import pyarrow as pa
 import pytest
 from pyiceberg.transforms import BucketTransform, DayTransform
 
+from hybridproxy.embedded.node import wait_until
 from hybridproxy.mover import layout
-from tests.support.proxy import run
+from tests.support.proxy import proxy, run
 
 ALL = ["202501", "202502", "202503", "202504"]
 
@@ -60,6 +61,15 @@ def test_a_dry_run_changes_nothing(table):
 def test_bad_arguments_are_named(table, words, message):
     assert message in table.run("move", *words, fails=True)
     assert not table.stored_files()
+
+
+def test_a_move_releases_an_edit_that_a_proxy_holds(table):
+    with proxy(table.config(), table.folder) as hybrid:
+        table.path = hybrid.config
+        table.path.write_text(table.path.read_text().replace("2025-01-01", "2025-03-01"))
+        wait_until(lambda: "cannot move" in hybrid.log.read_text(), "the hold")
+        assert "590 rows exported" in table.move("2025-03-01")
+        table.assert_right()
 
 
 def test_back_and_forth_exports_no_row_twice(table):
