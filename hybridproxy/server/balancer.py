@@ -32,7 +32,7 @@ class Balancer:
         wanted = [(url, upstream.tls(url)) for url in upstream.urls]
         known = {(replica.url, replica.tls): replica for replica in self.replicas}
         self.upstream = upstream
-        self.replicas = [known.pop(key, None) or Replica(*key) for key in wanted]
+        self.replicas = [known.pop(key) if key in known else Replica(*key) for key in wanted]
         for replica in known.values():
             replica.retire()
 

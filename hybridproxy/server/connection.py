@@ -36,7 +36,6 @@ class Connection(web.RequestHandler):
             manager,
             loop=asyncio.get_running_loop(),
             keepalive_timeout=0,
-            access_log=None,
             auto_decompress=False,
             max_line_size=limits.max_header_size,
             max_field_size=limits.max_header_size,

@@ -52,6 +52,7 @@ class Link(asyncio.Protocol):
         self._unparsed = b""
         self._gathers = True  # only chunked framing shows its end without being parsed
         self._gathered = b""
+        self._held = False
         self._body: framing.Chunks | framing.Counted | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._writable: asyncio.Future[None] | None = None
@@ -109,13 +110,22 @@ class Link(asyncio.Protocol):
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
+    def hold(self) -> None:
+        """Hand nothing on until `resume` or `discard`."""
+        self._held = True
+
+    def resume(self) -> None:
+        self._held = False
+        if not self.transport.is_closing():
+            self.transport.resume_reading()
+        self.flush()
+
     def discard(self) -> None:
         """Read the rest of the response to no purpose but to learn when it ends."""
         self.receiver = None
         if self._body:
             self._body.content = None
-        if not self.transport.is_closing():
-            self.transport.resume_reading()
+        self.resume()
 
     def close(self) -> None:
         self.closed, self._gathered = True, b""
@@ -137,7 +147,10 @@ class Link(asyncio.Protocol):
         # spares the proxy and the client most of their system calls.
         if self._gathered:
             data = self._gathered + data
-        if len(data) < _GATHER_SIZE and self._gathers and not data.endswith(b"0\r\n\r\n"):
+        if self._held:
+            self._gathered = data
+            self.transport.pause_reading()
+        elif len(data) < _GATHER_SIZE and self._gathers and not data.endswith(b"0\r\n\r\n"):
             self._gathered = data
             if not _gathering:
                 self._loop.call_later(_GATHER_SECONDS, _flush_all)
@@ -146,7 +159,7 @@ class Link(asyncio.Protocol):
             self._handle(data)
 
     def flush(self) -> None:
-        if self._gathered:
+        if self._gathered and not self._held:
             self._handle(self._gathered)
 
     def _handle(self, data: bytes) -> None:

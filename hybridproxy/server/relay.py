@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from aiohttp import StreamReader
 from aiohttp.http import RawRequestMessage
@@ -34,6 +34,7 @@ _PAGES = (b"/ping", b"/replicas_status", b"/play", b"/dashboard", b"/favicon.ico
 _RECORDED_TEXT = 4096
 _CLIENT_LEFT = 499
 _READONLY = 164
+_PLANS = 3  # that may go unconfirmed, before the view is used
 
 
 class Relay:
@@ -151,19 +152,33 @@ class _Exchange:
         )
 
     async def _serve_on(self, replica: Replica) -> None:
-        delivery = self._delivery
-        self._next = await self._plan(replica) if self._concerns else PASSTHROUGH
-        self._add_readonly = True
+        for _ in range(_PLANS):
+            route = await self._plan(replica) if self._concerns else PASSTHROUGH
+            if await self._follow(replica, route):
+                return
+        await self._follow(replica, Route("view", reason="row_policy"))
+
+    async def _follow(self, replica: Replica, first: Route) -> bool:
+        """Send a route and its fallbacks. False, with nothing delivered, if it is not confirmed."""
+        delivery, confirm = self._delivery, first.confirm
+        if confirm and (first.refusal or not self._request.all_held):
+            if not await confirm():
+                return False
+            confirm = None
+        self._next, self._add_readonly = first, True
         while route := self._next:
             self._next, delivery.route, delivery.withheld = None, route, False
             if route.refusal:
                 raise RefusedError(route.refusal)
             try:
-                await self._send(replica, self._outgoing(route))
+                if not await self._send(replica, self._outgoing(route), confirm):
+                    return False
             finally:
                 if route.finished:
                     await route.finished()
+            confirm = None
         delivery.finish()
+        return True
 
     async def _plan(self, replica: Replica) -> Route:
         request, statement = self._request, self._statement
@@ -208,12 +223,20 @@ class _Exchange:
             self._next, self._add_readonly = route.retry(code), True
         return self._next is not None
 
-    async def _send(self, replica: Replica, message: Outgoing) -> None:
+    async def _send(
+        self, replica: Replica, message: Outgoing, confirm: Callable[[], Awaitable[bool]] | None
+    ) -> bool:
         client = self._request.client
         link = await replica.connect()
-        client.producer = link.transport
         link.send(message, self._delivery)
         try:
+            if confirm:  # while ClickHouse is already at work
+                link.hold()
+                if not await confirm():
+                    return False
+            client.producer = link.transport
+            if confirm:
+                link.resume()
             await (link.wait() if message.stream is None else _upload_and_wait(link, message))
         finally:
             client.producer = None
@@ -224,6 +247,7 @@ class _Exchange:
                 await killing.stop(link, replica, self._request, self._request.query_id, upstream)
         if not link.complete and not self._delivery.withheld:
             raise _LostError
+        return True
 
     def _record(self, started: float, seconds: float) -> QueryRecord:
         request, route = self._request, self._delivery.route

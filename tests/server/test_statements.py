@@ -5,8 +5,11 @@ import gzip
 
 import pytest
 
-from tests.server import wire
+from hybridproxy.embedded.node import Node, running
+from tests.server import tables, wire
 from tests.server.wire import FORM, blocks, form
+from tests.support.proxy import proxy
+from tests.support.stack import account
 
 ROLLUP = b"SELECT device, count(), uniq(user_id), max(user_id) FROM db.events GROUP BY 1 ORDER BY 1"
 BASIC = "Basic " + base64.b64encode(b"bi:bi").decode()
@@ -183,3 +186,20 @@ def test_session_state_is_respected(tiered, hybrid):
         return before, endpoint.sql("SELECT count() FROM events", **session)
 
     assert run(hybrid) == run(tiered.oracle)
+
+
+def test_no_row_escapes_a_policy_that_came_after_planning(tmp_path):
+    """The statement runs while the policies are checked, and its result waits for that."""
+    node = Node(folder=tmp_path / "node", users=account("reader", "SELECT ON db.*"))
+    reader, rows = {"user": "reader", "password": "reader"}, "SELECT max(n) FROM db.numbers"
+    with running([node]):
+        tables.fill(node)
+        with proxy(tables.config(node), tmp_path) as hybrid:
+            assert [hybrid.sql(rows, **reader) for _ in range(2)] == ["999\n"] * 2
+            policy = "<databases><db><numbers><filter>n = 7</filter></numbers></db></databases>"
+            node.users = account("reader", "SELECT ON db.*", extra=policy)
+            node.write_users()
+            node.stop()
+            node.start()
+            answer = hybrid.request(rows, {**reader, "query_id": "confirmed"})
+    assert (answer.text, answer.headers["x-hybrid-plan"]) == ("7\n", "view")
