@@ -93,8 +93,7 @@ class Feed:
             join = source.join if isinstance(source, Source) and segment.distributed else None
             if join and "GLOBAL" not in join.words:
                 word = self.edits.text(join.start, join.keyword_end)
-                word = " GLOBAL CROSS JOIN " if join.kind == "," else f"GLOBAL {word}"
-                changes.append((join.start, join.keyword_end, word))
+                changes.append((join.start, join.keyword_end, f"GLOBAL {word}"))
         joins = self.edits.text(select.sources[0].end, select.from_end, changes)
         return f"FROM {self.scan.relation(segment, self.qualifier)}{joins}"
 
@@ -140,7 +139,7 @@ def _check_joins(feed: Feed) -> Declined | None:
             if wrapped or (renames and ours) or not all(map(_is_plain(scope), renames)):
                 return Declined("join", "this ARRAY JOIN cannot go into the segments")
         elif not source.join or not can_go_into_branches(source.join, scope):
-            return Declined("join", "only LEFT, INNER and CROSS joins of all rows are split")
+            return Declined("join", "only LEFT and INNER joins of all rows are split")
         elif source.join.using and (wrapped or not all(map(_is_plain(scope), source.join.using))):
             return Declined("join", "USING names something other than a column of the table")
         elif not isinstance(source.table, Name) and _may_vary(source.table, scope):

@@ -28,7 +28,8 @@ def keeps_left_rows_apart(join: Join, scope: Scope) -> bool:
 
 def can_go_into_branches(join: Join, scope: Scope) -> bool:
     # Each branch could pick another of several matching rows for ANY, SEMI and ASOF.
-    return "LOCAL" not in join.words and _pairs_all(join, scope, "LEFT", "INNER", "CROSS", ",")
+    # A CROSS JOIN is never GLOBAL, so a shard would look for the table by itself.
+    return "LOCAL" not in join.words and _pairs_all(join, scope, "LEFT", "INNER")
 
 
 def _later_joins(side: Input) -> list[Join]:

@@ -18,7 +18,7 @@ from hybridproxy.planner.scan import Scan
 from hybridproxy.planner.statement import Target, read_statement
 from hybridproxy.sql.lexer import SqlError
 from hybridproxy.sql.parser import parse_query
-from hybridproxy.sql.tree import Name
+from hybridproxy.sql.tree import Name, Subquery, walk
 
 MAX_LENGTH = 256 * 1024  # ClickHouse's own default max_query_size
 
@@ -131,19 +131,30 @@ class Planner:
             }
             if all(first_only[m] == first_only[uses[0]] for m in uses):
                 shortcut = Shortcut(question, self._rewrite(bound, first_only, facts, spared=True))
-        fallback = self._view(
-            bound, Declined("error", "ClickHouse refused the rewritten statement")
-        )
         return Plan(
             rung,
             text,
             _verdicts(bound, kept, spared),
             declined=reasons[0] if reasons else None,
-            fallback=fallback if statement.reads and not fallback.rejection else None,
+            fallback=self._fallback(bound, kept, facts) if statement.reads else None,
             shortcut=shortcut,
             reuse=Reuse(template, tuple(rewrite.reusable)) if rewrite.reusable else None,
             not_reusable=rewrite.not_reusable or Plan.not_reusable,
         )
+
+    def _fallback(self, bound: Bound, kept: Kept, facts: Facts) -> Plan | None:
+        refused = Declined("error", "ClickHouse refused the rewritten statement")
+        view = self._view(bound, refused)
+        last = None if view.rejection else view
+        sources = {
+            each.source.table for scopes in bound.scopes.values() for each in scopes[0].inputs
+        }
+        if all(node in sources for node in walk(bound.query) if isinstance(node, Subquery)):
+            return last
+        sealed = Rewriter(bound, kept, self._context, facts, reads=True).run(sealed=True)
+        if isinstance(sealed, Declined):
+            return last
+        return Plan("union", sealed.edits.text(), _verdicts(bound, kept), refused, fallback=last)
 
     def _view(self, bound: Bound, declined: Declined) -> Plan:
         edits = repairs(bound)

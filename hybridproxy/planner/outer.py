@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hybridproxy.model import Segment
@@ -17,6 +18,7 @@ from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.tree import Alias, Call, Literal, Name, Node, Sort, Star
 
 PREFIX = "_hp_"
+_EXPORT = re.compile(rf"{PREFIX}\d+")
 
 
 class DeclinedError(Exception):
@@ -35,6 +37,7 @@ class Split:
     outer: list[Edit]
     newest: tuple[Term, int] | None = None  # ORDER BY this column DESC LIMIT this many
     follows_clock: bool = False
+    computed_on: Collection[str] = ()
     explicit_head: str = ""  # with what aggregate_functions_null_for_empty would add, spelled out
 
     def branch(self, feed: Feed, segment: Segment, also: Sequence[str] = ()) -> str:
@@ -66,6 +69,7 @@ class Outer:
     def __init__(self, feed: Feed, names: Names) -> None:
         self.feed, self.scope, self.select = feed, feed.scope, feed.scope.select
         self._names = names
+        self.computed_on: set[str] = set()  # the exports that are more than merged and shown
         self._starred: dict[Node, dict[str, Term]] = {}
         self.items: list[Term] = []  # stars expanded
         for item in self.select.items:
@@ -109,9 +113,13 @@ class Outer:
     def edits(self, swap: Callable[[Term], str | None]) -> list[Edit]:
         """Every clause but FROM, PREWHERE and WHERE, with `swap` applied."""
         select = self.select
+        filled = any(sort.fill is not None for sort in select.order_by)
 
         def lift(term: Term) -> str:
-            return terms.render(term, self.feed.edits, swap)
+            sql = terms.render(term, self.feed.edits, swap)
+            if filled or swap(term) is None:
+                self.computed_on.update(_EXPORT.findall(sql))
+            return sql
 
         changes = [self._withs(), *self._items(lift)]
         outputs = {item.name: self.term(item) for item in select.items if isinstance(item, Alias)}

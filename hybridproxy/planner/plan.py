@@ -17,7 +17,6 @@ Reason = Literal[
     "rights",
     "row_policy",
     "stale",
-    "statement",
     "expression",
     "function",
     "aggregate",

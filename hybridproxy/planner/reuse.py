@@ -9,6 +9,7 @@ a sliding window and a moving watermark. Those slices are the middle; the ones c
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -28,6 +29,7 @@ from hybridproxy.planner.slices import Run, Slice, Slicing, digest, slice_up
 from hybridproxy.planner.splice import Edits
 from hybridproxy.sql.quote import identifier
 
+_ZONELESS = re.compile(r"DateTime(?![6(])|DateTime64\(\d\)")
 _BY_THE_CLOCK = "the branch depends on the time of day"
 
 
@@ -55,7 +57,6 @@ class Reusable:
     segment: Segment
     live: str  # the whole branch
     structure: str
-    lead: str  # an empty branch that must come first, to give the columns their time zone
     settings: str
     before: str  # a piece of the middle is `before`, its conditions, `after`
     conditions: tuple[str, ...]
@@ -119,14 +120,17 @@ def cut(
     if not described:
         return "ClickHouse did not tell the partial result's types"
     structure = ", ".join(f"{name} {kind}" for name, kind, *_ in described)
+    # Handed back, such a column would take the session's zone, where a table's keeps the server's.
+    zoneless = [name for name, kind, *_ in described if _ZONELESS.search(kind)]
     foreign_zone = settings.get("session_timezone") not in ("", context.server_timezone)
+    if foreign_zone and any(name in split.computed_on for name in zoneless):
+        return "a function of a merged time is computed under another session_timezone"
     return Reusable(
         marker=marker,
         table=table,
         segment=segment,
         live=live,
         structure=structure,
-        lead=f"{before} WHERE 0{split.tail}" if foreign_zone and "DateTime" in structure else "",
         settings=settings.clause,
         before=before,
         conditions=(*feed.scan.restrictions(segment, feed.qualifier), *(c.sql for c in others)),

@@ -63,7 +63,9 @@ class Rewriter:
         self._result = Rewrite(Edits(bound.text))
         self._names = Names(self._stand_in, facts)
 
-    def run(self) -> Rewrite | Declined:
+    def run(self, sealed: bool = False) -> Rewrite | Declined:
+        """`sealed` hides each union in view(), since ClickHouse refuses a correlated subquery in
+        any query where it can see a Distributed table."""
         bound, edits = self._bound, self._result.edits
         if any(word.startswith(PREFIX) for word in bound.words):
             return Declined("names", f"names that start with {PREFIX} are the planner's")
@@ -75,7 +77,9 @@ class Rewriter:
                     substitute.drop_database(mention, edits)
             if distributed and scope.over_hybrid:
                 substitute.make_global(scope, edits)
-            if not self._split(scopes) and (declined := self._substitute(scopes)):
+            if (sealed or not self._split(scopes)) and (
+                declined := self._substitute(scopes, sealed)
+            ):
                 return declined
         return self._result
 
@@ -108,16 +112,18 @@ class Rewriter:
         allowed = self._reads or not scan.distributed
         return allowed and substitute.can_inline(mention, scan, self._bound.words)
 
-    def _substitute(self, scopes: list[Scope]) -> Declined | None:
+    def _substitute(self, scopes: list[Scope], sealed: bool) -> Declined | None:
         scope, result = scopes[0], self._result
         for index, mention in reversed(list(enumerate(scope.inputs))):
             if not mention.table:
                 continue
             uses = [each.inputs[index] for each in scopes]
             scan = self._scan(uses)
-            if self._inlines(mention, scan):
+            if not sealed and self._inlines(mention, scan):
                 substitute.inline(mention, scan, result.edits)
-            elif declined := substitute.unite(mention, scan, result.edits, self._bound.words):
+            elif declined := substitute.unite(
+                mention, scan, result.edits, self._bound.words, sealed
+            ):
                 return declined
             result.rungs |= dict.fromkeys(uses, "union" if len(scan.segments) > 1 else "single")
         return self._pin_names(scope)
@@ -158,11 +164,11 @@ class Rewriter:
                 raise DeclinedError(feed)
             if not self._bound.is_top(scope) and any(is_numbered(i, scope) for i in select.items):
                 raise DeclinedError(Declined("names", "a subquery without an alias is selected"))
-            split = rule(Outer(feed, self._names))
+            split = rule(outer := Outer(feed, self._names))
         except DeclinedError as error:
             self._result.declined |= dict.fromkeys(uses, error.declined)
             return False
-        split.follows_clock = bool(feed.traits & terms.CLOCK)
+        split.follows_clock, split.computed_on = bool(feed.traits & terms.CLOCK), outer.computed_on
         branches = " UNION ALL ".join(self._branches(feed, split, uses))
         rows = (select.sources[0].start, select.filters_end, f"({branches})")
         edits = self._result.edits

@@ -60,7 +60,9 @@ def inline(mention: Input, scan: Scan, edits: Edits) -> None:
     edits.replace(mention.source.start, select.filters_end, relation + filters)
 
 
-def unite(mention: Input, scan: Scan, edits: Edits, words: Collection[str]) -> Declined | None:
+def unite(
+    mention: Input, scan: Scan, edits: Edits, words: Collection[str], sealed: bool
+) -> Declined | None:
     scope, qualifier = mention.scope, mention.qualifier
     stars, names = _stars(scope), list(mention.columns or ())
     # A pattern matches MATERIALIZED and ALIAS columns too, which `*` leaves out.
@@ -84,7 +86,11 @@ def unite(mention: Input, scan: Scan, edits: Edits, words: Collection[str]) -> D
         return f"SELECT {', '.join(items) or 1} FROM {scan.relation(segment, qualifier)}{filters}"
 
     union = " UNION ALL ".join(map(branch, scan.segments))
-    edits.replace(mention.source.start, mention.source.end, f"({union}) AS {identifier(qualifier)}")
+    edits.replace(
+        mention.source.start,
+        mention.source.end,
+        f"{'view' * sealed}({union}) AS {identifier(qualifier)}",
+    )
     for star in stars:
         matcher = edits.text(star.start, star.matcher_end)
         hidden = [] if star in patterns else [name for name in columns if name not in shown]
@@ -151,7 +157,7 @@ def make_global(scope: Scope, edits: Edits) -> None:
     """A shard may lack the table after IN, and would see only its own share of a hybrid one."""
     for node in scope.own_nodes:
         if isinstance(node, Call) and node.keyword and scope.reads_a_table(node):
-            edits.replace(*node.keyword, f"GLOBAL {edits.source[slice(*node.keyword)]}")
+            edits.replace(*node.keyword, "GLOBAL IN" if node.name == "in" else "GLOBAL NOT IN")
 
 
 def _stars(scope: Scope) -> list[Star]:

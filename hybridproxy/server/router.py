@@ -11,6 +11,7 @@ from dataclasses import replace
 from hybridproxy.clickhouse import ClickHouseError
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
+from hybridproxy.planner.context import Context
 from hybridproxy.planner.plan import Plan
 from hybridproxy.planner.reuse import Reuse
 from hybridproxy.server.cache.partials import Partials
@@ -68,14 +69,14 @@ class Router:
         planned = await self._planning.plan(call, asker, replica, caching)
         plan, seconds = planned.plan, time.perf_counter() - started
 
-        async def policies_hold() -> bool:
-            unchanged = await replica.policies.read() == planned.policies
-            if not unchanged:
+        async def still_holds() -> bool:
+            if await replica.policies.read() != planned.policies:
                 self._partials.store.clear()
-            return unchanged
+                return False
+            return self._is_current(planned.context)
 
         if plan.rung == "passthrough" or not plan.reads or plan.rejection:
-            if plan.verdicts and not await policies_hold():
+            if plan.verdicts and not await still_holds():
                 return await self.route(call)
             alters = _ALTERS.match(call.text) and not plan.rejection
             return replace(_route(plan, seconds), finished=self._catch_up if alters else None)
@@ -83,7 +84,7 @@ class Router:
             with contextlib.suppress(ClickHouseError):
                 if await asker.rows(plan.shortcut.question) == [[1]]:
                     plan = plan.shortcut.plan
-        route = replace(_route(plan, seconds), confirm=policies_hold)
+        route = replace(_route(plan, seconds), confirm=still_holds)
         if plan.reuse and self._partials.is_worth_trying(plan.reuse, planned):
             return await self._from_cache(plan.reuse, planned, route, asker)
         return route
@@ -144,6 +145,15 @@ class Router:
             cache=assembled.outcome,
             retry=retry,
             confirm=plain.confirm if asker.in_session else confirm,
+        )
+
+    def _is_current(self, context: Context) -> bool:
+        """Side queries can be slow, and a trim counts on no old guard coming after its grace."""
+        registry = self._registry
+        return all(
+            registry.is_fresh(name) and registry.tables[name].revision == table.revision
+            for name, table in context.tables.items()
+            if name not in context.doubts
         )
 
     async def _catch_up(self) -> None:

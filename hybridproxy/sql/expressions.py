@@ -51,6 +51,7 @@ _BINARY = {
     "DIV": (PRODUCT, "intDiv"),
 }
 _NEGATED = {"IN": "notIn", "LIKE": "notLike", "ILIKE": "notILike", "BETWEEN": "notBetween"}
+_QUANTIFIED = {("equals", "ANY", True): "in", ("notEquals", "ALL", True): "notIn"}
 _OTHER = {"->": LAMBDA, "?": TERNARY, "IS": IS, "[": ACCESS, ".": ACCESS, "::": ACCESS}
 _NOT_AN_ALIAS = frozenset(
     {"ALL", "AND", "ANTI", "ANY", "ARRAY", "AS", "ASOF", "BETWEEN", "CROSS", "EXCEPT", "FETCH"}
@@ -133,19 +134,26 @@ class ExpressionParser(Cursor):
         for _ in range(skip):
             self.take()
         if level == COMPARE and (self.at("ANY", "(") or self.at("ALL", "(")):
-            name = self.take().key.lower() + "Of"
+            quantifier = self.take().key
+            over_rows = self.peek().key in ("SELECT", "WITH")
+            name = _QUANTIFIED.get((name, quantifier, over_rows), f"{name}Of{quantifier}")
+        keyword = (first.start, self.end)
         operands = [self.expression(level + 1)]
         if key == "BETWEEN":
             self.expect("AND")
             operands.append(self.expression(level + 1))
-        if level in (AND, OR) and isinstance(left, Call) and left.operator and left.name == name:
+        if (
+            level in (AND, OR, CONCAT)
+            and isinstance(left, Call)
+            and left.operator
+            and left.name == name
+        ):
             left.args += operands
             left.end = self.end
             return left
         call = self._made(left.start, _NEGATED[key] if negated else name, left, *operands)
-        call.detail = key if name.endswith("Of") else ""
-        if key == "IN" and not is_global:
-            call.keyword = (first.start, first.end)
+        if call.name in ("in", "notIn") and not is_global:
+            call.keyword = keyword
         return call
 
     def _postfix(self, left: Node) -> Node:

@@ -140,13 +140,16 @@ class Expressions:
             lambda: f"CASE WHEN {self.test()} THEN 1 ELSE {self.one(0, 'NULL')} END",
         )
 
+    def of_a_time(self):
+        return f"{self.one('toHour', 'toString', 'toDate')}({self.column('time')})"
+
     def key(self):
         return self.one(
             *[self.column] * 4,
             self.named("tenant"),
             self.named("code"),
             f"toStartOfMonth({self.column('date', 'time')})",
-            f"toHour({self.column('time')})",
+            self.of_a_time,
             f"toStartOfDay({self.column('time')})",
             f"toString({self.column()})",
             f"{self.named('id')} % 4",
@@ -175,7 +178,7 @@ class Expressions:
             f"groupBitXor(cityHash64({value}))",
             f"round(varPop({unique} % 8), 5)",
             f"sum({self.small()}) / count()",
-            f"toString(max({value}))",
+            f"toString({self.one('max', 'min')}({self.one(value, self.column('time'))}))",
             f"finalizeAggregation({self.one('uniqExactState', 'maxState')}({value}))",
             f"toTypeName({self.one('uniqState', 'any', 'groupArray', 'topK(2)')}({value}))",
             f"sumMap([{self.named('code')}], [{unique}])",

@@ -130,7 +130,7 @@ class _Generator(Expressions):
 
     def top(self):
         source = self.source()
-        values = [self.one(self.column, self.column, self.number) for _ in range(self.one(1, 3))]
+        values = [self.one(self.column, self.number, self.of_a_time) for _ in range(self.one(1, 3))]
         items, _ = self.aliased(values, shadows=["c1"])
         first = self.one(f"{self.named('ts')} DESC", f"{self.named('day')} DESC", self.column)
         order = f"{first}, {self.named('id')}{self.one('', ' DESC')}{', r.code' * self.joined}"

@@ -90,6 +90,21 @@ def test_reads(tiered, served, sql, plan):
         assert route(same_answer(tiered.oracle, served, sql, ordered=False))[0] == plan
 
 
+@pytest.mark.parametrize(
+    "where",
+    [
+        "EXISTS (SELECT 1 FROM db.near AS r WHERE r.code = e.country)",
+        "country = ANY (SELECT code FROM db.near)",
+        "country != ALL (SELECT code FROM db.near)",
+        "country NOT IN db.near",
+    ],
+)
+def test_subqueries_on_a_table_that_only_the_initiator_has(tiered, hybrid, where):
+    for node in (tiered.initiator, tiered.oracle):
+        node.sql("CREATE TABLE IF NOT EXISTS db.near ENGINE = Memory AS SELECT 'DE' AS code")
+    same_answer(tiered.oracle, hybrid, f"SELECT count() FROM db.events AS e WHERE {where}")
+
+
 @pytest.mark.parametrize("modifier", ["FINAL", "SAMPLE 0.5"])
 def test_a_modifier_that_the_plain_table_refuses_is_refused(tiered, served, modifier):
     expected, actual = (

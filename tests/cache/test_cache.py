@@ -47,11 +47,19 @@ def cold_rows_read(lake, query_id):
     )
 
 
-def change_users(lake, old, new):
-    for node in (*lake.shards, lake.oracle):
+def change_users(lake, cached, old, new):
+    """The embedded server reads its accounts only as it starts. The proxy keeps running."""
+    for node in (lake.initiator, lake.oracle):
+        assert old in node.users
         node.users = node.users.replace(old, new)
-        node.write_users()
-        node.sql("SYSTEM RELOAD USERS")
+        node.stop()
+        node.launch()
+    lake.oracle.wait()
+    wait_until(cached.answers, "ClickHouse to be back")
+
+
+def warm(lake, cached, sql, **options):
+    wait_until(lambda: outcome(lake, cached, sql, **options) == "hit", "a hit", 30)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +91,7 @@ def test_what_may_change_by_itself_is_not_remembered(lake, cached, where):
 
 
 def test_parameters_settings_and_zones_have_their_own_entries(lake, cached):
-    sql = "SELECT toStartOfDay(min(event_time)), count(DISTINCT url) FROM db.events"
+    sql = "SELECT min(event_time), count(DISTINCT url) FROM db.events"
     sql += " WHERE status = {s:UInt16} AND event_time < '2025-03-01 05:00:00'"
     sql += " AND event_date < '2025-07-01'"
     variants = [
@@ -94,6 +102,11 @@ def test_parameters_settings_and_zones_have_their_own_entries(lake, cached):
     ]
     for wanted in ("miss", "hit"):
         assert [outcome(lake, cached, sql, **each) for each in variants] == [wanted] * 4
+
+
+def test_a_time_keeps_the_servers_zone_under_another_session_zone(lake, cached):
+    sql = "SELECT toString(event_time) FROM db.events ORDER BY user_id, event_time LIMIT 40"
+    assert outcome(lake, cached, sql, session_timezone="Asia/Tokyo") == "off"
 
 
 def test_hot_rows_are_always_live(lake, cached):
@@ -157,23 +170,28 @@ def test_memory_is_bounded_and_a_large_partial_is_tried_once(lake):
 def test_a_row_policy_takes_effect_at_once_and_for_its_user_alone(lake, cached):
     tenant = {"user": "tenant", "password": "tenant"}
     assert [outcome(lake, cached, ROLLUP, **tenant) for _ in range(2)] == ["miss", "hit"]
-    change_users(lake, "country = 'DE'", "country = 'FR'")
-    assert cached.sql(ROLLUP, **tenant).startswith("FR\t")
-    assert outcome(lake, cached, ROLLUP, **tenant) == "hit"
-    assert [outcome(lake, cached, ROLLUP) for _ in range(2)] == ["miss", "hit"]
+    change_users(lake, cached, "country = 'DE'", "country = 'FR'")
+    assert same_answer(lake.oracle, cached, ROLLUP, **tenant).text.count("\nFR\t") == 1
+    warm(lake, cached, ROLLUP, **tenant)
+    warm(lake, cached, ROLLUP)
 
 
-def test_password_and_rights_are_checked_on_every_hit(lake, cached):
-    sql, login = unseen("event_date < '2025-07-01'"), {"user": "bi", "password": "bi"}
-    assert [outcome(lake, cached, sql, **login) for _ in range(2)] == ["miss", "hit"]
-    grant = "</networks><grants><query>GRANT SELECT ON db.*</query></grants><profile>"
-    change_users(lake, grant, grant.replace("db.*", "db.countries"))
-    assert cached.request(sql, login).headers["x-clickhouse-exception-code"] == "497"
-    change_users(lake, grant.replace("db.*", "db.countries"), grant)
-    sql = unseen("event_date < '2025-07-01'")
-    wait_until(lambda: outcome(lake, cached, sql, **login) == "hit", "the grant", 30)
-    change_users(lake, "<password>bi<", "<password>new<")
-    assert cached.request(sql, login).headers["x-clickhouse-exception-code"] == "516"
+_GRANT = "ON db.*</query></grants><profile>"
+
+
+@pytest.mark.parametrize(
+    ("user", "old", "new", "code"),
+    [
+        ("bi", _GRANT, _GRANT.replace("*", "countries"), "497"),
+        ("tenant", "<password>tenant<", "<password>new<", "516"),
+    ],
+    ids=["rights", "password"],
+)
+def test_each_hit_is_checked_by_clickhouse(lake, cached, user, old, new, code):
+    sql, login = unseen("event_date < '2025-07-01'"), {"user": user, "password": user}
+    warm(lake, cached, sql, **login)
+    change_users(lake, cached, old, new)
+    assert cached.request(sql, login).headers["x-clickhouse-exception-code"] == code
 
 
 def test_another_writers_commit_is_seen(lake, cached):
@@ -183,7 +201,7 @@ def test_another_writers_commit_is_seen(lake, cached):
     lake.oracle.sql("INSERT INTO db.events SELECT * FROM db.events WHERE event_date = '2025-03-03'")
     expected = lake.oracle.sql(ROLLUP)
     wait_until(lambda: cached.sql(ROLLUP) == expected, "the commit", 30)
-    wait_until(lambda: outcome(lake, cached, ROLLUP) == "hit", "the new entry", 30)
+    warm(lake, cached, ROLLUP)
 
 
 def test_after_a_move_only_the_new_slices_are_computed(lake, cached):

@@ -72,7 +72,7 @@ class Partials:
                 return None
             # Native is a series of blocks, so results can simply follow each other.
             tables.append(ExternalTable(branch.marker, branch.structure, b"".join(natives)))
-            parts = [branch.lead, f"SELECT * FROM {branch.marker}", _live_edge(branch)]
+            parts = [f"SELECT * FROM {branch.marker}", _live_edge(branch)]
             statement = statement.replace(branch.marker, " UNION ALL ".join(filter(None, parts)))
         whole = not missing and not any(map(_live_edge, reuse.branches))
         outcome: CacheOutcome = (

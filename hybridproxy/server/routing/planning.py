@@ -84,6 +84,7 @@ class Planning:
             context = await self._inform(context, caller, call, asker, replica, policies)
         except ClickHouseError as error:
             if not caller and error.code in _AUTHENTICATION_FAILED:
+                context = dataclasses.replace(context, tables={})
                 return Planned(Plan("view", declined=_UNKNOWN_CALLER), context, None, policies)
             doubt = Declined("error", f"a side query failed with code {error.code}")
             context = dataclasses.replace(context, doubts=dict.fromkeys(tables, doubt))
