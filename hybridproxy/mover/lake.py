@@ -32,6 +32,7 @@ from hybridproxy.mover.ledger import PROPERTY, Ledger
 
 FILE_PREFIX = "hybridproxy-"
 _COMMIT_ATTEMPTS = 8
+_PREVIEW = r"(v\d{24}|00000-00000000-0000-4000-8000-\w+)\.metadata\.json"
 
 
 class SupersededError(HybridError):
@@ -113,17 +114,23 @@ class Lake:
                 snapshot.delete_data_file(file)
         return Change(added, removed, self.table.metadata.current_snapshot_id, transaction._updates)
 
-    def preview(self, change: Change, batch: int) -> str:
-        """Write a metadata file with the change in it. It is of the lowest version and the
-        oldest, so a reader that picks from the folder without a catalog passes it over."""
-        location = self._preview(self.run, batch)
+    def preview(self, change: Change) -> str:
+        """Write a metadata file with the change in it. Its version and its time are old, so a
+        reader that picks from the folder without a catalog passes it over."""
+        # A table bucket takes it only in this folder, and named like the others. ClickHouse
+        # remembers a file by its name, so that must be new.
+        folder, _, current = self.table.metadata_location.rpartition("/")
+        numbered = re.match(r"v(\d+)\.", current)
+        stem = (
+            f"v{int(numbered[1]) - 1:024}"
+            if numbered
+            else f"00000-00000000-0000-4000-8000-{secrets.token_hex(6)}"
+        )
+        location = f"{folder}/{stem}.metadata.json"
         metadata = update_table_metadata(self.table.metadata, change.updates)
         oldest = metadata.model_copy(update={"last_updated_ms": 1})
-        ToOutputFile.table_metadata(oldest, self.table.io.new_output(location))
+        ToOutputFile.table_metadata(oldest, self.table.io.new_output(location), overwrite=True)
         return location
-
-    def drop_preview(self, batch: int) -> None:
-        self.table.io.delete(self._preview(self.run, batch))
 
     def commit(self, change: Change | None = None) -> None:
         """Commit the ledger and the change as one, unless another mover has committed."""
@@ -177,30 +184,25 @@ class Lake:
     def _folder(self, run: str) -> str:
         return f"{self.table.location().rstrip('/')}/data/{FILE_PREFIX}{run}"
 
-    def _preview(self, run: str, batch: int) -> str:
-        # Table buckets take a metadata file only in this folder and under such a name.
-        name = f"00000-{batch:08x}-0000-4000-8000-{run}.metadata.json"
-        return f"{self.table.location().rstrip('/')}/metadata/{name}"
-
     def _sweep(self, run: str, keep: Sequence[int] = (), only: int | None = None) -> None:
-        written = [
-            (location, batch)
-            for location, batch in self._written(run)
-            if batch not in keep and only in (None, batch)
+        written = self._listed(self._folder(run), rf"{FILE_PREFIX}{run}-(\d+)-")
+        doomed = [
+            location
+            for location, name in written
+            if int(name[1]) not in keep and only in (None, int(name[1]))
         ]
-        previews = {self._preview(run, batch) for _, batch in written}
-        for location in [*previews, *(location for location, _ in written)]:
+        previews = self._listed(self.table.metadata_location.rpartition("/")[0], _PREVIEW)
+        for location in [*doomed, *(location for location, _ in previews)]:
             with contextlib.suppress(FileNotFoundError):
                 self.table.io.delete(location)
 
-    def _written(self, run: str) -> list[tuple[str, int]]:
-        """The location and the batch of each file of a run. Iceberg's own FileIO cannot list."""
-        folder = self._folder(run)
+    def _listed(self, folder: str, pattern: str) -> list[tuple[str, re.Match[str]]]:
+        """The files whose names match. Iceberg's own FileIO cannot list."""
         io = PyArrowFileIO(self.table.io.properties)
         scheme, host, path = io.parse_location(folder, io.properties)
         selector = FileSelector(path, allow_not_found=True)
         return [
-            (f"{folder}/{file.base_name}", int(batch[1]))
+            (f"{folder}/{file.base_name}", name)
             for file in io.fs_by_scheme(scheme, host).get_file_info(selector)
-            if (batch := re.match(rf"{FILE_PREFIX}{run}-(\d+)-", file.base_name))
+            if (name := re.match(pattern, file.base_name))
         ]

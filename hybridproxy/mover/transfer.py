@@ -147,8 +147,9 @@ class Transfer:
         current = await in_thread(lake.files) if batch.rewritten else {}
         change = await in_thread(lake.stage, added, [current[name] for name in batch.rewritten])
         try:
-            await self._verify(batch, await in_thread(lake.preview, change, batch.number))
-            await in_thread(lake.drop_preview, batch.number)
+            preview = await in_thread(lake.preview, change)
+            await self._verify(batch, preview)
+            await in_thread(lake.table.io.delete, preview)
             self.check_lock()
         except BaseException:
             await in_thread(lake.discard, batch.number)

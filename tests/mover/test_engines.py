@@ -18,7 +18,9 @@ def unmerged(table, *values):
     return table
 
 
-@pytest.mark.parametrize("engine", ["ReplacingMergeTree(n)", "ReplacingMergeTree"])
+@pytest.mark.parametrize(
+    "engine", ["ReplacingMergeTree(n)", pytest.param("ReplacingMergeTree", marks=pytest.mark.heavy)]
+)
 def test_replacing_moves_final_rows_and_later_versions_replace_them(tiering, engine):
     table = unmerged(tiering(columns=NUMBERS, engine=f"{engine} {KEYS}"), 5, 7)
     for version in (8, 3, 9):

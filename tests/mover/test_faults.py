@@ -22,7 +22,9 @@ def day(number):
 
 def assert_tidy(table):
     table.assert_right()
-    assert len(list(table.folder.glob(f"warehouse/*/{table.stem}/metadata/00000-*"))) == 1
+    assert not list(
+        table.folder.glob(f"warehouse/*/{table.stem}/metadata/00000-*-0000-4000-8000-*")
+    )
     assert sorted(table.stored_files()) == sorted(table.data_files())
 
 
@@ -96,7 +98,9 @@ def test_two_movers_at_once(table):
     assert table.hot_partitions()[1] == ALL[3:]
 
 
-@pytest.mark.parametrize("step", ["_close", "preview", "_fenced"])
+@pytest.mark.parametrize(
+    "step", ["_fenced", *(pytest.param(s, marks=pytest.mark.heavy) for s in ("_close", "preview"))]
+)
 def test_a_paused_mover_that_lost_its_turn_commits_nothing(table, step):
     table.move("2025-02-01")
     table.insert("('2025-01-05', 1, 'late')")
