@@ -55,6 +55,7 @@ class Range:
 
 
 Box = Mapping[str, Range]  # by column; one that is absent may hold anything
+Boxes = tuple[Box, ...]  # each row lies in one of them
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import functools
 from collections.abc import Callable
 
 from hybridproxy.model import HybridTable, Segment
-from hybridproxy.planner.axis import Axis, Box, Range, axis_of
+from hybridproxy.planner.axis import Axis, Box, Boxes, Range, axis_of
 from hybridproxy.planner.facts import Facts
 from hybridproxy.planner.formula import (
     Comparison,
@@ -34,9 +34,14 @@ _PROBES = 2048  # values tried in one round of bisection
 Subject = Callable[[str], str]  # SQL for a value -> SQL for a function of it
 
 
-def find_box(table: HybridTable, segment: Segment, functions: Functions, facts: Facts) -> Box:
+def find_boxes(table: HybridTable, segment: Segment, functions: Functions, facts: Facts) -> Boxes:
+    """One box for each side of an outermost OR, so that a hole between them counts."""
     guard = read_predicate(segment.where, table, functions)
-    return _Finder(table, guard, functions, facts).box() if guard else {}
+    if not guard:
+        return ({},)
+    formula = restate(guard.term, guard.owner)
+    sides = formula.parts if isinstance(formula, Junction) and formula.any else [formula]
+    return tuple(map(_Finder(table, guard, functions, facts).box, sides))
 
 
 def _subject(predicate: Predicate, term: Term) -> Subject:
@@ -56,8 +61,7 @@ class _Finder:
                 if column in self._axes and origin in self._axes and self._axes[origin].temporal:
                     self._derived.append((column, origin, _subject(expression, expression.term)))
 
-    def box(self) -> Box:
-        formula = restate(self._guard.term, self._guard.owner)
+    def box(self, formula: Formula) -> Box:
         named = {leaf.column for leaf in leaves(formula) if isinstance(leaf, Comparison | IsNull)}
         stated = {c: self._range(formula, c) for c in sorted(named) if c in self._axes}
         box = dict(stated)

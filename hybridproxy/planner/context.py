@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hybridproxy.model import HybridTable, Snapshot, TableName
-from hybridproxy.planner.axis import Box
+from hybridproxy.planner.axis import Boxes
 from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.plan import Declined
 
@@ -17,7 +17,7 @@ SegmentKey = tuple[TableName, str]
 class Context:
     tables: Mapping[TableName, HybridTable]
     functions: Functions
-    boxes: Mapping[SegmentKey, Box] = field(default_factory=dict)
+    boxes: Mapping[SegmentKey, Boxes] = field(default_factory=dict)
     snapshots: Mapping[SegmentKey, Snapshot] = field(default_factory=dict)
     caching: bool = False
     database: str = "default"

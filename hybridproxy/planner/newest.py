@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from hybridproxy.model import Segment
 from hybridproxy.planner import terms
-from hybridproxy.planner.axis import Axis, axis_of
+from hybridproxy.planner.axis import Axis, Range, axis_of
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.feed import Feed
 from hybridproxy.planner.terms import Term
@@ -57,8 +57,9 @@ class Newest:
 
     def _end(self, segment: Segment, context: Context) -> int | None:
         key, name = (self._feed.scan.table.name, segment.name), self._column.name
-        if (span := context.boxes.get(key, {}).get(name)) and span.high is not None:
-            return int(span.high)
+        spans = [box.get(name, Range()) for box in context.boxes.get(key, ({},))]
+        if all(span.high is not None for span in spans):
+            return max(int(span.high or 0) for span in spans)
         snapshot = context.snapshots.get(key)
         if not snapshot or not all(name in file.spans for file in snapshot.files):
             return None

@@ -33,24 +33,25 @@ def surviving(mention: Input, text: str, context: Context, facts: Facts) -> list
         return list(table.segments)
     edits = Edits(text)
     formula = Junction(False, [restate(term, mention) for term in _filters(mention)])
-    boxes = [context.boxes.get((table.name, segment.name), {}) for segment in table.segments]
-    judge = Judge(table, boxes, settings, context.server_timezone)
+    places = [
+        (segment, box)
+        for segment in table.segments
+        for box in context.boxes.get((table.name, segment.name), ({},))
+        if not any(span.empty and not span.nulls for span in box.values())
+    ]
+    judge = Judge(table, [box for _, box in places], settings, context.server_timezone)
     judge.consider(formula, edits)
-    tests = [_equality_tests(formula, table, s, context, judge, edits) for s in table.segments]
+    tests = {s: _equality_tests(formula, table, s, context, judge, edits) for s in table.segments}
     judge.ask(facts)
 
     def never(part: Formula, index: int) -> bool:
         if isinstance(part, Junction):
             return (all if part.any else any)(never(each, index) for each in part.parts)
-        refused = part in tests[index] and judge.answer(tests[index][part]) == 0
-        return refused or judge.outcome(part, index).never
+        test = tests[places[index][0]].get(part)
+        return (test is not None and judge.answer(test) == 0) or judge.outcome(part, index).never
 
-    return [
-        segment
-        for index, segment in enumerate(table.segments)
-        if not never(formula, index)
-        and not any(span.empty and not span.nulls for span in boxes[index].values())
-    ]
+    kept = [segment for index, (segment, _) in enumerate(places) if not never(formula, index)]
+    return list(dict.fromkeys(kept))
 
 
 def _filters(mention: Input) -> Iterator[Term]:

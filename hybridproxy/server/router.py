@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import re
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from hybridproxy.clickhouse import ClickHouseError
@@ -69,22 +71,26 @@ class Router:
         planned = await self._planning.plan(call, asker, replica, caching)
         plan, seconds = planned.plan, time.perf_counter() - started
 
+        is_current = functools.partial(self._is_current, planned.context)
+
         async def still_holds() -> bool:
             if await replica.policies.read() != planned.policies:
                 self._partials.store.clear()
                 return False
-            return self._is_current(planned.context)
+            return is_current()
 
         if plan.rung == "passthrough" or not plan.reads or plan.rejection:
             if plan.verdicts and not await still_holds():
                 return await self.route(call)
             alters = _ALTERS.match(call.text) and not plan.rejection
-            return replace(_route(plan, seconds), finished=self._catch_up if alters else None)
+            return replace(
+                _route(plan, seconds, is_current), finished=self._catch_up if alters else None
+            )
         if plan.shortcut:
             with contextlib.suppress(ClickHouseError):
                 if await asker.rows(plan.shortcut.question) == [[1]]:
                     plan = plan.shortcut.plan
-        route = replace(_route(plan, seconds), confirm=still_holds)
+        route = replace(_route(plan, seconds, is_current), confirm=still_holds)
         if plan.reuse and self._partials.is_worth_trying(plan.reuse, planned):
             return await self._from_cache(plan.reuse, planned, route, asker)
         return route
@@ -136,7 +142,9 @@ class Router:
             if code in _FINAL_ERRORS:
                 return None
             self._partials.give_up(reuse, planned)
-            return plain
+            if self._is_current(planned.context):
+                return plain
+            return plain.retry(code) if plain.retry else None
 
         return replace(
             plain,
@@ -179,15 +187,16 @@ class Router:
         return self._replicas[url]
 
 
-def _route(plan: Plan, seconds: float) -> Route:
+def _route(plan: Plan, seconds: float, is_current: Callable[[], bool]) -> Route:
     refusal = None
     if rejection := plan.rejection:
         refusal = Refusal(*_REFUSALS[rejection.name], rejection.name, rejection.message)
 
     def retry(code: int) -> Route | None:
-        return (
-            _route(plan.fallback, seconds) if plan.fallback and code not in _FINAL_ERRORS else None
-        )
+        fallback = plan.fallback if code not in _FINAL_ERRORS else None
+        while fallback and fallback.rung != "view" and not is_current():
+            fallback = fallback.fallback
+        return _route(fallback, seconds, is_current) if fallback else None
 
     return Route(
         plan.rung,

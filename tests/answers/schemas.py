@@ -95,6 +95,7 @@ _LAYOUTS = [
         "ms < {a}",
     ),
     ({"a": "JP", "b": "FR"}, "code > {a}", "code > {b} AND code <= {a}", "code <= {b}"),
+    ({}, "id >= 1400", "id >= 500 AND id < 1000", "id < 500 OR id BETWEEN 1000 AND 1399"),
 ]
 LAYOUTS = len(_LAYOUTS)
 

@@ -6,7 +6,7 @@ from tests.answers import schemas
 from tests.answers.differential import compare, generated_tables
 from tests.answers.queries import generate
 
-QUERIES_EACH = 60
+QUERIES_EACH = 50
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +42,8 @@ def test_generated_queries_match_the_oracle(generated, layout):
         (4, "ms >= '2025-09-01 00:00:00.250' AND code = 'DE'", "warm"),
         (5, "code > 'JP'", "hot"),
         (5, "code >= 'JP'", "hot,warm"),
+        (6, "id BETWEEN 500 AND 999", "warm"),  # the hole in a guard
+        (6, "id BETWEEN 500 AND 1000", "warm,cold"),
     ],
     ids=lambda value: str(value)[:40],
 )

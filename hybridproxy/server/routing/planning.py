@@ -13,7 +13,7 @@ from cachetools import LRUCache
 
 from hybridproxy.clickhouse import ClickHouseError
 from hybridproxy.model import HybridTable, TableName
-from hybridproxy.planner.axis import Box
+from hybridproxy.planner.axis import Boxes
 from hybridproxy.planner.context import Context, SegmentKey
 from hybridproxy.planner.facts import Facts
 from hybridproxy.planner.functions import Functions
@@ -104,7 +104,7 @@ class Planning:
         policies: list[Policy] | None,
     ) -> Context:
         functions, caching = await replica.functions(), context.caching
-        boxes: dict[SegmentKey, Box] = {}
+        boxes: dict[SegmentKey, Boxes] = {}
         filters: dict[TableName, str] = {}
         doubts: dict[TableName, Declined] = {}
         for name, table in context.tables.items():
@@ -156,11 +156,11 @@ class Planning:
         async def run(work: Callable[[], T]) -> T:
             return await asyncio.to_thread(work) if len(call.text) > OFF_THE_LOOP else work()
 
+        planner = await run(lambda: Planner(call.text, context, call.complete))
+
         async def attempt(facts: Facts) -> Plan:
             return await run(lambda: planner.plan(facts))
 
-        planner = await run(lambda: Planner(call.text, context, call.complete))
-        plan: Plan
         plan, expires = await self._answers.settle(attempt, asker.rows, scope, context.params)
         size = 2000 + 3 * (len(call.text) + len(plan.statement or ""))
         if planner.statement.reads and size < _MAX_PLAN_CHARACTERS // 8:

@@ -9,8 +9,8 @@ import time
 from hybridproxy.clickhouse import ClickHouse, ClickHouseError
 from hybridproxy.model import HybridTable, TableName
 from hybridproxy.planner import functions
-from hybridproxy.planner.axis import Box
-from hybridproxy.planner.boxes import find_box
+from hybridproxy.planner.axis import Boxes
+from hybridproxy.planner.boxes import find_boxes
 from hybridproxy.planner.context import SegmentKey
 from hybridproxy.planner.facts import Facts
 from hybridproxy.planner.functions import Functions
@@ -26,7 +26,7 @@ class Replica:
         self._answers = Answers()
         self._functions: tuple[Functions, float] | None = None
         self._unlisted: dict[TableName, tuple[float, bool]] = {}
-        self._boxes: dict[TableName, tuple[str, float, dict[SegmentKey, Box]]] = {}
+        self._boxes: dict[TableName, tuple[str, float, dict[SegmentKey, Boxes]]] = {}
 
     async def functions(self) -> Functions:
         if not self._functions or self._functions[1] < time.monotonic():
@@ -46,14 +46,14 @@ class Replica:
             self._unlisted[table.name] = (time.monotonic() + (LIFETIME if lets else 5), lets)
         return lets
 
-    async def boxes(self, table: HybridTable) -> dict[SegmentKey, Box]:
-        def known() -> dict[SegmentKey, Box] | None:
+    async def boxes(self, table: HybridTable) -> dict[SegmentKey, Boxes]:
+        def known() -> dict[SegmentKey, Boxes] | None:
             revision, expires, boxes = self._boxes.get(table.name, ("", 0.0, {}))
             return boxes if revision == table.revision and expires > time.monotonic() else None
 
-        async def attempt(facts: Facts) -> dict[SegmentKey, Box]:
+        async def attempt(facts: Facts) -> dict[SegmentKey, Boxes]:
             return {
-                (table.name, s.name): find_box(table, s, catalog, facts) for s in table.segments
+                (table.name, s.name): find_boxes(table, s, catalog, facts) for s in table.segments
             }
 
         if boxes := known():
