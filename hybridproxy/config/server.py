@@ -88,21 +88,21 @@ class Tls(Section):
 
 
 class Limits(Section):
-    max_concurrent_queries: int = Field(1024, ge=1)
+    max_concurrent_queries: int = Field(default=1024, ge=1)
     """Queries running at once, over all users and workers. Further ones wait in the queue."""
-    max_concurrent_queries_per_user: int = Field(512, ge=1)
+    max_concurrent_queries_per_user: int = Field(default=512, ge=1)
     """The same for each user."""
-    max_queued_queries: int = Field(4096, ge=0)
+    max_queued_queries: int = Field(default=4096, ge=0)
     """Queries waiting for their turn. Further ones are refused at once."""
     queue_timeout: Seconds = 60
     """How long a query may wait for its turn."""
-    max_header_size: Bytes = Field(2 * 2**20, ge=1024)
+    max_header_size: Bytes = Field(default=2 * 2**20, ge=1024)
     """The URL and the headers of a request, together."""
-    max_statement_size: Bytes = Field(8 * 2**20, ge=1024)
+    max_statement_size: Bytes = Field(default=8 * 2**20, ge=1024)
     """How much of a body is held, and decompressed, for planning. A longer one is not planned."""
-    idle_timeout: Seconds = Field(300, gt=0)
+    idle_timeout: Seconds = Field(default=300, gt=0)
     """How long a connection stays open between requests."""
-    slow_client_timeout: Seconds = Field(120, gt=0)
+    slow_client_timeout: Seconds = Field(default=120, gt=0)
     """How long a client may take over its headers, or stall in sending or in reading."""
 
 
@@ -117,7 +117,7 @@ class ServerKeys(Section):
     """Makes `listen` speak HTTPS."""
     upstream: Upstream = Upstream()
     """The ClickHouse servers that run the queries."""
-    workers: int = Field(1, ge=1, le=64)
+    workers: int = Field(default=1, ge=1, le=64)
     """How many processes serve clients."""
     limits: Limits = Limits()
     """What clients may ask of the proxy."""
