@@ -90,7 +90,7 @@ def split_aggregate(term: Term, scope: Scope, sql: Callable[[Term], str]) -> Spl
     if not (_EXACT.fullmatch(base) or _AS_ACROSS_SHARDS.fullmatch(base)) or (
         {"State", "SimpleState"} & set(inner)
         or (stored and (kept or combinators[-1] != "Merge"))
-        or (null_for_empty and set(combinators) - {"If"})
+        or (null_for_empty and combinators)
     ):
         return Declined("aggregate", f"{name} is not known to merge exactly")
     partial = (name if kept else f"{name}State") + parameters + arguments

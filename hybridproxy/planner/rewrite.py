@@ -43,8 +43,7 @@ def repairs(bound: Bound) -> Edits:
     """What lets the published view run a query that it would refuse."""
     edits = Edits(bound.text)
     for select, (scope, *_) in bound.scopes.items():
-        if scope.over_hybrid and not any(is_numbered(item, scope) for item in select.items):
-            substitute.make_global(scope, edits)
+        _make_global_unless_named(scope, edits)
         if (
             scope.inputs
             and scope.inputs[0].table
@@ -52,6 +51,11 @@ def repairs(bound: Bound) -> Edits:
         ):
             substitute.merge_prewhere(select, edits)
     return edits
+
+
+def _make_global_unless_named(scope: Scope, edits: Edits) -> None:
+    if scope.over_hybrid and not any(is_numbered(item, scope) for item in scope.select.items):
+        substitute.make_global(scope, edits)
 
 
 class Rewriter:
@@ -92,6 +96,8 @@ class Rewriter:
 
     def _stand_in(self) -> Edits:
         edits = Edits(self._bound.text)
+        for scope, *_ in self._bound.scopes.values():
+            _make_global_unless_named(scope, edits)
         for source, mentions in self._bound.mentions.items():
             mention = mentions[0]
             segments = self._scan(mentions).segments

@@ -156,7 +156,10 @@ class Scope:
         if len(item.parts) == 1:
             return "" if self.term(item).traits & terms.OPAQUE else item.parts[0]
         if len(self.select.sources) == 1 and not self.term(item).traits & terms.OPAQUE:
-            return ".".join(self._readings(item.parts)[0][1])
+            name = ".".join(self._readings(item.parts)[0][1])
+            # Where an alias has taken the bare name, the column keeps its qualifier.
+            taken = [*self.aliases, *(node.name for node in self.withs if isinstance(node, Alias))]
+            return "" if name in taken or name.partition(".")[0] in taken else name
         return ""
 
     def term(self, node: Node) -> Term:

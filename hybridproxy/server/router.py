@@ -7,8 +7,10 @@ import contextlib
 import functools
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+
+from cachetools import LRUCache
 
 from hybridproxy.clickhouse import ClickHouseError
 from hybridproxy.config.server import Upstream
@@ -42,12 +44,15 @@ _FINAL_ERRORS = frozenset(
 )
 _REFRESH_SECONDS = 5
 
+Check = Callable[[], Awaitable[bool]]
+
 
 class Router:
     def __init__(self, registry: Registry, workers: int = 1) -> None:
         self._registry, self._workers = registry, workers
         self._planning = Planning(registry)
         self._partials = Partials(0, registry.snapshot)
+        self._applied: LRUCache[str, bool] = LRUCache(1024)  # the questions of shortcuts
         self._upstream: Upstream | None = None
         self._replicas: dict[str, Replica] = {}
         self._retired: list[Replica] = []
@@ -70,8 +75,10 @@ class Router:
         caching = self._has_cache() and not call.no_cache
         planned = await self._planning.plan(call, asker, replica, caching)
         plan, seconds = planned.plan, time.perf_counter() - started
-
         is_current = functools.partial(self._is_current, planned.context)
+
+        def route_of(chosen: Plan, *checks: Check) -> Route:
+            return _route(chosen, seconds, is_current, _all_of(still_holds, *checks))
 
         async def still_holds() -> bool:
             if await replica.policies.read() != planned.policies:
@@ -84,16 +91,18 @@ class Router:
                 return await self.route(call)
             alters = _ALTERS.match(call.text) and not plan.rejection
             return replace(
-                _route(plan, seconds, is_current), finished=self._catch_up if alters else None
+                route_of(plan), confirm=None, finished=self._catch_up if alters else None
             )
-        if plan.shortcut:
-            with contextlib.suppress(ClickHouseError):
-                if await asker.rows(plan.shortcut.question) == [[1]]:
-                    plan = plan.shortcut.plan
-        route = replace(_route(plan, seconds, is_current), confirm=still_holds)
+        if shortcut := plan.shortcut:
+            applies = functools.partial(self._applies, shortcut.question, asker)
+            # What held last time is likely to hold again, so it is checked beside the statement.
+            if shortcut.question in self._applied and not asker.in_session:
+                return route_of(shortcut.plan, applies)
+            if await applies():
+                return route_of(shortcut.plan)
         if plan.reuse and self._partials.is_worth_trying(plan.reuse, planned):
-            return await self._from_cache(plan.reuse, planned, route, asker)
-        return route
+            return await self._from_cache(plan.reuse, planned, route_of(plan), asker)
+        return route_of(plan)
 
     async def explain(self, sql: str, database: str = "") -> str:
         """What `hybridproxy explain` prints. It plans as the proxy's own account, read-only."""
@@ -116,6 +125,14 @@ class Router:
         for replica in (*self._replicas.values(), *self._retired):
             await replica.server.close()
 
+    async def _applies(self, question: str, asker: Asker) -> bool:
+        with contextlib.suppress(ClickHouseError):
+            if await asker.rows(question) == [[1]]:
+                self._applied[question] = True
+                return True
+        self._applied.pop(question, None)
+        return False
+
     async def _from_cache(
         self, reuse: Reuse, planned: Planned, plain: Route, asker: Asker
     ) -> Route:
@@ -129,14 +146,12 @@ class Router:
         if not (assembled := await self._partials.assemble(reuse, planned, asker)):
             return plain
 
-        async def confirm() -> bool:
+        async def still_allowed() -> bool:
             """The statement no longer names the segment, so its rights are checked beside it."""
-            assert plain.confirm
-            unchanged, allowed = await asyncio.gather(plain.confirm(), may_read(names, asker))
-            if not allowed:
+            if not (allowed := asker.in_session or await may_read(names, asker)):
                 self._partials.give_up(reuse, planned)
                 self._planning.callers.forget()
-            return unchanged and allowed
+            return allowed
 
         def retry(code: int) -> Route | None:
             if code in _FINAL_ERRORS:
@@ -152,7 +167,7 @@ class Router:
             external_tables=assembled.tables,
             cache=assembled.outcome,
             retry=retry,
-            confirm=plain.confirm if asker.in_session else confirm,
+            confirm=_all_of(plain.confirm, still_allowed),
         )
 
     def _is_current(self, context: Context) -> bool:
@@ -187,7 +202,16 @@ class Router:
         return self._replicas[url]
 
 
-def _route(plan: Plan, seconds: float, is_current: Callable[[], bool]) -> Route:
+def _all_of(*checks: Check | None) -> Check:
+    async def check() -> bool:
+        return all(await asyncio.gather(*(each() for each in checks if each)))
+
+    return check
+
+
+def _route(
+    plan: Plan, seconds: float, is_current: Callable[[], bool], confirm: Check | None = None
+) -> Route:
     refusal = None
     if rejection := plan.rejection:
         refusal = Refusal(*_REFUSALS[rejection.name], rejection.name, rejection.message)
@@ -207,5 +231,6 @@ def _route(plan: Plan, seconds: float, is_current: Callable[[], bool]) -> Route:
         detail=plan.declined.detail if plan.declined else "",
         planning_seconds=seconds,
         refusal=refusal,
+        confirm=confirm,
         retry=retry if plan.fallback else None,
     )

@@ -171,7 +171,7 @@ class Expressions:
             lambda: f"{self.one('count', 'max', 'uniq')}({value}) FILTER (WHERE {self.test()})",
             f"{self.one('uniq', 'uniqExact', 'uniqCombined', 'uniqHLL12', 'uniqUpTo(3)')}({value})",
             f"count(DISTINCT {value}{self.one('', f', {number}')})",
-            f"{self.one('argMin', 'argMax')}({value}, {unique})",
+            f"{self.one('argMin', 'argMax')}({value}, ({unique}, {self.named('ts')}))",
             f"{self.one('quantileExact(0.9)', 'quantilesExact(.1, .5)', 'medianExact')}({number})",
             f"arraySort(groupUniqArray({value}))",
             f"groupArraySorted(3)({value})",

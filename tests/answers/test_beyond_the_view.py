@@ -190,6 +190,15 @@ def test_the_latest_rows_skip_the_lake_when_hot_fills_the_limit(tiered, hybrid, 
     assert route(same_answer(tiered.oracle, hybrid, sql))[1] == segments
 
 
+def test_the_lake_is_read_again_once_hot_no_longer_fills_the_limit(tiered, hybrid):
+    sql = "SELECT url FROM db.events WHERE event_date <= {d:Date} ORDER BY event_date DESC"
+    replies = [
+        same_answer(tiered.oracle, hybrid, f"{sql}, event_time LIMIT 400", param_d=day)
+        for day in ("2025-08-01", "2025-08-01", "2025-07-01")
+    ]
+    assert [route(reply)[1] for reply in replies] == ["hot", "hot", "hot,cold"]
+
+
 def test_a_long_list_is_planned_and_a_longer_statement_is_not(tiered, hybrid):
     def counting(values):
         return f"SELECT count() FROM db.events WHERE duration_ms IN ({', '.join(['7'] * values)})"

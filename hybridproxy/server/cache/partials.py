@@ -74,6 +74,8 @@ class Partials:
             tables.append(ExternalTable(branch.marker, branch.structure, b"".join(natives)))
             parts = [f"SELECT * FROM {branch.marker}", _live_edge(branch)]
             statement = statement.replace(branch.marker, " UNION ALL ".join(filter(None, parts)))
+            # Where it is the only branch, the subquery would cost a tenth of the time.
+            statement = statement.replace(f"({parts[0]})", f" {branch.marker} ")
         whole = not missing and not any(map(_live_edge, reuse.branches))
         outcome: CacheOutcome = (
             "hit" if whole else "partial" if len(missing) < len(pairs) else "miss"

@@ -12,6 +12,7 @@ from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.plan import Declined
 from hybridproxy.planner.predicates import read_predicate
 from hybridproxy.server.routing.callers import Caller
+from hybridproxy.tables.objects import QUIET
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ class PolicyReader:
 
     async def _fetch(self) -> list[Policy] | None:
         try:
-            return [Policy(*row) for row in await self._server.rows(_POLICIES)]
+            return [Policy(*row) for row in await self._server.rows(_POLICIES, QUIET)]
         except ClickHouseError as error:
             if self._last[1] is not None or not self._last[0]:
                 log.warning("Queries use the view while row policies cannot be read: %s", error)
