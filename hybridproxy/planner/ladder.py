@@ -124,13 +124,15 @@ class Planner:
             rewrite.declined.get(m, _NO_RULE) for m, r in rewrite.rungs.items() if r == "union"
         ]
         shortcut = None
-        if rewrite.shortcut and not spared and statement.reads:
-            question, uses = rewrite.shortcut
-            first_only = {
-                m: segments[:1] if m in uses else segments for m, segments in kept.items()
-            }
-            if all(first_only[m] == first_only[uses[0]] for m in uses):
-                shortcut = Shortcut(question, self._rewrite(bound, first_only, facts, spared=True))
+        if rewrite.first_alone and not spared and statement.reads:
+            alone, uses = rewrite.first_alone
+            narrowed = {**kept, **{mention: [alone.segment] for mention in uses}}
+            sharing = {other for each in uses for other in bound.mentions[each.source]}
+            if sharing == set(uses):
+                rows = rewrite.rows if statement.returns_rows else 0
+                shortcut = Shortcut(
+                    self._rewrite(bound, narrowed, facts, True), alone.question, rows
+                )
         return Plan(
             rung,
             text,

@@ -7,14 +7,23 @@ file statistics make cheap.
 
 from __future__ import annotations
 
+import dataclasses
+from typing import NamedTuple
+
 from hybridproxy.model import Segment
 from hybridproxy.planner import terms
 from hybridproxy.planner.axis import Axis, Range, axis_of
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.feed import Feed
 from hybridproxy.planner.terms import Term
+from hybridproxy.sql.quote import identifier
 
 MAX_ROWS = 100_000
+
+
+class FirstAlone(NamedTuple):
+    segment: Segment  # the first, narrowed to the rows that are later than all others
+    question: str  # whether those fill the limit
 
 
 class Newest:
@@ -41,8 +50,7 @@ class Newest:
         nth = f"(SELECT {column} {feed.rows(feed.scan.segments[0])} {order})"
         return f"({nth} AS _hp_floor) IS NULL OR {column} >= _hp_floor"
 
-    def question(self, context: Context) -> str | None:
-        """Whether the first segment fills the limit with rows later than all others."""
+    def alone(self, context: Context) -> FirstAlone | None:
         feed = self._feed
         first, *others = feed.scan.segments
         ends = [self._end(segment, context) for segment in others]
@@ -51,9 +59,11 @@ class Newest:
         latest = max(end for end in ends if end is not None)
         if not self._axis.least <= latest <= self._axis.greatest:
             return None
-        later = f"{feed.sql(self._column)} > {self._axis.value(str(latest))}"
-        rows = f"SELECT 1 {feed.rows(first, [later])} LIMIT {self._rows}"
-        return f"SELECT count() = {self._rows} FROM ({rows}){feed.scope.settings.clause}"
+        later = f"{identifier(self._column.name)} > {self._axis.value(str(latest))}"
+        narrowed = dataclasses.replace(first, where=f"({first.where}) AND {later}")
+        rows = f"SELECT 1 {feed.rows(narrowed)} LIMIT {self._rows}"
+        question = f"SELECT count() = {self._rows} FROM ({rows}){feed.scope.settings.clause}"
+        return FirstAlone(narrowed, question)
 
     def _end(self, segment: Segment, context: Context) -> int | None:
         key, name = (self._feed.scan.table.name, segment.name), self._column.name

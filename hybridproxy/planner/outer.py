@@ -11,6 +11,7 @@ from hybridproxy.planner import terms
 from hybridproxy.planner.feed import Feed, refuse
 from hybridproxy.planner.names import Names
 from hybridproxy.planner.plan import Declined
+from hybridproxy.planner.scan import is_mergetree
 from hybridproxy.planner.splice import Edit
 from hybridproxy.planner.terms import Term
 from hybridproxy.sql import tree
@@ -36,17 +37,26 @@ class Split:
     tail: str
     outer: list[Edit]
     newest: tuple[Term, int] | None = None  # ORDER BY this column DESC LIMIT this many
+    shown: int = 0  # of those, the rows that are left after the offset
+    groups: bool = False  # by keys
     follows_clock: bool = False
     computed_on: Collection[str] = ()
     explicit_head: str = ""  # with what aggregate_functions_null_for_empty would add, spelled out
 
     def branch(self, feed: Feed, segment: Segment, also: Sequence[str] = ()) -> str:
-        rows = feed.rows(segment, also)
+        """Read-only accounts have its SETTINGS ignored, so no answer may depend on them."""
+        head, settings = self.head, []
         if segment.distributed and self.explicit_head:
             # A shard would apply that setting a second time, and then miss its own columns.
-            off = "SETTINGS aggregate_functions_null_for_empty = 0"
-            return f"(SELECT {self.explicit_head} {rows}{self.tail} {off})"
-        return f"SELECT {self.head} {rows}{self.tail}"
+            head = self.explicit_head
+            settings.append("aggregate_functions_null_for_empty = 0")
+        rows = feed.rows(segment, also)
+        # The outer query merges anyway. A subquery would inherit this, so there must be none.
+        alone = not feed.traits & terms.LOOKUP and not feed.joined and not also
+        if self.groups and alone and segment.distributed and is_mergetree(segment):
+            settings.append("distributed_group_by_no_merge = 1")
+        sql = f"SELECT {head} {rows}{self.tail}"
+        return f"({sql} SETTINGS {', '.join(settings)})" if settings else sql
 
 
 @dataclass

@@ -53,10 +53,11 @@ class Rejection:
 
 @dataclass(frozen=True)
 class Shortcut:
-    """If `question` answers 1 at the time of the query, `plan` gives the same rows for less."""
+    """A cheaper plan, which is right if `question` answers 1, or if it gives `rows` rows."""
 
-    question: str
     plan: Plan
+    question: str
+    rows: int  # 0 if its rows cannot be told from the result
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from hybridproxy.planner.context import Context
 from hybridproxy.planner.facts import Facts
 from hybridproxy.planner.feed import Feed, hybrid_below, make_feed
 from hybridproxy.planner.names import Names, is_numbered
-from hybridproxy.planner.newest import Newest
+from hybridproxy.planner.newest import FirstAlone, Newest
 from hybridproxy.planner.outer import PREFIX, DeclinedError, Outer, Split
 from hybridproxy.planner.plan import Declined
 from hybridproxy.planner.reuse import Reusable, cut
@@ -36,7 +36,9 @@ class Rewrite:
     declined: dict[Input, Declined] = field(default_factory=dict)
     reusable: list[Reusable] = field(default_factory=list)
     not_reusable: str = ""
-    shortcut: tuple[str, list[Input]] | None = None  # a question, and whose later segments it saves
+    # The latest rows of these mentions may all lie in their first segment.
+    first_alone: tuple[FirstAlone, list[Input]] | None = None
+    rows: int = 0  # the LIMIT of that SELECT, if it is the whole query
 
 
 def repairs(bound: Bound) -> Edits:
@@ -91,8 +93,9 @@ class Rewriter:
         """One text serves every use of a CTE, so it reads what any of them needs."""
         first, *others = mentions
         assert first.table
-        needed = {segment.name for each in (first, *others) for segment in self._kept[each]}
-        return Scan(first, [s for s in first.table.segments if s.name in needed], self._context)
+        needed = {s.name: s for each in (first, *others) for s in self._kept[each]}
+        segments = [needed[s.name] for s in first.table.segments if s.name in needed]
+        return Scan(first, segments, self._context)
 
     def _stand_in(self) -> Edits:
         edits = Edits(self._bound.text)
@@ -202,8 +205,10 @@ class Rewriter:
         result, segments = self._result, feed.scan.segments
         branches = [split.branch(feed, segment) for segment in segments]
         if split.newest and (newest := Newest.of(feed, *split.newest)):
-            if not result.shortcut and (question := newest.question(self._context)):
-                result.shortcut = (question, uses)
+            if not result.first_alone and (alone := newest.alone(self._context)):
+                result.first_alone = (alone, uses)
+                if feed.scope.select is self._bound.query.only_select():
+                    result.rows = split.shown
             result.not_reusable = "the latest rows need little or nothing of the older segments"
             return [branches[0], *(split.branch(feed, s, [newest.floor()]) for s in segments[1:])]
         for index, segment in enumerate(segments):

@@ -42,6 +42,10 @@ def split_groups(outer: Outer) -> Split:
     # A branch without rows must send none, if the outer query would take its defaults for data.
     needs_rows = bool(select.group_by) and not keys
     explicit: dict[str, str] = {}
+    clauses = [*outer.items, *map(outer.scope.term, select.after_filters())]
+    keeps_empty = not select.group_by and any(
+        _is_extreme_of_arithmetic(part) for clause in clauses for part in clause.walk()
+    )
 
     def swap(term: Term) -> str | None:
         nonlocal needs_rows
@@ -50,10 +54,17 @@ def split_groups(outer: Outer) -> Split:
         split = split_aggregate(term, outer.scope, feed.sql)
         if isinstance(split, Declined):
             raise DeclinedError(split)
-        needs_rows |= split.needs_rows
         if split.explicit:
             explicit[split.partial] = split.explicit
-        return split.merge(exports.add(split.partial, lambda: split.partial))
+        partial = exports.add(split.partial, lambda: split.partial)
+        if split.needs_rows and keeps_empty:
+            rows = exports.add("count()", lambda: "count()")
+            merged = f"{term.name}If({partial}, {rows} > 0)"
+            if _is_extreme_of_arithmetic(term):
+                return f"if(sum({rows}) = 0, {split.merge(partial)}, {merged})"
+            return merged
+        needs_rows |= split.needs_rows
+        return split.merge(partial)
 
     changes = outer.edits(swap)
     if by_all:
@@ -61,9 +72,14 @@ def split_groups(outer: Outer) -> Split:
     if not exports.columns:
         raise DeclinedError(Declined("shape", "nothing is computed from the rows"))
     tail = f" GROUP BY {', '.join(keys.values())}" if keys else " HAVING count() > 0" * needs_rows
-    return Split(
-        exports.head(), tail, changes, explicit_head=exports.head(explicit) * bool(explicit)
-    )
+    explicit_head = exports.head(explicit) if explicit else ""
+    return Split(exports.head(), tail, changes, groups=bool(keys), explicit_head=explicit_head)
+
+
+def _is_extreme_of_arithmetic(term: Term) -> bool:
+    """ClickHouse may compute min(x + 1) as min(x) + 1, which over no rows is 1 and not 0."""
+    arithmetic = ("plus", "minus", "multiply", "divide", "negate")
+    return term.name in ("min", "max") and any(arg.name in arithmetic for arg in term.args)
 
 
 def split_distinct(outer: Outer) -> Split:

@@ -41,7 +41,9 @@ def split_top(outer: Outer) -> Split:
         first = select.order_by[0]
         if first.descending and order[0][0].kind == "column" and not order[0][0].path:
             newest = (order[0][0], rows)
-    return Split(exports.head(), (f" ORDER BY {sorts}" if order else "") + limits, changes, newest)
+    tail = (f" ORDER BY {sorts}" if order else "") + limits
+    shown = branch_limit(outer, Limit(select.limit.count)) if select.limit else None
+    return Split(exports.head(), tail, changes, newest, shown or 0)
 
 
 def _order(outer: Outer) -> list[tuple[Term, str]]:

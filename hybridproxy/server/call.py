@@ -8,6 +8,8 @@ from typing import Literal
 
 from hybridproxy.model import Rung, TableName
 
+TOO_FEW_ROWS = -1
+
 CacheOutcome = Literal["hit", "partial", "miss", "off"]
 
 # Runs a side query on the call's replica with the caller's credentials, roles, database, session,
@@ -32,6 +34,7 @@ class Call:
     replica: str = ""  # the URL of the replica that will run it
     external_tables: frozenset[str] = frozenset()
     no_cache: bool = False
+    repeatable: bool = False  # the whole request is at hand, so it can be sent again
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Route:
     external_tables: tuple[ExternalTable, ...] = ()
     planning_seconds: float = 0.0  # side queries that read rows are not planning
     refusal: Refusal | None = None
+    min_rows: int = 0  # a result with fewer counts as a failure, with the code TOO_FEW_ROWS
     # Given ClickHouse's exception code, while no byte has reached the client: what to try next.
     retry: Callable[[int], Route | None] | None = None
     # Await once the statement is sent, before any byte goes to the client. False: route it anew.

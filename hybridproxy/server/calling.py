@@ -57,6 +57,7 @@ def make_call(request: Request, statement: Statement, replica: Replica, upstream
         identity=request.identity(),
         replica=replica.url,
         external_tables=frozenset(decoded(table.name) for table in tables),
+        repeatable=request.all_held,
         no_cache="no-cache" in directives or "no-store" in directives,
     )
 

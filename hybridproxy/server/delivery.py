@@ -6,7 +6,7 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from hybridproxy.server import refusals
-from hybridproxy.server.call import Refusal, Route
+from hybridproxy.server.call import TOO_FEW_ROWS, Refusal, Route
 from hybridproxy.server.framing import Head
 from hybridproxy.server.request import Request
 
@@ -39,9 +39,14 @@ class Delivery:
         self._client.write(lines)
 
     def begin(self, head: Head, data: bytes, last: bool) -> None:
-        if head.code and not self.status and self.withhold and self.withhold(head.code):
+        code = head.code
+        if self.route.min_rows and not code and head.result_rows() < self.route.min_rows:
+            code = TOO_FEW_ROWS
+        if code and not self.status and self.withhold and self.withhold(code):
             self.withheld = True
             return
+        if code == TOO_FEW_ROWS:
+            raise ValueError("rows may be missing, and it is too late to ask again")
         self.status, self._head_done = head.status, True
         if not (head.chunked or head.length is not None or last):
             self._client.reusable = False  # only the connection's end tells the body's

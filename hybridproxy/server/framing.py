@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 _TIMEOUT = re.compile(rb"\r\nkeep-alive: timeout=(\d+)")
+_RESULT_ROWS = re.compile(rb'\r\nX-ClickHouse-Summary:[^\r]*"result_rows":"(\d+)"', re.IGNORECASE)
 _USUAL_KEEP_ALIVE = 3
 _MAX_SIZE_LINE = 1024
 
@@ -17,6 +18,11 @@ class Head(NamedTuple):
     chunked: bool
     length: int | None
     keep_alive: float  # seconds for which the server keeps the connection; 0 if it does not
+
+    def result_rows(self) -> int:
+        """ClickHouse tells them only under wait_end_of_query."""
+        found = _RESULT_ROWS.search(self.lines)
+        return int(found[1]) if found else 0
 
 
 def parse_head(raw: bytes) -> Head:

@@ -18,6 +18,7 @@ HOP_HEADERS = frozenset(
 )
 BODY_HEADERS = HOP_HEADERS | {b"content-encoding", b"content-type"}
 _BODY_PARAMS = (b"query", b"decompress")
+_WAIT = b"wait_end_of_query"
 # Load balancers refuse long URLs. ClickHouse reads the body of a GET too, and keeps it read-only.
 _MAX_URL_STATEMENT = 4096
 
@@ -106,7 +107,8 @@ def rewritten(request: Request, statement: Statement, route: Route, add_readonly
         added = [b"readonly=2"] if add_readonly else []
     elif request.read_only and len(text) <= _MAX_URL_STATEMENT:
         body, added = [], [param(b"query", text)]
-    target = _target(request, _BODY_PARAMS, added)
+    counted = [_WAIT] if route.min_rows else []
+    target = _target(request, [*_BODY_PARAMS, *counted], [*added, *(b"%b=1" % n for n in counted)])
     return Outgoing(method, target, version, lines + length(body), body)
 
 

@@ -7,10 +7,8 @@ import contextlib
 import functools
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
-
-from cachetools import LRUCache
 
 from hybridproxy.clickhouse import ClickHouseError
 from hybridproxy.config.server import Upstream
@@ -43,8 +41,7 @@ _FINAL_ERRORS = frozenset(
     | {209, 210, 279, 499}
 )
 _REFRESH_SECONDS = 5
-
-Check = Callable[[], Awaitable[bool]]
+_MAX_COUNTED_ROWS = 10_000  # ClickHouse holds such a result back until it is whole
 
 
 class Router:
@@ -52,7 +49,6 @@ class Router:
         self._registry, self._workers = registry, workers
         self._planning = Planning(registry)
         self._partials = Partials(0, registry.snapshot)
-        self._applied: LRUCache[str, bool] = LRUCache(1024)  # the questions of shortcuts
         self._upstream: Upstream | None = None
         self._replicas: dict[str, Replica] = {}
         self._retired: list[Replica] = []
@@ -77,32 +73,32 @@ class Router:
         plan, seconds = planned.plan, time.perf_counter() - started
         is_current = functools.partial(self._is_current, planned.context)
 
-        def route_of(chosen: Plan, *checks: Check) -> Route:
-            return _route(chosen, seconds, is_current, _all_of(still_holds, *checks))
-
         async def still_holds() -> bool:
             if await replica.policies.read() != planned.policies:
                 self._partials.store.clear()
                 return False
             return is_current()
 
+        route = _route(plan, seconds, is_current)
         if plan.rung == "passthrough" or not plan.reads or plan.rejection:
             if plan.verdicts and not await still_holds():
                 return await self.route(call)
             alters = _ALTERS.match(call.text) and not plan.rejection
-            return replace(
-                route_of(plan), confirm=None, finished=self._catch_up if alters else None
-            )
+            return replace(route, finished=self._catch_up if alters else None)
+        route = replace(route, confirm=still_holds)
         if shortcut := plan.shortcut:
-            applies = functools.partial(self._applies, shortcut.question, asker)
-            # What held last time is likely to hold again, so it is checked beside the statement.
-            if shortcut.question in self._applied and not asker.in_session:
-                return route_of(shortcut.plan, applies)
-            if await applies():
-                return route_of(shortcut.plan)
+            cheaper = replace(_route(shortcut.plan, seconds, is_current), confirm=still_holds)
+            # Once a progress header has gone out, there is no going back on a result.
+            silent = planned.context.settings.get("send_progress_in_http_headers", "0") == "0"
+            if 0 < shortcut.rows <= _MAX_COUNTED_ROWS and call.repeatable and silent:
+                retry = functools.partial(_instead, route, is_current)
+                return replace(cheaper, min_rows=shortcut.rows, retry=retry)
+            with contextlib.suppress(ClickHouseError):
+                if await asker.rows(shortcut.question) == [[1]]:
+                    return cheaper
         if plan.reuse and self._partials.is_worth_trying(plan.reuse, planned):
-            return await self._from_cache(plan.reuse, planned, route_of(plan), asker)
-        return route_of(plan)
+            return await self._from_cache(plan.reuse, planned, route, asker)
+        return route
 
     async def explain(self, sql: str, database: str = "") -> str:
         """What `hybridproxy explain` prints. It plans as the proxy's own account, read-only."""
@@ -125,14 +121,6 @@ class Router:
         for replica in (*self._replicas.values(), *self._retired):
             await replica.server.close()
 
-    async def _applies(self, question: str, asker: Asker) -> bool:
-        with contextlib.suppress(ClickHouseError):
-            if await asker.rows(question) == [[1]]:
-                self._applied[question] = True
-                return True
-        self._applied.pop(question, None)
-        return False
-
     async def _from_cache(
         self, reuse: Reuse, planned: Planned, plain: Route, asker: Asker
     ) -> Route:
@@ -146,20 +134,19 @@ class Router:
         if not (assembled := await self._partials.assemble(reuse, planned, asker)):
             return plain
 
-        async def still_allowed() -> bool:
+        async def confirm() -> bool:
             """The statement no longer names the segment, so its rights are checked beside it."""
-            if not (allowed := asker.in_session or await may_read(names, asker)):
+            assert plain.confirm
+            unchanged, allowed = await asyncio.gather(plain.confirm(), may_read(names, asker))
+            if not allowed:
                 self._partials.give_up(reuse, planned)
                 self._planning.callers.forget()
-            return allowed
+            return unchanged and allowed
 
         def retry(code: int) -> Route | None:
-            if code in _FINAL_ERRORS:
-                return None
-            self._partials.give_up(reuse, planned)
-            if self._is_current(planned.context):
-                return plain
-            return plain.retry(code) if plain.retry else None
+            if code not in _FINAL_ERRORS:
+                self._partials.give_up(reuse, planned)
+            return _instead(plain, functools.partial(self._is_current, planned.context), code)
 
         return replace(
             plain,
@@ -167,7 +154,7 @@ class Router:
             external_tables=assembled.tables,
             cache=assembled.outcome,
             retry=retry,
-            confirm=_all_of(plain.confirm, still_allowed),
+            confirm=plain.confirm if asker.in_session else confirm,
         )
 
     def _is_current(self, context: Context) -> bool:
@@ -202,16 +189,14 @@ class Router:
         return self._replicas[url]
 
 
-def _all_of(*checks: Check | None) -> Check:
-    async def check() -> bool:
-        return all(await asyncio.gather(*(each() for each in checks if each)))
+def _instead(route: Route, is_current: Callable[[], bool], code: int) -> Route | None:
+    """The ordinary route, after a cheaper one has failed."""
+    if code in _FINAL_ERRORS:
+        return None
+    return route if is_current() else route.retry and route.retry(code)
 
-    return check
 
-
-def _route(
-    plan: Plan, seconds: float, is_current: Callable[[], bool], confirm: Check | None = None
-) -> Route:
+def _route(plan: Plan, seconds: float, is_current: Callable[[], bool]) -> Route:
     refusal = None
     if rejection := plan.rejection:
         refusal = Refusal(*_REFUSALS[rejection.name], rejection.name, rejection.message)
@@ -231,6 +216,5 @@ def _route(
         detail=plan.declined.detail if plan.declined else "",
         planning_seconds=seconds,
         refusal=refusal,
-        confirm=confirm,
         retry=retry if plan.fallback else None,
     )

@@ -35,6 +35,16 @@ def test_split_aggregates(tiered, hybrid, calls, where):
     assert route(same_answer(tiered.oracle, hybrid, sql)) == ("pushdown", "hot,cold")
 
 
+@pytest.mark.parametrize("where", ["1", "monthName(event_date) = 'March'", "status = 999"])
+def test_arithmetic_that_clickhouse_moves_out_of_an_aggregate(tiered, hybrid, where):
+    calls = (
+        "min(status + 1), max(7 - status), max(revenue / 3), min(score + 1), min(device), "
+        "min(event_date + 1), sum(revenue / 3), avg(revenue / 7), sum(status + 1), avg(status * 2)"
+    )
+    sql = f"SELECT {calls} FROM db.events WHERE {where}"
+    assert route(same_answer(tiered.oracle, hybrid, sql))[0] == "pushdown"
+
+
 def test_shards_send_partial_results_from_their_projections(tiered, hybrid):
     sql = "SELECT country, count(), sum(revenue) FROM db.events GROUP BY country"
     hybrid.sql(sql, query_id="from-projections")

@@ -183,20 +183,21 @@ def test_what_cannot_work_says_what_to_do(hybrid, sql):
 
 @pytest.mark.parametrize(
     ("where", "segments"),
-    [("1", "hot"), ("event_date <= '2025-07-01' AND status = 500", "hot,cold")],
+    [
+        ("1", "hot"),
+        ("event_date <= '2025-07-01' AND status = 500", "hot,cold"),
+        ("toMonth(event_date) = 3", "hot,cold"),
+    ],
 )
-def test_the_latest_rows_skip_the_lake_when_hot_fills_the_limit(tiered, hybrid, where, segments):
-    sql = f"SELECT url FROM db.events WHERE {where} ORDER BY event_date DESC, event_time LIMIT 90"
-    assert route(same_answer(tiered.oracle, hybrid, sql))[1] == segments
-
-
-def test_the_lake_is_read_again_once_hot_no_longer_fills_the_limit(tiered, hybrid):
-    sql = "SELECT url FROM db.events WHERE event_date <= {d:Date} ORDER BY event_date DESC"
-    replies = [
-        same_answer(tiered.oracle, hybrid, f"{sql}, event_time LIMIT 400", param_d=day)
-        for day in ("2025-08-01", "2025-08-01", "2025-07-01")
-    ]
-    assert [route(reply)[1] for reply in replies] == ["hot", "hot", "hot,cold"]
+@pytest.mark.parametrize(
+    "params", [{}, {"send_progress_in_http_headers": "1"}, {"session_id": "s"}]
+)
+def test_the_latest_rows_skip_the_lake_when_hot_fills_the_limit(
+    tiered, hybrid, where, segments, params
+):
+    sql = f"SELECT url FROM db.events WHERE {where} ORDER BY event_date DESC, event_time"
+    for text in (f"{sql} LIMIT 90", f"{sql} LIMIT 80, 10", f"SELECT * FROM ({sql} LIMIT 90)"):
+        assert route(same_answer(tiered.oracle, hybrid, text, **params))[1] == segments
 
 
 def test_a_long_list_is_planned_and_a_longer_statement_is_not(tiered, hybrid):

@@ -64,7 +64,7 @@ def test_plans_are_as_reviewed(hybrid, path):
 )
 def test_planned_queries_give_the_oracles_answer(tiered, hybrid, sql, plan):
     reply = same_answer(tiered.oracle, hybrid, sql, ordered="ORDER BY" in sql)
-    rung = "single" if "The first segment alone is read" in plan else plan.split()[1]
+    rung = "single" if "Tried first" in plan else plan.split()[1]
     assert reply.headers["x-hybrid-plan"] == rung
 
 

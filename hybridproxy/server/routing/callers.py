@@ -23,7 +23,7 @@ _PROBE = (
 _INERT = re.compile(
     r"param_.*|query_id|session_(id|timeout|check)|close_session|quota_key|(de)?compress(ion)?"
     r"|log_comment|(default_|output_)?format|buffer_size|wait_end_of_query|stacktrace|readonly"
-    r"|send_progress_in_http_headers|http_.*|enable_http_compression|client_protocol_version"
+    r"|http_.*|enable_http_compression|client_protocol_version"
     r"|output_format_(json|pretty|csv|tsv|parquet|arrow)_.*"
 )
 

@@ -25,7 +25,7 @@ def explanation(plan: Plan, sql: str, caching: bool) -> str:
     if plan.rejection:
         return "\n".join([*lines, f"Refused: {plan.rejection.message}."])
     if plan.shortcut:
-        lines.append(f"The first segment alone is read if this gives 1: {plan.shortcut.question}")
+        lines.append(f"Tried first, on the first segment alone: {plan.shortcut.plan.statement}")
     if plan.rung != "passthrough":
         lines.append(f"Cache: {_cache(plan) if caching else 'off, since cache.max_size is 0'}")
     return "\n".join([*lines, "Statement:", plan.statement or sql])
