@@ -15,8 +15,18 @@ from tests.support.proxy import proxy
 FRESH = {"use_query_condition_cache": "0"}
 WINDOWS = {
     "by day": "SELECT event_date, count(), sum(revenue) FROM $EVENTS WHERE $WINDOW GROUP BY 1",
-    "by country": "SELECT country, uniq(user_id), avg(score) FROM $EVENTS WHERE $WINDOW GROUP BY 1",
+    "by month and device": (
+        "SELECT toStartOfMonth(event_date), device, sum(revenue) FROM $EVENTS WHERE $WINDOW "
+        "GROUP BY 1, 2"
+    ),
+    "users by country": "SELECT country, uniq(user_id) FROM $EVENTS WHERE $WINDOW GROUP BY 1",
 }
+
+
+def with_derived_date(stack):
+    config = stack.config(managed=True)
+    config["tables"]["db.events"]["derived"] = {"event_date": "toDate(event_time)"}
+    return config
 
 
 def first_run(stack, hybrid, query, rounds):
@@ -40,7 +50,7 @@ def sliding(stack, hybrid, query, rounds):
     def sql(table, number):
         start = datetime.datetime(2025, 1, 16) + datetime.timedelta(minutes=number)
         window = f"event_time >= '{start}'"
-        return f"{query.replace('$EVENTS', table).replace('$WINDOW', window)} ORDER BY 1"
+        return f"{query.replace('$EVENTS', table).replace('$WINDOW', window)} ORDER BY ALL"
 
     expected = [stack.oracle.sql(sql("db.events", number)) for number in range(rounds + 1)]
     contenders = {
@@ -69,7 +79,7 @@ def main():
     options = parser.parse_args()
     with (
         peers.stack_with_peers(options.rows) as stack,
-        proxy(stack.config(managed=True), stack.folder) as hybrid,
+        proxy(with_derived_date(stack), stack.folder) as hybrid,
     ):
         firsts = {
             n: first_run(stack, hybrid, q, options.rounds) for n, (q, _) in workload().items()

@@ -4,11 +4,13 @@ repeated  a statement that was planned before
 new       one with a date that was never seen, as a sliding dashboard sends
 
 Both are all that happens between reading a request and sending it on, side queries included.
+The check of row policies runs beside the statement, and so is not in them.
 """
 
 import argparse
 import asyncio
 import datetime
+import itertools
 import statistics
 import time
 
@@ -55,13 +57,13 @@ async def measure(path, rounds):
 
     try:
         await registry.refresh()
-        results = {}
+        results, unseen = {}, itertools.count(1)
         for name, query in QUERIES.items():
             await route(query, 0)
             seconds = {"repeated": [], "new": [], "SELECT 1": []}
-            for number in range(1, rounds + 1):
+            for _ in range(rounds):
                 seconds["repeated"].append(await timed(route(query, 0)))
-                seconds["new"].append(await timed(route(query, number)))
+                seconds["new"].append(await timed(route(query, next(unseen))))
                 seconds["SELECT 1"].append(await timed(server.execute("SELECT 1")))
             results[name] = {kind: statistics.median(each) for kind, each in seconds.items()}
         return results

@@ -83,10 +83,7 @@ class Axis:
 
     def value(self, tick: str, zone: str = "") -> str:
         """SQL for the value at a tick, itself given as SQL."""
-        kind = self.type
-        if zone and self.zoneless:
-            opening = f"{kind[:-1]}, " if kind.endswith(")") else f"{kind}("
-            kind = f"{opening}{literal(zone)})"
+        kind = self._type_in(zone)
         if kind == "Date32":
             return f"(toDate32('1970-01-01') + toInt32({tick}))"
         if kind.startswith("DateTime64"):
@@ -100,7 +97,15 @@ class Axis:
         if not self.discrete:
             return f"[{', '.join(literal(p.decode(errors='surrogateescape')) for p in points)}]"
         ticks = f"[{', '.join(map(str, points))}]"
-        return f"arrayMap(tick -> {self.value('tick', zone)}, {ticks}::Array(Int128))"
+        if self.type.startswith(("Date32", "DateTime64")):
+            return f"arrayMap(tick -> {self.value('tick', zone)}, {ticks}::Array(Int64))"
+        return f"CAST({ticks}, {literal(f'Array({self._type_in(zone)})')})"
+
+    def _type_in(self, zone: str) -> str:
+        if not zone or not self.zoneless:
+            return self.type
+        opening = f"{self.type[:-1]}, " if self.type.endswith(")") else f"{self.type}("
+        return f"{opening}{literal(zone)})"
 
 
 def inner_type(kind: str) -> str:

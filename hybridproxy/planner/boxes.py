@@ -54,6 +54,7 @@ class _Finder:
     ) -> None:
         self._guard, self._facts = guard, facts
         self._axes = {c.name: axis for c in table.columns if (axis := axis_of(c.type))}
+        self._nullable = {c.name for c in table.columns if "Nullable" in c.type}
         self._derived: list[tuple[str, str, Subject]] = []  # column = function(origin)
         for column, text in table.derived.items():
             if expression := read_predicate(text, table, functions):
@@ -72,7 +73,11 @@ class _Finder:
         for column, origin, function in self._derived:
             if origin in box and column not in stated:
                 box[column] = self._image(box[origin], column, origin, function)
-        return {column: found for column, found in box.items() if found != Range()}
+        return {
+            column: found.intersect(Range(nulls=column in self._nullable))
+            for column, found in box.items()
+            if found != Range()
+        }
 
     def _range(self, formula: Formula, column: str) -> Range:
         if isinstance(formula, Junction):

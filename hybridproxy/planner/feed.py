@@ -8,7 +8,7 @@ Subqueries are dissolved because one around a Distributed table keeps work off t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hybridproxy.model import Segment
@@ -68,6 +68,7 @@ class Feed:
     edits: Edits
     prewhere: list[Term] = field(default_factory=list)
     where: list[Term] = field(default_factory=list)
+    implied: Mapping[Segment, Collection[Term]] = field(default_factory=dict)
     traits: int = 0
 
     @property
@@ -98,8 +99,10 @@ class Feed:
         return f"FROM {self.scan.relation(segment, self.qualifier)}{joins}"
 
     def rows(self, segment: Segment, also: Sequence[str] = ()) -> str:
-        prewhere, where = map(self.sql, self.prewhere), map(self.sql, self.where)
-        filters = self.scan.filters(segment, self.qualifier, list(prewhere), [*where, *also])
+        needless = self.implied.get(segment, ())
+        prewhere = list(map(self.sql, self.prewhere))  # whole, since it acts before FINAL
+        where = [self.sql(term) for term in self.where if term not in needless]
+        filters = self.scan.filters(segment, self.qualifier, prewhere, [*where, *also])
         return self.tables(segment) + filters
 
 

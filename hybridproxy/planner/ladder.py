@@ -102,7 +102,7 @@ class Planner:
         if facts.open:
             return self._view(bound, Declined("error", "ClickHouse has not answered yet"))
         for mention, segments in kept.items():
-            if rejection := Scan(mention, segments, context).rejection():
+            if rejection := Scan(mention, list(segments), context).rejection():
                 return Plan("view", verdicts=_verdicts(bound, kept), rejection=rejection)
         return self._rewrite(bound, kept, facts)
 
@@ -126,7 +126,7 @@ class Planner:
         shortcut = None
         if rewrite.first_alone and not spared and statement.reads:
             alone, uses = rewrite.first_alone
-            narrowed = {**kept, **{mention: [alone.segment] for mention in uses}}
+            narrowed = {**kept, **{mention: {alone.segment: ()} for mention in uses}}
             sharing = {other for each in uses for other in bound.mentions[each.source]}
             if sharing == set(uses):
                 rows = rewrite.rows if statement.returns_rows else 0

@@ -1,12 +1,14 @@
 """Leave out the segments that cannot hold a row which the query's filters let through.
 
 SELECT ... FROM (SELECT * FROM events) WHERE day >= '2025-08-01'    reads hot, not cold
+
+It also tells which conditions a segment's guard implies. A branch without them can use projections.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from hybridproxy.model import HybridTable, Segment
 from hybridproxy.planner import terms
@@ -26,13 +28,18 @@ from hybridproxy.sql.quote import literal
 _EXACT_EQUALITY = re.compile(r"U?Int\d+|String|UUID|Bool|IPv[46]|Enum\d+\(.*")
 
 
-def surviving(mention: Input, text: str, context: Context, facts: Facts) -> list[Segment]:
+# The segments that are left, each with the conditions that all its rows are known to meet.
+Survivors = Mapping[Segment, Collection[Term]]
+
+
+def surviving(mention: Input, text: str, context: Context, facts: Facts) -> Survivors:
     table, settings = mention.table, mention.scope.settings
     assert table
     if settings.unclear():
-        return list(table.segments)
+        return dict.fromkeys(table.segments, ())
     edits = Edits(text)
-    formula = Junction(False, [restate(term, mention) for term in _filters(mention)])
+    conditions = {c: restate(c, mention) for term in _filters(mention) for c in term.conjuncts()}
+    formula = Junction(False, list(conditions.values()))
     places = [
         (segment, box)
         for segment in table.segments
@@ -51,7 +58,13 @@ def surviving(mention: Input, text: str, context: Context, facts: Facts) -> list
         return (test is not None and judge.answer(test) == 0) or judge.outcome(part, index).never
 
     kept = [segment for index, (segment, _) in enumerate(places) if not never(formula, index)]
-    return list(dict.fromkeys(kept))
+
+    def implied(part: Formula, segment: Segment) -> bool:
+        bare = all(isinstance(f, Comparison) and f.subject.kind == "column" for f in leaves(part))
+        own = [index for index, place in enumerate(places) if place[0] is segment]
+        return bare and all(judge.outcome(part, index).always for index in own)
+
+    return {s: [term for term, part in conditions.items() if implied(part, s)] for s in kept}
 
 
 def _filters(mention: Input) -> Iterator[Term]:

@@ -15,6 +15,7 @@ from hybridproxy.planner.names import Names, is_numbered
 from hybridproxy.planner.newest import FirstAlone, Newest
 from hybridproxy.planner.outer import PREFIX, DeclinedError, Outer, Split
 from hybridproxy.planner.plan import Declined
+from hybridproxy.planner.prune import Survivors
 from hybridproxy.planner.reuse import Reusable, cut
 from hybridproxy.planner.scan import Scan
 from hybridproxy.planner.scope import Input, Scope
@@ -24,7 +25,7 @@ from hybridproxy.planner.split_top import split_top
 from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.tree import Star
 
-Kept = Mapping[Input, list[Segment]]
+Kept = Mapping[Input, Survivors]
 
 
 @dataclass
@@ -171,6 +172,7 @@ class Rewriter:
             )
             if isinstance(feed, Declined):
                 raise DeclinedError(feed)
+            feed.implied = self._kept[uses[0]] if len(uses) == 1 else {}
             if not self._bound.is_top(scope) and any(is_numbered(i, scope) for i in select.items):
                 raise DeclinedError(Declined("names", "a subquery without an alias is selected"))
             split = rule(outer := Outer(feed, self._names))

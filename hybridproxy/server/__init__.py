@@ -1,1 +1,1 @@
-"""HTTP in and out: request forms, relay, limits, cache and the admin listener."""
+"""HTTP in and out: request forms, routing, the cache, limits and the relay."""
