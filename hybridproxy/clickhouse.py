@@ -78,6 +78,10 @@ class ClickHouse:
     async def value(self, statement: str, settings: Mapping[str, str] | None = None) -> Any:
         return (await self.rows(statement, settings))[0][0]
 
+    async def clock(self) -> float:
+        """The server's time, in seconds since the epoch. Definitions and trims go by it."""
+        return float(await self.value("SELECT toFloat64(now64(6))", {"log_queries": "0"}))
+
     @contextlib.asynccontextmanager
     async def stream(
         self, statement: str, settings: Mapping[str, str] | None = None

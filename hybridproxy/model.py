@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from hybridproxy.sql.quote import identifier
+from hybridproxy.sql.quote import identifier, literal
 
 Rung = Literal["passthrough", "single", "pushdown", "union", "view"]
 
@@ -18,6 +18,10 @@ class TableName(NamedTuple):
     @property
     def sql(self) -> str:
         return f"{identifier(self.database)}.{identifier(self.name)}"
+
+    def condition(self, column: str = "name") -> str:
+        """What picks this table's rows from a system table."""
+        return f"database = {literal(self.database)} AND {column} = {literal(self.name)}"
 
     def __str__(self) -> str:
         return f"{self.database}.{self.name}"
@@ -47,6 +51,7 @@ class Segment:
     distributed: bool = False  # other servers evaluate what is sent to it
     engine: str = ""  # of the table that stores the rows, looked up through Distributed
     sampling_key: str = ""
+    sorting_key: str = ""
     # Where FINAL and SAMPLE go when `relation` is a view of a MergeTree-family table.
     source: TableName | None = None
     underlying: tuple[TableName, ...] = ()  # what `relation` reads, when it is a view

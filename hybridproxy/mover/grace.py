@@ -6,7 +6,7 @@ import asyncio
 import time
 
 from hybridproxy.errors import HybridError
-from hybridproxy.mover.link import Link, clock
+from hybridproxy.mover.link import Link
 from hybridproxy.mover.source import EXACT
 from hybridproxy.mover.state import Progress
 from hybridproxy.sql.quote import literal
@@ -32,7 +32,7 @@ async def wait_for_queries(link: Link, begun_before: float, progress: Progress) 
 
 async def _running(link: Link, begun_before: float) -> list[str]:
     # Ages rather than times: the servers' clocks may differ.
-    age = await clock(link.clickhouse) - begun_before
+    age = await link.clickhouse.clock() - begun_before
     names = ", ".join(map(literal, await _names_that_reach(link)))
     select = (
         f"SELECT initial_query_id FROM system.processes WHERE elapsed > {age - 0.05:.3f} "

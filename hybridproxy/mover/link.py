@@ -11,7 +11,7 @@ from hybridproxy.config.fragments import watermarks_in
 from hybridproxy.mover.compare import Sides
 from hybridproxy.mover.lake import Lake
 from hybridproxy.mover.ledger import SourceLedger, Trimmed
-from hybridproxy.mover.source import EXACT, Source, describe, is_local
+from hybridproxy.mover.source import EXACT, Source, describe
 from hybridproxy.mover.threads import in_thread
 from hybridproxy.tables.catalog import load_table
 from hybridproxy.tables.definition import Definition, SegmentDefinition
@@ -72,9 +72,8 @@ class Link:
                     if sides.iceberg
                     else ()
                 )
-        stored = (
-            f"SELECT DISTINCT partition_id FROM system.parts WHERE {is_local(self.source.local)}"
-        )
+        ours = self.source.local.condition("table")
+        stored = f"SELECT DISTINCT partition_id FROM system.parts WHERE {ours}"
         try:
             found = await self.clickhouse.rows(
                 self.source.on_every_node(f"{stored} AND active AND rows"), EXACT
@@ -84,7 +83,7 @@ class Link:
         vanished = set(mirrored) - {partition for [partition] in found}
         if vanished or ledger.mirrored is None:
             ledger.mirrored = mirrored
-            ledger.note_trim(vanished, self.cold_guard, await clock(self.clickhouse))
+            ledger.note_trim(vanished, self.cold_guard, await self.clickhouse.clock())
             await in_thread(lake.commit)
 
     async def _trimmed(self, lake: Lake) -> dict[str, Trimmed]:
@@ -103,11 +102,6 @@ class Link:
         for at, segment, guard in self.definition.retreats:
             if segment == self.hot.name and at >= trimmed.at:
                 yield f"NOT ifNull(({guard}), 0)"
-
-
-async def clock(clickhouse: ClickHouse) -> float:
-    """The time that definitions are stamped with."""
-    return float(await clickhouse.value("SELECT toFloat64(now64(6))"))
 
 
 async def links_of(publisher: Publisher, definition: Definition) -> list[Link]:

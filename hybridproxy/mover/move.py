@@ -12,7 +12,7 @@ from hybridproxy.mover.assess import Need, assess
 from hybridproxy.mover.compare import KEYS_AT_ONCE
 from hybridproxy.mover.lake import Lake, SupersededError
 from hybridproxy.mover.ledger import LastMove
-from hybridproxy.mover.link import Link, clock, links_of
+from hybridproxy.mover.link import Link, links_of
 from hybridproxy.mover.nodes import nodes_of
 from hybridproxy.mover.parts import Parts
 from hybridproxy.mover.state import Progress
@@ -212,7 +212,7 @@ class _Move:
         for lake, link in {link.lake: link for link in self.links if link.lake}.items():
             if moved:
                 lake.ledger.last_move = LastMove(
-                    at=await clock(link.clickhouse),
+                    at=await link.clickhouse.clock(),
                     watermark=self.watermark,
                     value=outcome.value,
                     rows=rows,

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from hybridproxy.clickhouse import ClickHouse, ClickHouseError
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
-from hybridproxy.mover.source import EXACT, Source, is_local
+from hybridproxy.mover.source import EXACT, Source
 from hybridproxy.sql.quote import literal
 
 _NODE = "concat(hostName(), ':', toString(tcpPort()))"
@@ -105,7 +105,7 @@ async def _through(initiator: ClickHouse, source: Source, upstream: Upstream) ->
             node = Node("", shard, initiator, f"{scheme}://{address}:{port}", headers)
             try:
                 [[node.name]] = await node.rows(
-                    f"SELECT {_NODE} FROM system.tables WHERE {is_local(source.local, 'name')}"
+                    f"SELECT {_NODE} FROM system.tables WHERE {source.local.condition()}"
                 )
             except (ClickHouseError, ValueError) as error:
                 failure = str(error)

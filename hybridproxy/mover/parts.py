@@ -16,9 +16,8 @@ from hybridproxy.clickhouse import ClickHouseError
 from hybridproxy.errors import HybridError
 from hybridproxy.mover.lake import Lake
 from hybridproxy.mover.ledger import Trim
-from hybridproxy.mover.link import Link, clock
+from hybridproxy.mover.link import Link
 from hybridproxy.mover.nodes import Node
-from hybridproxy.mover.source import is_local
 from hybridproxy.mover.threads import in_thread
 from hybridproxy.sql.quote import literal
 
@@ -71,7 +70,7 @@ class Parts:
             raise
         trim.parts = [part.name for part in everywhere if part.partition in freed]
         trim.final = True
-        ledger.note_trim(freed, self.link.cold_guard, await clock(self.link.clickhouse))
+        ledger.note_trim(freed, self.link.cold_guard, await self.link.clickhouse.clock())
         await self.settle()
         return freed
 
@@ -171,7 +170,7 @@ class Parts:
             "SELECT assumeNotNull(partition_id), name, "
             f"COLUMNS(min_block_number, max_block_number, bytes_on_disk) "
             f"APPLY assumeNotNull APPLY toString, toString({rows}) "
-            f"FROM system.{table} WHERE {is_local(self.link.source.local)} AND {where}"
+            f"FROM system.{table} WHERE {self.link.source.local.condition('table')} AND {where}"
         )
         return sorted(
             Part(partition, int(first), int(last), name, int(count), int(size))

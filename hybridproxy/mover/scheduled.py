@@ -15,7 +15,6 @@ import threading
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
-from hybridproxy.mover.link import clock
 from hybridproxy.mover.move import move
 from hybridproxy.mover.policy import due_value
 from hybridproxy.mover.state import Progress
@@ -46,7 +45,7 @@ async def _turn(config: Config, name: TableName, trim_only: bool) -> dict[str, o
     async with Publisher(config) as publisher:
         if not trim_only:
             await publisher.ensure(name)
-            now = await clock(publisher.clickhouse)
+            now = await publisher.clickhouse.clock()
             moved = await move(
                 publisher,
                 name,

@@ -97,11 +97,6 @@ class Source:
         return f"SELECT * FROM clusterAllReplicas({literal(self.cluster)}, view({select}))"
 
 
-def is_local(table: TableName, column: str = "table") -> str:
-    """The condition that picks a table's rows from a system table."""
-    return f"database = {literal(table.database)} AND {column} = {literal(table.name)}"
-
-
 class UnmovableError(HybridError):
     """Nothing has been written."""
 
@@ -120,10 +115,10 @@ async def describe(
         SELECT engine, engine_full, partition_key, sorting_key, timezone() AS zone, kinds, sizes
         FROM system.tables AS t,
             (SELECT groupArray([name, type]) AS kinds FROM system.columns
-             WHERE {is_local(local)} AND default_kind NOT IN ('ALIAS', 'EPHEMERAL')) AS c,
+             WHERE {local.condition("table")} AND default_kind NOT IN ('ALIAS', 'EPHEMERAL')) AS c,
             (SELECT [sum(rows), sum(data_uncompressed_bytes), sum(data_compressed_bytes)] AS sizes
-             FROM system.parts WHERE {is_local(local)} AND active) AS p
-        WHERE {is_local(local, "name")}"""
+             FROM system.parts WHERE {local.condition("table")} AND active) AS p
+        WHERE {local.condition()}"""
     if cluster:
         select = f"SELECT * FROM cluster({literal(cluster)}, view({select}))"
     shards = await clickhouse.rows(select, EXACT)
@@ -190,7 +185,7 @@ def _check_merges(source: Source, guard: str, columns: Sequence[Column]) -> None
 
 async def _look_through(clickhouse: ClickHouse, table: TableName) -> tuple[str, TableName]:
     found = await clickhouse.rows(
-        f"SELECT engine_full FROM system.tables WHERE {is_local(table, 'name')} "
+        f"SELECT engine_full FROM system.tables WHERE {table.condition()} "
         "AND engine = 'Distributed'"
     )
     if not found:

@@ -14,7 +14,7 @@ from hybridproxy.mover.assess import assess
 from hybridproxy.mover.compare import Partition, Sides, among
 from hybridproxy.mover.grace import wait_for_queries
 from hybridproxy.mover.lake import Lake
-from hybridproxy.mover.link import Link, clock, links_of
+from hybridproxy.mover.link import Link, links_of
 from hybridproxy.mover.nodes import Node, nodes_of
 from hybridproxy.mover.parts import Part, Parts
 from hybridproxy.mover.source import EXACT
@@ -46,7 +46,7 @@ class TrimOutcome:
 
 
 async def grace_left(publisher: Publisher, definition: Definition) -> float:
-    now = await clock(publisher.clickhouse)
+    now = await publisher.clickhouse.clock()
     return max(0.0, definition.changed_at + publisher.config.trim_grace - now)
 
 

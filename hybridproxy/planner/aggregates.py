@@ -52,14 +52,14 @@ _TAKES_A_NULL = re.compile(
 
 
 @dataclass(frozen=True)
-class Split:
+class Parts:
     partial: str
     merge: Callable[[str], str]  # given the partial's column
     needs_rows: bool = False  # over no rows the partial is a default that would pass for a value
     explicit: str = ""  # the partial as aggregate_functions_null_for_empty rewrites it, if it does
 
 
-def split_aggregate(term: Term, scope: Scope, sql: Callable[[Term], str]) -> Split | Declined:
+def split_aggregate(term: Term, scope: Scope, sql: Callable[[Term], str]) -> Parts | Declined:
     call = term.node
     assert isinstance(call, Call)
     for arg in term.args:
@@ -84,7 +84,7 @@ def split_aggregate(term: Term, scope: Scope, sql: Callable[[Term], str]) -> Spl
         # That setting turns the sum of no counts into NULL, though not a count.
         shape = "ifNull({}({}), 0)" if null_for_empty and base == "count" else "{}({})"
         partial = name + arguments
-        return Split(partial, lambda p: shape.format(plain, p), plain != "sum", explicit(partial))
+        return Parts(partial, lambda p: shape.format(plain, p), plain != "sum", explicit(partial))
     stored, kept = "Merge" in combinators, combinators[-1:] == ("State",)
     inner = combinators[:-1] if kept else combinators
     if not (_EXACT.fullmatch(base) or _AS_ACROSS_SHARDS.fullmatch(base)) or (
@@ -95,7 +95,7 @@ def split_aggregate(term: Term, scope: Scope, sql: Callable[[Term], str]) -> Spl
         return Declined("aggregate", f"{name} is not known to merge exactly")
     partial = (name if kept else f"{name}State") + parameters + arguments
     merging = name if stored else base + "".join(inner) + ("MergeState" if kept else "Merge")
-    return Split(partial, lambda p: f"{merging}{parameters}({p})", explicit=explicit(partial))
+    return Parts(partial, lambda p: f"{merging}{parameters}({p})", explicit=explicit(partial))
 
 
 def _spelled_out(call: Call, scope: Scope) -> Aggregate | None:

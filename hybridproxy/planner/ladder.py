@@ -130,9 +130,8 @@ class Planner:
             sharing = {other for each in uses for other in bound.mentions[each.source]}
             if sharing == set(uses):
                 rows = rewrite.rows if statement.returns_rows else 0
-                shortcut = Shortcut(
-                    self._rewrite(bound, narrowed, facts, True), alone.question, rows
-                )
+                cheaper = self._rewrite(bound, narrowed, facts, spared=True)
+                shortcut = Shortcut(cheaper, alone.question, rows, rewrite.counted)
         return Plan(
             rung,
             text,

@@ -15,7 +15,10 @@ from hybridproxy.planner import terms
 from hybridproxy.planner.axis import Axis, Range, axis_of
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.feed import Feed
+from hybridproxy.planner.outer import Split
+from hybridproxy.planner.scan import is_mergetree
 from hybridproxy.planner.terms import Term
+from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.quote import identifier
 
 MAX_ROWS = 100_000
@@ -24,6 +27,7 @@ MAX_ROWS = 100_000
 class FirstAlone(NamedTuple):
     segment: Segment  # the first, narrowed to the rows that are later than all others
     question: str  # whether those fill the limit
+    unfiltered: str  # follows FROM: those rows, if they are the table's last; empty if no gain
 
 
 class Newest:
@@ -50,7 +54,7 @@ class Newest:
         nth = f"(SELECT {column} {feed.rows(feed.scan.segments[0])} {order})"
         return f"({nth} AS _hp_floor) IS NULL OR {column} >= _hp_floor"
 
-    def alone(self, context: Context) -> FirstAlone | None:
+    def alone(self, split: Split, context: Context) -> FirstAlone | None:
         feed = self._feed
         first, *others = feed.scan.segments
         ends = [self._end(segment, context) for segment in others]
@@ -63,7 +67,19 @@ class Newest:
         narrowed = dataclasses.replace(first, where=f"({first.where}) AND {later}")
         rows = f"SELECT 1 {feed.rows(narrowed)} LIMIT {self._rows}"
         question = f"SELECT count() = {self._rows} FROM ({rows}){feed.scope.settings.clause}"
-        return FirstAlone(narrowed, question)
+        return FirstAlone(narrowed, question, self._unfiltered(split, narrowed))
+
+    def _unfiltered(self, split: Split, narrowed: Segment) -> str:
+        """At the end of a sorted table, a filter costs a quarter of the time. It can come after."""
+        feed, scan = self._feed, self._feed.scan
+        leading = unquote(narrowed.sorting_key.partition(",")[0] or "''")
+        if leading != self._column.name or not is_mergetree(narrowed):
+            return ""
+        if feed.prewhere or feed.where or scan.restrictions(narrowed, feed.qualifier):
+            return ""
+        served = f"({scan.guard(narrowed, feed.qualifier)}) AS _hp_served"
+        last = f"SELECT {split.head}, {served} {feed.tables(narrowed)}{split.tail}"
+        return f"({last}) WHERE _hp_served"
 
     def _end(self, segment: Segment, context: Context) -> int | None:
         key, name = (self._feed.scan.table.name, segment.name), self._column.name

@@ -58,6 +58,7 @@ class Shortcut:
     plan: Plan
     question: str
     rows: int  # 0 if its rows cannot be told from the result
+    counted: str = ""  # a still cheaper statement, which is right only if it gives `rows` rows
 
 
 @dataclass(frozen=True)

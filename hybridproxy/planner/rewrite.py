@@ -19,7 +19,7 @@ from hybridproxy.planner.prune import Survivors
 from hybridproxy.planner.reuse import Reusable, cut
 from hybridproxy.planner.scan import Scan
 from hybridproxy.planner.scope import Input, Scope
-from hybridproxy.planner.splice import Edits
+from hybridproxy.planner.splice import Edit, Edits
 from hybridproxy.planner.split_groups import aggregates, split_distinct, split_groups
 from hybridproxy.planner.split_top import split_top
 from hybridproxy.sql.quote import identifier
@@ -40,6 +40,7 @@ class Rewrite:
     # The latest rows of these mentions may all lie in their first segment.
     first_alone: tuple[FirstAlone, list[Input]] | None = None
     rows: int = 0  # the LIMIT of that SELECT, if it is the whole query
+    counted: str = ""  # that query over `FirstAlone.unfiltered`
 
 
 def repairs(bound: Bound) -> Edits:
@@ -181,15 +182,16 @@ class Rewriter:
             return False
         split.follows_clock, split.computed_on = bool(feed.traits & terms.CLOCK), outer.computed_on
         branches = " UNION ALL ".join(self._branches(feed, split, uses))
-        rows = (select.sources[0].start, select.filters_end, f"({branches})")
-        edits = self._result.edits
-        edits.replace(
-            select.start, select.end, edits.text(select.start, select.end, [*split.outer, rows])
-        )
+        self._result.edits.replace(*self._outer(feed, split, f"({branches})"))
         self._result.rungs |= dict.fromkeys(
             uses, "pushdown" if len(scan.segments) > 1 else "single"
         )
         return True
+
+    def _outer(self, feed: Feed, split: Split, rows: str) -> Edit:
+        select = feed.scope.select
+        changes = [*split.outer, (select.sources[0].start, select.filters_end, rows)]
+        return select.start, select.end, feed.edits.text(select.start, select.end, changes)
 
     def _worth_splitting(self, scope: Scope, mention: Input, scan: Scan) -> bool:
         if len(scan.segments) > 1 or self._is_cacheable(scan, scan.segments[0]):
@@ -205,12 +207,16 @@ class Rewriter:
 
     def _branches(self, feed: Feed, split: Split, uses: list[Input]) -> list[str]:
         result, segments = self._result, feed.scan.segments
+        split.beside_cached = any(self._is_cacheable(feed.scan, each) for each in segments)
         branches = [split.branch(feed, segment) for segment in segments]
         if split.newest and (newest := Newest.of(feed, *split.newest)):
-            if not result.first_alone and (alone := newest.alone(self._context)):
+            if not result.first_alone and (alone := newest.alone(split, self._context)):
                 result.first_alone = (alone, uses)
                 if feed.scope.select is self._bound.query.only_select():
                     result.rows = split.shown
+                    if alone.unfiltered:
+                        outer = self._outer(feed, split, alone.unfiltered)
+                        result.counted = result.edits.text(also=[outer])
             result.not_reusable = "the latest rows need little or nothing of the older segments"
             return [branches[0], *(split.branch(feed, s, [newest.floor()]) for s in segments[1:])]
         for index, segment in enumerate(segments):

@@ -10,8 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from hybridproxy.clickhouse import ClickHouseError
-from hybridproxy.config.server import Upstream
+from hybridproxy.clickhouse import ClickHouse, ClickHouseError, UnreachableError
 from hybridproxy.errors import HybridError
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.plan import Plan
@@ -49,9 +48,8 @@ class Router:
         self._registry, self._workers = registry, workers
         self._planning = Planning(registry)
         self._partials = Partials(0, registry.snapshot)
-        self._upstream: Upstream | None = None
+        self._servers: list[ClickHouse] = []
         self._replicas: dict[str, Replica] = {}
-        self._retired: list[Replica] = []
 
     @property
     def cache_bytes(self) -> int:
@@ -92,7 +90,8 @@ class Router:
             silent = planned.context.settings.get("send_progress_in_http_headers", "0") == "0"
             if 0 < shortcut.rows <= _MAX_COUNTED_ROWS and call.repeatable and silent:
                 retry = functools.partial(_instead, route, is_current)
-                return replace(cheaper, min_rows=shortcut.rows, retry=retry)
+                statement = shortcut.counted or cheaper.statement
+                return replace(cheaper, statement=statement, min_rows=shortcut.rows, retry=retry)
             with contextlib.suppress(ClickHouseError):
                 if await asker.rows(shortcut.question) == [[1]]:
                     return cheaper
@@ -116,10 +115,6 @@ class Router:
         await replica.policies.read()
         planned = await self._planning.plan(call, Asker(call), replica, caching)
         return explanation(planned.plan, sql, caching)
-
-    async def close(self) -> None:
-        for replica in (*self._replicas.values(), *self._retired):
-            await replica.server.close()
 
     async def _from_cache(
         self, reuse: Reuse, planned: Planned, plain: Route, asker: Asker
@@ -178,14 +173,13 @@ class Router:
         return capacity > 0
 
     def _replica(self, url: str) -> Replica:
-        upstream = self._registry.config.upstream
-        if upstream is not self._upstream:
-            if upstream != self._upstream:
-                self._retired += self._replicas.values()
-                self._replicas = {}
-            self._upstream = upstream
+        """Over the registry's connections, which its steady questions keep open."""
+        replicas = self._registry.publisher.replicas
+        if replicas.all is not self._servers:
+            self._servers = replicas.all
+            self._replicas = {server.url: Replica(server) for server in replicas.all}
         if url not in self._replicas:
-            self._replicas[url] = Replica(upstream.connect(url))
+            raise UnreachableError(f"ClickHouse at {url} has just been taken out of `upstream`")
         return self._replicas[url]
 
 

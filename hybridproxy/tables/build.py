@@ -147,6 +147,7 @@ class Build:
             distributed=source.distributed or views.CLUSTER_SETTING in segment.settings,
             engine=source.engine,
             sampling_key=source.sampling_key,
+            sorting_key=source.sorting_key,
             missing="",
             held_rows=segment.held_rows or bool(source.commit and source.commit.snapshot.files),
         )

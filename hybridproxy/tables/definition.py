@@ -40,6 +40,7 @@ class SegmentDefinition(_Stored):
     distributed: bool = False
     engine: str = ""
     sampling_key: str = ""
+    sorting_key: str = ""
     missing: str = ""
     held_rows: bool = False  # its Iceberg table was seen with rows, so it may not vanish
 
@@ -112,6 +113,7 @@ class Definition(_Stored):
                 distributed=segment.distributed,
                 engine=segment.engine,
                 sampling_key=segment.sampling_key,
+                sorting_key=segment.sorting_key,
                 source=segment.table if segment.engine.endswith("MergeTree") else None,
                 missing=segment.missing,
                 underlying=() if segment.direct else (segment.table,),

@@ -27,7 +27,7 @@ from hybridproxy.tables.faults import OvertakenError, TableError
 from hybridproxy.tables.grants import is_denied, refusal
 from hybridproxy.tables.lakes import Lakes
 from hybridproxy.tables.lock import Lock, locked
-from hybridproxy.tables.objects import QUIET, Workbench, definition_in
+from hybridproxy.tables.objects import Workbench, definition_in
 from hybridproxy.tables.opening import opening
 from hybridproxy.tables.replicas import Replicas
 from hybridproxy.tables.sources import inspect_commit
@@ -176,7 +176,7 @@ class Publisher:
     async def tidy(self, name: TableName) -> None:
         """Drop the objects of earlier definitions, once no query can still be planned on them."""
         async with self.lock(name, "watermarks", wait=1), self._building(name) as (build, current):
-            now = await _now(build.clickhouse)
+            now = await build.clickhouse.clock()
             if current and now - current.published_at > max(
                 self.config.trim_grace, _LEFTOVER_SECONDS
             ):
@@ -277,7 +277,7 @@ def _expressions(build: Build, draft: Definition) -> Expressions:
 
 
 async def _stamped(clickhouse: ClickHouse, old: Definition | None, new: Definition) -> Definition:
-    now = await _now(clickhouse)
+    now = await clickhouse.clock()
     if not old:
         return new.but(serial=1, created_at=now, published_at=now, changed_at=now)
     retreats = {
@@ -291,7 +291,3 @@ async def _stamped(clickhouse: ClickHouse, old: Definition | None, new: Definiti
         changed_at=old.changed_at if old.layout() == new.layout() else now,
         retreats=(*old.retreats, *sorted(retreats))[-_RETREATS_KEPT:],
     )
-
-
-async def _now(clickhouse: ClickHouse) -> float:
-    return float(await clickhouse.value("SELECT toUnixTimestamp64Milli(now64())", QUIET)) / 1000

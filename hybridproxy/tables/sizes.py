@@ -10,7 +10,6 @@ from typing import Any
 
 from hybridproxy.clickhouse import ClickHouse
 from hybridproxy.errors import HybridError
-from hybridproxy.sql.quote import literal
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.draft import functions_of
 from hybridproxy.tables.faults import brief
@@ -130,7 +129,6 @@ async def _bytes(
         call = functions_of(definition.name, entry).get(segment.origin) if entry else None
         remote = await remote_table(clickhouse, segment.table, call)
         table, place = (remote[0], remote[1].sql) if remote else (segment.table, "system.tables")
-        which = "database = {} AND name = {}".format(*map(literal, table))
-        query = f"SELECT sum(total_bytes) FROM {place} WHERE {which}"
+        query = f"SELECT sum(total_bytes) FROM {place} WHERE {table.condition()}"
     size: int | None = await clickhouse.value(query, _GENTLY)
     return size

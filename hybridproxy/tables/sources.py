@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hybridproxy.clickhouse import ClickHouse, ClickHouseError
 from hybridproxy.model import Column, TableName
-from hybridproxy.sql.quote import literal
 from hybridproxy.tables.functions import Call
 from hybridproxy.tables.grants import is_denied
 from hybridproxy.tables.objects import QUIET
@@ -34,9 +34,15 @@ _DESCRIBE_SETTINGS = {
     "describe_compact_output": "0",
     "s3_retry_attempts": S3_RETRIES,
 }
-_FACTS = (
-    "SELECT engine, sampling_key, engine_full FROM {} WHERE database = {} AND name = {} LIMIT 1"
-)
+
+
+class _Engine(NamedTuple):
+    """As system.tables has it. Empty if the table is not there."""
+
+    engine: str = ""
+    engine_full: str = ""
+    sampling_key: str = ""
+    sorting_key: str = ""
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class Source:
     comments: Mapping[str, str] = field(default_factory=dict)
     engine: str = ""
     sampling_key: str = ""
+    sorting_key: str = ""
     distributed: bool = False
     commit: Commit | None = None
     absent: bool = False  # the table does not exist
@@ -70,13 +77,14 @@ async def describe(clickhouse: ClickHouse, what: str) -> tuple[tuple[Column, ...
 async def inspect(clickhouse: ClickHouse, table: TableName, call: Call | None = None) -> Source:
     """`call` is the function that `table` keeps, if it is known."""
     columns, comments = await describe(clickhouse, table.sql)
-    engine, sampling_key, _ = await _facts(clickhouse, "system.tables", table)
-    distributed = engine in _MAY_FORWARD
+    found = await _engine(clickhouse, "system.tables", table)
+    distributed = found.engine in _MAY_FORWARD
     if distributed and (remote := await remote_table(clickhouse, table, call)):
-        engine, sampling_key = await _remote_facts(clickhouse, *remote)
-    elif call and engine == "Proxy":
-        engine, distributed = call.local.name, not is_lake(call.name)
-    return Source(table.sql, columns, comments, engine, sampling_key, distributed)
+        found = await _remote_engine(clickhouse, *remote)
+    elif call and found.engine == "Proxy":
+        found, distributed = found._replace(engine=call.local.name), not is_lake(call.name)
+    keys = found.sampling_key, found.sorting_key
+    return Source(table.sql, columns, comments, found.engine, *keys, distributed)
 
 
 async def inspect_commit(
@@ -92,26 +100,27 @@ async def remote_table(
 ) -> tuple[TableName, Call] | None:
     """The table that `table` forwards to, and a function for its servers' system.tables."""
     if call is None:
-        engine, _, written = await _facts(clickhouse, "system.tables", table)
-        call = Call.parse(written) if engine == "Distributed" else None
+        found = await _engine(clickhouse, "system.tables", table)
+        call = Call.parse(found.engine_full) if found.engine == "Distributed" else None
     return call.remote_table() if call else None
 
 
-async def _remote_facts(clickhouse: ClickHouse, table: TableName, where: Call) -> tuple[str, str]:
+async def _remote_engine(clickhouse: ClickHouse, table: TableName, where: Call) -> _Engine:
     # A twin on this server needs no further grant, and no shard to be up.
     places = ["system.tables", where.sql] if where.name == "cluster" else [where.sql]
     for place in places:
         try:
-            engine, sampling_key, _ = await _facts(clickhouse, place, table)
+            found = await _engine(clickhouse, place, table)
         except ClickHouseError as error:
             if not is_denied(error):
                 raise
         else:
-            if engine:
-                return engine, sampling_key
-    return "", ""
+            if found.engine:
+                return found
+    return _Engine()
 
 
-async def _facts(clickhouse: ClickHouse, place: str, table: TableName) -> list[str]:
-    rows = await clickhouse.rows(_FACTS.format(place, *map(literal, table)), QUIET)
-    return rows[0] if rows else ["", "", ""]
+async def _engine(clickhouse: ClickHouse, place: str, table: TableName) -> _Engine:
+    select = f"SELECT {', '.join(_Engine._fields)} FROM {place} WHERE {table.condition()} LIMIT 1"
+    rows = await clickhouse.rows(select, QUIET)
+    return _Engine(*rows[0]) if rows else _Engine()

@@ -12,7 +12,7 @@ from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.model import Column, TableName
 from hybridproxy.sql.lexer import unquote
-from hybridproxy.sql.quote import literal, readable
+from hybridproxy.sql.quote import readable
 from hybridproxy.tables.sources import GONE, inspect, remote_table
 from hybridproxy.tables.types import parse_type
 
@@ -129,10 +129,9 @@ async def _key_names(clickhouse: ClickHouse, source: TableName) -> list[str]:
     """The words of the partition key, then those of the sorting key."""
     remote = await remote_table(clickhouse, source, None)
     table, place = (remote[0], remote[1].sql) if remote else (source, "system.tables")
-    which = "database = {} AND name = {}".format(*map(literal, table))
     for each in dict.fromkeys(["system.tables", place]):
         if rows := await clickhouse.rows(
-            f"SELECT partition_key, sorting_key FROM {each} WHERE {which}"
+            f"SELECT partition_key, sorting_key FROM {each} WHERE {table.condition()}"
         ):
             return [unquote(token.text) for token in tokens_of(" ".join(rows[0]))]
     return []

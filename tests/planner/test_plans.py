@@ -36,7 +36,6 @@ async def explain(config_path, queries):
             plans.append(await router.explain(sql))
         return plans
     finally:
-        await router.close()
         await registry.close()
 
 

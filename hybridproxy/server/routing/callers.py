@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-
-from cachetools import TTLCache
 
 from hybridproxy.clickhouse import ClickHouseError
 from hybridproxy.model import HybridTable, TableName
 from hybridproxy.server.call import Call
 from hybridproxy.server.routing.asking import Asker
+from hybridproxy.server.routing.recent import Recent
 
 REMEMBERED_FOR = 5  # seconds; a session can change at any moment, so it is asked every time
 
 _PROBE = (
     "SELECT currentUser(), currentDatabase(), enabledRoles(), serverTimezone(), "
-    "(SELECT groupArray([name, value]) FROM system.settings WHERE changed)"
+    "groupArray([name, value]) FROM system.settings WHERE changed"
 )
 # These change how a result travels or is logged, never its rows.
 _INERT = re.compile(
@@ -40,45 +40,42 @@ class Caller:
 
 class Callers:
     def __init__(self) -> None:
-        self._callers: TTLCache[Hashable, Caller] = TTLCache(4096, REMEMBERED_FOR)
-        self._rights: TTLCache[Hashable, bool] = TTLCache(4096, REMEMBERED_FOR)
+        self._callers: Recent[Caller] = Recent(REMEMBERED_FOR)
+        self._rights: Recent[bool] = Recent(REMEMBERED_FOR)
 
     def forget(self) -> None:
-        self._callers.clear()
-        self._rights.clear()
+        self._callers.forget()
+        self._rights.forget()
 
     async def identify(self, call: Call, asker: Asker) -> Caller:
         """Raises ClickHouseError, for a wrong password among other things."""
         sent = {name: value for name, value in call.params.items() if not _INERT.fullmatch(name)}
-        key = (call.identity, call.replica, frozenset(sent.items()))
-        if not asker.in_session and (known := self._callers.get(key)):
-            return known
-        rows = await asker.rows(_PROBE)
-        if not rows:
-            raise ClickHouseError(0, "The caller's settings hide the answer to a side query.")
-        user, database, roles, zone, changed = rows[0]
-        settings = {name: value for name, value in changed if not _INERT.fullmatch(name)} | sent
-        settings.pop("database", None)
-        meaning = (
-            call.identity,
-            user,
-            database,
-            frozenset(roles),
-            zone,
-            frozenset(settings.items()),
+        probe = functools.partial(_probe, call.identity, sent, asker)
+        if asker.in_session:
+            return await probe()
+        return await self._callers.get(
+            (call.identity, call.replica, frozenset(sent.items())), probe
         )
-        caller = Caller(user, database, frozenset(roles), zone, settings, meaning)
-        if not asker.in_session:
-            self._callers[key] = caller
-        return caller
 
     async def may_read_segments(self, caller: Caller, table: HybridTable, asker: Asker) -> bool:
         """Whether the rewrite shows nothing that the hybrid name would hide from this caller."""
-        key = (caller.user, caller.roles, table.name, table.revision)
-        if (known := self._rights.get(key)) is None:
-            relations = [segment.relation for segment in table.segments if not segment.missing]
-            known = self._rights[key] = await may_read([table.name, *relations], asker)
-        return known
+        relations = [segment.relation for segment in table.segments if not segment.missing]
+        return await self._rights.get(
+            (caller.user, caller.roles, table.name, table.revision),
+            functools.partial(may_read, [table.name, *relations], asker),
+            renew=not asker.in_session,
+        )
+
+
+async def _probe(identity: str, sent: Mapping[str, str], asker: Asker) -> Caller:
+    rows = await asker.rows(_PROBE)
+    if not rows:
+        raise ClickHouseError(0, "The caller's settings hide the answer to a side query.")
+    user, database, roles, zone, changed = rows[0]
+    settings = {name: value for name, value in changed if not _INERT.fullmatch(name)} | dict(sent)
+    settings.pop("database", None)
+    meaning = (identity, user, database, frozenset(roles), zone, frozenset(settings.items()))
+    return Caller(user, database, frozenset(roles), zone, settings, meaning)
 
 
 async def may_read(tables: Iterable[TableName], asker: Asker) -> bool:

@@ -24,8 +24,9 @@ def explanation(plan: Plan, sql: str, caching: bool) -> str:
         lines.append(f"  {verdict.table} {verdict.segment}: {state}, {verdict.why}")
     if plan.rejection:
         return "\n".join([*lines, f"Refused: {plan.rejection.message}."])
-    if plan.shortcut:
-        lines.append(f"Tried first, on the first segment alone: {plan.shortcut.plan.statement}")
+    if shortcut := plan.shortcut:
+        cheaper = shortcut.counted or shortcut.plan.statement
+        lines.append(f"Tried first, on the first segment alone: {cheaper}")
     if plan.rung != "passthrough":
         lines.append(f"Cache: {_cache(plan) if caching else 'off, since cache.max_size is 0'}")
     return "\n".join([*lines, "Statement:", plan.statement or sql])
