@@ -113,9 +113,9 @@ class Planner:
         rewrite = Rewriter(bound, kept, context, facts, statement.reads).run()
         if isinstance(rewrite, Declined):
             return self._view(bound, rewrite)
-        text = template = rewrite.edits.text()
-        for branch in rewrite.reusable:
-            text = text.replace(branch.marker, branch.live)
+        template = rewrite.edits.text()
+        reuse = Reuse(template, tuple(rewrite.reusable)) if rewrite.reusable else None
+        text = reuse.live() if reuse else template
         limit = bound.settings.get("max_query_size", str(MAX_LENGTH))
         if limit.isdigit() and 0 < int(limit) < len(text.encode(errors="replace")):
             return self._view(bound, Declined("size", "the rewrite would pass max_query_size"))
@@ -139,7 +139,7 @@ class Planner:
             declined=reasons[0] if reasons else None,
             fallback=self._fallback(bound, kept, facts) if statement.reads else None,
             shortcut=shortcut,
-            reuse=Reuse(template, tuple(rewrite.reusable)) if rewrite.reusable else None,
+            reuse=reuse,
             not_reusable=rewrite.not_reusable or Plan.not_reusable,
         )
 

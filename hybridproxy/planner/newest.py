@@ -16,6 +16,7 @@ from hybridproxy.planner.axis import Axis, Range, axis_of
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.feed import Feed
 from hybridproxy.planner.outer import Split
+from hybridproxy.planner.predicates import read_predicate
 from hybridproxy.planner.scan import is_mergetree
 from hybridproxy.planner.terms import Term
 from hybridproxy.sql.lexer import unquote
@@ -67,9 +68,9 @@ class Newest:
         narrowed = dataclasses.replace(first, where=f"({first.where}) AND {later}")
         rows = f"SELECT 1 {feed.rows(narrowed)} LIMIT {self._rows}"
         question = f"SELECT count() = {self._rows} FROM ({rows}){feed.scope.settings.clause}"
-        return FirstAlone(narrowed, question, self._unfiltered(split, narrowed))
+        return FirstAlone(narrowed, question, self._unfiltered(split, narrowed, context))
 
-    def _unfiltered(self, split: Split, narrowed: Segment) -> str:
+    def _unfiltered(self, split: Split, narrowed: Segment, context: Context) -> str:
         """At the end of a sorted table, a filter costs a quarter of the time. It can come after."""
         feed, scan = self._feed, self._feed.scan
         leading = unquote(narrowed.sorting_key.partition(",")[0] or "''")
@@ -77,9 +78,12 @@ class Newest:
             return ""
         if feed.prewhere or feed.where or scan.restrictions(narrowed, feed.qualifier):
             return ""
-        served = f"({scan.guard(narrowed, feed.qualifier)}) AS _hp_served"
-        last = f"SELECT {split.head}, {served} {feed.tables(narrowed)}{split.tail}"
-        return f"({last}) WHERE _hp_served"
+        guard = read_predicate(narrowed.where, scan.table, context.functions)
+        assert guard  # else the query would not have been split
+        names = {identifier(part.name) for part in guard.term.walk() if part.kind == "column"}
+        tested = "".join(f", {identifier(feed.qualifier)}.{n} AS {n}" for n in sorted(names))
+        last = f"SELECT {split.head}{tested} {feed.tables(narrowed)}{split.tail}"
+        return f"({last}) AS _hp_last WHERE {guard.qualified('_hp_last')}"
 
     def _end(self, segment: Segment, context: Context) -> int | None:
         key, name = (self._feed.scan.table.name, segment.name), self._column.name

@@ -42,9 +42,10 @@ class Split:
     follows_clock: bool = False
     computed_on: Collection[str] = ()
     explicit_head: str = ""  # with what aggregate_functions_null_for_empty would add, spelled out
-    beside_cached: bool = False  # another branch may come as an external table
 
-    def branch(self, feed: Feed, segment: Segment, also: Sequence[str] = ()) -> str:
+    def branch(
+        self, feed: Feed, segment: Segment, also: Sequence[str] = (), more_settings: str = ""
+    ) -> str:
         """Read-only accounts have its SETTINGS ignored, so no answer may depend on them."""
         head, settings = self.head, []
         if segment.distributed and self.explicit_head:
@@ -55,10 +56,7 @@ class Split:
         # The outer query merges anyway. A subquery would inherit this, so there must be none.
         alone = not feed.traits & terms.LOOKUP and not feed.joined and not also
         if self.groups and alone and segment.distributed and is_mergetree(segment):
-            settings.append("distributed_group_by_no_merge = 1")
-            # ClickHouse copies external tables to every shard, needed or not. ZSTD makes that slow.
-            if self.beside_cached and "network_compression_method" not in feed.scope.settings:
-                settings.append("network_compression_method = 'LZ4'")
+            settings.append(f"distributed_group_by_no_merge = 1{more_settings}")
         sql = f"SELECT {head} {rows}{self.tail}"
         return f"({sql} SETTINGS {', '.join(settings)})" if settings else sql
 

@@ -22,12 +22,15 @@ from hybridproxy.planner.facts import Facts
 from hybridproxy.planner.feed import Feed
 from hybridproxy.planner.formula import Comparison, Formula, Member, leaves, restate
 from hybridproxy.planner.judge import Judge, Outcome, combine
-from hybridproxy.planner.outer import Split
+from hybridproxy.planner.outer import PREFIX, Split
 from hybridproxy.planner.predicates import read_predicate
 from hybridproxy.planner.scan import conjunction
 from hybridproxy.planner.slices import Run, Slice, Slicing, digest, slice_up
 from hybridproxy.planner.splice import Edits
 from hybridproxy.sql.quote import identifier
+
+MARKED = f"{PREFIX}cached_"  # how each placeholder in a template begins
+WHEN_BULKY = f"{MARKED}bulky_"  # for further settings of a branch that the shards run
 
 _ZONELESS = re.compile(r"DateTime(?![6(])|DateTime64\(\d\)")
 _BY_THE_CLOCK = "the branch depends on the time of day"
@@ -56,7 +59,7 @@ class Reusable:
     table: HybridTable
     segment: Segment
     live: str  # the whole branch
-    structure: str
+    describe: str  # the question that gives its columns
     settings: str
     before: str  # a piece of the middle is `before`, its conditions, `after`
     conditions: tuple[str, ...]
@@ -74,6 +77,13 @@ class Reusable:
 class Reuse:
     template: str
     branches: tuple[Reusable, ...]
+
+    def live(self) -> str:
+        """The statement with nothing remembered."""
+        text = self.template.replace(WHEN_BULKY, "")
+        for branch in self.branches:
+            text = text.replace(branch.marker, branch.live)
+        return text
 
 
 class _Condition(NamedTuple):
@@ -99,7 +109,7 @@ def cut(
     if any(each.follows_clock for each in others):
         return _BY_THE_CLOCK
     before = f"SELECT {split.head} {feed.tables(segment)}"
-    described = facts.ask(f"DESCRIBE ({before}{split.tail}){settings.clause}")
+    describe = f"DESCRIBE ({before}{split.tail}){settings.clause}"
     follows_clock = any(each.follows_clock for each in windows)
     middle: Middle | None = None
     edge: Edge | None = Edge(live, digest(snapshot, [snapshot.metadata_location]), follows_clock)
@@ -117,20 +127,20 @@ def cut(
             edge = Edge(split.branch(feed, segment, [within]), files, follows_clock)
     if follows_clock and not middle:
         return _BY_THE_CLOCK
-    if not described:
-        return "ClickHouse did not tell the partial result's types"
-    structure = ", ".join(f"{name} {kind}" for name, kind, *_ in described)
     # Handed back, such a column would take the session's zone, where a table's keeps the server's.
-    zoneless = [name for name, kind, *_ in described if _ZONELESS.search(kind)]
-    foreign_zone = settings.get("session_timezone") not in ("", context.server_timezone)
-    if foreign_zone and any(name in split.computed_on for name in zoneless):
-        return "a function of a merged time is computed under another session_timezone"
+    if split.computed_on and settings.get("session_timezone") not in ("", context.server_timezone):
+        if not (described := facts.ask(describe)):
+            return "ClickHouse did not tell the partial result's types"
+        if any(
+            name in split.computed_on and _ZONELESS.search(kind) for name, kind, *_ in described
+        ):
+            return "a function of a merged time is computed under another session_timezone"
     return Reusable(
         marker=marker,
         table=table,
         segment=segment,
         live=live,
-        structure=structure,
+        describe=describe,
         settings=settings.clause,
         before=before,
         conditions=(*feed.scan.restrictions(segment, feed.qualifier), *(c.sql for c in others)),

@@ -16,7 +16,7 @@ from hybridproxy.planner.newest import FirstAlone, Newest
 from hybridproxy.planner.outer import PREFIX, DeclinedError, Outer, Split
 from hybridproxy.planner.plan import Declined
 from hybridproxy.planner.prune import Survivors
-from hybridproxy.planner.reuse import Reusable, cut
+from hybridproxy.planner.reuse import MARKED, WHEN_BULKY, Reusable, cut
 from hybridproxy.planner.scan import Scan
 from hybridproxy.planner.scope import Input, Scope
 from hybridproxy.planner.splice import Edit, Edits
@@ -207,8 +207,6 @@ class Rewriter:
 
     def _branches(self, feed: Feed, split: Split, uses: list[Input]) -> list[str]:
         result, segments = self._result, feed.scan.segments
-        split.beside_cached = any(self._is_cacheable(feed.scan, each) for each in segments)
-        branches = [split.branch(feed, segment) for segment in segments]
         if split.newest and (newest := Newest.of(feed, *split.newest)):
             if not result.first_alone and (alone := newest.alone(split, self._context)):
                 result.first_alone = (alone, uses)
@@ -218,14 +216,22 @@ class Rewriter:
                         outer = self._outer(feed, split, alone.unfiltered)
                         result.counted = result.edits.text(also=[outer])
             result.not_reusable = "the latest rows need little or nothing of the older segments"
-            return [branches[0], *(split.branch(feed, s, [newest.floor()]) for s in segments[1:])]
-        for index, segment in enumerate(segments):
-            if self._is_cacheable(feed.scan, segment):
-                marker = f"{PREFIX}cached_{len(result.reusable)}_"
-                reusable = cut(feed, split, segment, marker, self._context, self._facts)
-                if isinstance(reusable, str):
-                    result.not_reusable = reusable
-                elif PREFIX + "cached" not in self._bound.text:
-                    result.reusable.append(reusable)
-                    branches[index] = marker
-        return branches
+            older = [split.branch(feed, each, [newest.floor()]) for each in segments[1:]]
+            return [split.branch(feed, segments[0]), *older]
+        markers = {each: self._marker(feed, split, each) for each in segments}
+        chosen = "network_compression_method" in feed.scope.settings
+        more = WHEN_BULKY if any(markers.values()) and not chosen else ""
+        return [markers[each] or split.branch(feed, each, more_settings=more) for each in segments]
+
+    def _marker(self, feed: Feed, split: Split, segment: Segment) -> str:
+        """What stands for the segment's branch, if its result can be remembered."""
+        result = self._result
+        if not self._is_cacheable(feed.scan, segment) or MARKED in self._bound.text:
+            return ""
+        marker = f"{MARKED}{len(result.reusable)}_"
+        reusable = cut(feed, split, segment, marker, self._context, self._facts)
+        if isinstance(reusable, str):
+            result.not_reusable = reusable
+            return ""
+        result.reusable.append(reusable)
+        return marker

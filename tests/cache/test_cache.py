@@ -167,6 +167,18 @@ def test_memory_is_bounded_and_a_large_partial_is_tried_once(lake):
     assert cold_rows_read(lake, "large1") == 0
 
 
+@pytest.mark.parametrize("login", [{}, {"user": "bi", "password": "bi"}], ids=["default", "bi"])
+def test_a_bulky_partial_is_packed_lightly(lake, cached, login):
+    sql = "SELECT session_id, url, count() FROM db.events GROUP BY 1, 2 ORDER BY 3, 1, 2 LIMIT 3"
+    warm(lake, cached, sql, **login)
+    query_id = f"bulky{next(_unique)}"
+    assert outcome(lake, cached, sql, query_id=query_id, **login) == "hit"
+    lake.initiator.sql("SYSTEM FLUSH LOGS")
+    assert "LZ4" in lake.initiator.sql(
+        f"SELECT query FROM system.query_log WHERE query_id = '{query_id}'"
+    )
+
+
 def test_a_row_policy_takes_effect_at_once_and_for_its_user_alone(lake, cached):
     tenant = {"user": "tenant", "password": "tenant"}
     assert [outcome(lake, cached, ROLLUP, **tenant) for _ in range(2)] == ["miss", "hit"]
@@ -211,6 +223,19 @@ def test_after_a_move_only_the_new_slices_are_computed(lake, cached):
     wait_until(lambda: outcome(lake, cached, august) != "off", "the new watermark", 30)
     assert outcome(lake, cached, ROLLUP, query_id="moved") == "partial"
     assert 0 < cold_rows_read(lake, "moved") < lake.rows / 5
+
+
+def test_the_latest_rows_leave_out_what_the_hot_segment_does_not_serve(lake, cached):
+    def segments(limit):
+        sql = f"SELECT url AS event_date FROM db.events ORDER BY event_time DESC LIMIT {limit}"
+        return same_answer(lake.oracle, cached, sql).headers["x-hybrid-segments"]
+
+    assert [segments("5"), segments("3, 5")] == ["hot", "hot"]
+    lake.shards[1].sql(
+        "INSERT INTO db.events_hot_local (event_date, event_time, url) "
+        "VALUES ('2025-03-03', '2026-02-02 00:00:00', 'late')"
+    )
+    assert [segments("5"), segments("3, 5")] == ["hot,cold", "hot,cold"]
 
 
 def test_an_added_column_takes_effect_at_once(lake, cached):

@@ -11,10 +11,11 @@ from cachetools import TTLCache
 
 from hybridproxy.clickhouse import ClickHouseError
 from hybridproxy.model import Snapshot, TableName
-from hybridproxy.planner.reuse import Reusable, Reuse
+from hybridproxy.planner.reuse import WHEN_BULKY, Reusable, Reuse
 from hybridproxy.planner.slices import Slice
 from hybridproxy.server.cache.store import Store
 from hybridproxy.server.call import CacheOutcome, ExternalTable
+from hybridproxy.server.request import decoded, encoded
 from hybridproxy.server.routing.answers import used_params
 from hybridproxy.server.routing.asking import Asker
 from hybridproxy.server.routing.planning import Planned
@@ -24,6 +25,8 @@ MAX_PARTIAL = 32 * 2**20
 # it can be handed back does not pay off.
 _BYTES_PER_SECOND = 200 * 2**20
 _ALWAYS_KEPT = 2**20
+# ClickHouse copies external tables to every shard, needed there or not, by default through ZSTD.
+_BULKY, _PACK_LIGHTLY = 2**18, ", network_compression_method = 'LZ4'"
 
 CurrentSnapshot = Callable[[TableName, str], Snapshot | None]
 
@@ -63,24 +66,46 @@ class Partials:
         pieces = [list(self._pieces(branch, planned)) for branch in reuse.branches]
         pairs = [(b, p) for b, each in zip(reuse.branches, pieces, strict=True) for p in each]
         missing = [(branch, piece) for branch, piece in pairs if piece.native is None]
-        if missing:
-            await asyncio.gather(*(self._fill(*pair, planned, asker) for pair in missing))
+        structures, _ = await asyncio.gather(
+            asyncio.gather(*(self._structure(each, planned, asker) for each in reuse.branches)),
+            asyncio.gather(*(self._fill(*pair, planned, asker) for pair in missing)),
+        )
         statement, tables = reuse.template, []
-        for branch, each in zip(reuse.branches, pieces, strict=True):
+        for branch, structure, each in zip(reuse.branches, structures, pieces, strict=True):
             natives = [piece.native for piece in each if piece.native is not None]
-            if len(natives) < len(each):
+            if not structure or len(natives) < len(each):
                 return None
             # Native is a series of blocks, so results can simply follow each other.
-            tables.append(ExternalTable(branch.marker, branch.structure, b"".join(natives)))
+            tables.append(ExternalTable(branch.marker, structure, b"".join(natives)))
             parts = [f"SELECT * FROM {branch.marker}", _live_edge(branch)]
             statement = statement.replace(branch.marker, " UNION ALL ".join(filter(None, parts)))
             # Where it is the only branch, the subquery would cost a tenth of the time.
             statement = statement.replace(f"({parts[0]})", f" {branch.marker} ")
+        is_bulky = sum(len(table.native) for table in tables) > _BULKY
+        statement = statement.replace(WHEN_BULKY, _PACK_LIGHTLY if is_bulky else "")
         whole = not missing and not any(map(_live_edge, reuse.branches))
         outcome: CacheOutcome = (
             "hit" if whole else "partial" if len(missing) < len(pairs) else "miss"
         )
         return Assembled(statement, tuple(tables), outcome)
+
+    async def _structure(self, branch: Reusable, planned: Planned, asker: Asker) -> str:
+        """The external table's columns, or nothing if ClickHouse does not tell."""
+        assert planned.caller
+        params = used_params(branch.describe, planned.context.params)
+        key = (planned.caller.key, branch.describe, params, branch.table.columns)
+
+        async def work() -> bytes | None:
+            try:
+                rows = await asker.rows(branch.describe)
+            except (ClickHouseError, OverflowError):
+                self._failed[_shape(branch, planned)] = True
+                return None
+            return encoded(", ".join(f"{name} {kind}" for name, kind, *_ in rows))
+
+        if entry := self.store.get(key):
+            return decoded(entry.native)
+        return decoded(await self.store.compute(key, (), work, len(branch.describe)) or b"")
 
     def _pieces(self, branch: Reusable, planned: Planned) -> Iterator[_Piece]:
         shape = _shape(branch, planned)
