@@ -57,6 +57,9 @@ class Split:
         alone = not feed.traits & terms.LOOKUP and not feed.joined and not also
         if self.groups and alone and segment.distributed and is_mergetree(segment):
             settings.append(f"distributed_group_by_no_merge = 1{more_settings}")
+            # Nearly every row passes the guard, so reading its column first is a wasted step.
+            if not feed.where and not feed.scan.restrictions(segment, feed.qualifier):
+                settings.append("optimize_move_to_prewhere = 0")
         sql = f"SELECT {head} {rows}{self.tail}"
         return f"({sql} SETTINGS {', '.join(settings)})" if settings else sql
 
