@@ -40,4 +40,5 @@ async def _explain(sql: str, database: str, path: Path) -> str:
         await registry.refresh()  # opening a catalog takes so long that the first look is stale
         return await router.explain(sql, database)
     finally:
+        await router.close()
         await registry.close()

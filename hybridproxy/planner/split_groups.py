@@ -43,9 +43,10 @@ def split_groups(outer: Outer) -> Split:
     needs_rows = bool(select.group_by) and not keys
     explicit: dict[str, str] = {}
     clauses = [*outer.items, *map(outer.scope.term, select.after_filters())]
-    keeps_empty = not select.group_by and any(
-        _is_extreme_of_arithmetic(part) for clause in clauses for part in clause.walk()
-    )
+    shifted = any(_is_extreme_of_arithmetic(part) for clause in clauses for part in clause.walk())
+    if shifted and (select.totals or select.grouping):
+        raise DeclinedError(Declined("aggregate", "min or max of arithmetic has a subtotal"))
+    keeps_empty = shifted and not select.group_by
 
     def swap(term: Term) -> str | None:
         nonlocal needs_rows

@@ -10,7 +10,8 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from hybridproxy.clickhouse import ClickHouse, ClickHouseError, UnreachableError
+from hybridproxy.clickhouse import ClickHouseError
+from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.plan import Plan
@@ -20,8 +21,8 @@ from hybridproxy.server.call import Call, Refusal, Route
 from hybridproxy.server.routing.asking import Asker
 from hybridproxy.server.routing.callers import may_read
 from hybridproxy.server.routing.explanation import explanation
+from hybridproxy.server.routing.knowledge import Knowledge
 from hybridproxy.server.routing.planning import Planned, Planning
-from hybridproxy.server.routing.replica import Replica
 from hybridproxy.tables.registry import Registry
 
 # After these, what is remembered of callers or of schemas may be out of date.
@@ -48,8 +49,9 @@ class Router:
         self._registry, self._workers = registry, workers
         self._planning = Planning(registry)
         self._partials = Partials(0, registry.snapshot)
-        self._servers: list[ClickHouse] = []
-        self._replicas: dict[str, Replica] = {}
+        self._upstream: Upstream | None = None
+        self._retired: list[Knowledge] = []
+        self._knowledge: dict[str, Knowledge] = {}
 
     @property
     def cache_bytes(self) -> int:
@@ -65,14 +67,15 @@ class Router:
         return named or bool(_ALTERS_BYTES.match(text))
 
     async def route(self, call: Call) -> Route:
-        asker, replica, started = Asker(call), self._replica(call.replica), time.perf_counter()
+        started = time.perf_counter()
+        asker, knowledge = Asker(call), self._knowledge_of(call.replica)
         caching = self._has_cache() and not call.no_cache
-        planned = await self._planning.plan(call, asker, replica, caching)
+        planned = await self._planning.plan(call, asker, knowledge, caching)
         plan, seconds = planned.plan, time.perf_counter() - started
         is_current = functools.partial(self._is_current, planned.context)
 
         async def still_holds() -> bool:
-            if await replica.policies.read() != planned.policies:
+            if await knowledge.policies.read() != planned.policies:
                 self._partials.store.clear()
                 return False
             return is_current()
@@ -103,18 +106,22 @@ class Router:
         """What `hybridproxy explain` prints. It plans as the proxy's own account, read-only."""
         upstream = self._registry.config.upstream
         url = next(filter(self._registry.serves, upstream.urls), upstream.urls[0])
-        replica = self._replica(url)
+        knowledge = self._knowledge_of(url)
         params = {"database": database} if database else {}
 
         async def ask(statement: str, _limit: int) -> bytes:
             limits = {"readonly": "2", "max_execution_time": "10"}
-            return await replica.server.execute(statement, params | limits)
+            return await knowledge.server.execute(statement, params | limits)
 
         call = Call(sql, ask, params=params, identity="explain", replica=url)
         caching = self._has_cache()
-        await replica.policies.read()
-        planned = await self._planning.plan(call, Asker(call), replica, caching)
+        await knowledge.policies.read()
+        planned = await self._planning.plan(call, Asker(call), knowledge, caching)
         return explanation(planned.plan, sql, caching)
+
+    async def close(self) -> None:
+        for knowledge in (*self._knowledge.values(), *self._retired):
+            await knowledge.server.close()
 
     async def _from_cache(
         self, reuse: Reuse, planned: Planned, plain: Route, asker: Asker
@@ -172,15 +179,16 @@ class Router:
             self._partials = Partials(capacity, self._registry.snapshot)
         return capacity > 0
 
-    def _replica(self, url: str) -> Replica:
-        """Over the registry's connections, which its steady questions keep open."""
-        replicas = self._registry.publisher.replicas
-        if replicas.all is not self._servers:
-            self._servers = replicas.all
-            self._replicas = {server.url: Replica(server) for server in replicas.all}
-        if url not in self._replicas:
-            raise UnreachableError(f"ClickHouse at {url} has just been taken out of `upstream`")
-        return self._replicas[url]
+    def _knowledge_of(self, url: str) -> Knowledge:
+        upstream = self._registry.config.upstream
+        if upstream is not self._upstream:
+            if upstream != self._upstream:
+                self._retired += self._knowledge.values()  # running queries still use them
+                self._knowledge = {}
+            self._upstream = upstream
+        if url not in self._knowledge:
+            self._knowledge[url] = Knowledge(upstream.connect(url))
+        return self._knowledge[url]
 
 
 def _instead(route: Route, is_current: Callable[[], bool], code: int) -> Route | None:

@@ -72,6 +72,7 @@ class Worker:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             self.balancer.close()
+            await self.router.close()
             await self._registry.close()
 
     async def _serve(self, listening: socket.socket) -> None:

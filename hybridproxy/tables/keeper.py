@@ -13,10 +13,10 @@ from hybridproxy.clickhouse import UnreachableError
 from hybridproxy.errors import HybridError
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.draft import functions_of
-from hybridproxy.tables.facts import Facts
 from hybridproxy.tables.faults import ForeignObjectError, OvertakenError, TableError, brief, located
 from hybridproxy.tables.grants import check_router_rights
 from hybridproxy.tables.lock import BusyError
+from hybridproxy.tables.observer import Observer
 from hybridproxy.tables.publisher import Change, Publisher
 from hybridproxy.tables.sizes import MoveReport, Sizes, measure, table_status
 from hybridproxy.tables.sources import describe, is_lake
@@ -48,14 +48,14 @@ class _Pace:
 
 class Keeper:
     def __init__(
-        self, wish: Wish, publisher: Publisher, facts: Facts, moves: MoveReport | None
+        self, wish: Wish, publisher: Publisher, observer: Observer, moves: MoveReport | None
     ) -> None:
         self.wish, self.name = wish, wish.name
         self.tried = False  # the file's entry has been published, held or refused
         self.refusal = ""  # why the file's entry is no good
         self.refusals = 0
         self.foreign: ForeignObjectError | None = None
-        self._publisher, self._facts, self._moves = publisher, facts, moves
+        self._publisher, self._observer, self._moves = publisher, observer, moves
         self._trouble = ""  # why the published table cannot be kept up
         self._sizes = Sizes()
         self._unseen: object = None
@@ -67,7 +67,7 @@ class Keeper:
 
     @property
     def _definition(self) -> Definition | None:
-        return self._facts.definitions.get(self.name)
+        return self._observer.definitions.get(self.name)
 
     async def run(self) -> None:
         """Side by side, since a verification or a source that is down can take long."""
@@ -77,7 +77,7 @@ class Keeper:
     async def _repeat(self, job: Callable[[], Awaitable[None]]) -> None:
         while True:
             try:
-                if self._facts.reachable:
+                if self._observer.reachable:
                     await job()
             except Exception:
                 _log.exception("%s: upkeep failed", self.name)
@@ -90,7 +90,7 @@ class Keeper:
         if change is None:
             self.refusal = ""
             return
-        inputs = change, definition and definition.layout(), self._facts.commits(self.name)
+        inputs = change, definition and definition.layout(), self._observer.commits(self.name)
         if pace.is_due(inputs):
             started = time.monotonic()
             await self._attempt(change, definition)
@@ -118,7 +118,7 @@ class Keeper:
             if published != seen:
                 values = "".join(f", {n} {w.value}" for n, w in published.watermarks.items())
                 _log.info("%s: published revision %d%s", self.name, published.serial, values)
-            await self._facts.look()
+            await self._observer.look()
             wish.change(published)
             for watermark in wish.watermarks(published) if change.table else ():
                 if watermark.state == "stale":
@@ -130,7 +130,7 @@ class Keeper:
     async def follow(self, now: bool = False) -> None:
         """Only when something that the definition rests on has changed, or the last try failed."""
         pace, publisher = self._paces["follow"], self._publisher
-        inputs = self._facts.fingerprint(self.name), self._unseen, self.name in publisher.renew
+        inputs = self._observer.fingerprint(self.name), self._unseen, self.name in publisher.renew
         if not self._definition or not (now or pace.is_due(inputs)):
             return
         try:
@@ -142,7 +142,7 @@ class Keeper:
             _log.error("%s", "\n".join(problems))
         self._trouble = "\n".join(problems)
         pace.done(inputs, _RETRY_SECONDS if problems else math.inf)
-        await self._facts.look()
+        await self._observer.look()
 
     async def _look_at_unseen(self) -> None:
         """Columns behind a function or in a lake change with no trace in system.tables."""
@@ -161,7 +161,7 @@ class Keeper:
 
     async def _measure(self) -> None:
         definition, pace = self._definition, self._paces["sizes"]
-        inputs = definition and definition.serial, self._facts.pins(self.name)
+        inputs = definition and definition.serial, self._observer.pins(self.name)
         if definition and pace.is_due(inputs):
             started = time.monotonic()
             self._sizes = await measure(self._publisher, definition, self._moves)
@@ -172,7 +172,7 @@ class Keeper:
     async def _tidy(self) -> None:
         pace = self._paces["tidy"]
         if pace.is_due():
-            if self._facts.has_leftovers(self.name) and not self.wish.hold:
+            if self._observer.has_leftovers(self.name) and not self.wish.hold:
                 with contextlib.suppress(HybridError):
                     await self._publisher.tidy(self.name)
             pace.done(None, _TIDY_SECONDS)

@@ -13,8 +13,8 @@ from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.model import HybridTable, Snapshot, TableName
-from hybridproxy.tables.facts import Facts
 from hybridproxy.tables.keeper import Keeper
+from hybridproxy.tables.observer import Observer
 from hybridproxy.tables.publisher import Publisher
 from hybridproxy.tables.sizes import MoveReport
 from hybridproxy.tables.status import TableStatus
@@ -40,7 +40,7 @@ class Registry:
         self.publisher = Publisher(config)
         self.publisher.renew = set(config.hybrid_tables)
         self._path, self._publish, self._moves = config_path, publish, moves
-        self._facts = Facts(self.publisher)
+        self._observer = Observer(self.publisher)
         self._watcher = FileWatcher(config_path)
         self._keepers: dict[TableName, Keeper] = {}
         self._has_started = False
@@ -51,7 +51,7 @@ class Registry:
     @property
     def tables(self) -> Mapping[TableName, HybridTable]:
         """Replaced whole, never changed."""
-        return self._facts.tables
+        return self._observer.tables
 
     @property
     def ready(self) -> bool:
@@ -62,12 +62,12 @@ class Registry:
                 keeper.tried for keeper in self._keepers.values()
             )
             self._has_started = tried and self.config.hybrid_tables.keys() <= self.tables.keys()
-        return self._has_started and bool(self._facts.serving)
+        return self._has_started and bool(self._observer.serving)
 
     @property
     def status(self) -> Mapping[TableName, TableStatus]:
         found = {name: keeper.status for name, keeper in self._keepers.items()}
-        failure = self._facts.failure
+        failure = self._observer.failure
         return {name: replace(each, error=failure or each.error) for name, each in found.items()}
 
     @property
@@ -81,29 +81,29 @@ class Registry:
 
     def is_fresh(self, name: TableName) -> bool:
         """Whether the definition was confirmed well within trim_grace."""
-        return self._facts.is_fresh(name)
+        return self._observer.is_fresh(name)
 
     def serves(self, replica_url: str) -> bool:
-        return replica_url in self._facts.serving
+        return replica_url in self._observer.serving
 
     def snapshot(self, name: TableName, segment: str) -> Snapshot | None:
         """What the segment reads on every serving replica, if that is known to be the latest."""
-        return self._facts.snapshot(name, segment)
+        return self._observer.snapshot(name, segment)
 
     def reload(self) -> None:
         self._watcher.poke()
 
     async def refresh(self) -> None:
         """One pass now: the file's wish, the columns, the definition and the snapshots."""
-        await self._facts.look()
-        for keeper in list(self._keepers.values()) if self._facts.reachable else ():
+        await self._observer.look()
+        for keeper in list(self._keepers.values()) if self._observer.reachable else ():
             await keeper.grant_wish()
             await keeper.follow(now=True)
-        await self._facts.look_at_catalogs()
+        await self._observer.look_at_catalogs()
 
     async def run(self) -> None:
         """For ever. Raises HybridError if a hybrid name is another object's at start."""
-        own = [asyncio.create_task(job) for job in (self._facts.run(), self._follow_file())]
+        own = [asyncio.create_task(job) for job in (self._observer.run(), self._follow_file())]
         keeping: dict[Keeper, asyncio.Task[None]] = {}
         try:
             while True:
@@ -146,7 +146,7 @@ class Registry:
         keepers = {}
         for name, table in config.hybrid_tables.items() if self._publish else ():
             keepers[name] = self._keepers.get(name) or Keeper(
-                Wish(name, table, self._path, force), self.publisher, self._facts, self._moves
+                Wish(name, table, self._path, force), self.publisher, self._observer, self._moves
             )
             keepers[name].wish.edit(table, edited_at)
             keepers[name].tried |= self._has_started  # its refusal is a failed reload

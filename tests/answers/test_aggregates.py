@@ -43,6 +43,8 @@ def test_arithmetic_that_clickhouse_moves_out_of_an_aggregate(tiered, hybrid, wh
     )
     sql = f"SELECT {calls} FROM db.events WHERE {where}"
     assert route(same_answer(tiered.oracle, hybrid, sql))[0] == "pushdown"
+    for subtotals in ("device WITH TOTALS", "GROUPING SETS ((device), ())"):
+        same_answer(tiered.oracle, hybrid, f"{sql} GROUP BY {subtotals}", ordered=False)
 
 
 def test_shards_send_partial_results_from_their_projections(tiered, hybrid):

@@ -36,6 +36,7 @@ async def explain(config_path, queries):
             plans.append(await router.explain(sql))
         return plans
     finally:
+        await router.close()
         await registry.close()
 
 

@@ -23,8 +23,8 @@ from hybridproxy.server.call import Call
 from hybridproxy.server.routing.answers import Answers
 from hybridproxy.server.routing.asking import Asker
 from hybridproxy.server.routing.callers import Caller, Callers
+from hybridproxy.server.routing.knowledge import Knowledge
 from hybridproxy.server.routing.policies import Policy, row_filter, touch_segments
-from hybridproxy.server.routing.replica import Replica
 from hybridproxy.sql.quote import identifier
 from hybridproxy.tables.registry import Registry
 
@@ -58,7 +58,7 @@ class Planning:
             _MAX_PLAN_CHARACTERS, lambda remembered: remembered.size
         )
 
-    async def plan(self, call: Call, asker: Asker, replica: Replica, caching: bool) -> Planned:
+    async def plan(self, call: Call, asker: Asker, knowledge: Knowledge, caching: bool) -> Planned:
         params = {
             n.removeprefix("param_"): v for n, v in call.params.items() if n.startswith("param_")
         }
@@ -75,13 +75,13 @@ class Planning:
             shadows=call.external_tables,
             caching=caching,
         )
-        caller, policies = None, await replica.policies.latest()
+        caller, policies = None, await knowledge.policies.latest()
         try:
             caller = await self.callers.identify(call, asker)
             context = dataclasses.replace(
                 context, database=caller.database, settings=caller.settings
             )
-            context = await self._inform(context, caller, call, asker, replica, policies)
+            context = await self._inform(context, caller, call, asker, knowledge, policies)
         except ClickHouseError as error:
             if not caller and error.code in _AUTHENTICATION_FAILED:
                 context = dataclasses.replace(context, tables={})
@@ -100,17 +100,17 @@ class Planning:
         caller: Caller,
         call: Call,
         asker: Asker,
-        replica: Replica,
+        knowledge: Knowledge,
         policies: list[Policy] | None,
     ) -> Context:
-        functions, caching = await replica.functions(), context.caching
+        functions, caching = await knowledge.functions(), context.caching
         boxes: dict[SegmentKey, Boxes] = {}
         filters: dict[TableName, str] = {}
         doubts: dict[TableName, Declined] = {}
         for name, table in context.tables.items():
             found = self._staleness(table, call) or _policy(policies, table, caller, functions)
             others = not found and any(policy.covers(name) for policy in policies or ())
-            if others and not await replica.lets_unlisted_read(table):
+            if others and not await knowledge.lets_unlisted_read(table):
                 found = Declined("row_policy", f"no row policy on {name} admits the caller")
             if not await self.callers.may_read_segments(caller, table, asker):
                 found = Declined(
@@ -121,7 +121,7 @@ class Planning:
                 continue
             if found:
                 filters[name] = found
-            boxes |= await replica.boxes(table)
+            boxes |= await knowledge.boxes(table)
             caching &= not touch_segments(policies or [], table)
         snapshots = {
             key: snapshot

@@ -18,7 +18,7 @@ from hybridproxy.server.routing.answers import LIFETIME, Answers
 from hybridproxy.server.routing.policies import PolicyReader
 
 
-class Replica:
+class Knowledge:
     def __init__(self, server: ClickHouse) -> None:
         self.server = server
         self.policies = PolicyReader(server)

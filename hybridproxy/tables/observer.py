@@ -23,7 +23,7 @@ _CATALOG_SECONDS = 0.6
 _FRESH_AT_MOST_SECONDS = 30
 
 
-class Facts:
+class Observer:
     def __init__(self, publisher: Publisher) -> None:
         self.definitions: Mapping[TableName, Definition] = {}
         self.tables: Mapping[TableName, HybridTable] = {}
