@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import re
-from collections.abc import Iterable
 
 from hybridproxy.model import HybridTable, Rung
 from hybridproxy.planner.bind import Bound, bind
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.facts import Facts
+from hybridproxy.planner.fall_back import unread_plan, view_plan
 from hybridproxy.planner.plan import Declined, Plan, Rejection, Shortcut, Verdict
 from hybridproxy.planner.prune import surviving
 from hybridproxy.planner.reuse import Reuse
@@ -87,7 +86,9 @@ class Planner:
     def _plan_query(self, facts: Facts) -> Plan:
         bound, context = self._bound, self._context
         if isinstance(bound, Declined):
-            return self._unread(bound)
+            query = self._text[self.statement.query_at :]
+            text = "\n".join([query, *context.params.values()])
+            return unread_plan(text, context.tables.values(), bound)
         if not bound or not bound.mentions:
             return Plan("passthrough")
         tables = _tables(bound)
@@ -159,40 +160,9 @@ class Planner:
 
     def _view(self, bound: Bound, declined: Declined) -> Plan:
         edits = repairs(bound)
-        ignored = any(source.final or source.sample for source in bound.mentions)
+        modified = any(source.final or source.sample for source in bound.mentions)
         statement = edits.text() if edits else None
-        return _view_plan(_tables(bound), declined, statement, ignored)
-
-    def _unread(self, declined: Declined) -> Plan:
-        start = self.statement.query_at or 0
-        text = "\n".join([self._text[start:], *self._context.params.values()])
-        tables, ignored = [], False
-        for table in self._context.tables.values():
-            name = rf"(?<![\w$]){re.escape(table.name.name)}(?![\w$])"
-            if re.search(name, text):
-                tables.append(table)
-                ignored |= bool(
-                    re.search(rf"{name}[`\"]?\s+(?i:(AS\s+)?(\S+\s+)?(FINAL|SAMPLE)\b)", text)
-                )
-        return _view_plan(tables, declined, None, ignored) if tables else Plan("passthrough")
-
-
-def _view_plan(
-    tables: Iterable[HybridTable], declined: Declined, statement: str | None, ignored: bool
-) -> Plan:
-    verdicts = tuple(
-        Verdict(table.name, segment.name, True, "the view reads every segment")
-        for table in tables
-        for segment in table.segments
-    )
-    rejection = None
-    if ignored:
-        message = (
-            f"This query must go through the hybrid table's view ({declined.detail}), which would "
-            "ignore FINAL and SAMPLE. For FINAL, use SETTINGS final = 1"
-        )
-        rejection = Rejection("NOT_IMPLEMENTED", message)
-    return Plan("view", statement, verdicts, declined, rejection)
+        return view_plan(_tables(bound), declined, statement, modified)
 
 
 def _tables(bound: Bound) -> list[HybridTable]:

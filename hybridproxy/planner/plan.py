@@ -23,6 +23,7 @@ Reason = Literal[
     "join",
     "shape",
     "names",
+    "request",
     "error",
 ]
 

@@ -11,6 +11,7 @@ from aiohttp import StreamReader
 from aiohttp.http import RawRequestMessage
 
 from hybridproxy.clickhouse import UnreachableError
+from hybridproxy.planner.plan import Declined
 from hybridproxy.server import calling, killing, outgoing, refusals
 from hybridproxy.server.admission import Admission
 from hybridproxy.server.balancer import Balancer
@@ -156,7 +157,12 @@ class _Exchange:
             route = await self._plan(replica) if self._concerns else PASSTHROUGH
             if await self._follow(replica, route):
                 return
-        await self._follow(replica, Route("view", reason="row_policy"))
+        changing = Declined("stale", "row policies or the definition keep changing")
+        await self._follow(replica, self._unplanned(changing))
+
+    def _unplanned(self, declined: Declined) -> Route:
+        text = calling.searchable(self._request, self._statement)
+        return self._relay.router.unplanned(decoded(text), declined)
 
     async def _follow(self, replica: Replica, first: Route) -> bool:
         """Send a route and its fallbacks. False, with nothing delivered, if it is not confirmed."""
@@ -186,7 +192,7 @@ class _Exchange:
         if request.path not in _QUERY_PATHS or request.method not in ("GET", "POST"):
             unplannable = "it is not a GET or a POST to /"
         if unplannable:
-            return Route("view", reason="request", detail=f"not planned, because {unplannable}")
+            return self._unplanned(Declined("request", f"not planned, because {unplannable}"))
         call = calling.make_call(request, statement, replica, self._relay.balancer.upstream)
         try:
             route = await self._relay.router.route(call)
@@ -194,7 +200,7 @@ class _Exchange:
             raise
         except Exception:
             log.exception("Cannot plan the query %s.", decoded(request.query_id))
-            return Route("view", reason="error", detail="planning failed; see the proxy's log")
+            return self._unplanned(Declined("error", "planning failed; see the proxy's log"))
         self._planning_seconds = route.planning_seconds  # a fallback route does not repeat it
         return route
 

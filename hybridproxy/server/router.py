@@ -14,7 +14,8 @@ from hybridproxy.clickhouse import ClickHouseError
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.planner.context import Context
-from hybridproxy.planner.plan import Plan
+from hybridproxy.planner.fall_back import unread_plan
+from hybridproxy.planner.plan import Declined, Plan
 from hybridproxy.planner.reuse import Reuse
 from hybridproxy.server.cache.partials import Partials
 from hybridproxy.server.call import Call, Refusal, Route
@@ -101,6 +102,11 @@ class Router:
         if plan.reuse and self._partials.is_worth_trying(plan.reuse, planned):
             return await self._from_cache(plan.reuse, planned, route, asker)
         return route
+
+    def unplanned(self, text: str, declined: Declined) -> Route:
+        """For a request that can only be sent as it came."""
+        tables = self._registry.tables.values()
+        return _route(unread_plan(text, tables, declined), 0, lambda: True)
 
     async def explain(self, sql: str, database: str = "") -> str:
         """What `hybridproxy explain` prints. It plans as the proxy's own account, read-only."""

@@ -153,6 +153,12 @@ def test_a_form_over_the_limit_is_answered_by_the_view(tiered, hybrid):
     assert answer.headers["x-hybrid-plan"] == "view"
 
 
+@pytest.mark.parametrize("modifier", ["FINAL", "AS e SAMPLE 0.1"])
+def test_an_unplanned_request_does_not_lose_final_or_sample(hybrid, modifier):
+    answer = hybrid.request(f"SELECT count() FROM db.events {modifier}", path="/query/")
+    assert (answer.status, answer.headers["x-clickhouse-exception-code"]) == (501, "48")
+
+
 @pytest.mark.parametrize(
     "request_",
     [

@@ -1,0 +1,40 @@
+"""Leave a statement to the published view, unless the view would silently change its meaning."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from hybridproxy.model import HybridTable
+from hybridproxy.planner.plan import Declined, Plan, Rejection, Verdict
+
+
+def view_plan(
+    tables: Iterable[HybridTable], declined: Declined, statement: str | None, modified: bool
+) -> Plan:
+    """`modified` says that FINAL or SAMPLE follows a hybrid name."""
+    verdicts = tuple(
+        Verdict(table.name, segment.name, True, "the view reads every segment")
+        for table in tables
+        for segment in table.segments
+    )
+    rejection = None
+    if modified:
+        message = (
+            f"This query must go through the hybrid table's view ({declined.detail}), which would "
+            "ignore FINAL and SAMPLE. For FINAL, use SETTINGS final = 1"
+        )
+        rejection = Rejection("NOT_IMPLEMENTED", message)
+    return Plan("view", statement, verdicts, declined, rejection)
+
+
+def unread_plan(text: str, tables: Iterable[HybridTable], declined: Declined) -> Plan:
+    """For a text that was not parsed, by its words alone."""
+    named, modified = [], False
+    for table in tables:
+        name = rf"(?<![\w$]){re.escape(table.name.name)}(?![\w$])"
+        if re.search(name, text):
+            named.append(table)
+            modifier = rf"{name}[`\"]?\s+(?i:(AS\s+)?(\S+\s+)?(FINAL|SAMPLE)\b)"
+            modified |= bool(re.search(modifier, text))
+    return view_plan(named, declined, None, modified) if named else Plan("passthrough")
