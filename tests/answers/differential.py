@@ -6,11 +6,13 @@ For a long run: python -m tests.answers.differential --queries 20000 --schemas 1
 import argparse
 import collections
 import contextlib
+import http.client
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from hybridproxy.embedded.node import Reply
 from tests.answers import schemas
 from tests.answers.compare import NAMES_AND_TYPES, difference
 from tests.answers.queries import generate
@@ -33,19 +35,30 @@ def generated_tables(folder, count):
             yield stack, hybrid, made
 
 
+def ask(endpoint, sql, params, headers=None):
+    """A failure in mid-stream counts like any other."""
+    try:
+        return endpoint.request(sql, params, headers)
+    except http.client.IncompleteRead as error:
+        return Reply(500, {"x-clickhouse-exception-code": "in mid-stream"}, error.partial)
+
+
 def compare(oracle, hybrid, query, tally, cached=True):
     """Gives the first fault. Where the cache applies, it asks twice: cold, then warm."""
     params = NAMES_AND_TYPES | query.params
-    expected = oracle.request(query.sql, params)
+    expected = ask(oracle, query.sql, params)
     if expected.status != 200:
         tally["invalid"] += 1
-        refused = hybrid.request(query.sql, params).status != 200
+        refused = ask(hybrid, query.sql, params).status != 200
         tally["invalid, yet answered"] += not refused
         return None
-    reply = hybrid.request(query.sql, params, None if cached else NO_CACHE)
+    if "extremes" in f"{query.sql}{params}" and "Tuple(" in expected.text.split("\n")[1]:
+        tally["undefined"] += 1  # on the oracle too, it depends on how the rows fall into blocks
+        return None
+    reply = ask(hybrid, query.sql, params, None if cached else NO_CACHE)
     replies = [reply]
     if reply.headers.get("x-hybrid-cache", "off") != "off":
-        replies.append(hybrid.request(query.sql, params))
+        replies.append(ask(hybrid, query.sql, params))
         tally[f"cache {replies[1].headers.get('x-hybrid-cache')}"] += 1
     tally[reply.headers.get("x-hybrid-plan")] += 1
     for each in replies:
