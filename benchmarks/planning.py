@@ -35,6 +35,9 @@ QUERIES = {
         "LEFT JOIN db.countries AS c ON e.country = c.code GROUP BY region ORDER BY score DESC"
     ),
     "top rows": "SELECT * FROM db.events WHERE event_date >= '$DAY' ORDER BY revenue DESC LIMIT 50",
+    "computed bound": (
+        "SELECT count() FROM db.events WHERE event_date >= toStartOfWeek(toDate('$DAY'))"
+    ),
 }
 
 

@@ -1,8 +1,8 @@
 """Decide a formula over boxes of values, without looking at any row.
 
 The contract: `never` means that no row in the box can pass, `always` that every row does. When in
-doubt it is neither. ClickHouse itself compares each constant with the ends of each range, so types,
-time zones and spellings mean what they mean in the query.
+doubt it is neither. But for the plainest constants, ClickHouse itself compares each with the ends
+of each range, so types, time zones and spellings mean what they mean in the query.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from hybridproxy.planner.formula import (
 from hybridproxy.planner.settings import Settings
 from hybridproxy.planner.splice import Edits
 from hybridproxy.planner.terms import Term
+from hybridproxy.planner.ticks import plain_tick
 
 _LATER = f"(now() + {CLOCK_MARGIN})"
 
@@ -61,6 +62,7 @@ class Judge:
             self._points[column] = sorted(ends)
         self._selected: list[str] = []
         self._readings: dict[Formula, list[int]] = {}  # leaf -> places in the answer
+        self._ticks: dict[Formula, int] = {}  # leaf -> its constant, where that is plain
         self._clock = self._compares = False
         self._answer: list[Any] | None = None
 
@@ -69,7 +71,16 @@ class Judge:
             if isinstance(leaf, Constant) and not leaf.term.traits & terms.CLOCK:
                 self._readings[leaf] = [self.select(_sql(leaf.term, edits, False), False)]
             elif isinstance(leaf, Comparison | Member) and self._points.get(leaf.column):
-                self._readings[leaf] = [self.select(sql) for sql in self._signs(leaf, edits)]
+                if (tick := self._plain_tick(leaf)) is not None:
+                    self._ticks[leaf], self._compares = tick, True
+                else:
+                    self._readings[leaf] = [self.select(sql) for sql in self._signs(leaf, edits)]
+
+    def _plain_tick(self, leaf: Comparison | Member) -> int | None:
+        axis = self._axes[leaf.column]
+        if axis and isinstance(leaf, Comparison) and leaf.subject.kind == "column":
+            return plain_tick(leaf.constant, axis)
+        return None
 
     def select(self, sql: str, worth_asking: bool = True) -> int:
         self._compares |= worth_asking
@@ -77,7 +88,7 @@ class Judge:
         return len(self._selected) - 1
 
     def ask(self, facts: Facts) -> None:
-        if self._compares:
+        if self._compares and self._selected:
             question = f"SELECT {', '.join(self._selected)}{self._settings.clause}"
             rows = facts.ask(question, self._clock)
             self._answer = rows[0] if rows else None
@@ -125,6 +136,10 @@ class Judge:
             found = box.get(formula.column, Range())
             outcome = Outcome(never=not found.nulls, always=found.empty)
             return Outcome(outcome.always, outcome.never) if formula.negated else outcome
+        if isinstance(formula, Comparison) and formula in self._ticks and formula.column in box:
+            tick, points = self._ticks[formula], self._points[formula.column]
+            signs = [[(point > tick) - (point < tick)] for point in points]
+            return self._reading(formula, box[formula.column], signs)
         places = self._readings.get(formula)
         if not places or not self._answer:
             return Outcome()

@@ -33,6 +33,12 @@ def test_generated_queries_match_the_oracle(generated, layout):
     [
         (0, "ts >= toDateTime('2025-09-01 00:00:00')", "hot"),  # through `derived`
         (0, "ts >= toDateTime('2025-08-31 23:59:59')", "hot,warm"),
+        (0, "day >= '2025-09-01'", "hot"),
+        (0, "day > DATE '2025-08-31'", "hot"),
+        (0, "0 OR toDate('2025-08-31') <= day", "hot,warm"),
+        (0, "day >= toDate('2025-08-32')", "hot,warm,cold"),  # which is 1970 to ClickHouse
+        (2, "id < 500", "cold"),
+        (2, "id <= 500", "warm,cold"),
         (1, "day > '2025-05-15' AND day < '2025-09-01'", "warm"),  # the other way round
         (1, "day = '2025-05-15'", "warm,cold"),
         (2, "id BETWEEN 500 AND 1000", "warm"),
