@@ -47,17 +47,6 @@ def cold_rows_read(lake, query_id):
     )
 
 
-def change_users(lake, cached, old, new):
-    """The embedded server reads its accounts only as it starts. The proxy keeps running."""
-    for node in (lake.initiator, lake.oracle):
-        assert old in node.users
-        node.users = node.users.replace(old, new)
-        node.stop()
-        node.launch()
-    lake.oracle.wait()
-    wait_until(cached.answers, "ClickHouse to be back")
-
-
 def warm(lake, cached, sql, **options):
     wait_until(lambda: outcome(lake, cached, sql, **options) == "hit", "a hit", 30)
 
@@ -182,7 +171,7 @@ def test_a_bulky_partial_is_packed_lightly(lake, cached, login):
 def test_a_row_policy_takes_effect_at_once_and_for_its_user_alone(lake, cached):
     tenant = {"user": "tenant", "password": "tenant"}
     assert [outcome(lake, cached, ROLLUP, **tenant) for _ in range(2)] == ["miss", "hit"]
-    change_users(lake, cached, "country = 'DE'", "country = 'FR'")
+    stack.change_accounts(lake, cached, "country = 'DE'", "country = 'FR'")
     assert same_answer(lake.oracle, cached, ROLLUP, **tenant).text.count("\nFR\t") == 1
     warm(lake, cached, ROLLUP, **tenant)
     warm(lake, cached, ROLLUP)
@@ -202,7 +191,7 @@ _GRANT = "ON db.*</query></grants><profile>"
 def test_each_hit_is_checked_by_clickhouse(lake, cached, user, old, new, code):
     sql, login = unseen("event_date < '2025-07-01'"), {"user": user, "password": user}
     warm(lake, cached, sql, **login)
-    change_users(lake, cached, old, new)
+    stack.change_accounts(lake, cached, old, new)
     assert cached.request(sql, login).headers["x-clickhouse-exception-code"] == code
 
 

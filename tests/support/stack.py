@@ -10,7 +10,7 @@ from pyiceberg.catalog import load_catalog
 from pyiceberg.transforms import MonthTransform
 
 from hybridproxy.embedded import sample
-from hybridproxy.embedded.node import Node, running, shards
+from hybridproxy.embedded.node import Node, running, shards, wait_until
 
 WATERMARK = "2025-07-01"
 # Both segments hold June and July, so a missing guard shows as doubled rows.
@@ -123,6 +123,17 @@ class Stack:
             "tables": {name: {"watermarks": {"hot_from": watermark}, "segments": segments}},
             **keys,
         }
+
+
+def change_accounts(stack, hybrid, old, new):
+    """The embedded server reads its accounts only as it starts. The proxy keeps running."""
+    for node in (stack.initiator, stack.oracle):
+        assert old in node.users
+        node.users = node.users.replace(old, new)
+        node.stop()
+        node.launch()
+    stack.oracle.wait()
+    wait_until(hybrid.answers, "ClickHouse to be back")
 
 
 @contextlib.contextmanager
