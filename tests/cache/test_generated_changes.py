@@ -2,27 +2,34 @@
 
 import collections
 import dataclasses
+import functools
+from concurrent.futures import ThreadPoolExecutor
 
 from hybridproxy.embedded.node import wait_until
+from tests.answers import schemas
 from tests.answers.differential import compare, generated_tables
 from tests.answers.queries import generate
+from tests.answers.test_generated import QUERIES_EACH
 from tests.support.proxy import run
 from tests.support.stack import change_accounts
 
 LOGIN = {"user": "tenant", "password": "tenant"}
-POLICY = "<g0><filter>code != 'DE'</filter></g0>"
+POLICY = "".join(f"<g{n}><filter>code != 'DE'</filter></g{n}>" for n in range(schemas.LAYOUTS))
 
 
 def test_no_change_leaves_a_stale_answer(tmp_path):
-    with generated_tables(tmp_path, 1) as (stack, hybrid, [schema]):
-        generated = (generate(schema, seed) for seed in range(40))
+    with (
+        generated_tables(tmp_path, schemas.LAYOUTS) as (stack, hybrid, made),
+        ThreadPoolExecutor(3) as pool,
+    ):
+        generated = (generate(schema, seed) for schema in made for seed in range(QUERIES_EACH))
         queries = [dataclasses.replace(each, params=each.params | LOGIN) for each in generated]
 
         def ask_all():
-            tally = collections.Counter()
-            faults = [compare(stack.oracle, hybrid, query, tally) for query in queries]
+            tallies = [collections.Counter() for _ in queries]
+            faults = pool.map(functools.partial(compare, stack.oracle, hybrid), queries, tallies)
             assert [fault for fault in faults if fault] == []
-            return tally
+            return sum(tallies, collections.Counter())
 
         assert ask_all()["cache hit"] > 10
 
@@ -30,10 +37,13 @@ def test_no_change_leaves_a_stale_answer(tmp_path):
         assert moved.returncode == 0, moved.stderr
         assert ask_all()["cache hit"] > 10
 
-        stack.open_catalog().load_table("lake.g0").delete("id >= 100 AND id < 200")
-        stack.oracle.sql("DELETE FROM db.g0 WHERE id >= 100 AND id < 200")
-        count = "SELECT count() FROM db.g0"
-        wait_until(lambda: hybrid.sql(count) == stack.oracle.sql(count), "the commit", 30)
+        for name in (schema.name for schema in made):
+            cold = f"SELECT id FROM db.{name} WHERE _segment = 'cold' ORDER BY id LIMIT 50"
+            doomed = f"id IN ({', '.join(hybrid.sql(cold).split())})"
+            stack.open_catalog().load_table(f"lake.{name}").delete(doomed)
+            stack.oracle.sql(f"DELETE FROM db.{name} WHERE {doomed}")
+        count = "SELECT " + " + ".join(f"(SELECT count() FROM db.{s.name})" for s in made) + " AS n"
+        wait_until(lambda: hybrid.sql(count) == stack.oracle.sql(count), "the commits", 30)
         assert ask_all()["cache hit"] > 10
 
         change_accounts(stack, hybrid, "</events>", f"</events>{POLICY}")
