@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from hybridproxy.embedded.node import Endpoint, free_port
 from tests.support.programs import daemon
 
-COMMAND = [sys.executable, "-m", "hybridproxy"]
+COMMAND = [sys.executable, "-P", "-m", "hybridproxy"]
 
 
 def run(*words, env=None, cwd=None, timeout=300):
