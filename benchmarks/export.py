@@ -15,15 +15,15 @@ import pyarrow.parquet as pq
 
 from benchmarks.peers import scratch
 from benchmarks.race import machine, print_table, race
-from hybridproxy.clickhouse import ClickHouse
+from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.embedded import sample
+from hybridproxy.iceberg import schema
+from hybridproxy.iceberg.writer import DataFiles
 from hybridproxy.model import TableName
-from hybridproxy.mover import layout
-from hybridproxy.mover.export import export
-from hybridproxy.mover.files import DataFiles
-from hybridproxy.mover.source import describe
+from hybridproxy.mover.hot_table import describe
+from hybridproxy.mover.move.export import export
 from hybridproxy.tables import sources
-from hybridproxy.tables.checksum import row_hash
+from hybridproxy.tables.validate.checksum import row_hash
 from tests.support.proxy import COMMAND, write_config
 from tests.support.stack import servers
 
@@ -59,8 +59,8 @@ def speed(stack, name, rows, rounds):
         async with ClickHouse(stack.initiator.url) as clickhouse:
             columns, _ = await sources.describe(clickhouse, f"db.{name}")
             source = await describe(clickhouse, TableName("db", name), columns, "event_date")
-            table = layout.create(catalog, f"lake.speed{next(numbers)}", source, ())
-            shape = layout.Layout.of(source, table)
+            table = schema.create(catalog, f"lake.speed{next(numbers)}", source, ())
+            shape = schema.Layout.of(source, table)
             select = shape.select(f"FROM db.{name}", row_hash(columns) if checksum else "0")
             files = DataFiles(table, shape.schema, f"{table.location()}/data/")
             exported = await export(clickhouse, select, source.row_bytes, files, lambda _: None)

@@ -16,10 +16,11 @@ import time
 
 from benchmarks import peers
 from benchmarks.race import machine, print_table
+from hybridproxy.clickhouse.client import connect
 from hybridproxy.config.load import load
-from hybridproxy.server.call import Call
-from hybridproxy.server.router import Router
-from hybridproxy.tables.registry import Registry
+from hybridproxy.router.request import QueryRequest
+from hybridproxy.router.router import Router
+from hybridproxy.tables.runtime.registry import Registry
 from tests.support.proxy import proxy
 from tests.support.stack import tiered
 
@@ -44,7 +45,7 @@ QUERIES = {
 async def measure(path, rounds):
     config = load(path)
     registry = Registry(path, config, publish=False)
-    router, server = Router(registry), config.upstream.connect()
+    router, server = Router(registry), connect(config.upstream)
     following = asyncio.create_task(registry.run())
 
     async def timed(work):
@@ -54,9 +55,9 @@ async def measure(path, rounds):
 
     async def route(query, days):
         sql = query.replace("$DAY", str(datetime.date(2025, 6, 1) - datetime.timedelta(days)))
-        call = Call(sql, lambda statement, _: server.execute(statement), replica=server.url)
-        if (rung := (await router.route(call)).rung) != "pushdown":
-            raise SystemExit(f"Planned as {rung}: {sql}")
+        call = QueryRequest(sql, lambda statement, _: server.execute(statement), replica=server.url)
+        if (kind := (await router.route(call)).kind) != "pushdown":
+            raise SystemExit(f"Planned as {kind}: {sql}")
 
     try:
         await registry.refresh()

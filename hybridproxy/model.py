@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from hybridproxy.sql.quote import identifier, literal
 
-Rung = Literal["passthrough", "single", "pushdown", "union", "view"]
+PlanKind = Literal["passthrough", "single", "pushdown", "union", "view"]
 
 
 class TableName(NamedTuple):
@@ -88,3 +89,7 @@ class Snapshot:
     files: tuple[DataFile, ...]
     # Differs whenever the same files may read differently: schema and delete files.
     reading: str = ""
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -8,14 +8,15 @@ import hybridproxy
 ROOT = Path(hybridproxy.__file__).parent
 LAYERS = [
     {"__main__", "cli", "commands"},
-    {"server"},
-    {"admin"},
-    {"metrics", "logs"},
+    {"proxy"},
+    {"router"},
+    {"observability"},
     {"mover", "embedded"},
     {"planner", "tables"},
+    {"iceberg"},
+    {"clickhouse"},
     {"config"},
-    {"telemetry", "clickhouse", "tls"},
-    {"model"},
+    {"tls", "model"},
     {"sql", "errors", "__init__"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}

@@ -12,10 +12,10 @@ from hybridproxy.commands.options import config_option
 from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
-from hybridproxy.tables.faults import located
-from hybridproxy.tables.publisher import Publisher
-from hybridproxy.tables.review import Review, hold_on, review
-from hybridproxy.tables.wish import Wish
+from hybridproxy.tables.errors import located
+from hybridproxy.tables.publish.desired import DesiredState
+from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.validate.check import CheckResult, check_table, hold_on
 
 
 @click.command()
@@ -34,12 +34,12 @@ async def _check(path: Path, config: Config) -> list[str]:
         await publisher.replicas.survey([])
         for name, table in config.hybrid_tables.items():
             try:
-                found = await review(publisher, name)
+                found = await check_table(publisher, name)
             except HybridError as error:
                 problems.append(located(error, path, config))
                 continue
             click.echo("\n".join(_lines(found)))
-            published, wish = await publisher.read(name), Wish(name, table, path)
+            published, wish = await publisher.read(name), DesiredState(name, table, path)
             if published and (hold := await hold_on(publisher, wish, published)):
                 found.warnings.append(located(hold, path, config))
             for warning in found.warnings:
@@ -47,7 +47,7 @@ async def _check(path: Path, config: Config) -> list[str]:
     return problems
 
 
-def _lines(found: Review) -> Iterator[str]:
+def _lines(found: CheckResult) -> Iterator[str]:
     definition, guards = found.definition, found.definition.guards()
     yield f"{definition.name}: {len(definition.columns)} columns"
     for name, watermark in definition.watermarks.items():

@@ -11,8 +11,8 @@ import click
 from hybridproxy.commands.options import config_option
 from hybridproxy.config.load import load
 from hybridproxy.errors import HybridError
-from hybridproxy.server.router import Router
-from hybridproxy.tables.registry import Registry
+from hybridproxy.router.router import Router
+from hybridproxy.tables.runtime.registry import Registry
 
 
 @click.command("explain")

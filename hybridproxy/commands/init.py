@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 from pydantic import SecretStr, ValidationError
 
+from hybridproxy.clickhouse.client import connect
 from hybridproxy.commands.options import config_option
 from hybridproxy.config.fragments import parse_table_name
 from hybridproxy.config.load import load
@@ -18,7 +19,7 @@ from hybridproxy.config.schema import Config
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
-from hybridproxy.tables import starter
+from hybridproxy.tables import scaffold
 
 
 @click.command()
@@ -51,10 +52,10 @@ def command(
     found, warehouse = asyncio.run(_study(config.upstream, source, wanted, column, warehouse))
     if found.name in config.hybrid_tables:
         raise HybridError(f"{config_path} has {found.name} already.")
-    text = config_path.read_bytes().decode() if exists else starter.head(config.upstream)
+    text = config_path.read_bytes().decode() if exists else scaffold.head(config.upstream)
     if not config.catalogs:
         database = config_path.absolute().with_name("catalog.db")
-        text = _with_entry(text, "catalogs", starter.catalog(str(database), warehouse))
+        text = _with_entry(text, "catalogs", scaffold.catalog(str(database), warehouse))
     _save(
         config_path, _with_entry(text, "tables", found.entry(next(iter(config.catalogs), "lake")))
     )
@@ -75,7 +76,7 @@ def _table_name(text: str, database: str) -> TableName:
 
 
 def _upstream(url: str, user: str) -> Upstream:
-    password = SecretStr(os.environ.get(starter.PASSWORD_VARIABLE, ""))
+    password = SecretStr(os.environ.get(scaffold.PASSWORD_VARIABLE, ""))
     try:
         return Upstream(url=url, user=user, password=password)
     except ValidationError as error:
@@ -89,10 +90,10 @@ async def _study(
     name: TableName | None,
     column: str | None,
     warehouse: str | None,
-) -> tuple[starter.Starter, str]:
-    async with upstream.connect() as clickhouse:
-        found = await starter.study(clickhouse, source, name, column)
-        return found, warehouse or await starter.local_warehouse(clickhouse)
+) -> tuple[scaffold.Scaffold, str]:
+    async with connect(upstream) as clickhouse:
+        found = await scaffold.study(clickhouse, source, name, column)
+        return found, warehouse or await scaffold.local_warehouse(clickhouse)
 
 
 def _with_entry(text: str, key: str, entry: str) -> str:

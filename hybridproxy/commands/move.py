@@ -12,10 +12,10 @@ from hybridproxy.config.load import load, set_watermark
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
-from hybridproxy.mover.move import MoveOutcome, force, move
+from hybridproxy.mover.move.run import MoveOutcome, force, move
 from hybridproxy.mover.terminal import Terminal
-from hybridproxy.tables.faults import TableError, located
-from hybridproxy.tables.publisher import Publisher
+from hybridproxy.tables.errors import TableError, located
+from hybridproxy.tables.publish.publisher import Publisher
 
 
 @click.command("move", context_settings={"ignore_unknown_options": True})  # VALUE may be negative

@@ -13,20 +13,20 @@ import uvloop
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from hybridproxy import logs
-from hybridproxy.admin.app import create_app
 from hybridproxy.commands.options import config_option
 from hybridproxy.config.load import load, locate
-from hybridproxy.metrics import Monitor
 from hybridproxy.mover.report import report
-from hybridproxy.mover.schedule import Scheduler
-from hybridproxy.server import sockets
-from hybridproxy.server.channel import Report, SessionMoved
-from hybridproxy.server.children import Children
-from hybridproxy.server.records import Records
-from hybridproxy.server.worker import Worker
-from hybridproxy.tables.registry import Registry
-from hybridproxy.telemetry import Load, QueryRecord
+from hybridproxy.mover.schedule.scheduler import Scheduler
+from hybridproxy.observability import logs
+from hybridproxy.observability.admin.app import create_app
+from hybridproxy.observability.metrics import Monitor
+from hybridproxy.observability.telemetry import Load, QueryRecord
+from hybridproxy.proxy.frontend import sockets
+from hybridproxy.proxy.process.ipc import Report, SessionMoved
+from hybridproxy.proxy.process.supervisor import Supervisor
+from hybridproxy.proxy.process.worker import Worker
+from hybridproxy.proxy.records import Records
+from hybridproxy.tables.runtime.registry import Registry
 
 log = logging.getLogger("hybridproxy.server")
 
@@ -54,7 +54,7 @@ def command(config_path: Path, force: bool) -> None:
 
     async def main() -> None:
         registry = Registry(config_path, config, force=force, moves=report)
-        await _Service(registry, Children(config_path, listening[1:])).run(listening[0], admin)
+        await _Service(registry, Supervisor(config_path, listening[1:])).run(listening[0], admin)
 
     uvloop.run(main())
 
@@ -62,7 +62,7 @@ def command(config_path: Path, force: bool) -> None:
 class _Service:
     """The main process: a worker like the others, and all that there is only one of."""
 
-    def __init__(self, registry: Registry, children: Children) -> None:
+    def __init__(self, registry: Registry, children: Supervisor) -> None:
         self._registry, self._children = registry, children
         self._scheduler = Scheduler(registry)
         self._monitor = Monitor(registry, self._load, lambda: self._scheduler.states)

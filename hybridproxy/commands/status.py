@@ -18,12 +18,12 @@ from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.model import TableName
 from hybridproxy.mover.report import report
-from hybridproxy.tables.faults import located, ready_to_paste
-from hybridproxy.tables.publisher import Publisher
-from hybridproxy.tables.review import hold_on
-from hybridproxy.tables.sizes import Sizes, measure, table_status
-from hybridproxy.tables.status import TableStatus
-from hybridproxy.tables.wish import Wish
+from hybridproxy.tables.errors import located, ready_to_paste
+from hybridproxy.tables.publish.desired import DesiredState
+from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.status.model import TableStatus
+from hybridproxy.tables.status.sizes import Sizes, measure, table_status
+from hybridproxy.tables.validate.check import hold_on
 
 _PIPED_WIDTH = 200
 
@@ -56,7 +56,7 @@ async def _gather(path: Path, config: Config) -> list[TableStatus]:
 
 
 async def _status(publisher: Publisher, path: Path, name: TableName) -> TableStatus:
-    wish = Wish(name, publisher.config.hybrid_tables[name], path)
+    wish = DesiredState(name, publisher.config.hybrid_tables[name], path)
     published = await publisher.read(name)
     if published is None:
         return table_status(

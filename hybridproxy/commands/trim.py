@@ -13,8 +13,8 @@ from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 from hybridproxy.mover.terminal import Terminal
-from hybridproxy.mover.trim import TrimOutcome, trim
-from hybridproxy.tables.publisher import Publisher
+from hybridproxy.mover.trim.run import TrimOutcome, trim
+from hybridproxy.tables.publish.publisher import Publisher
 
 
 @click.command("trim")

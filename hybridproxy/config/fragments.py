@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from hybridproxy.model import TableName
-from hybridproxy.sql.lexer import SqlError, Token, tokenize, unquote
+from hybridproxy.sql.lexer import SqlError, tokens_of, unquote
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-
-
-def tokens_of(text: str) -> list[Token]:
-    return list(tokenize(text))[:-1]
 
 
 def tidy(text: str) -> str:

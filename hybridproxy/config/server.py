@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, WithJsonSchema, model_validator
 
-from hybridproxy.clickhouse import ClickHouse
 from hybridproxy.config.base import Bytes, KeyProblem, LocalPath, Seconds, Section
 from hybridproxy.tls import listener_context, upstream_context
 
@@ -68,11 +67,6 @@ class Upstream(Section):
 
     def tls(self, url: str) -> ssl.SSLContext | None:
         return upstream_context(self.ca_file) if url.lower().startswith("https") else None
-
-    def connect(self, url: str | None = None) -> ClickHouse:
-        """The proxy's own account on one replica, by default the first."""
-        url = url or self.url
-        return ClickHouse(url, self.user, self.password.get_secret_value(), self.tls(url))
 
 
 class Tls(Section):

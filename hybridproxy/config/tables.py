@@ -11,9 +11,10 @@ from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
 from hybridproxy.config.base import KeyProblem, Seconds, Section
 from hybridproxy.config.dates import parse_moment
-from hybridproxy.config.fragments import parse_table_name, tidy, tokens_of, watermarks_in
+from hybridproxy.config.fragments import parse_table_name, tidy, watermarks_in
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
+from hybridproxy.sql.lexer import tokens_of
 
 _PERIOD = re.compile(r"\s*([1-9]\d*)\s*(?:(h|d|w|y)|(hour|day|week|month|year)s?)\s*")
 _UNITS = {"h": "hour", "d": "day", "w": "week", "y": "year"}

@@ -6,12 +6,12 @@ import asyncio
 import importlib
 from typing import TYPE_CHECKING
 
-from hybridproxy.tables.status import Move, MoveFacts
+from hybridproxy.tables.status.model import Move, MoveFacts
 
 if TYPE_CHECKING:
-    from hybridproxy.mover.link import Link
+    from hybridproxy.mover.pair import TierPair
     from hybridproxy.tables.definition import Definition
-    from hybridproxy.tables.publisher import Publisher
+    from hybridproxy.tables.publish.publisher import Publisher
 
 # The last count for each hot table and segment, behind what it was counted from.
 _counted: dict[tuple[object, ...], tuple[object, int]] = {}
@@ -20,12 +20,12 @@ _counted: dict[tuple[object, ...], tuple[object, int]] = {}
 async def report(publisher: Publisher, definition: Definition) -> MoveFacts:
     if not any(segment.iceberg for segment in definition.segments):
         return MoveFacts(late_rows=None, last_move=None)
-    await asyncio.to_thread(importlib.import_module, "hybridproxy.mover.link")
-    from hybridproxy.mover.link import links_of
-    from hybridproxy.mover.source import UnmovableError
+    await asyncio.to_thread(importlib.import_module, "hybridproxy.mover.pair")
+    from hybridproxy.mover.hot_table import UnmovableError
+    from hybridproxy.mover.pair import pairs_of
 
     try:
-        links = await links_of(publisher, definition)
+        links = await pairs_of(publisher, definition)
     except UnmovableError:
         return MoveFacts(late_rows=None, last_move=None)
     moves = [link.lake.ledger.last_move for link in links if link.lake]
@@ -36,8 +36,8 @@ async def report(publisher: Publisher, definition: Definition) -> MoveFacts:
     )
 
 
-async def _late_rows(link: Link) -> int:
-    from hybridproxy.mover.assess import assess
+async def _late_rows(link: TierPair) -> int:
+    from hybridproxy.mover.move.assess import assess
 
     async with link.sides(link.cold_guard, served_cold=True) as sides:
         # Parts never change, so the count stands for as long as these and the lake do.

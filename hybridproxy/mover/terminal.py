@@ -7,7 +7,7 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
-from hybridproxy.mover.state import Progress
+from hybridproxy.mover.progress import Progress
 
 
 class Terminal(Progress):

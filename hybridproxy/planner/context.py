@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hybridproxy.model import HybridTable, Snapshot, TableName
-from hybridproxy.planner.axis import Boxes
 from hybridproxy.planner.functions import Functions
-from hybridproxy.planner.plan import Declined
+from hybridproxy.planner.plan import NotApplicable
+from hybridproxy.planner.prune.domain import Hyperrectangles
 
 SegmentKey = tuple[TableName, str]
 
@@ -17,7 +17,7 @@ SegmentKey = tuple[TableName, str]
 class Context:
     tables: Mapping[TableName, HybridTable]
     functions: Functions
-    boxes: Mapping[SegmentKey, Boxes] = field(default_factory=dict)
+    boxes: Mapping[SegmentKey, Hyperrectangles] = field(default_factory=dict)
     snapshots: Mapping[SegmentKey, Snapshot] = field(default_factory=dict)
     caching: bool = False
     database: str = "default"
@@ -26,7 +26,7 @@ class Context:
     params: Mapping[str, str] = field(default_factory=dict)
     shadows: frozenset[str] = frozenset()  # temporary and external tables
     policies: Mapping[TableName, str] = field(default_factory=dict)  # the caller's row filter
-    doubts: Mapping[TableName, Declined] = field(default_factory=dict)
+    doubts: Mapping[TableName, NotApplicable] = field(default_factory=dict)
 
     def hybrid(self, parts: tuple[str, ...]) -> HybridTable | None:
         if len(parts) == 1 and parts[0] not in self.shadows:

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable
 
 from hybridproxy.model import HybridTable
-from hybridproxy.planner.plan import Declined, Plan, Rejection, Verdict
+from hybridproxy.planner.plan import NotApplicable, Plan, QueryError, Verdict
 
 
 def view_plan(
-    tables: Iterable[HybridTable], declined: Declined, statement: str | None, modified: bool
+    tables: Iterable[HybridTable], declined: NotApplicable, statement: str | None, modified: bool
 ) -> Plan:
     """`modified` says that FINAL or SAMPLE follows a hybrid name."""
     verdicts = tuple(
@@ -24,11 +24,11 @@ def view_plan(
             f"This query must go through the hybrid table's view ({declined.detail}), which would "
             "ignore FINAL and SAMPLE. For FINAL, use SETTINGS final = 1"
         )
-        rejection = Rejection("NOT_IMPLEMENTED", message)
+        rejection = QueryError("NOT_IMPLEMENTED", message)
     return Plan("view", statement, verdicts, declined, rejection)
 
 
-def unread_plan(text: str, tables: Iterable[HybridTable], declined: Declined) -> Plan:
+def unread_plan(text: str, tables: Iterable[HybridTable], declined: NotApplicable) -> Plan:
     """For a text that was not parsed, by its words alone."""
     named, modified = [], False
     for table in tables:

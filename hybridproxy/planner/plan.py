@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from hybridproxy.model import Rung, TableName
+from hybridproxy.model import PlanKind, TableName
 
 if TYPE_CHECKING:
-    from hybridproxy.planner.reuse import Reuse
+    from hybridproxy.planner.caching.reuse import Reuse
 
 Reason = Literal[
     "syntax",
@@ -29,7 +29,7 @@ Reason = Literal[
 
 
 @dataclass(frozen=True)
-class Declined:
+class NotApplicable:
     """Why a rule does not apply. The detail never quotes a literal."""
 
     reason: Reason
@@ -45,7 +45,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Rejection:
+class QueryError:
     """The statement cannot be answered rightly, so it must not run."""
 
     name: Literal["NOT_IMPLEMENTED", "UNKNOWN_TABLE", "ILLEGAL_FINAL", "SAMPLING_NOT_SUPPORTED"]
@@ -64,11 +64,11 @@ class Shortcut:
 
 @dataclass(frozen=True)
 class Plan:
-    rung: Rung
+    kind: PlanKind
     statement: str | None = None  # None: send the text as it came
     verdicts: tuple[Verdict, ...] = ()
-    declined: Declined | None = None
-    rejection: Rejection | None = None
+    declined: NotApplicable | None = None
+    rejection: QueryError | None = None
     fallback: Plan | None = None  # for a statement that ClickHouse rejects before it runs
     shortcut: Shortcut | None = None
     reuse: Reuse | None = None

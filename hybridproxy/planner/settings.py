@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from hybridproxy.model import Column
-from hybridproxy.planner.plan import Declined
+from hybridproxy.planner.plan import NotApplicable
 from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.quote import readable
 from hybridproxy.sql.tree import Query, Select, walk
@@ -79,26 +79,26 @@ class Settings:
         kind = column.default_kind.lower()
         return column.hidden and not self.on(f"asterisk_include_{kind}_columns")
 
-    def doubt(self) -> Declined | None:
+    def doubt(self) -> NotApplicable | None:
         unusual = [name for name, usual in _ASSUMED.items() if self.on(name, usual) != usual]
         unusual += [name for name in (*_ASSUMED, "database") if name in self._inner]
         if self.get("dialect", "clickhouse") != "clickhouse":
             unusual.append("dialect")
         if "database" in self._written:
             unusual.append("database")
-        return Declined("setting", f"{unusual[0]} is set") if unusual else None
+        return NotApplicable("setting", f"{unusual[0]} is set") if unusual else None
 
-    def unclear(self) -> Declined | None:
+    def unclear(self) -> NotApplicable | None:
         """Read-only accounts have a subquery's SETTINGS ignored, so their effect is unknown."""
         for name in self._inner:
             if not _HARMLESS_INSIDE.fullmatch(name):
-                return Declined("setting", f"{readable(name)} is set in a subquery")
+                return NotApplicable("setting", f"{readable(name)} is set in a subquery")
         return None
 
-    def against_splitting(self) -> Declined | None:
+    def against_splitting(self) -> NotApplicable | None:
         for name in _FORBID_SPLITTING:
             if self.on(name):
-                return Declined("setting", f"{name} is set")
+                return NotApplicable("setting", f"{name} is set")
         return self.unclear()
 
     def against_caching(self) -> str:

@@ -84,3 +84,7 @@ def unquote(text: str) -> str:
 
     value = _ESCAPE.sub(character, text[1:-1])
     return value.encode(errors="surrogateescape").decode(errors="surrogateescape")
+
+
+def tokens_of(text: str) -> list[Token]:
+    return list(tokenize(text))[:-1]

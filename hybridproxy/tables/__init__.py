@@ -1,1 +1,1 @@
-"""Schemas and casts, publishing, and safe watermark changes."""
+"""Hybrid tables: their definitions, and how those are checked, published and followed."""

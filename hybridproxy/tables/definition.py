@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable
 from typing import Literal, Self
 
@@ -10,13 +9,10 @@ from pydantic import BaseModel, ConfigDict
 
 from hybridproxy.config.fragments import fill
 from hybridproxy.config.tables import IcebergRef
-from hybridproxy.model import Column, HybridTable, Segment, TableName
-from hybridproxy.tables.faults import TableError
+from hybridproxy.model import Column, HybridTable, Segment, TableName, digest
+from hybridproxy.sql.engines import is_merge_tree
+from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.watermarks import Watermark
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 class _Stored(BaseModel):
@@ -114,7 +110,7 @@ class Definition(_Stored):
                 engine=segment.engine,
                 sampling_key=segment.sampling_key,
                 sorting_key=segment.sorting_key,
-                source=segment.table if segment.engine.endswith("MergeTree") else None,
+                source=segment.table if is_merge_tree(segment.engine) else None,
                 missing=segment.missing,
                 underlying=() if segment.direct else (segment.table,),
             )

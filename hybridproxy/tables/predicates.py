@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from hybridproxy.config.fragments import fill, tokens_of
-from hybridproxy.sql.lexer import SqlError, unquote
+from hybridproxy.config.fragments import fill
+from hybridproxy.sql.lexer import SqlError, tokens_of, unquote
 from hybridproxy.sql.parser import parse_expression
 from hybridproxy.sql.quote import literal
 from hybridproxy.sql.tree import Call, Literal, Name, Node, Parameter, bare, walk
-from hybridproxy.tables.types import Type
+from hybridproxy.sql.types import Type
 from hybridproxy.tables.watermarks import Watermark
 
 _COMPARISONS = {"less", "lessOrEquals", "greater", "greaterOrEquals", "equals", "notEquals"}

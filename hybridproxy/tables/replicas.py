@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection
 
-from hybridproxy.clickhouse import ClickHouse, UnreachableError
+from hybridproxy.clickhouse.client import ClickHouse, connect
+from hybridproxy.clickhouse.errors import UnreachableError
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
-from hybridproxy.tables.objects import Inventory, survey
+from hybridproxy.tables.ddl.objects import Inventory, survey
 
 _ANSWER_SECONDS = 10
 
@@ -22,7 +23,7 @@ class Replicas:
         self._upstream = upstream
         # Sorted, so that every process takes its locks in one order.
         self.urls = sorted(upstream.urls)
-        self.all = [upstream.connect(url) for url in self.urls]
+        self.all = [connect(upstream, url) for url in self.urls]
         self.answering = self.all[0]
         self._hanging: set[ClickHouse] = set()
 

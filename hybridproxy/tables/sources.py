@@ -6,28 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hybridproxy.clickhouse import ClickHouse, ClickHouseError
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.errors import ClickHouseError, is_denied
+from hybridproxy.clickhouse.settings import QUIET, S3_RETRIES
+from hybridproxy.iceberg.storage import Commit
 from hybridproxy.model import Column, TableName
-from hybridproxy.tables.functions import Call
-from hybridproxy.tables.grants import is_denied
-from hybridproxy.tables.objects import QUIET
-from hybridproxy.tables.storage import S3_RETRIES, Commit
+from hybridproxy.sql.engines import is_lake, may_forward
+from hybridproxy.sql.table_functions import TableFunction
 
-# UNKNOWN_TABLE, UNKNOWN_DATABASE
-GONE = (60, 81)
-_FILE_ENGINES = (
-    "iceberg",
-    "deltalake",
-    "hudi",
-    "paimon",
-    "s3",
-    "gcs",
-    "azure",
-    "hdfs",
-    "file",
-    "url",
-)
-_MAY_FORWARD = ("Distributed", "View", "MaterializedView", "Merge", "Buffer", "Alias", "Proxy")
 _DESCRIBE_SETTINGS = {
     **QUIET,
     "print_pretty_type_names": "0",
@@ -46,7 +32,7 @@ class _Engine(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class SegmentSource:
     sql: str = ""  # what reads it, after FROM
     columns: tuple[Column, ...] = ()
     comments: Mapping[str, str] = field(default_factory=dict)
@@ -63,10 +49,6 @@ class Source:
         return is_lake(self.engine)
 
 
-def is_lake(engine: str) -> bool:
-    return engine.lower().startswith(_FILE_ENGINES)
-
-
 async def describe(clickhouse: ClickHouse, what: str) -> tuple[tuple[Column, ...], dict[str, str]]:
     """The columns that can be read, and their comments."""
     rows = await clickhouse.rows(f"DESCRIBE {what}", _DESCRIBE_SETTINGS)
@@ -74,38 +56,42 @@ async def describe(clickhouse: ClickHouse, what: str) -> tuple[tuple[Column, ...
     return tuple(Column(*row[:4]) for row in rows), {row[0]: row[4] for row in rows if row[4]}
 
 
-async def inspect(clickhouse: ClickHouse, table: TableName, call: Call | None = None) -> Source:
+async def inspect(
+    clickhouse: ClickHouse, table: TableName, call: TableFunction | None = None
+) -> SegmentSource:
     """`call` is the function that `table` keeps, if it is known."""
     columns, comments = await describe(clickhouse, table.sql)
     found = await _engine(clickhouse, "system.tables", table)
-    distributed = found.engine in _MAY_FORWARD
+    distributed = may_forward(found.engine)
     if distributed and (remote := await remote_table(clickhouse, table, call)):
         found = await _remote_engine(clickhouse, *remote)
     elif call and found.engine == "Proxy":
         found, distributed = found._replace(engine=call.local.name), not is_lake(call.name)
     keys = found.sampling_key, found.sorting_key
-    return Source(table.sql, columns, comments, found.engine, *keys, distributed)
+    return SegmentSource(table.sql, columns, comments, found.engine, *keys, distributed)
 
 
 async def inspect_commit(
     clickhouse: ClickHouse, commit: Commit, catalog: Mapping[str, str]
-) -> Source:
+) -> SegmentSource:
     """Through a table function, so that nothing is created."""
     function = commit.function(catalog)
-    return Source(function, *await describe(clickhouse, function), engine="Iceberg", commit=commit)
+    return SegmentSource(
+        function, *await describe(clickhouse, function), engine="Iceberg", commit=commit
+    )
 
 
 async def remote_table(
-    clickhouse: ClickHouse, table: TableName, call: Call | None
-) -> tuple[TableName, Call] | None:
+    clickhouse: ClickHouse, table: TableName, call: TableFunction | None
+) -> tuple[TableName, TableFunction] | None:
     """The table that `table` forwards to, and a function for its servers' system.tables."""
     if call is None:
         found = await _engine(clickhouse, "system.tables", table)
-        call = Call.parse(found.engine_full) if found.engine == "Distributed" else None
+        call = TableFunction.parse(found.engine_full) if found.engine == "Distributed" else None
     return call.remote_table() if call else None
 
 
-async def _remote_engine(clickhouse: ClickHouse, table: TableName, where: Call) -> _Engine:
+async def _remote_engine(clickhouse: ClickHouse, table: TableName, where: TableFunction) -> _Engine:
     # A twin on this server needs no further grant, and no shard to be up.
     places = ["system.tables", where.sql] if where.name == "cluster" else [where.sql]
     for place in places:

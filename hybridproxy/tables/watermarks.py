@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from hybridproxy.config.dates import Moment, parse_moment
 from hybridproxy.sql.quote import literal
-from hybridproxy.tables.types import Type, parse_type
+from hybridproxy.sql.types import Type, parse_type
 
 _INTEGER = re.compile(r"[-+]?\d+(?:_\d+)*", re.ASCII)
 _NUMBER = re.compile(r"[-+]?\d+(?:_\d+)*(?:\.\d+)?", re.ASCII)

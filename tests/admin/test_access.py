@@ -7,8 +7,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 
-from hybridproxy.admin.access import require_access
 from hybridproxy.embedded.node import Endpoint
+from hybridproxy.observability.admin.access import require_access
 from tests.support.proxy import proxy
 
 TOKEN = "sésame: open"

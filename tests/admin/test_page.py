@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 import pytest
 
 from hybridproxy.embedded.node import wait_until
-from hybridproxy.metrics.recent import RecentQueries
-from hybridproxy.telemetry import QueryRecord
+from hybridproxy.observability.metrics.recent import RecentQueries
+from hybridproxy.observability.telemetry import QueryRecord
 from tests.support.demo import edit_watermark
 from tests.support.programs import browser
 

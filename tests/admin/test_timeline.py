@@ -6,9 +6,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from hybridproxy.admin.timeline import MAX_TICKS, lay_out
 from hybridproxy.model import TableName
-from hybridproxy.tables.status import SegmentStatus, TableStatus, WatermarkStatus
+from hybridproxy.observability.admin.timeline import MAX_TICKS, lay_out
+from hybridproxy.tables.status.model import SegmentStatus, TableStatus, WatermarkStatus
 
 NAME = TableName("db", "t")
 

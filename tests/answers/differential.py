@@ -63,8 +63,8 @@ def compare(oracle, hybrid, query, tally, cached=True):
     tally[reply.headers.get("x-hybrid-plan")] += 1
     for each in replies:
         if fault := difference(expected, each, query.ordered):
-            rung, cache = each.headers.get("x-hybrid-plan"), each.headers.get("x-hybrid-cache")
-            return f"{fault}\n  {rung}, cache {cache}, {query.params}\n  {query.sql}"
+            kind, cache = each.headers.get("x-hybrid-plan"), each.headers.get("x-hybrid-cache")
+            return f"{fault}\n  {kind}, cache {cache}, {query.params}\n  {query.sql}"
     return None
 
 

@@ -15,10 +15,10 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from hybridproxy.cli import main
-from hybridproxy.clickhouse import ClickHouse
+from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.commands import move, trim  # noqa: F401 - loaded once, in the fork server
-from hybridproxy.mover.files import DataFiles
-from hybridproxy.mover.lake import Lake
+from hybridproxy.iceberg.table import IcebergTable
+from hybridproxy.iceberg.writer import DataFiles
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload([__name__])
@@ -91,8 +91,8 @@ def _run(arguments, at, sign, log):
         watch(catalog, "commit_table")
     watch(DataFiles, "_flush")
     watch(DataFiles, "_close")
-    watch(Lake, "preview")
-    watch(Lake, "_fenced")  # the last moment before a commit
+    watch(IcebergTable, "preview")
+    watch(IcebergTable, "_fenced")  # the last moment before a commit
     watch(PyArrowFileIO, "delete")
     watch(move, "set_watermark")
     main(arguments)

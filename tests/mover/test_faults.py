@@ -7,7 +7,7 @@ from datetime import date, timedelta
 import pytest
 
 from hybridproxy.embedded.node import wait_until
-from hybridproxy.tables.publisher import Publisher
+from hybridproxy.tables.publish.publisher import Publisher
 from tests.mover.mortal import Mortal
 from tests.mover.tiering import DAYS
 from tests.support.proxy import proxy

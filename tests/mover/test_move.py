@@ -5,7 +5,7 @@ import pytest
 from pyiceberg.transforms import BucketTransform, DayTransform
 
 from hybridproxy.embedded.node import wait_until
-from hybridproxy.mover import layout
+from hybridproxy.iceberg import schema
 from tests.support.proxy import proxy, run
 
 ALL = ["202501", "202502", "202503", "202504"]
@@ -124,9 +124,9 @@ def test_rows_that_only_iceberg_has_are_not_deleted_after_a_forced_move_back(tab
 
 def test_values_that_read_back_wrongly_are_never_committed(table, monkeypatch):
     table.move("2025-02-01")
-    encode = layout.encode
+    encode = schema.encode
     monkeypatch.setattr(
-        layout, "encode", lambda sql, *rest: encode(sql.replace("`id`", "id + 1"), *rest)
+        schema, "encode", lambda sql, *rest: encode(sql.replace("`id`", "id + 1"), *rest)
     )
     assert "with other values" in table.move("2025-03-01", fails=True)
     assert table.iceberg().scan().count() == 310

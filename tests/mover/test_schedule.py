@@ -10,8 +10,8 @@ from hybridproxy.config.tables import KeepHot
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
-from hybridproxy.mover.policy import due_value
-from hybridproxy.tables.types import parse_type
+from hybridproxy.mover.schedule.policy import due_value
+from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.watermarks import Watermark
 from tests.support.proxy import proxy
 

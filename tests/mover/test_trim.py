@@ -6,7 +6,7 @@ import time
 import pytest
 
 from hybridproxy.embedded.node import wait_until
-from hybridproxy.mover.parts import Parts
+from hybridproxy.mover.trim.parts import PartRemover
 from tests.mover.tiering import PASSWORD
 
 ALL = ["202501", "202502", "202503", "202504"]
@@ -15,14 +15,14 @@ TWIN = "('2025-01-05', 41, '41')"  # equal to a row that the table starts with
 
 def before(monkeypatch, method, action):
     """Do something once, at the last moment before a step of the trim."""
-    original = getattr(Parts, method)
+    original = getattr(PartRemover, method)
 
     async def hooked(*arguments):
-        monkeypatch.setattr(Parts, method, original)
+        monkeypatch.setattr(PartRemover, method, original)
         action()
         return await original(*arguments)
 
-    monkeypatch.setattr(Parts, method, hooked)
+    monkeypatch.setattr(PartRemover, method, hooked)
 
 
 def test_whole_partitions_go_from_every_shard_and_no_password_is_logged(table):

@@ -95,9 +95,9 @@ def test_a_releases_mover_and_ours_contend_for_one_lock(table, release):
 
 
 async def is_busy(table, purpose):
+    from hybridproxy.clickhouse.lock import BusyError
     from hybridproxy.config.load import load
-    from hybridproxy.tables.lock import BusyError
-    from hybridproxy.tables.publisher import Publisher
+    from hybridproxy.tables.publish.publisher import Publisher
 
     config = load(table.path)
     async with Publisher(config) as publisher:

@@ -1,6 +1,6 @@
 """Plans are files under plans/, to be reviewed as a diff. UPDATE_PLANS=1 writes them anew.
 
-Each query is also run, and must give the oracle's answer on the rung that its plan names.
+Each query is also run, and must give the oracle's answer on the kind that its plan names.
 """
 
 import asyncio
@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from hybridproxy.config.load import load
-from hybridproxy.server.router import Router
-from hybridproxy.tables.registry import Registry
+from hybridproxy.router.router import Router
+from hybridproxy.tables.runtime.registry import Registry
 from tests.answers.compare import same_answer
 from tests.support.proxy import run
 
@@ -64,8 +64,8 @@ def test_plans_are_as_reviewed(hybrid, path):
 )
 def test_planned_queries_give_the_oracles_answer(tiered, hybrid, sql, plan):
     reply = same_answer(tiered.oracle, hybrid, sql, ordered="ORDER BY" in sql)
-    rung = "single" if "Tried first" in plan else plan.split()[1]
-    assert reply.headers["x-hybrid-plan"] == rung
+    kind = "single" if "Tried first" in plan else plan.split()[1]
+    assert reply.headers["x-hybrid-plan"] == kind
 
 
 def test_the_explain_command(hybrid):

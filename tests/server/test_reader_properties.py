@@ -12,8 +12,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hybridproxy.server import decoding, forms, framing
-from hybridproxy.server.refusals import RefusedError
+from hybridproxy.proxy.errors import RefusedError
+from hybridproxy.proxy.frontend import decoding, forms
+from hybridproxy.proxy.upstream import framing
 from tests.server import wire
 from tests.server.tables import empty_table
 from tests.support.proxy import proxy

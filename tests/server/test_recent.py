@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from hybridproxy.clickhouse import ClickHouseError
-from hybridproxy.server.routing import recent
+from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.router import recent
 
 
 @pytest.fixture

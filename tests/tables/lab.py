@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from hybridproxy.config.load import load
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.model import TableName
-from hybridproxy.tables.publisher import Publisher
-from hybridproxy.tables.registry import Registry
+from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.runtime.registry import Registry
 
 DAYS = "SELECT toDate('2025-01-01') + intDiv(number, 10) AS day, number AS id FROM numbers(3650)"
 WHOLE = "3650\t6659425\n"

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from hybridproxy.errors import HybridError
-from hybridproxy.tables.checksum import row_hash
+from hybridproxy.tables.validate.checksum import row_hash
 
 UTC = dt.UTC
 LATE = dt.datetime(2025, 3, 31, 22, 30, tzinfo=UTC)  # April in Berlin

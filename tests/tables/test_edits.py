@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from hybridproxy.tables.faults import OvertakenError
-from hybridproxy.tables.lock import BusyError
-from hybridproxy.tables.verify import HeldError
+from hybridproxy.clickhouse.lock import BusyError
+from hybridproxy.tables.errors import OvertakenError
+from hybridproxy.tables.validate.verify import HeldError
 from tests.tables.lab import DAYS, WHOLE, save
 
 

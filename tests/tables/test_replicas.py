@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
+from hybridproxy.clickhouse.lock import BusyError
 from hybridproxy.embedded.node import Node, running
-from hybridproxy.tables.definition import digest
-from hybridproxy.tables.lock import BusyError
+from hybridproxy.model import digest
 from tests.tables.lab import DAYS, WHOLE
 
 

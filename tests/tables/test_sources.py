@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hybridproxy.errors import HybridError
-from hybridproxy.tables import publisher as publishing
+from hybridproxy.tables.publish import publisher as publishing
 from tests.tables.lab import DAYS, WHOLE
 
 AS_READER = {"user": "reader", "password": "reader"}

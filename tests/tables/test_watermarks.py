@@ -6,7 +6,7 @@ import pytest
 
 from hybridproxy.config.load import load
 from hybridproxy.errors import HybridError
-from hybridproxy.tables.types import parse_type
+from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.watermarks import Watermark
 
 JULY = "toDateTime('2025-06-30 22:00:00', 'UTC')"

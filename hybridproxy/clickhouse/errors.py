@@ -1,0 +1,98 @@
+"""ClickHouse's errors, and the codes that hybridproxy acts on."""
+
+from __future__ import annotations
+
+import enum
+import re
+
+from hybridproxy.errors import HybridError
+
+
+class Code(enum.IntEnum):
+    """Named as in ClickHouse's ErrorCodes.cpp."""
+
+    BAD_ARGUMENTS = 36
+    NOT_IMPLEMENTED = 48
+    UNKNOWN_TABLE = 60
+    UNKNOWN_DATABASE = 81
+    SAMPLING_NOT_SUPPORTED = 141
+    TOO_MANY_ROWS = 158
+    TIMEOUT_EXCEEDED = 159
+    TOO_SLOW = 160
+    READONLY = 164
+    ILLEGAL_FINAL = 181
+    UNKNOWN_USER = 192
+    WRONG_PASSWORD = 193
+    REQUIRED_PASSWORD = 194
+    IP_ADDRESS_NOT_ALLOWED = 195
+    QUOTA_EXCEEDED = 201
+    TOO_MANY_SIMULTANEOUS_QUERIES = 202
+    SOCKET_TIMEOUT = 209
+    NETWORK_ERROR = 210
+    QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING = 216
+    NO_SUCH_DATA_PART = 232
+    MEMORY_LIMIT_EXCEEDED = 241
+    CANNOT_DECOMPRESS = 271
+    ALL_CONNECTION_TRIES_FAILED = 279
+    TOO_MANY_BYTES = 307
+    SESSION_NOT_FOUND = 372
+    SESSION_IS_LOCKED = 373
+    PART_IS_TEMPORARILY_LOCKED = 384
+    QUERY_WAS_CANCELLED = 394
+    FUNCTION_THROW_IF_VALUE_IS_NON_ZERO = 395
+    TOO_MANY_ROWS_OR_BYTES = 396
+    ACCESS_DENIED = 497
+    S3_ERROR = 499
+    AUTHENTICATION_FAILED = 516
+    CLUSTER_DOESNT_EXIST = 701
+    QUERY_WAS_CANCELLED_BY_CLIENT = 735
+    STD_EXCEPTION = 1001
+
+
+GONE = frozenset({Code.UNKNOWN_TABLE, Code.UNKNOWN_DATABASE})
+NOT_AUTHENTICATED = frozenset(
+    {
+        Code.UNKNOWN_USER,
+        Code.WRONG_PASSWORD,
+        Code.REQUIRED_PASSWORD,
+        Code.IP_ADDRESS_NOT_ALLOWED,
+        Code.AUTHENTICATION_FAILED,
+    }
+)
+
+# Once rows have been sent, a failure can only be told at the end of the body.
+_LATE_FAILURE = re.compile(rb"__exception__\r?\n\w+\r?\n(Code: (\d+)\..*?)\r?\n\d+ \w+", re.DOTALL)
+_TRAILER = re.compile(
+    r"(?:[.:] (?:In scope|[Ww]hile (?:executing|processing))| \(version ).*", re.S
+)
+
+
+class ClickHouseError(HybridError):
+    """ClickHouse refused or failed a statement."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message.strip())
+        self.code = code
+
+
+class UnreachableError(HybridError):
+    """ClickHouse did not answer. A statement that was sent may or may not have run."""
+
+
+def late_failure(tail: bytes) -> ClickHouseError | None:
+    """The error at the end of a body that was cut short."""
+    found = _LATE_FAILURE.search(tail)
+    return ClickHouseError(int(found[2]), found[1].decode(errors="replace")) if found else None
+
+
+def is_denied(error: Exception) -> bool:
+    return isinstance(error, ClickHouseError) and error.code in (Code.ACCESS_DENIED, Code.READONLY)
+
+
+def brief(error: Exception) -> str:
+    """ClickHouse's reason, without the statement that it quotes, where a secret may stand."""
+    text = str(error)
+    if isinstance(error, ClickHouseError):
+        text = _TRAILER.sub("", text.rpartition("DB::Exception: ")[2])
+        text = re.sub(r"(Syntax error).*", r"\1", text, flags=re.S)
+    return text.strip().rstrip(".")[:600] or type(error).__name__

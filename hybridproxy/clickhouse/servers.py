@@ -1,0 +1,143 @@
+"""Run a statement on each server that stores a table's rows, with no Keeper and no open port.
+
+ClickHouse can send a SELECT to a shard, but not an ALTER. So the initiator posts it to that
+server's HTTP port, through url(), which hides the credentials from the query log.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import urllib.parse
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+
+from hybridproxy.clickhouse.client import ClickHouse, connect
+from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.settings import EXACT
+from hybridproxy.config.server import Upstream
+from hybridproxy.errors import HybridError
+from hybridproxy.mover.hot_table import HotTable
+from hybridproxy.sql.quote import literal
+
+_NODE = "concat(hostName(), ':', toString(tcpPort()))"
+_NO_SUCH_PORT = 701
+# url() reads no further than the status line.
+_TO_THE_END = {"wait_end_of_query": "1", "send_progress_in_http_headers": "0"}
+
+
+@dataclass
+class Server:
+    name: str
+    shard: int
+    clickhouse: ClickHouse  # the node itself, or the initiator that relays to `url`
+    url: str = ""
+    headers: str = field(default="", repr=False)
+
+    async def rows(self, select: str, settings: Mapping[str, str] = EXACT) -> list[list[str]]:
+        """Every column of `select` must be a String."""
+        if not self.url:
+            return await self.clickhouse.rows(select, settings)
+        query = f"SELECT [*] FROM ({select}) FORMAT RowBinary"
+        target = self._target({**settings, "query": query})
+        found = await self.clickhouse.rows(
+            f"SELECT * FROM url({target}, RowBinary, 'row Array(String)', {self.headers})",
+            {"http_max_tries": "1", "http_make_head_request": "0", "http_receive_timeout": "3600"},
+        )
+        return [row for [row] in found]
+
+    async def execute(self, statement: str, settings: Mapping[str, str]) -> None:
+        """Returns when the statement has ended. In a session, it waits for the one before it."""
+        while True:
+            try:
+                return await self._send(statement, {**settings, **_TO_THE_END})
+            except ClickHouseError as error:
+                if "SESSION_IS_LOCKED" not in str(error):
+                    raise
+            await asyncio.sleep(0.05)
+
+    async def _send(self, statement: str, settings: Mapping[str, str]) -> None:
+        if not self.url:
+            await self.clickhouse.execute(statement, settings)
+            return
+        await self.clickhouse.execute(
+            f"INSERT INTO FUNCTION url({self._target(settings)}, RawBLOB, 'statement String', "
+            f"{self.headers}) SELECT {literal(statement)}",
+            {"async_insert": "0", "http_max_tries": "1", "http_receive_timeout": "600"},
+        )
+
+    def _target(self, parameters: Mapping[str, str]) -> str:
+        return literal(f"{self.url}/?{urllib.parse.urlencode(parameters)}")
+
+
+@contextlib.asynccontextmanager
+async def servers_of(
+    source: HotTable, clickhouse: ClickHouse, upstream: Upstream
+) -> AsyncIterator[list[Server]]:
+    """Every replica of every shard. Raises unless all of them answer."""
+    async with contextlib.AsyncExitStack() as connections:
+        if source.cluster:
+            yield await _through(clickhouse, source, upstream)
+            return
+        nodes = {}
+        for url in upstream.urls:
+            replica = await connections.enter_async_context(connect(upstream, url))
+            name = await replica.value(f"SELECT {_NODE}")
+            nodes[name] = Server(name, 1, replica)
+        yield list(nodes.values())
+
+
+async def _through(initiator: ClickHouse, source: HotTable, upstream: Upstream) -> list[Server]:
+    scheme, ports = await _http_ports(initiator, source)
+    headers = (
+        f"headers('X-ClickHouse-User' = {literal(upstream.user)}, "
+        f"'X-ClickHouse-Key' = {literal(upstream.password.get_secret_value())})"
+    )
+    members = await initiator.rows(
+        "SELECT shard_num, host_name, port FROM system.clusters "
+        f"WHERE cluster = {literal(source.cluster)} ORDER BY shard_num, replica_num"
+    )
+    nodes = []
+    for shard, host, native_port in members:
+        # Replicas on one host differ by their ports; on separate hosts they share them.
+        offered = {http for name, http in ports.items() if name.endswith(f":{native_port}")}
+        address = f"[{host}]" if ":" in host else host
+        failure = "it has no HTTP port"
+        for port in sorted(offered or set(ports.values())):
+            node = Server("", shard, initiator, f"{scheme}://{address}:{port}", headers)
+            try:
+                [[node.name]] = await node.rows(
+                    f"SELECT {_NODE} FROM system.tables WHERE {source.local.condition()}"
+                )
+            except (ClickHouseError, ValueError) as error:
+                failure = str(error)
+            else:
+                nodes.append(node)
+                break
+        else:
+            raise HybridError(
+                f"The initiator cannot reach {source.local} on {host} over HTTP as "
+                f"{upstream.user}, and trim must reach every replica: {failure}"
+            )
+    if sorted(node.name for node in nodes) != sorted(ports):
+        raise HybridError(
+            f"The HTTP ports of cluster {source.cluster} lead to other servers than its native "
+            "ports do, or two of its servers have the same host name and port. Nothing is trimmed."
+        )
+    return nodes
+
+
+async def _http_ports(initiator: ClickHouse, source: HotTable) -> tuple[str, dict[str, int]]:
+    """The scheme that the initiator itself is reached by comes first."""
+
+    async def ports(scheme: str) -> tuple[str, dict[str, int]]:
+        select = f"SELECT {_NODE} AS node, getServerPort('{scheme}_port') AS port"
+        return scheme, dict(map(tuple, await initiator.rows(source.on_every_node(select), EXACT)))
+
+    first, second = ("https", "http") if initiator.url.startswith("https") else ("http", "https")
+    try:
+        return await ports(first)
+    except ClickHouseError as error:
+        if error.code != _NO_SUCH_PORT:
+            raise
+    return await ports(second)

@@ -1,0 +1,23 @@
+"""The settings of hybridproxy's own statements."""
+
+# ClickHouse's own 500 make a query hang for many minutes while the store is down.
+S3_RETRIES = "6"
+
+QUIET = {"log_queries": "0"}
+
+# Whatever the account's profile says, the statement sees every row or fails.
+EXACT = {
+    "skip_unavailable_shards": "0",
+    "fallback_to_stale_replicas_for_distributed_queries": "0",
+    "use_query_cache": "0",
+    "final": "0",
+    "limit": "0",
+    "read_overflow_mode": "throw",
+    "timeout_overflow_mode": "throw",
+    "result_overflow_mode": "throw",
+    "group_by_overflow_mode": "throw",
+    "max_query_size": str(2**26),
+    "s3_retry_attempts": S3_RETRIES,
+    "cancel_http_readonly_queries_on_client_close": "1",
+    "readonly": "2",
+}

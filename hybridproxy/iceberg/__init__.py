@@ -1,0 +1,1 @@
+"""The only importer of PyIceberg and PyArrow. Importing the package itself loads neither."""

@@ -1,0 +1,74 @@
+"""Tell ClickHouse to read exactly one commit of an Iceberg table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from hybridproxy.clickhouse.settings import S3_RETRIES
+from hybridproxy.errors import HybridError
+from hybridproxy.model import Snapshot
+from hybridproxy.sql.quote import literal
+
+
+@dataclass(frozen=True)
+class Commit:
+    location: str  # of the table
+    snapshot: Snapshot
+    has_snapshot: bool  # false until the first commit of data
+    lacking: Mapping[str, Sequence[str]]  # column -> names of the files written before it existed
+    with_null: frozenset[str]  # columns that may read as NULL
+    dates: frozenset[str]  # columns of Iceberg's type date
+    properties: Mapping[str, str] = field(repr=False)  # the storage's, as the catalog gave them
+
+    def engine(self, own: Mapping[str, str]) -> str:
+        """For CREATE TABLE. ClickHouse masks the secret wherever it shows an engine."""
+        kind, arguments = self._arguments(own)
+        retries = f", s3_retry_attempts = {S3_RETRIES}" if kind == "S3" else ""
+        return f"Iceberg{kind}({arguments}) {self._pin()}{retries}"
+
+    def function(self, own: Mapping[str, str]) -> str:
+        """It takes s3_retry_attempts from the query's settings."""
+        kind, arguments = self._arguments(own)
+        return f"iceberg{kind}({arguments}, {self._pin()})"
+
+    def _pin(self) -> str:
+        # Unpinned, ClickHouse reads the newest metadata file in the folder, committed or not.
+        root, metadata = _path(self.location), _path(self.snapshot.metadata_location)
+        if not metadata.startswith(f"{root}/"):
+            raise HybridError(f"ClickHouse cannot read metadata that lies outside {self.location}")
+        return f"SETTINGS iceberg_metadata_file_path = {literal(metadata[len(root) + 1 :])}"
+
+    def _arguments(self, own: Mapping[str, str]) -> tuple[str, str]:
+        """`own` are the catalog's properties in the file. Vended keys expire, so are not used."""
+        scheme = urlsplit(self.location).scheme
+        if scheme in ("", "file"):
+            return "Local", literal(_path(self.location))
+        if scheme not in ("s3", "s3a", "s3n"):
+            raise HybridError(f"{self.location} is neither on local disk nor on S3")
+        keys = [_property(own, key) for key in ("access-key-id", "secret-access-key")]
+        token = _property(own, "session-token")
+        credentials = [*keys, token] if all(keys) else ["NOSIGN"] if _anonymous(own) else []
+        url = self._url({**self.properties, **own})
+        return "S3", ", ".join(literal(argument) for argument in (url, *credentials) if argument)
+
+    def _url(self, properties: Mapping[str, str]) -> str:
+        bucket, _, key = _path(self.location).partition("/")
+        if endpoint := properties.get("clickhouse.endpoint") or properties.get("s3.endpoint"):
+            scheme = "" if "://" in endpoint else "https://"
+            return f"{scheme}{endpoint.rstrip('/')}/{bucket}/{key}/"
+        region = _property(properties, "region")
+        return f"https://{bucket}.s3{'.' + region if region else ''}.amazonaws.com/{key}/"
+
+
+def _path(location: str) -> str:
+    return location.removeprefix("file:").rpartition("://")[2].replace("///", "/").rstrip("/")
+
+
+def _property(properties: Mapping[str, str], key: str) -> str:
+    return properties.get(f"s3.{key}") or properties.get(f"client.{key}", "")
+
+
+def _anonymous(properties: Mapping[str, str]) -> bool:
+    return properties.get("s3.anonymous", "").lower() == "true"

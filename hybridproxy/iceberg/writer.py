@@ -1,0 +1,192 @@
+"""Write a stream of rows as Iceberg data files, in bounded memory. Everything here blocks."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyiceberg.io.pyarrow import (
+    compute_statistics_plan,
+    data_file_statistics_from_parquet_metadata,
+    parquet_path_to_id_mapping,
+    schema_to_pyarrow,
+)
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
+from pyiceberg.partitioning import partition_record_value
+from pyiceberg.schema import Schema
+from pyiceberg.table import Table, TableProperties
+from pyiceberg.typedef import Record
+from pyiceberg.types import TimestampType, TimestamptzType
+
+from hybridproxy.errors import HybridError
+
+FILE_BYTES = 384 * 2**20  # unless the table has write.target-file-size-bytes
+# ClickHouse skips, and shares out among its threads, whole row groups.
+_GROUP_ROWS = 2**18
+_BUFFER_BYTES = 48 * 2**20
+_OPEN_FILES = 16
+
+_Key = tuple[Any, ...]
+
+
+class DataFiles:
+    """Takes rows in the order of `schema`'s columns. Leaving the block closes every file."""
+
+    def __init__(self, table: Table, schema: Schema, stem: str) -> None:
+        self.written: list[DataFile] = []
+        self._table, self._schema, self._spec = table, schema, table.spec()
+        self._arrow: pa.Schema = schema_to_pyarrow(schema, include_field_ids=True)
+        self._locations = (f"{stem}{number}.parquet" for number in itertools.count())
+        self._file_bytes = int(
+            table.properties.get(TableProperties.WRITE_TARGET_FILE_SIZE_BYTES, FILE_BYTES)
+        )
+        self._waiting: dict[_Key, list[pa.RecordBatch]] = {}
+        self._open: dict[_Key, _OpenFile] = {}  # the least recently written first
+
+    def __enter__(self) -> DataFiles:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            if not failure:
+                for key in list(self._waiting):
+                    self._flush(key)
+                for key in list(self._open):
+                    self._close(key)
+        finally:
+            for file in self._open.values():
+                file.abandon()
+
+    def write(self, columns: list[pa.Array]) -> None:
+        rows = pa.RecordBatch.from_arrays(
+            [_cast(column, field) for column, field in zip(columns, self._arrow, strict=True)],
+            schema=self._arrow,
+        )
+        for key, part in self._by_partition(rows):
+            waiting = self._waiting.setdefault(key, [])
+            waiting.append(part)
+            if sum(map(len, waiting)) >= _GROUP_ROWS:
+                self._flush(key)
+        sizes = {key: sum(part.nbytes for part in parts) for key, parts in self._waiting.items()}
+        while sum(sizes.values()) > _BUFFER_BYTES:
+            self._flush(largest := max(sizes, key=sizes.__getitem__))
+            del sizes[largest]
+
+    def _by_partition(self, rows: pa.RecordBatch) -> Iterator[tuple[_Key, pa.RecordBatch]]:
+        values = {}
+        for index, field in enumerate(self._spec.fields):
+            source = self._schema.find_field(field.source_id)
+            transform = field.transform.pyarrow_transform(source.field_type)
+            values[str(index)] = transform(rows.column(source.name))
+        if all(len(pc.unique(column)) == 1 for column in values.values()):
+            yield tuple(column[0].as_py() for column in values.values()), rows
+            return
+        numbered = pa.table({**values, "row": pa.arange(0, len(rows))})
+        groups = numbered.group_by(list(values), use_threads=False).aggregate([("row", "list")])
+        for index, members in enumerate(groups["row_list"]):
+            yield tuple(groups[name][index].as_py() for name in values), rows.take(members.values)
+
+    def _flush(self, key: _Key) -> None:
+        if key not in self._open and len(self._open) >= _OPEN_FILES:
+            self._close(next(iter(self._open)))
+        file = self._open.pop(key) if key in self._open else self._create()
+        self._open[key] = file
+        rows = pa.Table.from_batches(self._waiting.pop(key))
+        file.writer.write_table(rows, row_group_size=len(rows))
+        if file.stream.tell() >= self._file_bytes:
+            self._close(key)
+
+    def _create(self) -> _OpenFile:
+        times = [
+            field.name
+            for field in self._schema.fields
+            if isinstance(field.field_type, TimestampType | TimestamptzType)
+        ]
+        leaves = [path for path in parquet_path_to_id_mapping(self._schema) if path not in times]
+        return _OpenFile(
+            self._table,
+            next(self._locations),
+            self._arrow,
+            compression="zstd",
+            use_dictionary=leaves,
+            dictionary_pagesize_limit=2**18,  # beyond this a dictionary costs more than it saves
+            column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
+            store_decimal_as_integer=True,
+            store_schema=False,
+        )
+
+    def _close(self, key: _Key) -> None:
+        file = self._open[key]
+        file.writer.close()
+        size = file.stream.tell()
+        file.stream.close()
+        del self._open[key]
+        statistics = data_file_statistics_from_parquet_metadata(
+            file.writer.writer.metadata,
+            compute_statistics_plan(self._schema, self._table.properties),
+            parquet_path_to_id_mapping(self._schema),
+        )
+        partition = (
+            partition_record_value(field, value, self._schema)
+            for field, value in zip(self._spec.fields, key, strict=True)
+        )
+        data_file = DataFile.from_args(
+            content=DataFileContent.DATA,
+            file_path=file.location,
+            file_format=FileFormat.PARQUET,
+            partition=Record(*partition),
+            file_size_in_bytes=size,
+            **statistics.to_serialized_dict(),
+        )
+        data_file.spec_id = self._spec.spec_id
+        self.written.append(data_file)
+
+
+class _OpenFile:
+    def __init__(self, table: Table, location: str, schema: pa.Schema, **options: object) -> None:
+        self.location = location
+        self.stream: Any = table.io.new_output(location).create(overwrite=True)
+        self.writer = pq.ParquetWriter(self.stream, schema, **options)
+
+    def abandon(self) -> None:
+        for part in (self.writer, self.stream):
+            with contextlib.suppress(OSError, pa.ArrowException):
+                part.close()
+
+
+def _renamed(given: pa.DataType, wanted: pa.DataType) -> pa.DataType:
+    """Tuples arrive in the right order but with no names, and Arrow casts structs by name."""
+
+    def child(field: pa.Field, model: pa.Field) -> pa.Field:
+        return field.with_name(model.name).with_type(_renamed(field.type, model.type))
+
+    if pa.types.is_struct(given):
+        return pa.struct(map(child, given, wanted))
+    if pa.types.is_map(given):
+        return pa.map_(
+            child(given.key_field, wanted.key_field), child(given.item_field, wanted.item_field)
+        )
+    if pa.types.is_list(given):
+        return pa.list_(child(given.value_field, wanted.value_field))
+    return given
+
+
+def _cast(column: pa.Array, field: pa.Field) -> pa.Array:
+    try:
+        return column.view(_renamed(column.type, field.type)).cast(field.type)
+    except pa.ArrowInvalid as error:
+        advice = (
+            "It holds text that is not UTF-8, which other engines could not read. "
+            "Mend those rows with toValidUTF8"
+            if "UTF8" in str(error)
+            else "Widen the Iceberg column or mend those rows"
+        )
+        raise HybridError(
+            f"Column {field.name} does not fit its Iceberg type ({error}). {advice}, "
+            "and move again."
+        ) from error

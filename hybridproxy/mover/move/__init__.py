@@ -1,0 +1,1 @@
+"""Exporting rows to Iceberg, and advancing a watermark over them."""

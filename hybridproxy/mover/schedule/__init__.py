@@ -1,0 +1,1 @@
+"""Moves and trims that `serve` starts by itself."""

@@ -1,0 +1,88 @@
+"""One turn of `keep_hot`, as the child process of the scheduler.
+
+It reads its orders from standard input and writes one JSON event a line to standard output.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import pickle
+import sys
+import threading
+
+from hybridproxy.clickhouse.lock import BusyError
+from hybridproxy.config.schema import Config
+from hybridproxy.errors import HybridError
+from hybridproxy.model import TableName
+from hybridproxy.mover.move.run import move
+from hybridproxy.mover.progress import Progress
+from hybridproxy.mover.schedule.policy import due_value
+from hybridproxy.mover.trim.run import grace_left, published, trim
+from hybridproxy.tables.publish.publisher import Publisher
+
+
+class _Events(Progress):
+    def step(self, text: str, rows: int = 0) -> None:
+        _tell(step=text, rows=rows)
+
+    def advance(self, rows: int) -> None:
+        _tell(advance=rows)
+
+    def note(self, text: str) -> None:
+        _tell(note=text)
+
+
+def _tell(**event: object) -> None:
+    os.write(sys.stdout.fileno(), json.dumps(event).encode() + b"\n")
+
+
+async def _turn(config: Config, name: TableName, trim_only: bool) -> dict[str, object]:
+    table, events, problems = config.hybrid_tables[name], _Events(), []
+    [watermark], period = table.lake_watermarks, table.hot_period
+    assert period
+    async with Publisher(config) as publisher:
+        if not trim_only:
+            await publisher.ensure(name)
+            now = await publisher.clickhouse.clock()
+            moved = await move(
+                publisher,
+                name,
+                watermark,
+                lambda definition: due_value(definition, watermark, period, now),
+                events,
+                wait=False,
+            )
+            if moved.value != moved.former or moved.late_rows:
+                events.note(moved.summary(name, watermark))
+            problems += [moved.complaint] if moved.refused else []
+        if grace := await grace_left(publisher, await published(publisher, name)):
+            ending: dict[str, object] = {"grace": grace}
+        else:
+            ending = {}
+            trimmed = await trim(publisher, name, events, wait=False)
+            if trimmed.partitions or trimmed.kept:
+                events.note(trimmed.summary(name))
+    return {**ending, "error": "\n".join(problems)} if problems else {**ending, "done": True}
+
+
+def main() -> None:
+    orders = pickle.load(sys.stdin.buffer)
+
+    def leave_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(1)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+    os.nice(5)
+    try:
+        _tell(ended=asyncio.run(_turn(*orders)))
+    except BusyError:
+        _tell(ended={})  # another proxy is at it
+    except HybridError as error:
+        _tell(ended={"error": str(error)})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Freeing hot rows that Iceberg is verified to hold."""

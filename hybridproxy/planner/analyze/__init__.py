@@ -1,0 +1,1 @@
+"""What the names and the expressions of a query mean."""

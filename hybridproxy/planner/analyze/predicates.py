@@ -1,0 +1,56 @@
+"""Expressions that come from the table's definition, not from the caller: guards, row policies and
+derived columns."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hybridproxy.model import Column, HybridTable, TableName
+from hybridproxy.planner.analyze import resolved
+from hybridproxy.planner.analyze.bind import bind
+from hybridproxy.planner.analyze.resolved import ResolvedExpr
+from hybridproxy.planner.analyze.scope import TableExpression
+from hybridproxy.planner.context import Context
+from hybridproxy.planner.functions import Functions
+from hybridproxy.sql.lexer import SqlError
+from hybridproxy.sql.parser import parse_query
+from hybridproxy.sql.splice import Edits
+
+
+@dataclass(frozen=True)
+class Predicate:
+    term: ResolvedExpr
+    owner: TableExpression
+    edits: Edits
+
+    def qualified(self, qualifier: str) -> str:
+        return resolved.qualified(self.term, self.edits, qualifier)
+
+    def render(self, term: ResolvedExpr, swap: Callable[[ResolvedExpr], str | None]) -> str:
+        return resolved.render(term, self.edits, swap)
+
+
+def read_predicate(text: str, table: HybridTable, functions: Functions) -> Predicate | None:
+    """None unless it is a deterministic function of the row alone."""
+    return _read(text, table.columns, functions)
+
+
+@functools.lru_cache(maxsize=512)
+def _read(text: str, columns: tuple[Column, ...], functions: Functions) -> Predicate | None:
+    name = TableName("_hp_db", "_hp_table")
+    statement = f"SELECT {text}\nFROM {name.sql}"
+    context = Context({name: HybridTable(name, columns, (), "")}, functions)
+    try:
+        bound = bind(statement, parse_query(statement), context)
+    except SqlError:
+        return None
+    select = bound.query.only_select()
+    if not select or len(select.items) != 1:
+        return None
+    scope = bound.scopes[select][0]
+    term = scope.term(select.items[0])
+    return (
+        None if term.traits & ~resolved.ROW else Predicate(term, scope.inputs[0], Edits(statement))
+    )

@@ -1,0 +1,74 @@
+"""An expression with its names resolved: aliases are expanded and subqueries in FROM seen through.
+
+SELECT d + 1 AS e FROM (SELECT day AS d FROM t) WHERE e > 5      e > 5  is  (day + 1) > 5
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from hybridproxy.sql.quote import identifier
+from hybridproxy.sql.splice import Edits
+from hybridproxy.sql.tree import Name, Node
+
+# Traits. A term has those of all its parts. Plain integers, since enum.Flag is slow.
+ROW = 1  # differs from row to row
+AGGREGATE = 2
+WINDOW = 4
+CLOCK = 8  # constant within one query
+LOOKUP = 16  # reads another table or a dictionary
+EXPANDS = 32  # arrayJoin
+FOREIGN = 64  # names something that is not the hybrid table's, such as a joined table's column
+VOLATILE = 128  # depends on where, how often or in what order it is evaluated
+OPAQUE = 256  # not understood
+LOCAL = 512  # names the parameter of a lambda that lies outside it
+
+NOT_CONSTANT = ROW | AGGREGATE | WINDOW | LOOKUP | FOREIGN | VOLATILE | OPAQUE | LOCAL
+
+
+@dataclass(slots=True, eq=False)
+class ResolvedExpr:
+    kind: Literal["column", "call", "aggregate", "leaf"]
+    node: Node
+    key: Hashable  # equal for terms that mean the same
+    traits: int = 0
+    name: str = ""  # a function's canonical name, or a column's
+    args: tuple[ResolvedExpr, ...] = ()  # one for each of the node's children
+    size: int = 1
+    owner: object = None  # of a column: the input that it comes from
+    path: tuple[str, ...] = ()  # of a column: the subcolumn
+
+    def walk(self) -> Iterator[ResolvedExpr]:
+        yield self
+        for arg in self.args:
+            yield from arg.walk()
+
+    def conjuncts(self) -> list[ResolvedExpr]:
+        if self.kind == "call" and self.name == "and":
+            return [part for arg in self.args for part in arg.conjuncts()]
+        return [self]
+
+
+def render(term: ResolvedExpr, edits: Edits, swap: Callable[[ResolvedExpr], str | None]) -> str:
+    """The user's text for the term, with whatever `swap` gives in place of a part."""
+    if (swapped := swap(term)) is not None:
+        return swapped
+    parts = []
+    for child, arg in zip(term.node.children(), term.args, strict=False):
+        text = render(arg, edits, swap)
+        stands_alone = arg.node is child or (arg.kind == "column" and isinstance(child, Name))
+        parts.append((child.start, child.end, text if stands_alone else f"({text})"))
+    return edits.text(term.node.start, term.node.end, parts)
+
+
+def qualified(term: ResolvedExpr, edits: Edits, qualifier: str) -> str:
+    """With each column spelled out in full, so that no alias can capture it."""
+
+    def column(part: ResolvedExpr) -> str | None:
+        if part.kind != "column":
+            return None
+        return ".".join(map(identifier, (qualifier, part.name, *part.path)))
+
+    return render(term, edits, column)

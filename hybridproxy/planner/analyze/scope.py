@@ -1,0 +1,369 @@
+"""What each name in one SELECT means, by the rules of ClickHouse's analyzer.
+
+A lambda's parameter comes first, then an alias (except within its own definition), then a column.
+Where those rules are not certain the term is opaque, which no rule prunes by or moves.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from hybridproxy.model import HybridTable
+from hybridproxy.planner.analyze import resolved
+from hybridproxy.planner.analyze.resolved import ResolvedExpr
+from hybridproxy.planner.functions import Functions
+from hybridproxy.planner.settings import Settings
+from hybridproxy.sql import tree
+from hybridproxy.sql.tree import Alias, Call, Name, Node, Select, Source, Star, Subquery
+
+MAX_TERM_SIZE = 5000  # aliases of aliases can grow exponentially
+MEMBERSHIP = frozenset({"in", "notIn", "globalIn", "globalNotIn", "nullIn", "notNullIn"})
+_NILADIC = {"current_date": "today", "current_timestamp": "now"}
+_TRAITS = {
+    "pure": 0,
+    "clock": resolved.CLOCK,
+    "lookup": resolved.LOOKUP,
+    "expanding": resolved.ROW | resolved.EXPANDS,
+    "volatile": resolved.ROW | resolved.VOLATILE,
+    "unknown": resolved.ROW | resolved.OPAQUE,
+}
+_UNKNOWN = resolved.ROW | resolved.OPAQUE
+
+
+@dataclass(eq=False)
+class TableExpression:
+    """One table expression in FROM."""
+
+    source: Source
+    qualifiers: list[tuple[str, ...]]
+    scope: Scope
+    table: HybridTable | None = None
+    inner: Scope | None = None  # of a subquery or CTE that is a single SELECT
+    over_hybrid: bool = False  # whether it reads a hybrid table, at any depth
+
+    @property
+    def qualifier(self) -> str:
+        return self.qualifiers[0][-1] if self.qualifiers else "_hp_rows"
+
+    @cached_property
+    def columns(self) -> dict[str, ResolvedExpr] | None:
+        """In the order that matchers give them. None if they are not all known."""
+        if self.table:
+            node = self.source.table
+            return {
+                c.name: ResolvedExpr(
+                    "column", node, (id(self), c.name), resolved.ROW, c.name, owner=self
+                )
+                for c in sorted(self.table.columns, key=lambda c: c.default_kind == "ALIAS")
+            }
+        return self.inner.outputs if self.inner else None
+
+    def starred(self) -> dict[str, ResolvedExpr] | None:
+        hides = self.scope.settings.hides
+        hidden = {c.name for c in self.table.columns if hides(c)} if self.table else ()
+        return self.columns and {n: t for n, t in self.columns.items() if n not in hidden}
+
+
+@dataclass(eq=False)
+class Scope:
+    select: Select
+    text: str
+    functions: Functions
+    settings: Settings
+    withs: list[Node]  # of the queries around it
+    named: bool  # whether anything can see its column names
+    consumer: TableExpression | None = None  # what it stands as in another SELECT's FROM
+    inputs: list[TableExpression] = field(default_factory=list)
+    _terms: dict[Node, ResolvedExpr] = field(default_factory=dict)
+    _defining: list[str] = field(default_factory=list)
+    _locals: tuple[str, ...] = ()
+
+    @property
+    def over_hybrid(self) -> bool:
+        return any(each.over_hybrid for each in self.inputs)
+
+    @cached_property
+    def own_nodes(self) -> list[Node]:
+        return list(tree.walk(self.select, into_queries=False))
+
+    @cached_property
+    def aliases(self) -> dict[str, list[Alias]]:
+        found: dict[str, list[Alias]] = {}
+        for node in self.own_nodes:
+            if isinstance(node, Alias):
+                found.setdefault(node.name, []).append(node)
+        return found
+
+    @cached_property
+    def _rebound(self) -> set[str]:
+        """Names to which ARRAY JOIN or USING gives another value or type."""
+        nodes: list[Node] = []
+        for source in self.select.sources:
+            if isinstance(source, tree.ArrayJoin):
+                nodes += source.items
+            elif source.join:
+                nodes += source.join.using
+        names = {node.name for node in nodes if isinstance(node, Alias)}
+        return names | {part for node in nodes if isinstance(node, Name) for part in node.parts}
+
+    @cached_property
+    def outputs(self) -> dict[str, ResolvedExpr] | None:
+        found: dict[str, ResolvedExpr] = {}
+        for item in self.select.items:
+            columns = self.expand(item) if isinstance(item, Star) else {}
+            if columns is None:
+                return None
+            if name := self.short_name(item):
+                columns = {name: self.term(item)}
+            for name, term in columns.items():
+                same = found.setdefault(name, term).key == term.key
+                found[name] = term if same else self._leaf(item, _UNKNOWN)
+        return found
+
+    def expand(self, star: Star) -> dict[str, ResolvedExpr] | None:
+        if not star.plain or len(self.select.sources) != 1:
+            return None
+        only = self.inputs[0]
+        if only.inner and not all(map(only.inner.is_plainly_named, only.inner.select.items)):
+            return None
+        return only.starred() if not star.qualifier or star.qualifier in only.qualifiers else None
+
+    def is_plainly_named(self, item: Node) -> bool:
+        names = [self.short_name(each) for each in self.select.items]
+        if isinstance(item, Star):
+            return len(names) == 1 or not any(n in (self.expand(item) or ()) for n in names)
+        return bool(name := self.short_name(item)) and names.count(name) == 1
+
+    def is_shorthand(self, node: Node) -> bool:
+        """`*`, or the ALL of GROUP BY and ORDER BY."""
+        value = node.value if isinstance(node, tree.Sort) else node
+        if isinstance(value, Name) and self.text[value.start : value.end].upper() == "ALL":
+            return (
+                bool(self.term(value).traits & resolved.OPAQUE) and value not in self.select.items
+            )
+        return isinstance(value, Star)
+
+    def reads_a_table(self, call: Call) -> bool:
+        """Whether it is an IN over a subquery or a table."""
+        if call.name not in MEMBERSHIP or len(call.args) != 2:
+            return False
+        right = self.term(call.args[1])
+        return isinstance(right.node, Subquery) or self._names_a_table(right)
+
+    def short_name(self, item: Node) -> str:
+        """The column name of an alias or of a plain column, else nothing."""
+        if isinstance(item, Alias):
+            return item.name
+        if not isinstance(item, Name):
+            return ""
+        if len(item.parts) == 1:
+            return "" if self.term(item).traits & resolved.OPAQUE else item.parts[0]
+        if len(self.select.sources) == 1 and not self.term(item).traits & resolved.OPAQUE:
+            name = ".".join(self._readings(item.parts)[0][1])
+            # Where an alias has taken the bare name, the column keeps its qualifier.
+            taken = [*self.aliases, *(node.name for node in self.withs if isinstance(node, Alias))]
+            return "" if name in taken or name.partition(".")[0] in taken else name
+        return ""
+
+    def term(self, node: Node) -> ResolvedExpr:
+        if self._locals:
+            return self._build(node)
+        if node not in self._terms:
+            self._terms[node] = self._build(node)
+        return self._terms[node]
+
+    def _leaf(self, node: Node, traits: int = 0) -> ResolvedExpr:
+        return ResolvedExpr("leaf", node, self.text[node.start : node.end], traits)
+
+    def _build(self, node: Node) -> ResolvedExpr:
+        if isinstance(node, Name):
+            return self._resolve(node)
+        if isinstance(node, Alias):
+            return self._define(node)
+        if isinstance(node, tree.Parens):
+            return self.term(node.value)
+        if isinstance(node, Call):
+            return self._call(node)
+        if isinstance(node, tree.Lambda):
+            return self._lambda(node)
+        if isinstance(node, tree.Sort):
+            return self._combine(node, "sort", tuple(map(self.term, node.children())), 0)
+        if isinstance(node, Subquery):
+            return self._leaf(node, resolved.LOOKUP | self._subquery_traits(node))
+        return self._leaf(node, _UNKNOWN if isinstance(node, Star) else 0)
+
+    def _define(self, alias: Alias) -> ResolvedExpr:
+        texts = {self.text[a.value.start : a.value.end] for a in self.aliases.get(alias.name, ())}
+        if len(texts) > 1 or self._locals:
+            return self._leaf(alias, _UNKNOWN)
+        self._defining.append(alias.name)
+        term = self.term(alias.value)
+        self._defining.pop()
+        return term
+
+    def _lambda(self, node: tree.Lambda) -> ResolvedExpr:
+        outside = self._locals
+        self._locals += node.parameters
+        body = self.term(node.value)
+        self._locals = outside
+        captures = any(each.qualifier in node.parameters for each in self.inputs)
+        term = self._combine(node, "lambda", (body,), _UNKNOWN if captures else 0, node.parameters)
+        if not outside:
+            term.traits &= ~resolved.LOCAL
+        return term
+
+    def _subquery_traits(self, subquery: Subquery) -> int:
+        """Each segment's branch would run it anew, and must get the same rows."""
+        for node in tree.walk(subquery):
+            if isinstance(node, Select) and (node.limit or node.limit_by or node.distinct_on):
+                return resolved.VOLATILE
+            if isinstance(node, Call) and self.functions.nature(node.name) == "volatile":
+                return resolved.VOLATILE
+        return 0
+
+    def _call(self, call: Call) -> ResolvedExpr:
+        name = call.name if call.operator else self.functions.canonical(call.name)
+        aggregate = None if call.operator else self.functions.aggregate(call.name)
+        args = [self.term(child) for child in call.children()]
+        if aggregate and aggregate.base == "count" and not call.distinct:
+            args = [self._leaf(a.node) if _is_bare_star(a.node) else a for a in args]
+        if name in MEMBERSHIP and len(args) == 2 and self._names_a_table(args[1]):
+            joined = resolved.ROW | resolved.FOREIGN if len(self.select.sources) > 1 else 0
+            args[1] = self._leaf(args[1].node, resolved.LOOKUP | joined)
+        if call.window is not None:
+            traits = resolved.WINDOW
+        elif aggregate:
+            traits = resolved.AGGREGATE
+        else:
+            traits = 0 if call.operator else _TRAITS[self.functions.nature(name)]
+        detail = (call.detail, call.distinct, len(call.parameters), call.filter is None)
+        term = self._combine(call, name, tuple(args), traits, detail)
+        if traits == resolved.AGGREGATE and term.kind == "call":
+            term.kind = "aggregate"
+        return term
+
+    def _names_a_table(self, term: ResolvedExpr) -> bool:
+        return (
+            term.kind == "leaf" and isinstance(term.node, Name) and bool(term.traits & resolved.ROW)
+        )
+
+    def _combine(
+        self,
+        node: Node,
+        name: str,
+        args: tuple[ResolvedExpr, ...],
+        traits: int,
+        detail: object = (),
+    ) -> ResolvedExpr:
+        size = 1 + sum(arg.size for arg in args)
+        if size > MAX_TERM_SIZE:
+            return self._leaf(node, _UNKNOWN)
+        for arg in args:
+            traits |= arg.traits
+        key = (name, detail, *(arg.key for arg in args))
+        return ResolvedExpr("call", node, key, traits, name, args, size)
+
+    def _resolve(self, name: Name) -> ResolvedExpr:
+        first = name.parts[0]
+        if first in self._locals:
+            return self._leaf(name, resolved.LOCAL)
+        if self._rebound.intersection(name.parts) and not self._is_column_of_another(name):
+            return self._leaf(name, resolved.ROW | resolved.FOREIGN)
+        column = self._column(name)
+        if first in self.aliases and self._defining[-1:] != [first]:
+            return self._aliased(name, column)
+        inherited = [w for w in self.withs if isinstance(w, Alias) and w.name == first]
+        if inherited:
+            return self._inherited(name, inherited, column)
+        if column:
+            return column
+        if len(self.select.sources) > 1:
+            return self._leaf(name, resolved.ROW | resolved.FOREIGN)
+        if len(name.parts) == 1 and (function := _NILADIC.get(first.lower())):
+            return ResolvedExpr("call", name, function, resolved.CLOCK, function)
+        return self._leaf(name, _UNKNOWN)
+
+    def _is_column_of_another(self, name: Name) -> bool:
+        """`e.x`, where only the qualifier `e` is among the rebound names."""
+        return self._rebound.isdisjoint(name.parts[1:]) and any(
+            name.parts[:1] in each.qualifiers for each in self.inputs
+        )
+
+    def _aliased(self, name: Name, column: ResolvedExpr | None) -> ResolvedExpr:
+        alias = self.aliases[name.parts[0]][0]
+        if len(name.parts) > 1:
+            # `count() AS events` has no parts, so `events.day` is still the table's.
+            value = tree.bare(alias.value)
+            scalar = isinstance(value, Call) and value.name.lower() in ("count", "sum", "uniq")
+            return column if column and scalar else self._leaf(name, _UNKNOWN)
+        if self.settings.on("prefer_column_name_to_alias"):
+            if column:
+                return column
+            if any(each.columns is None for each in self.inputs):
+                return self._leaf(name, _UNKNOWN)
+        if alias.name in self._defining:
+            return self._leaf(name, _UNKNOWN)
+        inside, self._locals = self._locals, ()
+        term = self.term(alias)
+        self._locals = inside
+        used = {p.node.parts[0] for p in term.walk() if isinstance(p.node, Name)} if inside else ()
+        return self._leaf(name, _UNKNOWN) if any(local in used for local in inside) else term
+
+    def _inherited(
+        self, name: Name, aliases: list[Alias], column: ResolvedExpr | None
+    ) -> ResolvedExpr:
+        """A constant from the WITH of an enclosing query."""
+        known = all(each.columns is not None for each in self.inputs)
+        again = name.parts[0] in self._defining
+        if len(aliases) == 1 and len(name.parts) == 1 and known and not column and not again:
+            alias = aliases[0]
+            inside = list(tree.walk(alias.value, into_queries=False))
+            names = {node.parts[0] for node in inside if isinstance(node, Name)}
+            if names.isdisjoint([*self.aliases, *self._defining, *self._locals]) and not any(
+                isinstance(node, Alias) for node in inside
+            ):
+                self._defining.append(alias.name)
+                term = self.term(alias.value)
+                self._defining.pop()
+                if not term.traits & resolved.NOT_CONSTANT & ~resolved.LOOKUP:
+                    return term
+        return self._leaf(name, _UNKNOWN)
+
+    def _readings(self, parts: tuple[str, ...]) -> list[tuple[TableExpression, tuple[str, ...]]]:
+        """Each input that may hold the name, with the name as that input knows it."""
+        found = [
+            (each, parts[len(qualifier) :])
+            for each in self.inputs
+            for qualifier in each.qualifiers
+            if len(qualifier) < len(parts) and parts[: len(qualifier)] == qualifier
+        ]
+        for each in self.inputs:
+            if each.columns is None:
+                return found or [(each, parts)]
+            if parts[0] in each.columns or ".".join(parts) in each.columns:
+                return [*found, (each, parts)]
+        return found
+
+    def _column(self, name: Name) -> ResolvedExpr | None:
+        readings = self._readings(name.parts)
+        if len(readings) > 1:
+            return self._leaf(name, _UNKNOWN)
+        if not readings or (columns := readings[0][0].columns) is None:
+            return None
+        parts = readings[0][1]
+        for length in range(len(parts), 0, -1):
+            if term := columns.get(".".join(parts[:length])):
+                if not (path := parts[length:]):
+                    return term
+                if term.kind != "column":
+                    break
+                key, path = (term.key, path), term.path + path
+                return ResolvedExpr(
+                    "column", name, key, resolved.ROW, term.name, owner=term.owner, path=path
+                )
+        return self._leaf(name, _UNKNOWN)
+
+
+def _is_bare_star(node: Node) -> bool:
+    return isinstance(node, Star) and node.plain and not node.qualifier

@@ -1,0 +1,1 @@
+"""Which results of an Iceberg segment can be remembered."""

@@ -1,0 +1,97 @@
+"""An Iceberg snapshot as slices: groups of files whose times do not overlap any other group's."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from cachetools import LRUCache, cached
+
+from hybridproxy.model import DataFile, Snapshot
+from hybridproxy.planner.prune.domain import Hyperrectangle, OrderedDomain, Range
+
+MAX_SLICES = 512  # beyond that, neighbours are taken together
+
+
+@dataclass(frozen=True)
+class Slice:
+    low: int
+    high: int
+    files: str  # a digest of all that decides what its files read as
+
+
+Run = tuple[Slice, ...]
+
+
+@dataclass(frozen=True)
+class Slicing:
+    column: str
+    axis: OrderedDomain
+    slices: list[Slice]
+    boxes: list[
+        Hyperrectangle
+    ]  # for each slice, the range of every date and time column that has one
+
+    def runs(self, chosen: Sequence[bool]) -> tuple[Run, ...]:
+        pairs = zip(self.slices, chosen, strict=True)
+        groups = itertools.groupby(pairs, key=lambda pair: pair[1])
+        return tuple(tuple(each for each, _ in group) for wanted, group in groups if wanted)
+
+    def within(self, column: str, run: Sequence[Slice]) -> str:
+        """SQL that is true of the run's rows and of no others."""
+        low, high = (self.axis.value(str(end)) for end in (run[0].low, run[-1].high))
+        return f"{column} >= {low} AND {column} <= {high}"
+
+
+def digest(snapshot: Snapshot, parts: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join([snapshot.reading, *sorted(parts)]).encode()).hexdigest()
+
+
+@cached(
+    LRUCache(32),
+    key=lambda snapshot, axes: (snapshot.metadata_location, snapshot.reading, axes),
+    lock=threading.Lock(),
+)
+def slice_up(snapshot: Snapshot, axes: tuple[tuple[str, OrderedDomain], ...]) -> Slicing | None:
+    """Along the first of the columns for which every file has statistics."""
+    known = [(name, axis) for name, axis in axes if _is_spanned(snapshot.files, name, axis)]
+    if not known or not snapshot.files:
+        return None
+    column, axis = known[0]
+    groups: list[list[DataFile]] = []
+    reach = 0
+    for file in sorted(snapshot.files, key=lambda each: each.spans[column]):
+        low, high = map(axis.tick, file.spans[column])
+        if not groups or low > reach:
+            groups.append([])
+            reach = high
+        groups[-1].append(file)
+        reach = max(reach, high)
+    while len(groups) > MAX_SLICES:
+        groups = [list(itertools.chain(*groups[i : i + 2])) for i in range(0, len(groups), 2)]
+    slices = [
+        Slice(*_ends(group, column, axis), digest(snapshot, (file.path for file in group)))
+        for group in groups
+    ]
+    boxes: list[Hyperrectangle] = [
+        {name: Range(*_ends(group, name, each), nulls=False) for name, each in known}
+        for group in groups
+    ]
+    return Slicing(column, axis, slices, boxes)
+
+
+def _is_spanned(files: Sequence[DataFile], column: str, axis: OrderedDomain) -> bool:
+    # Statistics are in microseconds, and cannot bound anything finer.
+    return axis.tick_nanoseconds >= 1000 and all(
+        column in file.spans
+        and all(axis.least <= axis.tick(end) <= axis.greatest for end in file.spans[column])
+        for file in files
+    )
+
+
+def _ends(files: Sequence[DataFile], column: str, axis: OrderedDomain) -> tuple[int, int]:
+    ticks = [axis.tick(end) for file in files for end in file.spans[column]]
+    return min(ticks), max(ticks)

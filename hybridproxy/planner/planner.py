@@ -1,0 +1,188 @@
+"""Plan a statement: the cheapest kind that is provably exact."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from hybridproxy.model import HybridTable, PlanKind
+from hybridproxy.planner.analyze.bind import Bound, bind
+from hybridproxy.planner.caching.reuse import Reuse
+from hybridproxy.planner.context import Context
+from hybridproxy.planner.fall_back import unread_plan, view_plan
+from hybridproxy.planner.plan import NotApplicable, Plan, QueryError, Shortcut, Verdict
+from hybridproxy.planner.probes import Probes
+from hybridproxy.planner.prune.segments import surviving
+from hybridproxy.planner.rewrite.rewriter import Kept, Rewriter, repairs
+from hybridproxy.planner.rewrite.scan import Scan
+from hybridproxy.planner.statement import Target, read_statement
+from hybridproxy.sql.lexer import SqlError
+from hybridproxy.sql.parser import parse_query
+from hybridproxy.sql.tree import Name, Subquery, walk
+
+MAX_LENGTH = 256 * 1024  # ClickHouse's own default max_query_size
+
+_WORST_FIRST: tuple[PlanKind, ...] = ("union", "pushdown", "single")
+_NO_RULE = NotApplicable(
+    "shape", "no aggregation, DISTINCT or LIMIT stands directly over the table"
+)
+
+
+class Planner:
+    """Call `plan` until it leaves no question open. The text is read only once."""
+
+    def __init__(self, text: str, context: Context, complete: bool = True) -> None:
+        self._text, self._context = text, context
+        self.statement = statement = read_statement(text, context.params)
+        self._bound: Bound | NotApplicable | None = None
+        if statement.query_at is None:
+            return
+        if len(text) > MAX_LENGTH or not complete:
+            self._bound = NotApplicable(
+                "size", f"the statement is longer than {MAX_LENGTH} characters"
+            )
+            return
+        try:
+            query = parse_query(text, statement.query_at, context.params)
+            query.settings = statement.settings | query.settings
+            self._bound = bind(text, query, context)
+        except SqlError as error:
+            self._bound = NotApplicable("syntax", str(error))
+
+    def plan(self, facts: Probes) -> Plan:
+        statement, bound = self.statement, self._bound
+        targets = [*statement.changed, *filter(None, [statement.table])]
+        names = [target.parts for target in targets]
+        if isinstance(bound, Bound):
+            names += [s.table.parts for s in bound.mentions if isinstance(s.table, Name)]
+        bare = frozenset(
+            parts[0] for parts in names if len(parts) == 1 and self._context.hybrid(parts)
+        )
+        plan = self._refuse_changes() or self._redirect(self._plan_query(facts))
+        return dataclasses.replace(plan, bare_names=bare, reads=statement.reads)
+
+    def _refuse_changes(self) -> Plan | None:
+        for target in self.statement.changed:
+            if table := self._context.hybrid(target.parts):
+                first = table.segments[0]
+                message = (
+                    f"{self.statement.verb} cannot work on {table.name}, which is a hybrid table. "
+                    "Run it on the table behind a segment, such as "
+                    f"{first.source or first.relation}; columns added there appear here by "
+                    "themselves. To remove the hybrid table, first take it out of the proxy's file"
+                )
+                return Plan("view", rejection=QueryError("NOT_IMPLEMENTED", message))
+        return None
+
+    def _redirect(self, plan: Plan) -> Plan:
+        """INSERT INTO the hybrid name goes to the first segment."""
+        target: Target | None = self.statement.table
+        table = self._context.hybrid(target.parts) if target else None
+        if not target or not table or plan.rejection:
+            return plan
+        first, text = table.segments[0], plan.statement or self._text
+        text = f"{text[: target.start]}{(first.source or first.relation).sql}{text[target.end :]}"
+        if plan.kind != "passthrough":
+            return dataclasses.replace(plan, statement=text)
+        return Plan(
+            "single", text, (Verdict(table.name, first.name, True, "it takes the inserts"),)
+        )
+
+    def _plan_query(self, facts: Probes) -> Plan:
+        bound, context = self._bound, self._context
+        if isinstance(bound, NotApplicable):
+            query = self._text[self.statement.query_at :]
+            text = "\n".join([query, *context.params.values()])
+            return unread_plan(text, context.tables.values(), bound)
+        if not bound or not bound.mentions:
+            return Plan("passthrough")
+        tables = _tables(bound)
+        doubts = [context.doubts[table.name] for table in tables if table.name in context.doubts]
+        if doubt := (doubts[0] if doubts else bound.settings.doubt()):
+            return self._view(bound, doubt)
+        kept = {
+            mention: surviving(mention, bound.text, context, facts)
+            for mentions in bound.mentions.values()
+            for mention in mentions
+        }
+        if facts.open:
+            return self._view(bound, NotApplicable("error", "ClickHouse has not answered yet"))
+        for mention, segments in kept.items():
+            if rejection := Scan(mention, list(segments), context).rejection():
+                return Plan("view", verdicts=_verdicts(bound, kept), rejection=rejection)
+        return self._rewrite(bound, kept, facts)
+
+    def _rewrite(self, bound: Bound, kept: Kept, facts: Probes, spared: bool = False) -> Plan:
+        statement, context = self.statement, self._context
+        if not statement.returns_rows:
+            context = dataclasses.replace(context, caching=False)
+        rewrite = Rewriter(bound, kept, context, facts, statement.reads).run()
+        if isinstance(rewrite, NotApplicable):
+            return self._view(bound, rewrite)
+        template = rewrite.edits.text()
+        reuse = Reuse(template, tuple(rewrite.reusable)) if rewrite.reusable else None
+        text = reuse.live() if reuse else template
+        limit = bound.settings.get("max_query_size", str(MAX_LENGTH))
+        if limit.isdigit() and 0 < int(limit) < len(text.encode(errors="replace")):
+            return self._view(bound, NotApplicable("size", "the rewrite would pass max_query_size"))
+        kind = next(each for each in _WORST_FIRST if each in rewrite.rungs.values())
+        reasons = [
+            rewrite.declined.get(m, _NO_RULE) for m, r in rewrite.rungs.items() if r == "union"
+        ]
+        shortcut = None
+        if rewrite.first_alone and not spared and statement.reads:
+            alone, uses = rewrite.first_alone
+            narrowed = {**kept, **{mention: {alone.segment: ()} for mention in uses}}
+            sharing = {other for each in uses for other in bound.mentions[each.source]}
+            if sharing == set(uses):
+                rows = rewrite.rows if statement.returns_rows else 0
+                cheaper = self._rewrite(bound, narrowed, facts, spared=True)
+                shortcut = Shortcut(cheaper, alone.question, rows, rewrite.counted)
+        return Plan(
+            kind,
+            text,
+            _verdicts(bound, kept, spared),
+            declined=reasons[0] if reasons else None,
+            fallback=self._fallback(bound, kept, facts) if statement.reads else None,
+            shortcut=shortcut,
+            reuse=reuse,
+            not_reusable=rewrite.not_reusable or Plan.not_reusable,
+        )
+
+    def _fallback(self, bound: Bound, kept: Kept, facts: Probes) -> Plan | None:
+        refused = NotApplicable("error", "ClickHouse refused the rewritten statement")
+        view = self._view(bound, refused)
+        last = None if view.rejection else view
+        sources = {
+            each.source.table for scopes in bound.scopes.values() for each in scopes[0].inputs
+        }
+        if all(node in sources for node in walk(bound.query) if isinstance(node, Subquery)):
+            return last
+        sealed = Rewriter(bound, kept, self._context, facts, reads=True).run(sealed=True)
+        if isinstance(sealed, NotApplicable):
+            return last
+        return Plan("union", sealed.edits.text(), _verdicts(bound, kept), refused, fallback=last)
+
+    def _view(self, bound: Bound, declined: NotApplicable) -> Plan:
+        edits = repairs(bound)
+        modified = any(source.final or source.sample for source in bound.mentions)
+        statement = edits.text() if edits else None
+        return view_plan(_tables(bound), declined, statement, modified)
+
+
+def _tables(bound: Bound) -> list[HybridTable]:
+    found = {m[0].table.name: m[0].table for m in bound.mentions.values() if m[0].table}
+    return list(found.values())
+
+
+def _verdicts(bound: Bound, kept: Kept, spared: bool = False) -> tuple[Verdict, ...]:
+    read = {(m.table.name, s.name) for m, segments in kept.items() if m.table for s in segments}
+    ruled_out = "newer rows fill the limit" if spared else "no row that passes the filter meets"
+    return tuple(
+        Verdict(table.name, segment.name, True, f"rows may meet {segment.where}")
+        if (table.name, segment.name) in read
+        else Verdict(
+            table.name, segment.name, False, ruled_out + f" {segment.where}" * (not spared)
+        )
+        for table in _tables(bound)
+        for segment in table.segments
+    )

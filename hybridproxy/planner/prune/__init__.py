@@ -1,0 +1,1 @@
+"""Which segments a query's filters rule out."""

@@ -1,0 +1,138 @@
+"""The ordered values of a column's type, and ranges of them.
+
+Dates, times and integers are counted in ticks: days, seconds, fractions of a second, or ones.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hybridproxy.sql.quote import literal
+
+Point = Any  # a tick, or the bytes of a String; one axis never mixes the two
+
+_DAY = 86_400_000_000
+_WRAPPED = re.compile(r"(?:Nullable|LowCardinality)\((.*)\)")
+_INTEGER = re.compile(r"(U?)Int(8|16|32|64)")
+_DATETIME = re.compile(r"DateTime(?:64\((\d)(?:, ('.*'))?\)|\(('.*')\))?")
+
+
+@dataclass(frozen=True)
+class Range:
+    """The values that may occur. An end that is None is not known."""
+
+    low: Point | None = None
+    high: Point | None = None
+    low_open: bool = False  # open ends occur for strings only, which have no next value
+    high_open: bool = False
+    nulls: bool = True
+    empty: bool = False  # of anything but NULL
+
+    def intersect(self, other: Range) -> Range:
+        lows = [(r.low, r.low_open) for r in (self, other) if r.low is not None]
+        highs = [(r.high, not r.high_open) for r in (self, other) if r.high is not None]
+        low, low_open = max(lows, default=(None, False))
+        high, closed = min(highs, default=(None, True))
+        crossed = low is not None and high is not None and low > high
+        empty = self.empty or other.empty or crossed
+        return Range(low, high, low_open, not closed, self.nulls and other.nulls, empty)
+
+    def hull(self, other: Range) -> Range:
+        nulls = self.nulls or other.nulls
+        if self.empty or other.empty:
+            kept = other if self.empty else self
+            return Range(kept.low, kept.high, kept.low_open, kept.high_open, nulls, kept.empty)
+        low, low_open, high, closed = None, False, None, True
+        if self.low is not None and other.low is not None:
+            low, low_open = min((self.low, self.low_open), (other.low, other.low_open))
+        if self.high is not None and other.high is not None:
+            high, closed = max((self.high, not self.high_open), (other.high, not other.high_open))
+        return Range(low, high, low_open, not closed, nulls)
+
+
+Hyperrectangle = Mapping[str, Range]  # by column; one that is absent may hold anything
+Hyperrectangles = tuple[Hyperrectangle, ...]  # each row lies in one of them
+
+
+@dataclass(frozen=True)
+class OrderedDomain:
+    type: str
+    least: int = 0
+    greatest: int = 0
+    tick_nanoseconds: int = 0  # 0 unless it is a date or a time
+    zoneless: bool = False  # a time whose type names no zone
+
+    @property
+    def discrete(self) -> bool:
+        return self.type != "String"
+
+    @property
+    def temporal(self) -> bool:
+        return bool(self.tick_nanoseconds)
+
+    def tick(self, microseconds: int) -> int:
+        return microseconds * 1000 // self.tick_nanoseconds
+
+    def calendar_span(self) -> tuple[int, int]:
+        """Where no date function overflows: from February 1970 to the end of 2105."""
+        return self.tick(31 * _DAY), self.tick(49_672 * _DAY)
+
+    def value(self, tick: str, zone: str = "") -> str:
+        """SQL for the value at a tick, itself given as SQL."""
+        kind = self._type_in(zone)
+        if kind == "Date32":
+            return f"(toDate32('1970-01-01') + toInt32({tick}))"
+        if kind.startswith("DateTime64"):
+            return f"reinterpret(toInt64({tick}), {literal(kind)})"
+        if self.temporal:
+            tick = f"toUInt16({tick})" if kind == "Date" else f"toUInt32({tick})"
+        return f"CAST({tick}, {literal(kind)})"
+
+    def values(self, points: Sequence[Point], zone: str = "") -> str:
+        """SQL for an array of points."""
+        if not self.discrete:
+            return f"[{', '.join(literal(p.decode(errors='surrogateescape')) for p in points)}]"
+        ticks = f"[{', '.join(map(str, points))}]"
+        if self.type.startswith(("Date32", "DateTime64")):
+            return f"arrayMap(tick -> {self.value('tick', zone)}, {ticks}::Array(Int64))"
+        return f"CAST({ticks}, {literal(f'Array({self._type_in(zone)})')})"
+
+    def _type_in(self, zone: str) -> str:
+        if not zone or not self.zoneless:
+            return self.type
+        opening = f"{self.type[:-1]}, " if self.type.endswith(")") else f"{self.type}("
+        return f"{opening}{literal(zone)})"
+
+
+def inner_type(kind: str) -> str:
+    while found := _WRAPPED.fullmatch(kind):
+        kind = found[1]
+    return kind
+
+
+@functools.lru_cache(maxsize=1024)
+def axis_of(column_type: str) -> OrderedDomain | None:
+    """None for types whose order cannot be used: a Float has NaN, an Enum has two orders."""
+    kind = inner_type(column_type)
+    if kind == "String":
+        return OrderedDomain(kind)
+    if found := _INTEGER.fullmatch(kind):
+        count = 2 ** int(found[2])
+        return (
+            OrderedDomain(kind, 0, count - 1)
+            if found[1]
+            else OrderedDomain(kind, -count // 2, count // 2 - 1)
+        )
+    if kind in ("Date", "Date32"):
+        least, greatest = (0, 65_535) if kind == "Date" else (-(2**21), 2**22)
+        return OrderedDomain(kind, least, greatest, _DAY * 1000)
+    if found := _DATETIME.fullmatch(kind):
+        zoneless = not (found[2] or found[3])
+        if found[1] is None:
+            return OrderedDomain(kind, 0, 2**32 - 1, 10**9, zoneless)
+        return OrderedDomain(kind, -(2**63), 2**63 - 1, 10 ** (9 - int(found[1])), zoneless)
+    return None

@@ -1,0 +1,236 @@
+"""Decide a formula over boxes of values, without looking at any row.
+
+The contract: `never` means that no row in the box can pass, `always` that every row does. When in
+doubt it is neither. But for the plainest constants, ClickHouse itself compares each with the ends
+of each range, so types, time zones and spellings mean what they mean in the query.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from hybridproxy.model import HybridTable
+from hybridproxy.planner.analyze import resolved
+from hybridproxy.planner.analyze.resolved import ResolvedExpr
+from hybridproxy.planner.probes import CLOCK_MARGIN, Probes
+from hybridproxy.planner.prune.constants import plain_tick
+from hybridproxy.planner.prune.domain import Hyperrectangle, OrderedDomain, Point, Range, axis_of
+from hybridproxy.planner.prune.key_condition import (
+    CALENDAR,
+    Compare,
+    Constant,
+    IsNull,
+    Junction,
+    KeyCondition,
+    Member,
+    leaves,
+)
+from hybridproxy.planner.settings import Settings
+from hybridproxy.sql.splice import Edits
+
+_LATER = f"(now() + {CLOCK_MARGIN})"
+
+
+class Outcome(NamedTuple):
+    never: bool = False
+    always: bool = False
+
+
+def combine(outcomes: Sequence[Outcome], either: bool) -> Outcome:
+    nevers, alwayses = [o.never for o in outcomes], [o.always for o in outcomes]
+    if either:
+        return Outcome(all(nevers), any(alwayses))
+    return Outcome(any(nevers), all(alwayses))
+
+
+class RangeEvaluator:
+    """Give it every formula with `consider`, call `ask` once, then read the outcomes."""
+
+    def __init__(
+        self,
+        table: HybridTable,
+        boxes: Sequence[Hyperrectangle],
+        settings: Settings,
+        server_zone: str,
+    ) -> None:
+        self._boxes, self._settings = boxes, settings
+        self._axes = {c.name: axis_of(c.type) for c in table.columns}
+        zone = settings.get("session_timezone")
+        # A time column without a zone follows the server's in some functions, else the session's.
+        self._zones = ("", server_zone) if zone and zone != server_zone else ("",)
+        self._points: dict[str, list[Point]] = {}
+        for column in {column for box in boxes for column in box}:
+            ranges = [box[column] for box in boxes if column in box]
+            ends = {end for r in ranges for end in (r.low, r.high) if end is not None}
+            self._points[column] = sorted(ends)
+        self._selected: list[str] = []
+        self._readings: dict[KeyCondition, list[int]] = {}  # leaf -> places in the answer
+        self._ticks: dict[KeyCondition, int] = {}  # leaf -> its constant, where that is plain
+        self._clock = self._compares = False
+        self._answer: list[Any] | None = None
+
+    def consider(self, formula: KeyCondition, edits: Edits) -> None:
+        for leaf in leaves(formula):
+            if isinstance(leaf, Constant) and not leaf.term.traits & resolved.CLOCK:
+                self._readings[leaf] = [self.select(_sql(leaf.term, edits, False), False)]
+            elif isinstance(leaf, Compare | Member) and self._points.get(leaf.column):
+                if (tick := self._plain_tick(leaf)) is not None:
+                    self._ticks[leaf], self._compares = tick, True
+                else:
+                    self._readings[leaf] = [self.select(sql) for sql in self._signs(leaf, edits)]
+
+    def _plain_tick(self, leaf: Compare | Member) -> int | None:
+        axis = self._axes[leaf.column]
+        if axis and isinstance(leaf, Compare) and leaf.subject.kind == "column":
+            return plain_tick(leaf.constant, axis)
+        return None
+
+    def select(self, sql: str, worth_asking: bool = True) -> int:
+        self._compares |= worth_asking
+        self._selected.append(sql)
+        return len(self._selected) - 1
+
+    def ask(self, facts: Probes) -> None:
+        if self._compares and self._selected:
+            question = f"SELECT {', '.join(self._selected)}{self._settings.clause}"
+            rows = facts.ask(question, self._clock)
+            self._answer = rows[0] if rows else None
+
+    def answer(self, place: int) -> Any:
+        return self._answer[place] if self._answer else None
+
+    def _signs(self, leaf: Compare | Member, edits: Edits) -> list[str]:
+        """For each way to read the leaf: how the subject compares with each value, by point."""
+        axis = self._axes[leaf.column]
+        assert axis
+        zones = self._zones if axis.zoneless else ("",)
+        if not self._rises(leaf, axis, len(zones) > 1):
+            return []
+        whole = leaf.constant if isinstance(leaf, Compare) else leaf.whole
+        moments = (
+            [False, True] if (whole.traits | leaf.subject.traits) & resolved.CLOCK else [False]
+        )
+        self._clock |= len(moments) > 1
+        found = []
+        for later in moments:
+            subject = f"({_sql(leaf.subject, edits, later)})"
+            if isinstance(leaf, Compare):
+                signs = f"[{_sign(subject, _sql(whole, edits, later))}]"
+            else:
+                signs = _member_signs(leaf, subject, edits, later)
+            for zone in zones:
+                points = axis.values(self._points[leaf.column], zone)
+                found.append(f"arrayMap(_hp_value -> {signs}, {points})")
+        return found
+
+    def _rises(self, leaf: Compare | Member, axis: OrderedDomain, two_zones: bool) -> bool:
+        subject = leaf.subject
+        if subject.kind == "column":
+            return True
+        if not axis.temporal:
+            return False
+        return not two_zones or (
+            subject.args[0].kind == "column" and bool(CALENDAR.fullmatch(subject.name))
+        )
+
+    def outcome(self, formula: KeyCondition, index: int) -> Outcome:
+        box = self._boxes[index]
+        if isinstance(formula, Junction):
+            return combine([self.outcome(part, index) for part in formula.parts], formula.any)
+        if isinstance(formula, IsNull):
+            found = box.get(formula.column, Range())
+            outcome = Outcome(never=not found.nulls, always=found.empty)
+            return Outcome(outcome.always, outcome.never) if formula.negated else outcome
+        if isinstance(formula, Compare) and formula in self._ticks and formula.column in box:
+            tick, points = self._ticks[formula], self._points[formula.column]
+            signs = [[(point > tick) - (point < tick)] for point in points]
+            return self._reading(formula, box[formula.column], signs)
+        places = self._readings.get(formula)
+        if not places or not self._answer:
+            return Outcome()
+        if isinstance(formula, Constant):
+            value = self._answer[places[0]]
+            if value is not None and not isinstance(value, int):
+                return Outcome()
+            holds = value is not None and bool(value) != formula.negated
+            return Outcome(not holds, holds)
+        assert isinstance(formula, Compare | Member)
+        if (span := box.get(formula.column)) is None:
+            return Outcome()
+        outcomes = [self._reading(formula, span, self._answer[place]) for place in places]
+        return Outcome(all(o.never for o in outcomes), all(o.always for o in outcomes))
+
+    def _reading(self, leaf: Compare | Member, span: Range, signs: list[list[Any]]) -> Outcome:
+        axis, points = self._axes[leaf.column], self._points[leaf.column]
+        assert axis
+        # Under transform_null_in, and in a tuple, a NULL can pass.
+        null_may_pass = span.nulls and (isinstance(leaf, Member) or not leaf.exact)
+        if span.empty:
+            return Outcome(never=not null_may_pass)
+        first, last = (None, None) if leaf.subject.kind == "column" else axis.calendar_span()
+
+        def at(end: Point | None, unbounded: int, is_open: bool) -> list[Any]:
+            if end is None or (first is not None and not first <= end <= last):
+                return [unbounded] * len(signs[0])
+            found = signs[points.index(end)]
+            return [-unbounded if is_open and sign == 0 else sign for sign in found]
+
+        lows, highs = at(span.low, -1, span.low_open), at(span.high, 1, span.high_open)
+        if isinstance(leaf, Member):
+            return Outcome(never=_no_member(leaf, lows, highs, null_may_pass))
+        low, high = lows[0], highs[0]
+        if low is None or high is None:
+            return Outcome()
+        passing = {
+            sign for sign, mark in zip((-1, 0, 1), "<=>", strict=True) if mark in leaf.operator
+        }
+        passing = {-1, 1} if leaf.operator == "!=" else passing
+        possible = set(range(low, high + 1))
+        if not possible:  # the function overflowed
+            return Outcome()
+        always = possible <= passing and leaf.exact and not span.nulls
+        return Outcome(not possible & passing and not null_may_pass, always)
+
+
+def _sql(term: ResolvedExpr, edits: Edits, later: bool) -> str:
+    def swap(part: ResolvedExpr) -> str | None:
+        if part.kind == "column":
+            return "_hp_value"
+        if not later or part.kind != "call":
+            return None
+        if part.name in ("today", "yesterday"):
+            return f"(toDate({_LATER}) - {int(part.name == 'yesterday')})"
+        if part.name in ("now", "now64"):
+            return f"addSeconds({_sql(part, edits, False)}, {CLOCK_MARGIN})"
+        return None
+
+    return resolved.render(term, edits, swap)
+
+
+def _sign(subject: str, constant: str) -> str:
+    return f"({subject} > ({constant})) - ({subject} < ({constant}))"
+
+
+def _member_signs(leaf: Member, subject: str, edits: Edits, later: bool) -> str:
+    """IN converts its values to the subject's type, so the last sign is IN's own word."""
+    whole = _sql(leaf.whole, edits, later)
+    if leaf.constants:
+        values = [_sql(constant, edits, later) for constant in leaf.constants]
+    else:
+        array = f"[{whole[1:-1]}]" if whole.startswith("(") else whole
+        typed = f"arrayMap(_hp_item -> CAST(_hp_item, toTypeName({subject})), {array})"
+        values = [f"arrayMin({typed})", f"arrayMax({typed})"]
+    signs = [_sign(subject, value) for value in values]
+    return f"[{', '.join(signs)}, 2 * ({subject} IN ({whole}))]"
+
+
+def _no_member(leaf: Member, lows: list[Any], highs: list[Any], null_may_pass: bool) -> bool:
+    if 2 in (lows[-1], highs[-1]):
+        return False
+    pairs = list(zip(lows[:-1], highs[:-1], strict=True))
+    if any(None in pair for pair in pairs):
+        return False
+    if not leaf.constants:  # only the least and the greatest value were compared
+        return not null_may_pass and (pairs[0][1] < 0 or pairs[1][0] > 0)
+    return not any(low <= 0 <= high for low, high in pairs)

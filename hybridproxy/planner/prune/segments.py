@@ -1,0 +1,157 @@
+"""Leave out the segments that cannot hold a row which the query's filters let through.
+
+SELECT ... FROM (SELECT * FROM events) WHERE day >= '2025-08-01'    reads hot, not cold
+
+It also tells which conditions a segment's guard implies. A branch without them can use projections.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+
+from hybridproxy.model import HybridTable, Segment
+from hybridproxy.planner.analyze import resolved
+from hybridproxy.planner.analyze.joins import filters_before_join, on_filters
+from hybridproxy.planner.analyze.predicates import Predicate, read_predicate
+from hybridproxy.planner.analyze.resolved import ResolvedExpr
+from hybridproxy.planner.analyze.scope import Scope, TableExpression
+from hybridproxy.planner.context import Context
+from hybridproxy.planner.probes import Probes
+from hybridproxy.planner.prune.domain import inner_type
+from hybridproxy.planner.prune.evaluator import RangeEvaluator
+from hybridproxy.planner.prune.key_condition import (
+    Compare,
+    Junction,
+    KeyCondition,
+    Member,
+    leaves,
+    restate,
+)
+from hybridproxy.sql.quote import literal
+from hybridproxy.sql.splice import Edits
+
+# Types in which `x = c` means that x is c converted to the type.
+_EXACT_EQUALITY = re.compile(r"U?Int\d+|String|UUID|Bool|IPv[46]|Enum\d+\(.*")
+
+
+# The segments that are left, each with the conditions that all its rows are known to meet.
+Survivors = Mapping[Segment, Collection[ResolvedExpr]]
+
+
+def surviving(mention: TableExpression, text: str, context: Context, facts: Probes) -> Survivors:
+    table, settings = mention.table, mention.scope.settings
+    assert table
+    if settings.unclear():
+        return dict.fromkeys(table.segments, ())
+    edits = Edits(text)
+    conditions = {c: restate(c, mention) for term in _filters(mention) for c in term.conjuncts()}
+    formula = Junction(False, list(conditions.values()))
+    places = [
+        (segment, box)
+        for segment in table.segments
+        for box in context.boxes.get((table.name, segment.name), ({},))
+        if not any(span.empty and not span.nulls for span in box.values())
+    ]
+    judge = RangeEvaluator(table, [box for _, box in places], settings, context.server_timezone)
+    judge.consider(formula, edits)
+    tests = {s: _equality_tests(formula, table, s, context, judge, edits) for s in table.segments}
+    judge.ask(facts)
+
+    def never(part: KeyCondition, index: int) -> bool:
+        if isinstance(part, Junction):
+            return (all if part.any else any)(never(each, index) for each in part.parts)
+        test = tests[places[index][0]].get(part)
+        return (test is not None and judge.answer(test) == 0) or judge.outcome(part, index).never
+
+    kept = [segment for index, (segment, _) in enumerate(places) if not never(formula, index)]
+
+    def implied(part: KeyCondition, segment: Segment) -> bool:
+        bare = all(isinstance(f, Compare) and f.subject.kind == "column" for f in leaves(part))
+        own = [index for index, place in enumerate(places) if place[0] is segment]
+        return bare and all(judge.outcome(part, index).always for index in own)
+
+    return {s: [term for term, part in conditions.items() if implied(part, s)] for s in kept}
+
+
+def _filters(mention: TableExpression) -> Iterator[ResolvedExpr]:
+    """Conditions that a row of the table must meet to have any effect on the result."""
+    step: TableExpression | None = mention
+    while step:
+        scope, select = step.scope, step.scope.select
+        yield from map(scope.term, on_filters(step))
+        if select.prewhere and step is scope.inputs[0]:
+            yield scope.term(select.prewhere)
+        if not filters_before_join(step):
+            return
+        if select.where:
+            yield scope.term(select.where)
+        if select.grouping or select.totals:
+            return
+        if select.having and select.group_by:
+            yield scope.term(select.having)
+        step = scope.consumer if _lets_filters_through(scope) else None
+
+
+def _lets_filters_through(scope: Scope) -> bool:
+    select = scope.select
+    if select.limit or select.limit_by or select.distinct_on or select.qualify:
+        return False
+    if any(sort.fill is not None for sort in select.order_by):
+        return False
+    nodes = [*select.items, *select.after_filters()]
+    barrier = resolved.WINDOW | resolved.VOLATILE | resolved.OPAQUE
+    return scope.outputs is not None and not any(
+        scope.term(node).traits & barrier for node in nodes if not scope.is_shorthand(node)
+    )
+
+
+def _equality_tests(
+    formula: KeyCondition,
+    table: HybridTable,
+    segment: Segment,
+    context: Context,
+    judge: RangeEvaluator,
+    edits: Edits,
+) -> dict[KeyCondition, int]:
+    """For `tenant = 7`, try the value on the guard. That serves guards which are not ranges."""
+    guard = read_predicate(segment.where, table, context.functions)
+    types = {column.name: column.type for column in table.columns}
+    tests: dict[KeyCondition, int] = {}
+    for leaf in leaves(formula):
+        if isinstance(leaf, Compare) and leaf.operator == "=" and leaf.exact:
+            constants = [leaf.constant]
+        elif isinstance(leaf, Member) and leaf.constants:
+            constants = leaf.constants
+        else:
+            continue
+        kind = types[leaf.column]
+        if not guard or leaf.subject.kind != "column" or any(c.traits for c in constants):
+            continue
+        if _EXACT_EQUALITY.fullmatch(inner_type(kind)) and (
+            condition := _about(guard, guard.term, leaf.column, negated=False)
+        ):
+            target = literal(f"Nullable({inner_type(kind)})")
+            values = ", ".join(
+                f"CAST({resolved.render(c, edits, lambda _: None)}, {target})" for c in constants
+            )
+            passes = f"isNull(_hp_value) OR ifNull({condition}, 0)"
+            tests[leaf] = judge.select(f"arrayExists(_hp_value -> {passes}, [{values}])")
+    return tests
+
+
+def _about(guard: Predicate, term: ResolvedExpr, column: str, negated: bool) -> str | None:
+    """What the guard implies of one column alone, as SQL. None if nothing."""
+    if {part.name for part in term.walk() if part.kind == "column"} == {column}:
+        text = guard.render(term, lambda part: "_hp_value" if part.kind == "column" else None)
+        has_subcolumn = any(part.path for part in term.walk())
+        return None if has_subcolumn else f"({text}) {'=' if negated else '!='} 0"
+    if term.kind == "call" and term.name == "not":
+        return _about(guard, term.args[0], column, not negated)
+    if term.kind != "call" or term.name not in ("and", "or"):
+        return None
+    parts = [_about(guard, arg, column, negated) for arg in term.args]
+    either = (term.name == "or") != negated
+    if either and None in parts:
+        return None
+    return (" OR " if either else " AND ").join(f"({part})" for part in parts if part) or None

@@ -1,0 +1,1 @@
+"""The rules that put segments in the place of a hybrid table."""

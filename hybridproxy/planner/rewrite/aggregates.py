@@ -1,0 +1,133 @@
+"""Split an aggregate into a part for each segment and a part that merges them.
+
+count()  ->  count() AS p       then  sum(p)
+uniq(x)  ->  uniqState(x) AS p  then  uniqMerge(p)
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hybridproxy.planner.analyze import resolved
+from hybridproxy.planner.analyze.resolved import ResolvedExpr
+from hybridproxy.planner.analyze.scope import Scope
+from hybridproxy.planner.functions import Aggregate
+from hybridproxy.planner.plan import NotApplicable
+from hybridproxy.planner.rewrite.branch_input import UNMOVABLE, refuse
+from hybridproxy.sql.tree import Call, Literal
+
+# Plain forms come first: -State keeps ClickHouse from using projections.
+_PLAIN_MERGES = {
+    "count": "sum",
+    "countIf": "sum",
+    "sum": "sum",
+    "sumIf": "sum",
+    "min": "min",
+    "max": "max",
+}
+# Merging their states gives what one table gives, up to the last digits of floats.
+_EXACT = re.compile(
+    r"count|sum(WithOverflow|Kahan|Count|MapWithOverflow|MapFiltered(WithOverflow)?)?|min|max"
+    r"|(sum|min|max)MappedArrays|avg(Weighted)?|arg(And)?(Min|Max)"
+    r"|uniq(Exact|Combined|Combined64|HLL12|Theta|UpTo)?|groupBit(And|Or|Xor)|groupBitmap"
+    r"|(var|stddev|covar)(Pop|Samp)|corr|(skew|kurt)(Pop|Samp)|(corr|covarPop|covarSamp)Matrix"
+    r"|regr_\w+|simpleLinearRegression|entropy|cramersV(BiasCorrected)?|contingency|theilsU"
+    r"|quantiles?(Exact\w*|Timing(Weighted)?|BFloat16(Weighted)?|InterpolatedWeighted|DD)"
+    r"|groupArraySorted|groupUniqArray|windowFunnel|retention|sequence(Match|Count)"
+    r"|maxIntersections(Position)?|intervalLengthSum|boundingRatio|rankCorr|mannWhitneyUTest"
+    r"|(student|welch)TTest|meanZTest|distinctDynamicTypes|distinctJSONPaths(AndTypes)?"
+)
+# Approximate, or dependent on the order of rows, on one table as well. ClickHouse merges these
+# across threads and shards in the same way.
+_AS_ACROSS_SHARDS = re.compile(
+    r"quantiles?(Deterministic|TDigest(Weighted)?|GK)?|topK(Weighted)?|approx_top_(k|sum)"
+    r"|histogram|any(Last|Heavy)?|groupArray"
+)
+_NEVER_NULL = re.compile(r"count|uniq(Exact|HLL12|Theta|UpTo)?|quantiles\w*")
+_TAKES_A_NULL = re.compile(
+    r"if|multiIf|caseOf|coalesce|ifNull|nullIf|CAST|array|tuple|map|transform|(global)?(not|Not)?[iI]n"
+)
+
+
+@dataclass(frozen=True)
+class Parts:
+    partial: str
+    merge: Callable[[str], str]  # given the partial's column
+    needs_rows: bool = False  # over no rows the partial is a default that would pass for a value
+    explicit: str = ""  # the partial as aggregate_functions_null_for_empty rewrites it, if it does
+
+
+def split_aggregate(
+    term: ResolvedExpr, scope: Scope, sql: Callable[[ResolvedExpr], str]
+) -> Parts | NotApplicable:
+    call = term.node
+    assert isinstance(call, Call)
+    for arg in term.args:
+        if declined := refuse(arg, UNMOVABLE | resolved.AGGREGATE | resolved.WINDOW):
+            return declined
+    function = _spelled_out(call, scope)
+    if function is None or call.detail or any(map(is_always_null, term.args)):
+        return NotApplicable("aggregate", f"this use of {term.name} is not known to merge exactly")
+    base, combinators = function
+    name = base + "".join(combinators)
+    texts = [sql(arg) for arg in term.args if not _is_star(arg)]
+    count = len(call.parameters)
+    parameters = f"({', '.join(texts[:count])})" if count else ""
+    arguments = f"({', '.join(texts[count:])})"
+    null_for_empty = scope.settings.on("aggregate_functions_null_for_empty")
+
+    def explicit(partial: str) -> str:
+        rewritten = null_for_empty and not _NEVER_NULL.fullmatch(base)
+        return f"{base}OrNull{partial.removeprefix(base)}" if rewritten else ""
+
+    if (plain := _PLAIN_MERGES.get(name)) and not count:
+        # That setting turns the sum of no counts into NULL, though not a count.
+        shape = "ifNull({}({}), 0)" if null_for_empty and base == "count" else "{}({})"
+        partial = name + arguments
+        return Parts(partial, lambda p: shape.format(plain, p), plain != "sum", explicit(partial))
+    stored, kept = "Merge" in combinators, combinators[-1:] == ("State",)
+    inner = combinators[:-1] if kept else combinators
+    if not (_EXACT.fullmatch(base) or _AS_ACROSS_SHARDS.fullmatch(base)) or (
+        {"State", "SimpleState"} & set(inner)
+        or (stored and (kept or combinators[-1] != "Merge"))
+        or (null_for_empty and combinators)
+    ):
+        return NotApplicable("aggregate", f"{name} is not known to merge exactly")
+    partial = (name if kept else f"{name}State") + parameters + arguments
+    merging = name if stored else base + "".join(inner) + ("MergeState" if kept else "Merge")
+    return Parts(partial, lambda p: f"{merging}{parameters}({p})", explicit=explicit(partial))
+
+
+def _spelled_out(call: Call, scope: Scope) -> Aggregate | None:
+    """With DISTINCT and FILTER as the combinators that they stand for."""
+    function = scope.functions.aggregate(call.name)
+    assert function
+    base, combinators = function.base, (*function.combinators, *["Distinct"] * call.distinct)
+    counts_distinct = base == "count" and combinators[:1] == ("Distinct",)
+    if base == "count" and "Distinct" in combinators and combinators != ("Distinct",):
+        return None
+    if counts_distinct and not call.filter:
+        chosen = scope.settings.get("count_distinct_implementation", "uniqExact")
+        return scope.functions.aggregate(chosen)
+    if call.filter and "If" in combinators:
+        return None
+    if counts_distinct and "count_distinct_implementation" in scope.settings:
+        return None
+    return Aggregate(base, (*combinators, *["If"] * bool(call.filter)))
+
+
+def _is_star(term: ResolvedExpr) -> bool:
+    return term.kind == "leaf" and term.key == "*"
+
+
+def is_always_null(term: ResolvedExpr) -> bool:
+    """An aggregate of such an argument is replaced by one that has no state."""
+    if isinstance(term.node, Literal):
+        return term.node.kind == "null"
+    nulls = [is_always_null(arg) for arg in term.args]
+    if not _TAKES_A_NULL.fullmatch(term.name):
+        return any(nulls)
+    branches = nulls[1:] if term.name in ("if", "multiIf", "caseOf") else nulls
+    return bool(branches) and all(branches)

@@ -1,0 +1,188 @@
+"""The rows that a SELECT consumes, restated so that each segment can produce its share alone.
+
+    FROM (SELECT * FROM events WHERE a) AS e JOIN countries AS c ON ... WHERE b
+    ->  FROM segment AS e GLOBAL JOIN countries AS c ON ... WHERE guard AND a AND b
+
+Subqueries are dissolved because one around a Distributed table keeps work off the shards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from hybridproxy.model import Segment
+from hybridproxy.planner.analyze import resolved
+from hybridproxy.planner.analyze.joins import can_go_into_branches
+from hybridproxy.planner.analyze.resolved import ResolvedExpr
+from hybridproxy.planner.analyze.scope import Scope, TableExpression
+from hybridproxy.planner.plan import NotApplicable
+from hybridproxy.planner.rewrite.scan import Scan
+from hybridproxy.sql import tree
+from hybridproxy.sql.splice import Edit, Edits
+from hybridproxy.sql.tree import Alias, ArrayJoin, Call, Name, Node, Select, Source
+
+UNMOVABLE = resolved.VOLATILE | resolved.OPAQUE | resolved.LOCAL
+_NOT_PER_ROW = UNMOVABLE | resolved.AGGREGATE | resolved.WINDOW
+
+
+def refuse(term: ResolvedExpr, traits: int = UNMOVABLE) -> NotApplicable | None:
+    if not term.traits & traits:
+        return None
+    culprit = [part for part in term.walk() if part.traits & traits][-1]
+    if isinstance(culprit.node, Call):
+        return NotApplicable("function", f"{culprit.name} cannot be moved into the segments")
+    if isinstance(culprit.node, tree.Subquery):
+        return NotApplicable("expression", "a subquery might give each segment different rows")
+    return NotApplicable("expression", "a name or matcher is not understood")
+
+
+def hybrid_below(scope: Scope) -> TableExpression | None:
+    """The mention that this SELECT reads first, directly or through plain subqueries."""
+    first = scope.inputs[0] if scope.inputs else None
+    if first and first.inner and _only_projects(first.inner):
+        return hybrid_below(first.inner)
+    return first if first and first.table else None
+
+
+def _only_projects(scope: Scope) -> bool:
+    select = scope.select
+    plain = not (select.distinct or select.distinct_on or select.settings or select.totals)
+    if not plain or select.after_filters() or len(select.sources) != 1 or scope.outputs is None:
+        return False
+    nodes = [node for node in (*select.items, select.prewhere, select.where) if node]
+    barred = _NOT_PER_ROW | resolved.EXPANDS
+    # A subquery in it could mean another CTE once it stands elsewhere.
+    return not any(
+        scope.term(node).traits & (barred | resolved.LOOKUP)
+        for node in nodes
+        if not scope.is_shorthand(node)
+    )
+
+
+@dataclass
+class BranchInput:
+    scope: Scope
+    mention: TableExpression
+    scan: Scan
+    edits: Edits
+    prewhere: list[ResolvedExpr] = field(default_factory=list)
+    where: list[ResolvedExpr] = field(default_factory=list)
+    implied: Mapping[Segment, Collection[ResolvedExpr]] = field(default_factory=dict)
+    traits: int = 0
+
+    @property
+    def qualifier(self) -> str:
+        return self.scope.inputs[0].qualifier
+
+    @property
+    def joined(self) -> bool:
+        return len(self.scope.select.sources) > 1
+
+    def sql(self, term: ResolvedExpr) -> str:
+        self.traits |= term.traits
+        return resolved.qualified(term, self.edits, self.qualifier)
+
+    def tables(self, segment: Segment) -> str:
+        select = self.scope.select
+        changes: list[Edit] = []
+        for source in select.sources[1:]:
+            for node in _expressions(source):
+                value = node.value if isinstance(node, Alias) else node
+                changes.append((value.start, value.end, self.sql(self.scope.term(value))))
+            # A lookup table may exist on the initiator alone.
+            join = source.join if isinstance(source, Source) and segment.distributed else None
+            if join and "GLOBAL" not in join.words:
+                word = self.edits.text(join.start, join.keyword_end)
+                changes.append((join.start, join.keyword_end, f"GLOBAL {word}"))
+        joins = self.edits.text(select.sources[0].end, select.from_end, changes)
+        return f"FROM {self.scan.relation(segment, self.qualifier)}{joins}"
+
+    def rows(self, segment: Segment, also: Sequence[str] = ()) -> str:
+        needless = self.implied.get(segment, ())
+        prewhere = list(map(self.sql, self.prewhere))  # whole, since it acts before FINAL
+        where = [self.sql(term) for term in self.where if term not in needless]
+        filters = self.scan.filters(segment, self.qualifier, prewhere, [*where, *also])
+        return self.tables(segment) + filters
+
+
+def _expressions(source: Source | ArrayJoin) -> list[Node]:
+    if isinstance(source, ArrayJoin):
+        return [item for item in source.items if isinstance(item, Alias)]
+    return [source.join.on] if source.join and source.join.on else []
+
+
+def make_feed(
+    scope: Scope, mention: TableExpression, scan: Scan, edits: Edits
+) -> BranchInput | NotApplicable:
+    feed = BranchInput(scope, mention, scan, edits)
+    if scope.select.unusual or not scan.movable:
+        return NotApplicable("shape", "the clauses or a segment's predicate cannot be rearranged")
+    if mention.table and any(column.name == feed.qualifier for column in mention.table.columns):
+        return NotApplicable("names", "the table's name is also a column's")
+    level: Scope | None = scope
+    while level:
+        select = level.select
+        if select.prewhere and level is not mention.scope:
+            return NotApplicable("shape", "PREWHERE stands over a subquery")
+        feed.prewhere += level.term(select.prewhere).conjuncts() if select.prewhere else []
+        feed.where[:0] = level.term(select.where).conjuncts() if select.where else []
+        level = level.inputs[0].inner
+    for term in (*feed.prewhere, *feed.where):
+        if declined := refuse(term, _NOT_PER_ROW):
+            return declined
+    return _check_joins(feed) or feed
+
+
+def _check_joins(feed: BranchInput) -> NotApplicable | None:
+    scope = feed.scope
+    wrapped = feed.mention.scope is not scope
+    for source in scope.select.sources[1:]:
+        if isinstance(source, ArrayJoin):
+            renames = [item for item in source.items if not isinstance(item, Alias)]
+            ours = feed.prewhere or feed.scan.restrictions(feed.scan.segments[0], "t")
+            if wrapped or (renames and ours) or not all(map(_is_plain(scope), renames)):
+                return NotApplicable("join", "this ARRAY JOIN cannot go into the segments")
+        elif not source.join or not can_go_into_branches(source.join, scope):
+            return NotApplicable("join", "only LEFT and INNER joins of all rows are split")
+        elif source.join.using and (wrapped or not all(map(_is_plain(scope), source.join.using))):
+            return NotApplicable("join", "USING names something other than a column of the table")
+        elif not isinstance(source.table, Name) and _may_vary(source.table, scope):
+            return NotApplicable(
+                "join", "the joined rows might differ from one segment to the next"
+            )
+        for node in _expressions(source):
+            if declined := refuse(scope.term(node.value if isinstance(node, Alias) else node)):
+                return declined
+    for other in scope.inputs[1:]:
+        cte = other.inner.select if other.inner else None
+        if other.over_hybrid or (cte and _may_vary(cte, scope)):
+            return NotApplicable("join", "the joined rows are not an ordinary table's")
+    if wrapped and feed.joined and _exposes_a_column(feed):
+        return NotApplicable("names", "dissolving the subquery would make a name ambiguous")
+    return None
+
+
+def _is_plain(scope: Scope) -> Callable[[Node], bool]:
+    return lambda node: isinstance(node, Name) and node.parts[0] not in scope.aliases
+
+
+def _may_vary(table: Node, scope: Scope) -> bool:
+    for node in tree.walk(table):
+        if isinstance(node, Select) and (node.limit or node.limit_by or node.distinct_on):
+            return True
+        if isinstance(node, Call) and scope.functions.nature(node.name) == "volatile":
+            return True
+        if isinstance(node, Call) and node.name.startswith("generate"):
+            return True
+    return False
+
+
+def _exposes_a_column(feed: BranchInput) -> bool:
+    columns = feed.mention.columns or {}
+    return any(
+        isinstance(node, Name)
+        and node.parts[0] in columns
+        and feed.scope.term(node).traits & resolved.FOREIGN
+        for node in feed.scope.own_nodes
+    )

@@ -1,0 +1,138 @@
+"""Read one segment in place of the hybrid table.
+
+events FINAL PREWHERE p WHERE w   ->   events_hot AS events FINAL PREWHERE p WHERE guard AND w
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from fractions import Fraction
+
+from hybridproxy.model import HybridTable, Segment
+from hybridproxy.planner.analyze.predicates import read_predicate
+from hybridproxy.planner.analyze.scope import TableExpression
+from hybridproxy.planner.context import Context
+from hybridproxy.planner.plan import QueryError
+from hybridproxy.sql.quote import identifier
+
+_MERGES_ROWS = re.compile(r"(Replacing|Collapsing|Summing|Aggregating|Coalescing|Graphite)Merge")
+
+
+def conjunction(keyword: str, conditions: Sequence[str]) -> str:
+    return f" {keyword} {' AND '.join(f'({c})' for c in conditions)}" if conditions else ""
+
+
+def is_mergetree(segment: Segment) -> bool:
+    return segment.direct and segment.engine.endswith("MergeTree")
+
+
+def _fraction(text: str) -> Fraction | None:
+    numerator, _, denominator = text.partition("/")
+    try:
+        return Fraction(numerator.strip()) / Fraction(denominator.strip() or 1)
+    except (ValueError, ZeroDivisionError):
+        return None
+
+
+class Scan:
+    """One mention of a hybrid table, and the segments that are read for it."""
+
+    def __init__(
+        self, mention: TableExpression, segments: Sequence[Segment], context: Context
+    ) -> None:
+        assert mention.table
+        self.table: HybridTable = mention.table
+        self.source = mention.source
+        # A query that can match nothing still needs a table, for its types and its errors.
+        self.segments = list(segments) or [self.table.segments[0]]
+        self.void = not segments
+        self.params = context.params
+        self._context = context
+
+    @property
+    def movable(self) -> bool:
+        """Whether the guards can be told apart from the names of the query around them."""
+        return all(
+            read_predicate(segment.where, self.table, self._context.functions)
+            for segment in self.segments
+        )
+
+    @property
+    def distributed(self) -> bool:
+        return any(segment.distributed for segment in self.segments)
+
+    def rejection(self) -> QueryError | None:
+        first = self.table.segments[0]
+        for segment in () if self.void else self.segments:
+            named = f"Segment {segment.name} of {self.table.name}"
+            if segment.missing:
+                return QueryError("UNKNOWN_TABLE", f"{named} cannot be read: {segment.missing}")
+            if self.source.final and _MERGES_ROWS.search(segment.engine) and not segment.direct:
+                advice = "is read through a view, which ignores FINAL. Use SETTINGS final = 1"
+                return QueryError("ILLEGAL_FINAL", f"{named} {advice}")
+            if self.source.sample and first.sampling_key and self._sample(segment, "t") is None:
+                advice = "can only be sampled by a ratio, such as SAMPLE 0.1"
+                return QueryError("SAMPLING_NOT_SUPPORTED", f"{named} {advice}")
+        if self.source.final and not _MERGES_ROWS.search(first.engine):
+            return QueryError("ILLEGAL_FINAL", f"Storage {first.engine} doesn't support FINAL")
+        if self.source.sample and not first.sampling_key:
+            message = f"Storage {self.table.name} doesn't support sampling"
+            return QueryError("SAMPLING_NOT_SUPPORTED", message)
+        return None
+
+    def relation(self, segment: Segment, qualifier: str) -> str:
+        text = f"{segment.relation.sql} AS {identifier(qualifier)}"
+        # Rows in Iceberg were final when they were exported.
+        if self.source.final and segment.direct and _MERGES_ROWS.search(segment.engine):
+            text += " FINAL"
+        if self.source.sample and self._samples_natively(segment):
+            text += " SAMPLE {} OFFSET {}".format(*self.source.sample)
+        return text
+
+    def guard(self, segment: Segment, qualifier: str) -> str:
+        guard = read_predicate(segment.where, self.table, self._context.functions)
+        return "0" if self.void else guard.qualified(qualifier) if guard else f"{segment.where}\n"
+
+    def restrictions(self, segment: Segment, qualifier: str) -> list[str]:
+        """The caller's row policy, and SAMPLE where the segment cannot do it by itself."""
+        found = self._sample(segment, qualifier) or []
+        if text := self._context.policies.get(self.table.name):
+            policy = read_predicate(text, self.table, self._context.functions)
+            assert policy  # else the table is in doubt, and is not planned
+            found.insert(0, policy.qualified(qualifier))
+        return found
+
+    def filters(
+        self, segment: Segment, qualifier: str, prewhere: Sequence[str], where: Sequence[str]
+    ) -> str:
+        ours = [self.guard(segment, qualifier), *self.restrictions(segment, qualifier)]
+        if is_mergetree(segment):
+            return conjunction("PREWHERE", prewhere) + conjunction("WHERE", [*ours, *where])
+        return conjunction("WHERE", [*ours, *prewhere, *where])
+
+    def sample_factor(self) -> float:
+        size = _fraction(self.source.sample[0]) if self.source.sample else None
+        return float(1 / size) if size and size < 1 else 1.0
+
+    def _samples_natively(self, segment: Segment) -> bool:
+        return segment.direct and segment.sampling_key == self.table.segments[0].sampling_key
+
+    def _sample(self, segment: Segment, qualifier: str) -> list[str] | None:
+        """The range of the sampling key that MergeTree would pick. None if there is no such."""
+        if not self.source.sample:
+            return []
+        size, offset = map(_fraction, self.source.sample)
+        if size is None or offset is None or size > 1:  # a number of rows cannot be shared out
+            return [] if self.segments == [segment] and self._samples_natively(segment) else None
+        if self._samples_natively(segment) or not size or (size == 1 and not offset):
+            return []
+        first = self.table.segments[0]
+        if not (sampled := read_predicate(first.sampling_key, self.table, self._context.functions)):
+            return None
+        key = f"({sampled.qualified(qualifier)})"
+        universe = f"bitShiftLeft(toUInt256(1), 8 * byteSize({key}))"
+        return [
+            f"{key} {operator} intDiv({universe} * {edge.numerator}, {edge.denominator})"
+            for operator, edge in ((">=", offset), ("<", offset + size))
+        ]

@@ -1,0 +1,198 @@
+"""Put segments in the place of a hybrid table, and leave the rest of the SELECT as it is.
+
+FROM events WHERE w   ->   FROM events_hot AS events WHERE guard AND w                   (inline)
+FROM events WHERE w   ->   FROM (SELECT ... UNION ALL SELECT ...) AS events WHERE w      (union)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from hybridproxy.model import Segment
+from hybridproxy.planner.analyze import resolved
+from hybridproxy.planner.analyze.joins import filters_before_join
+from hybridproxy.planner.analyze.scope import Scope, TableExpression
+from hybridproxy.planner.plan import NotApplicable
+from hybridproxy.planner.rewrite.branch_input import UNMOVABLE
+from hybridproxy.planner.rewrite.scan import Scan, conjunction, is_mergetree
+from hybridproxy.sql.quote import identifier, literal
+from hybridproxy.sql.splice import Edits
+from hybridproxy.sql.tree import Alias, Call, Name, Node, Select, Star, walk
+
+# MergeTree's own; in other segments each has its type's default.
+_OF_PARTS = {
+    "_part": "LowCardinality(String)",
+    "_partition_id": "LowCardinality(String)",
+    "_part_index": "UInt64",
+    "_part_offset": "UInt64",
+    "_block_number": "UInt64",
+    "_block_offset": "UInt64",
+}
+_WRONG_ACROSS_SHARDS = ("distributed_group_by_no_merge", "aggregate_functions_null_for_empty")
+VIRTUAL = frozenset({"_table", "_database", "_segment", "_sample_factor", "_shard_num", *_OF_PARTS})
+
+
+def can_inline(mention: TableExpression, scan: Scan, words: Collection[str]) -> bool:
+    """Inline, the shards do the whole query. They must then compute what one server would."""
+    scope, select = mention.scope, mention.scope.select
+    if len(scan.segments) > 1 or len(select.sources) > 1 or select.unusual or not scan.movable:
+        return False
+    outside = [node.name for node in scope.withs if isinstance(node, Alias)]
+    taken = (*scope.aliases, *outside, *(mention.columns or ()))
+    if mention.qualifier in taken or _virtual(mention, words):
+        return False
+    if not scan.distributed:
+        return True
+    return not any(map(scope.settings.on, _WRONG_ACROSS_SHARDS)) and not any(
+        isinstance(node, Call)
+        and not node.operator
+        and scope.functions.nature(node.name) in ("volatile", "unknown")
+        and not scope.functions.aggregate(node.name)
+        for node in scope.own_nodes
+    )
+
+
+def inline(mention: TableExpression, scan: Scan, edits: Edits) -> None:
+    select, segment = mention.scope.select, scan.segments[0]
+    prewhere, where = ([edits.text(n.start, n.end)] if n else [] for n in _filters(select))
+    filters = scan.filters(segment, mention.qualifier, prewhere, where)
+    relation = scan.relation(segment, mention.qualifier)
+    edits.replace(mention.source.start, select.filters_end, relation + filters)
+
+
+def unite(
+    mention: TableExpression, scan: Scan, edits: Edits, words: Collection[str], sealed: bool
+) -> NotApplicable | None:
+    scope, qualifier = mention.scope, mention.qualifier
+    stars, names = _stars(scope), list(mention.columns or ())
+    # A pattern matches MATERIALIZED and ALIAS columns too, which `*` leaves out.
+    patterns = [star for star in stars if "'" in edits.source[star.start : star.matcher_end]]
+    natural = any(i.source.join and "NATURAL" in i.source.join.words for i in scope.inputs)
+    shown = mention.starred() or {}
+    columns = [
+        name
+        for name in names
+        if patterns or _is_named(name, words) or ((stars or natural) and name in shown)
+    ]
+    virtual = _virtual(mention, words)
+    prewhere = _take_prewhere(mention, scan, edits) if mention is scope.inputs[0] else []
+    if isinstance(prewhere, NotApplicable):
+        return prewhere
+
+    def branch(segment: Segment) -> str:
+        items = [f"{identifier(qualifier)}.{identifier(name)}" for name in columns]
+        items += [f"{_virtual_value(name, segment, scan, qualifier)} AS {name}" for name in virtual]
+        filters = scan.filters(segment, qualifier, prewhere, [])
+        return f"SELECT {', '.join(items) or 1} FROM {scan.relation(segment, qualifier)}{filters}"
+
+    union = " UNION ALL ".join(map(branch, scan.segments))
+    edits.replace(
+        mention.source.start,
+        mention.source.end,
+        f"{'view' * sealed}({union}) AS {identifier(qualifier)}",
+    )
+    for star in stars:
+        matcher = edits.text(star.start, star.matcher_end)
+        hidden = [] if star in patterns else [name for name in columns if name not in shown]
+        is_list = matcher.endswith(")") and star not in patterns
+        is_ours = not star.qualifier or star.qualifier in mention.qualifiers
+        if (extra := [*hidden, *virtual]) and is_ours and not is_list:
+            hiding = f"{matcher} EXCEPT ({', '.join(map(identifier, extra))})"
+            edits.replace(star.start, star.matcher_end, hiding)
+    return None
+
+
+def _filters(select: Select) -> tuple[Node | None, Node | None]:
+    return select.prewhere, select.where
+
+
+def merge_prewhere(select: Select, edits: Edits) -> None:
+    """Views and subqueries refuse PREWHERE."""
+    if select.prewhere:
+        texts = [edits.text(node.start, node.end) for node in _filters(select) if node]
+        edits.replace(select.from_end, select.filters_end, conjunction("WHERE", texts))
+
+
+def _take_prewhere(mention: TableExpression, scan: Scan, edits: Edits) -> list[str] | NotApplicable:
+    """PREWHERE acts before FINAL and before joins. Without those it is only a WHERE."""
+    scope, select = mention.scope, mention.scope.select
+    if not select.prewhere or select.unusual:
+        return []
+    term = scope.term(select.prewhere)
+    defines = any(isinstance(node, Alias) for node in walk(select.prewhere, into_queries=False))
+    if not defines and not term.traits & (UNMOVABLE | resolved.FOREIGN | resolved.AGGREGATE):
+        where = [edits.text(select.where.start, select.where.end)] if select.where else []
+        edits.replace(select.from_end, select.filters_end, conjunction("WHERE", where) or " ")
+        return [resolved.qualified(term, edits, mention.qualifier)]
+    if not prewhere_is_a_where(mention):
+        return NotApplicable("expression", "a PREWHERE that must act first is not understood")
+    merge_prewhere(select, edits)
+    return []
+
+
+def prewhere_is_a_where(mention: TableExpression) -> bool:
+    scope = mention.scope
+    only_tables = len(scope.inputs) == len(scope.select.sources)
+    return only_tables and filters_before_join(mention) and not mention.source.final
+
+
+def drop_database(mention: TableExpression, edits: Edits) -> None:
+    """`db.events.x` becomes `events.x`, since the segment goes by one name only."""
+    inputs = mention.scope.inputs
+    known = {name.split(".")[0] for name in mention.columns or ()} | VIRTUAL
+    prefixes = [q for q in mention.qualifiers if all(q != (each.qualifier,) for each in inputs)]
+    tables = [each.source.table for each in inputs]
+    for node in mention.scope.own_nodes:
+        if isinstance(node, Star) and node.qualifier in prefixes:
+            edits.replace(node.start, node.matcher_end, f"{identifier(mention.qualifier)}.*")
+        elif isinstance(node, Name) and node not in tables:
+            for prefix in prefixes:
+                start, rest = node.parts[: len(prefix)], node.parts[len(prefix) :]
+                if start == prefix and rest and rest[0].split(".")[0] in known:
+                    parts = (mention.qualifier, *rest)
+                    edits.replace(node.start, node.end, ".".join(map(identifier, parts)))
+
+
+def make_global(scope: Scope, edits: Edits) -> None:
+    """A shard may lack the table after IN, and would see only its own share of a hybrid one."""
+    for node in scope.own_nodes:
+        if isinstance(node, Call) and node.keyword and scope.reads_a_table(node):
+            edits.replace(*node.keyword, "GLOBAL IN" if node.name == "in" else "GLOBAL NOT IN")
+
+
+def _stars(scope: Scope) -> list[Star]:
+    counted = {
+        arg
+        for node in scope.own_nodes
+        if isinstance(node, Call) and node.name.lower() == "count" and not node.distinct
+        for arg in node.args
+        if isinstance(arg, Star) and arg.plain
+    }
+    return [node for node in scope.own_nodes if isinstance(node, Star) and node not in counted]
+
+
+def _is_named(column: str, words: Collection[str]) -> bool:
+    return (
+        column in words
+        or column.split(".")[0] in words
+        or any(w.startswith(f"{column}.") for w in words)
+    )
+
+
+def _virtual(mention: TableExpression, words: Collection[str]) -> list[str]:
+    used = {p for node in mention.scope.own_nodes if isinstance(node, Name) for p in node.parts}
+    return sorted(VIRTUAL.intersection(words, used) - set(mention.columns or ()))
+
+
+def _virtual_value(name: str, segment: Segment, scan: Scan, qualifier: str) -> str:
+    table = scan.table.name
+    constants = {"_table": table.name, "_database": table.database, "_segment": segment.name}
+    if name in constants:
+        return f"materialize(toLowCardinality({literal(constants[name])}))"
+    if name == "_sample_factor":
+        return f"toFloat64({scan.sample_factor()})"
+    native = (
+        segment.direct and segment.distributed if name == "_shard_num" else is_mergetree(segment)
+    )
+    kind = literal(_OF_PARTS.get(name, "UInt32"))
+    return f"{identifier(qualifier)}.{name}" if native else f"defaultValueOfTypeName({kind})"

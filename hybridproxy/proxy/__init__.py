@@ -1,0 +1,1 @@
+"""HTTP in and out: reads a request, runs the router's attempts, and relays the answer."""

@@ -1,0 +1,158 @@
+"""Decompresses a request's body in small steps, however well it was packed."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import struct
+import sys
+import zlib
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from typing import Any, Protocol
+
+from hybridproxy.proxy import errors
+
+_STEP = 2**18
+_MAX_BLOCK = 2**26  # clients send blocks of about 1 MB
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+
+
+class _Decoder(Protocol):
+    def feed(self, data: bytes) -> Iterator[bytes]: ...
+
+    def may_end(self) -> bool: ...
+
+
+class _Members:
+    """Streams laid end to end, each read by an object like `bz2.BZ2Decompressor`."""
+
+    def __init__(self, start: Callable[[], Any]) -> None:
+        self._start = start
+        self._member: Any = None
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        while data:
+            member = self._member = self._member or self._start()
+            piece = member.decompress(data, _STEP)
+            while len(piece) == _STEP and not member.eof:
+                yield piece
+                piece = member.decompress(getattr(member, "unconsumed_tail", b""), _STEP)
+            yield piece
+            if not member.eof:
+                return
+            data, self._member = member.unused_data, None
+
+    def may_end(self) -> bool:
+        return self._member is None
+
+
+class _Brotli:
+    def __init__(self) -> None:
+        self._stream = _library("brotli").Decompressor()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        yield (piece := self._stream.process(data, output_buffer_limit=_STEP))
+        while (piece or not self._stream.can_accept_more_data()) and not self.may_end():
+            yield (piece := self._stream.process(b"", output_buffer_limit=_STEP))
+
+    def may_end(self) -> bool:
+        return bool(self._stream.is_finished())
+
+
+class _Blocks:
+    """Blocks that each begin with a header that gives their length."""
+
+    def __init__(
+        self, header: int, length: Callable[[bytes], int], unpack: Callable[[bytes], bytes]
+    ) -> None:
+        self._header, self._length, self._unpack = header, length, unpack
+        self._pending = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        self._pending += data
+        while len(self._pending) >= self._header:
+            length = self._length(bytes(self._pending[: self._header]))
+            if len(self._pending) < length:
+                return
+            block = bytes(self._pending[:length])
+            del self._pending[:length]
+            yield self._unpack(block)
+
+    def may_end(self) -> bool:
+        return not self._pending
+
+
+def _snappy() -> _Blocks:
+    def unpack(frame: bytes) -> bytes:
+        return bytes(_library("cramjam").snappy.decompress(b"\xff\x06\x00\x00sNaPpY" + frame))
+
+    return _Blocks(4, lambda header: 4 + int.from_bytes(header[1:], "little"), unpack)
+
+
+# ClickHouse's own block: a checksum of the rest, the method, and the packed and plain sizes.
+_NATIVE = struct.Struct("<QQBII")
+
+
+def _native_length(header: bytes) -> int:
+    *_, packed, plain = _NATIVE.unpack(header)
+    if not 9 <= packed <= _MAX_BLOCK or plain > _MAX_BLOCK:
+        raise ValueError(f"a block is damaged, or over {_MAX_BLOCK} bytes")
+    return 16 + int(packed)
+
+
+def _unpack_native(block: bytes) -> bytes:
+    first, second, method, _, size = _NATIVE.unpack_from(block)
+    if _library("clickhouse_cityhash.cityhash").CityHash128(block[16:]) != first << 64 | second:
+        raise ValueError("a block's checksum does not match")
+    data = block[_NATIVE.size :]
+    if method == 0x82:
+        data = _library("lz4.block").decompress(data, uncompressed_size=size)
+    elif method == 0x90:
+        data = _library(_ZSTD).ZstdDecompressor().decompress(data, size + 1)
+    elif method != 0x02:
+        raise ValueError(f"unknown codec {method:#x}")
+    if len(data) != size:
+        raise ValueError("a block is not as long as it says")
+    return data
+
+
+_library = importlib.import_module  # few bodies are compressed, so each is loaded on first use
+
+_ENCODINGS: dict[str, Callable[[], _Decoder]] = {
+    "gzip": lambda: _Members(lambda: zlib.decompressobj(16 + zlib.MAX_WBITS)),
+    "deflate": lambda: _Members(zlib.decompressobj),
+    "bz2": lambda: _Members(_library("bz2").BZ2Decompressor),
+    "xz": lambda: _Members(lambda: _library("lzma").LZMADecompressor(memlimit=2**28)),
+    "zstd": lambda: _Members(_library(_ZSTD).ZstdDecompressor),
+    "lz4": lambda: _Members(_library("lz4.frame").LZ4FrameDecompressor),
+    "br": _Brotli,
+    "snappy": _snappy,
+}
+
+
+async def decode(
+    pieces: AsyncIterator[bytes], encoding: str, native: bool
+) -> AsyncGenerator[bytes]:
+    """Undo Content-Encoding, then ClickHouse's blocks. Raises RefusedError if it is damaged."""
+    if encoding and encoding != "none":
+        if encoding not in _ENCODINGS:
+            raise errors.undecodable("its Content-Encoding is unknown")
+        pieces = _through(_ENCODINGS[encoding](), pieces)
+    if native:
+        pieces = _through(_Blocks(_NATIVE.size, _native_length, _unpack_native), pieces)
+    async for piece in pieces:
+        yield piece
+
+
+async def _through(decoder: _Decoder, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    async for piece in pieces:
+        try:
+            for count, plain in enumerate(decoder.feed(piece)):
+                if count:
+                    await asyncio.sleep(0)  # let the other clients go on
+                if plain:
+                    yield plain
+        except Exception as error:  # each library has error classes of its own
+            raise errors.undecodable(error) from error
+    if not decoder.may_end():
+        raise errors.undecodable("it ends too early")

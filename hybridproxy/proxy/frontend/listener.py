@@ -1,0 +1,79 @@
+"""Accepts clients, watches their time limits, and lets them finish at shutdown."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from typing import Any, cast
+
+from aiohttp import web
+
+from hybridproxy.config.server import Limits, ServerKeys
+from hybridproxy.proxy import errors
+from hybridproxy.proxy.frontend.connection import Connection, Handler
+from hybridproxy.proxy.frontend.sockets import BACKLOG
+
+_CHECK_SECONDS = 0.25
+_KILL_SECONDS = 3  # for the queries that outlast the drain to be killed
+
+
+class Listener:
+    def __init__(self, handler: Handler, config: ServerKeys) -> None:
+        self._handler = handler
+        self._limits = config.limits
+        self._tls = config.tls.context() if config.tls else None
+        # It only keeps the list of connections: each one calls the handler by itself.
+        self._manager = web.Server(cast(Any, None), handler_cancellation=True)
+        self._server: asyncio.Server | None = None
+        self._draining_since: float | None = None
+
+    @property
+    def _connections(self) -> list[Connection]:
+        return cast(list[Connection], self._manager.connections)
+
+    def apply(self, limits: Limits) -> None:
+        self._limits = limits
+        for connection in self._connections:
+            connection.limits = limits
+
+    async def open(self, listening: socket.socket) -> None:
+        self._server = await asyncio.get_running_loop().create_server(
+            self._connect,
+            sock=listening,
+            backlog=BACKLOG,
+            ssl=self._tls,
+            ssl_handshake_timeout=self._limits.slow_client_timeout if self._tls else None,
+        )
+
+    def _connect(self) -> Connection:
+        connection = Connection(self._manager, self._handler, self._limits)
+        connection.last_request = self._draining_since is not None
+        return connection
+
+    async def watch(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            now = loop.time()
+            for connection in self._connections:
+                connection.check(now, self._draining_since)
+
+    async def drain(self, seconds: float, hurry: asyncio.Event) -> None:
+        """Take no new connection, and wait for the open ones. `watch` must still be running."""
+        self._draining_since = asyncio.get_running_loop().time()
+        if self._server:
+            self._server.close()
+        for connection in self._connections:
+            connection.last_request = True
+        await self._emptied(seconds, hurry)
+        for connection in self._connections:
+            connection.interrupt(errors.shutting_down())
+        await self._emptied(_KILL_SECONDS, asyncio.Event())
+        for connection in self._connections:
+            connection.reset()
+
+    async def _emptied(self, seconds: float, hurry: asyncio.Event) -> None:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + seconds
+        while self._connections and loop.time() < deadline and not hurry.is_set():
+            await asyncio.sleep(0.02)

@@ -1,0 +1,130 @@
+"""A request as ClickHouse will understand it: its parameters, its caller and its body."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import itertools
+import re
+import uuid
+from collections.abc import AsyncIterator
+from urllib.parse import unquote_to_bytes
+
+from aiohttp import StreamReader
+from aiohttp.http import RawRequestMessage
+
+from hybridproxy.proxy.frontend.connection import Connection
+
+CREDENTIAL_PARAMS = frozenset({b"user", b"password", b"quota_key"})
+_CREDENTIAL_HEADERS = ("Authorization", "X-ClickHouse-User", "X-ClickHouse-Key")
+_LINE_BREAKS = re.compile(rb"[\x00-\x1f\x7f]")
+# Ids shaped like ClickHouse's own, and far cheaper than a new UUID for each query.
+_ID_START, _id_numbers = str(uuid.uuid4())[:-12].encode(), itertools.count()
+
+
+def decoded(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape")
+
+
+def encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _unquote(raw: bytes) -> bytes:
+    raw = raw.replace(b"+", b" ")
+    return unquote_to_bytes(raw) if b"%" in raw else raw
+
+
+class Request:
+    def __init__(self, client: Connection, message: RawRequestMessage, body: StreamReader) -> None:
+        self.client = client
+        self.method = message.method
+        self.version = b"HTTP/1.1" if message.version >= (1, 1) else b"HTTP/1.0"
+        self.headers = message.headers
+        self.raw_headers = message.raw_headers
+        self.chunked = message.chunked
+        target = message.path if message.path[0] in "/*" else message.url.raw_path_qs
+        self.target = encoded(target).partition(b"#")[0]
+        self.path, _, query_string = self.target.partition(b"?")
+
+        # Each parameter's name, its value, and both as they were written.
+        self.params: list[tuple[bytes, bytes, bytes]] = []
+        self.first: dict[bytes, bytes] = {}  # of a repeated parameter, ClickHouse takes the first
+        for written in query_string.split(b"&"):
+            if written:
+                name, _, value = written.partition(b"=")
+                name, value = _unquote(name), _unquote(value)
+                self.params.append((name, value, written))
+                self.first.setdefault(name, value)
+
+        given = self.first.get(b"query_id")
+        if given is None:
+            given = encoded(self.headers.get("X-ClickHouse-Query-Id", ""))
+        self.chose_id = bool(given)
+        # ClickHouse drops control characters in an id, and KILL QUERY must name the result.
+        self.query_id = (
+            _LINE_BREAKS.sub(b"", given) if given else _ID_START + b"%012x" % next(_id_numbers)
+        )
+        self.session = self.first.get(b"session_id")
+        self.user = self._user()
+
+        self._body = body
+        self.held: list[bytes] = []  # the start of the body, as it came
+        self.held_size = 0
+
+    def _user(self) -> str:
+        """The name that the caller claims. ClickHouse is the one to check it."""
+        if user := self.headers.get("X-ClickHouse-User"):
+            return user
+        if b"user" in self.first:
+            return decoded(self.first[b"user"]) or "default"
+        scheme, _, token = self.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "basic":
+            try:
+                user, colon, _ = decoded(base64.b64decode(token)).partition(":")
+            except ValueError:
+                return "default"
+            return user if user and colon else "default"
+        return "default"
+
+    def identity(self) -> str:
+        headers = [self.headers.getall(name, []) for name in _CREDENTIAL_HEADERS]
+        params = [p[:2] for p in self.params if p[0] in CREDENTIAL_PARAMS or p[0] == b"role"]
+        return hashlib.sha256(ascii((headers, params)).encode()).hexdigest()
+
+    @property
+    def read_only(self) -> bool:
+        """Whether ClickHouse refuses to write on account of the method."""
+        return self.method in ("GET", "HEAD")
+
+    @property
+    def all_held(self) -> bool:
+        return self._body.at_eof()
+
+    @property
+    def all_arrived(self) -> bool:
+        return self._body.is_eof()
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the body is all here already, and under any limit."""
+        size = self._body.total_bytes
+        return self._body.is_eof() and size <= min(2**16, self.client.limits.max_statement_size)
+
+    def hold_all(self) -> bytes:
+        body = self._body.read_nowait()
+        self.held, self.held_size = [body], len(body)
+        return body
+
+    async def hold_more(self) -> bytes:
+        if piece := await self.client.receive(self._body):
+            self.held.append(piece)
+            self.held_size += len(piece)
+        return piece
+
+    async def pieces(self) -> AsyncIterator[bytes]:
+        """The whole body. What lies beyond `held` can be read only once."""
+        for piece in self.held:
+            yield piece
+        while piece := await self.client.receive(self._body):
+            yield piece

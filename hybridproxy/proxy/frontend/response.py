@@ -1,0 +1,99 @@
+"""Writes the response to the client: ClickHouse's bytes, or an error of the proxy's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from urllib.parse import quote
+
+from hybridproxy.proxy import errors
+from hybridproxy.proxy.frontend.request import Request
+from hybridproxy.proxy.upstream.framing import Head
+from hybridproxy.router.request import TOO_FEW_ROWS, ProxyError, Route
+
+PASSTHROUGH = Route("passthrough")
+
+_EXPOSE = b"Access-Control-Expose-Headers: X-Hybrid-Plan,X-Hybrid-Segments,X-Hybrid-Cache\r\n"
+# ClickHouse's own default, so that a page can read the proxy's errors as it reads ClickHouse's.
+_ALLOW = (
+    b"Access-Control-Allow-Origin: *\r\n"
+    b"Access-Control-Expose-Headers: X-ClickHouse-Query-Id,X-ClickHouse-Exception-Code\r\n"
+)
+
+
+class ResponseWriter:
+    wants_content = False
+
+    def __init__(self, request: Request) -> None:
+        self._request, self._client = request, request.client
+        self.route = PASSTHROUGH
+        self.status = 0  # once any byte has gone to the client, what it was told
+        # Given an exception code, whether to keep that error from the client and try again.
+        self.withhold: Callable[[int], bool] | None = None
+        self.withheld = False
+        self._head_done = False
+        self._end = b""
+
+    def progress(self, status_line: bytes, lines: bytes) -> None:
+        if not self.status:
+            self.status, lines = int(status_line[9:12]), status_line + lines
+        self._client.write(lines)
+
+    def begin(self, head: Head, data: bytes, last: bool) -> None:
+        code = head.code
+        if self.route.min_rows and not code and head.result_rows() < self.route.min_rows:
+            code = TOO_FEW_ROWS
+        if code and not self.status and self.withhold and self.withhold(code):
+            self.withheld = True
+            return
+        if code == TOO_FEW_ROWS:
+            raise ValueError("rows may be missing, and it is too late to ask again")
+        self.status, self._head_done = head.status, True
+        if not (head.chunked or head.length is not None or last):
+            self._client.reusable = False  # only the connection's end tells the body's
+        self.more(b"%b%b\r\n%b" % (head.lines, self._own_headers(), data), last)
+
+    def more(self, data: bytes, last: bool) -> None:
+        if self.withheld:
+            return
+        if last and self.route.finished:
+            self._end = data
+        else:
+            self._client.write(data)
+
+    def finish(self) -> None:
+        """Send the end of the response, if it was kept back for `Route.finished`."""
+        if self._end:
+            self._client.write(self._end)
+
+    def refuse(self, refusal: ProxyError) -> None:
+        body = errors.body(refusal)
+        lines = errors.headers(refusal) + b"X-ClickHouse-Query-Id: %b\r\n" % self._request.query_id
+        if "Origin" in self._request.headers:
+            lines += _ALLOW
+        if not self.status:
+            lines = errors.status_line(refusal) + lines + b"Content-Length: %d\r\n" % len(body)
+            body = b"" if self._request.method == "HEAD" else body
+        else:
+            # Too late for a status. As ClickHouse does, leave the body visibly unfinished.
+            self._client.reusable = False
+            lines += b"Content-Length: %d\r\n" % (len(body) + 1)
+        if not self._head_done:
+            self._client.write(b"%b%b\r\n%b" % (lines, self._own_headers(), body))
+        elif self._request.version == b"HTTP/1.0":
+            self._client.reset()  # an orderly close would pass for the end of the result
+        self.status, self._head_done = refusal.status, True
+
+    def _own_headers(self) -> bytes:
+        route, client = self.route, self._client
+        lines = b"X-Hybrid-Plan: %b\r\n" % route.kind.encode()
+        if route is not PASSTHROUGH and route.kind != "passthrough":
+            names = ",".join(dict.fromkeys(quote(segment) for _, segment in route.read))
+            lines += f"X-Hybrid-Segments: {names}\r\nX-Hybrid-Cache: {route.cache}\r\n".encode()
+        if "Origin" in self._request.headers:
+            lines += _EXPOSE
+        if client.last_request or not self._request.all_arrived:
+            client.reusable = False
+        if not client.reusable:
+            return lines + b"Connection: close\r\n"
+        idle = client.limits.idle_timeout
+        return lines + b"Connection: Keep-Alive\r\nKeep-Alive: timeout=%d\r\n" % idle

@@ -1,0 +1,128 @@
+"""Finds the statement in a request, holding no more of the body than planning needs."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass
+
+from hybridproxy.proxy.errors import RefusedError
+from hybridproxy.proxy.frontend import decoding, forms
+from hybridproxy.proxy.frontend.request import Request
+
+# Enough for any statement under ClickHouse's default max_query_size.
+_HEAD_SIZE = 2**18
+_LONG_BODIES_AT_ONCE = 16  # bounds the memory that limits.max_statement_size can take
+
+_BLANKS = rb"(?:\s++|(?:--|#)[^\n]*+|/\*(?:[^*/]|\*(?!/)|/(?!\*))*+\*/)*+"
+_INSERT = re.compile(_BLANKS + rb"INSERT\b", re.IGNORECASE)
+_DATA_FOLLOWS = re.compile(rb"\b(?:FORMAT\s+\w+|VALUES)\s*\Z", re.IGNORECASE)
+_READ = re.compile(
+    _BLANKS + rb"[(\s]*(?:SELECT|WITH|FROM|SHOW|DESC|DESCRIBE|EXISTS|EXPLAIN)\b", re.IGNORECASE
+)
+# A write may hide behind a harmless start: WITH ... INSERT, or SELECT ... PARALLEL WITH DROP.
+_MAY_WRITE = re.compile(rb"\b(?:INSERT|PARALLEL)\b", re.IGNORECASE)
+_KILL = re.compile(_BLANKS + rb"KILL\s+QUERY\b", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class RequestStatement:
+    text: bytes
+    complete: bool = True  # False when more follows `text`
+    from_body: int = 0  # how many bytes of the decompressed body `text` holds
+    form: list[forms.FormPart] | None = None  # the parts other than the query
+    unplannable: str = ""  # why the request can only be sent as it came
+
+    @property
+    def only_reads(self) -> bool:
+        return self.complete and bool(_READ.match(self.text)) and not _MAY_WRITE.search(self.text)
+
+    @property
+    def is_kill(self) -> bool:
+        return bool(_KILL.match(self.text))
+
+
+def _packing(request: Request) -> tuple[str, bool]:
+    native = request.first.get(b"decompress", b"0").lower() not in (b"0", b"false", b"")
+    return request.headers.get("Content-Encoding", ""), native
+
+
+def plain_body(request: Request, pieces: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
+    return decoding.decode(pieces, *_packing(request))
+
+
+async def read(request: Request, long_bodies: set[Request]) -> RequestStatement:
+    """The statement is the `query` parameter, a newline and the body; or else a form's fields."""
+    in_url = request.first.get(b"query", b"")
+    content_type = request.headers.get("Content-Type", "")
+    is_form = content_type.startswith("multipart/form-data")
+    if request.all_held and not is_form:
+        return RequestStatement(in_url)
+    if in_url and not is_form and _INSERT.match(in_url) and _DATA_FOLLOWS.search(in_url[-200:]):
+        return RequestStatement(in_url, complete=False)
+
+    start = in_url + b"\n" if in_url and not is_form else in_url
+    try:
+        if request.is_short and _packing(request) == ("", False):
+            body, complete = request.hold_all(), True
+        else:
+            body, complete = await _read_head(request, start, long_bodies)
+    except _UnreadableError as error:
+        return RequestStatement(
+            start + error.head, False, unplannable="its body cannot be decompressed"
+        )
+    if not is_form:
+        return RequestStatement(start + body, complete, len(body))
+
+    parts = forms.parse(content_type, body) if complete and request.method == "POST" else None
+    if parts is None:
+        why = "its form is unusual" if complete else "its form is over limits.max_statement_size"
+        return RequestStatement(start + body[:_HEAD_SIZE], False, unplannable=why)
+    queries = [part for part in parts if part.name == b"query" and not part.is_file]
+    text = start + b"".join(part.content for part in queries)
+    return RequestStatement(text, form=[part for part in parts if part not in queries])
+
+
+class _UnreadableError(Exception):
+    def __init__(self, head: bytes) -> None:
+        self.head = head
+
+
+async def _read_head(
+    request: Request, start: bytes, long_bodies: set[Request]
+) -> tuple[bytes, bool]:
+    """As much of the decompressed body as may be held, and whether that is all of it."""
+    limit = request.client.limits.max_statement_size
+    head = bytearray()
+
+    def check_room(size: int) -> None:
+        if size > limit:
+            raise OverflowError
+        if size > _HEAD_SIZE and request not in long_bodies:
+            if len(long_bodies) >= _LONG_BODIES_AT_ONCE:
+                raise OverflowError
+            long_bodies.add(request)
+
+    async def arriving() -> AsyncIterator[bytes]:
+        while not request.all_held:
+            check_room(request.held_size)
+            if piece := await request.hold_more():
+                yield piece
+
+    try:
+        async with contextlib.aclosing(plain_body(request, arriving())) as pieces:
+            async for piece in pieces:
+                head += piece
+                if len(head) > _HEAD_SIZE and _INSERT.match(start + head[:_HEAD_SIZE]):
+                    long_bodies.discard(request)
+                    return bytes(head[:_HEAD_SIZE]), False
+                check_room(len(head))
+    except OverflowError:
+        return bytes(head[:_HEAD_SIZE]), False
+    except RefusedError as error:
+        if error.refusal.name != "CANNOT_DECOMPRESS":
+            raise
+        # ClickHouse has the last word on it, and may know a codec that is unknown here.
+        raise _UnreadableError(bytes(head)) from error
+    return bytes(head), True

@@ -1,0 +1,1 @@
+"""The worker processes, and how they talk to each other."""

@@ -1,0 +1,103 @@
+"""One process's share of the serving: a listener, a router and the connections upstream."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from hybridproxy.errors import HybridError
+from hybridproxy.observability.telemetry import QueryRecord
+from hybridproxy.proxy.admission import Admission, Counters
+from hybridproxy.proxy.frontend.listener import Listener
+from hybridproxy.proxy.relay import Relay
+from hybridproxy.proxy.upstream.balancer import Balancer
+from hybridproxy.router.router import Router
+from hybridproxy.tables.runtime.registry import Registry
+
+log = logging.getLogger(__name__)
+
+_WARM_UP_SECONDS = 3
+_FOLLOW_SECONDS = 0.25
+_NEED_A_RESTART = ("listen", "admin_listen", "admin_token", "tls", "workers")
+
+
+class Worker:
+    def __init__(
+        self,
+        registry: Registry,
+        counters: Counters,
+        record: Callable[[QueryRecord], None],
+        session_moved: Callable[[bytes, str], None],
+    ) -> None:
+        self._registry = registry
+        self._config = config = registry.config
+        self.router = Router(registry, counters.workers)
+        self.balancer = Balancer(config.upstream, registry.serves, session_moved)
+        self._admission = Admission(config.limits, counters)
+        relay = Relay(self.router, self.balancer, self._admission, record)
+        self._listener = Listener(relay.handle, config)
+        self.stopping, self._hurry = asyncio.Event(), asyncio.Event()
+
+    def stop(self) -> None:
+        """Drain. Asked a second time, wait no longer."""
+        if self.stopping.is_set():
+            self._hurry.set()
+        self.stopping.set()
+
+    async def run(self, listening: socket.socket, *duties: Coroutine[Any, Any, None]) -> None:
+        """Serve until stopped. The duties run alongside, and one that fails ends it all."""
+        own = self._registry.run(), self.balancer.watch(), self._admission.watch()
+        tasks = [
+            asyncio.create_task(job)
+            for job in (
+                self._serve(listening),
+                *own,
+                self._listener.watch(),
+                self._follow(),
+                *duties,
+            )
+        ]
+        try:
+            pending = set(tasks)
+            while not tasks[0].done():
+                done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    task.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            self.balancer.close()
+            await self.router.close()
+            await self._registry.close()
+
+    async def _serve(self, listening: socket.socket) -> None:
+        # Until the tables are known, an INSERT into one would fail. Clients wait in the backlog.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_WARM_UP_SECONDS):
+                while not self._registry.ready and any(r.healthy for r in self.balancer.replicas):
+                    await asyncio.sleep(0.01)
+        await self._listener.open(listening)
+        await self.stopping.wait()
+        await self._listener.drain(self._config.drain_timeout, self._hurry)
+
+    async def _follow(self) -> None:
+        while True:
+            await asyncio.sleep(_FOLLOW_SECONDS)
+            before, config = self._config, self._registry.config
+            if config is before:
+                continue
+            self._config = config
+            self._admission.limits = config.limits
+            self._listener.apply(config.limits)
+            try:
+                self.balancer.apply(config.upstream)
+            except HybridError as error:
+                log.error("%s Queries go to the same servers as before.", error)
+            for key in _NEED_A_RESTART:
+                if getattr(config, key) != getattr(before, key):
+                    log.warning("The change to `%s` takes effect after a restart.", key)

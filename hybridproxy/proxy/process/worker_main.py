@@ -1,0 +1,60 @@
+"""A further worker's process. It follows what is published, and reports to the main process."""
+
+from __future__ import annotations
+
+import signal
+import socket
+import sys
+
+import uvloop
+
+from hybridproxy.observability import logs
+from hybridproxy.observability.telemetry import QueryRecord
+from hybridproxy.proxy.admission import Counters
+from hybridproxy.proxy.process.ipc import Channel, Report, SessionMoved, Start
+from hybridproxy.proxy.process.worker import Worker
+from hybridproxy.proxy.records import Records
+from hybridproxy.tables.runtime.registry import Registry
+
+
+async def _work(end: socket.socket) -> None:
+    channel = await Channel.over(end)
+    messages = channel.messages()
+    start = await anext(messages, None)
+    if not isinstance(start, Start):
+        return
+
+    def report(batch: list[QueryRecord]) -> None:
+        channel.send(Report(batch, worker.router.cache_bytes, worker.router.cache_entries))
+
+    records = Records(report)
+    registry = Registry(start.config_path, start.config, publish=False)
+    worker = Worker(
+        registry,
+        Counters(start.workers, start.number, start.counters),
+        records.add,
+        lambda session, url: channel.send(SessionMoved(session, url)),
+    )
+
+    async def obey() -> None:
+        async for message in messages:
+            if isinstance(message, SessionMoved):
+                worker.balancer.pin(*message)
+            elif message == "reload":
+                registry.reload()
+            elif message == "stop":
+                worker.stop()
+        worker.stopping.set()  # the main process is gone
+
+    await worker.run(socket.socket(fileno=start.listening), obey())
+    records.flush()
+    await channel.close()
+
+
+if __name__ == "__main__":
+    # A service manager may signal every process. Only the main one acts on it, or each worker
+    # would be told twice.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    logs.configure()
+    uvloop.run(_work(socket.socket(fileno=int(sys.argv[1]))))

@@ -1,0 +1,122 @@
+"""Builds what is sent to ClickHouse: the request as it came, or with another statement."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Container, Iterable, Sequence
+from typing import NamedTuple
+from urllib.parse import quote_from_bytes
+
+from hybridproxy.proxy.frontend import forms
+from hybridproxy.proxy.frontend.request import Request, encoded
+from hybridproxy.proxy.frontend.statement import RequestStatement, plain_body
+from hybridproxy.router.request import Route
+
+# Headers about one hop, and those that are written afresh.
+HOP_HEADERS = frozenset(
+    b"connection keep-alive proxy-connection proxy-authorization te trailer upgrade http2-settings "
+    b"expect host content-length transfer-encoding x-forwarded-for x-clickhouse-query-id".split()
+)
+BODY_HEADERS = HOP_HEADERS | {b"content-encoding", b"content-type"}
+_BODY_PARAMS = (b"query", b"decompress")
+_WAIT = b"wait_end_of_query"
+# Load balancers refuse long URLs. ClickHouse reads the body of a GET too, and keeps it read-only.
+_MAX_URL_STATEMENT = 4096
+
+
+class Outgoing(NamedTuple):
+    method: str
+    target: bytes
+    version: bytes
+    headers: bytes  # all but Host
+    body: Sequence[bytes] = ()
+    stream: AsyncIterator[bytes] | None = None  # the body instead, when it is not all at hand
+    chunked: bool = False
+
+
+def param(name: bytes, value: bytes) -> bytes:
+    return f"{quote_from_bytes(name)}={quote_from_bytes(value, '(),*:')}".encode()
+
+
+def headers(request: Request, without: Container[bytes]) -> bytes:
+    lines = [b"%b: %b\r\n" % line for line in request.raw_headers if line[0].lower() not in without]
+    # The last address is the one that ClickHouse trusts, so a caller cannot choose it.
+    forwarded = request.client.address
+    if earlier := request.headers.getall("X-Forwarded-For", None):
+        forwarded = encoded(", ".join(earlier)) + b", " + forwarded
+    return b"%bX-Forwarded-For: %b\r\n" % (b"".join(lines), forwarded)
+
+
+def _headers_with_id(request: Request, without: Container[bytes]) -> bytes:
+    return b"%bX-ClickHouse-Query-Id: %b\r\n" % (headers(request, without), request.query_id)
+
+
+def _target(request: Request, without: Container[bytes] = (), add: Iterable[bytes] = ()) -> bytes:
+    kept = [
+        written
+        for name, _, written in request.params
+        # An empty id in the URL would overrule the header's.
+        if name not in without and (request.chose_id or name != b"query_id")
+    ]
+    return request.path + b"?" + b"&".join([*kept, *add])
+
+
+def length(body: Sequence[bytes]) -> bytes:
+    return b"Content-Length: %d\r\n" % sum(map(len, body))
+
+
+def as_it_came(request: Request) -> Outgoing:
+    blank_id = not request.chose_id and b"query_id" in request.first
+    return _with_its_body(request, _target(request) if blank_id else request.target)
+
+
+def _with_its_body(request: Request, target: bytes) -> Outgoing:
+    lines = _headers_with_id(request, HOP_HEADERS)
+    declared = request.headers.get("Content-Length")
+    if request.all_held:
+        if declared is not None or request.chunked:
+            lines += b"Content-Length: %d\r\n" % request.held_size
+        return Outgoing(request.method, target, request.version, lines, request.held)
+    if declared is None:
+        lines += b"Transfer-Encoding: chunked\r\n"
+    else:
+        lines += b"Content-Length: %d\r\n" % int(declared)
+    stream = request.pieces()
+    return Outgoing(request.method, target, request.version, lines, (), stream, declared is None)
+
+
+def rewritten(
+    request: Request, statement: RequestStatement, route: Route, add_readonly: bool
+) -> Outgoing:
+    """External tables need a POST, so `add_readonly` says in a setting what a GET said."""
+    text = statement.text if route.statement is None else encoded(route.statement)
+    if not statement.complete and not statement.from_body:
+        return _with_its_body(request, _target(request, [b"query"], [param(b"query", text)]))
+
+    method, version, added = request.method, request.version, []
+    lines = _headers_with_id(request, BODY_HEADERS)
+    if not statement.complete:
+        lines += b"Transfer-Encoding: chunked\r\n"
+        stream = _spliced(request, text, statement.from_body)
+        return Outgoing(method, _target(request, _BODY_PARAMS), version, lines, (), stream, True)
+
+    body = [text]
+    if statement.form is not None or route.external_tables:
+        tables = [part for table in route.external_tables for part in forms.table_parts(table)]
+        content_type, body = forms.build(
+            [*forms.query_parts(text), *(statement.form or ()), *tables]
+        )
+        method, lines = "POST", b"%bContent-Type: %b\r\n" % (lines, content_type)
+        added = [b"readonly=2"] if add_readonly else []
+    elif request.read_only and len(text) <= _MAX_URL_STATEMENT:
+        body, added = [], [param(b"query", text)]
+    counted = [_WAIT] if route.min_rows else []
+    target = _target(request, [*_BODY_PARAMS, *counted], [*added, *(b"%b=1" % n for n in counted)])
+    return Outgoing(method, target, version, lines + length(body), body)
+
+
+async def _spliced(request: Request, head: bytes, replaced: int) -> AsyncIterator[bytes]:
+    yield head
+    async for piece in plain_body(request, request.pieces()):
+        if len(piece) > replaced:
+            yield piece[replaced:]
+        replaced = max(0, replaced - len(piece))

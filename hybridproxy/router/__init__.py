@@ -1,0 +1,1 @@
+"""Decides what ClickHouse runs for a query. It knows no protocol."""

@@ -1,0 +1,182 @@
+"""Stand remembered partial results in for a plan's Iceberg branches, as external tables."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from cachetools import TTLCache
+
+from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.model import Snapshot, TableName
+from hybridproxy.planner.caching.reuse import WHEN_BULKY, Reusable, Reuse
+from hybridproxy.planner.caching.slices import Slice
+from hybridproxy.proxy.frontend.request import decoded, encoded
+from hybridproxy.router.cache.store import Store
+from hybridproxy.router.planning import Planned
+from hybridproxy.router.probe_cache import used_params
+from hybridproxy.router.probe_runner import ProbeRunner
+from hybridproxy.router.request import CacheOutcome, ExternalTable
+
+MAX_PARTIAL = 32 * 2**20
+# Roughly how fast ClickHouse takes an external table in. A partial that was computed faster than
+# it can be handed back does not pay off.
+_BYTES_PER_SECOND = 200 * 2**20
+_ALWAYS_KEPT = 2**20
+# ClickHouse copies external tables to every shard, needed there or not, by default through ZSTD.
+_BULKY, _PACK_LIGHTLY = 2**18, ", network_compression_method = 'LZ4'"
+
+CurrentSnapshot = Callable[[TableName, str], Snapshot | None]
+
+
+@dataclass
+class _Piece:
+    key: Hashable
+    covers: tuple[Hashable, ...]
+    sql: str
+    native: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Assembled:
+    statement: str
+    tables: tuple[ExternalTable, ...]
+    outcome: CacheOutcome
+
+
+class Partials:
+    def __init__(self, capacity: int, current: CurrentSnapshot) -> None:
+        self.store = Store(capacity)
+        self._current = current
+        self._too_large: TTLCache[Hashable, bool] = TTLCache(4096, 3600)
+        self._failed: TTLCache[Hashable, bool] = TTLCache(4096, 30)
+
+    def give_up(self, reuse: Reuse, planned: Planned) -> None:
+        for branch in reuse.branches:
+            self._failed[_shape(branch, planned)] = True
+
+    def is_worth_trying(self, reuse: Reuse, planned: Planned) -> bool:
+        shapes = [_shape(branch, planned) for branch in reuse.branches]
+        return not any(shape in self._too_large or shape in self._failed for shape in shapes)
+
+    async def assemble(
+        self, reuse: Reuse, planned: Planned, runner: ProbeRunner
+    ) -> Assembled | None:
+        """None means: run the ordinary plan."""
+        pieces = [list(self._pieces(branch, planned)) for branch in reuse.branches]
+        pairs = [(b, p) for b, each in zip(reuse.branches, pieces, strict=True) for p in each]
+        missing = [(branch, piece) for branch, piece in pairs if piece.native is None]
+        structures, _ = await asyncio.gather(
+            asyncio.gather(*(self._structure(each, planned, runner) for each in reuse.branches)),
+            asyncio.gather(*(self._fill(*pair, planned, runner) for pair in missing)),
+        )
+        statement, tables = reuse.template, []
+        for branch, structure, each in zip(reuse.branches, structures, pieces, strict=True):
+            natives = [piece.native for piece in each if piece.native is not None]
+            if not structure or len(natives) < len(each):
+                return None
+            # Native is a series of blocks, so results can simply follow each other.
+            tables.append(ExternalTable(branch.marker, structure, b"".join(natives)))
+            parts = [f"SELECT * FROM {branch.marker}", _live_edge(branch)]
+            statement = statement.replace(branch.marker, " UNION ALL ".join(filter(None, parts)))
+            # Where it is the only branch, the subquery would cost a tenth of the time.
+            statement = statement.replace(f"({parts[0]})", f" {branch.marker} ")
+        is_bulky = sum(len(table.native) for table in tables) > _BULKY
+        statement = statement.replace(WHEN_BULKY, _PACK_LIGHTLY if is_bulky else "")
+        whole = not missing and not any(map(_live_edge, reuse.branches))
+        outcome: CacheOutcome = (
+            "hit" if whole else "partial" if len(missing) < len(pairs) else "miss"
+        )
+        return Assembled(statement, tuple(tables), outcome)
+
+    async def _structure(self, branch: Reusable, planned: Planned, runner: ProbeRunner) -> str:
+        """The external table's columns, or nothing if ClickHouse does not tell."""
+        assert planned.caller
+        params = used_params(branch.describe, planned.context.params)
+        key = (planned.caller.key, branch.describe, params, branch.table.columns)
+
+        async def work() -> bytes | None:
+            try:
+                rows = await runner.rows(branch.describe)
+            except (ClickHouseError, OverflowError):
+                self._failed[_shape(branch, planned)] = True
+                return None
+            return encoded(", ".join(f"{name} {kind}" for name, kind, *_ in rows))
+
+        if entry := self.store.get(key):
+            return decoded(entry.native)
+        return decoded(await self.store.compute(key, (), work, len(branch.describe)) or b"")
+
+    def _pieces(self, branch: Reusable, planned: Planned) -> Iterator[_Piece]:
+        shape = _shape(branch, planned)
+        for run in branch.middle.runs if branch.middle else ():
+            start, gap = 0, list[Slice]()
+            while start < len(run):
+                entry = self.store.get((shape, run[start]))
+                if entry and run[start : start + len(entry.covers)] == entry.covers:
+                    yield from _gap(branch, shape, gap)
+                    yield _Piece(None, entry.covers, "", entry.native)
+                    start, gap = start + len(entry.covers), []
+                else:
+                    gap.append(run[start])
+                    start += 1
+            yield from _gap(branch, shape, gap)
+        if (edge := branch.edge) and not edge.follows_clock:
+            key = (shape, edge, used_params(edge.sql, planned.context.params))
+            entry = self.store.get(key)
+            yield _Piece(key, (), edge.sql, entry.native if entry else None)
+
+    async def _fill(
+        self, branch: Reusable, piece: _Piece, planned: Planned, runner: ProbeRunner
+    ) -> None:
+        sql, shape = piece.sql, _shape(branch, planned)
+        where = (branch.table.name, branch.segment.name)
+
+        async def work() -> bytes | None:
+            started = time.monotonic()
+            try:
+                limit = min(MAX_PARTIAL, self.store.capacity // 4)
+                native = await runner.body(f"{sql}{branch.settings} FORMAT Native", limit)
+            except OverflowError:
+                self._too_large[shape] = True
+                return None
+            except ClickHouseError:
+                self._failed[shape] = True
+                return None
+            if len(native) > max(_ALWAYS_KEPT, (time.monotonic() - started) * _BYTES_PER_SECOND):
+                self._too_large[shape] = True
+                return None
+            # If the snapshot moved meanwhile, there is no telling which one was read.
+            return native if self._current(*where) == planned.context.snapshots[where] else None
+
+        piece.native = await self.store.compute(piece.key, piece.covers, work, 2 * len(sql))
+
+
+def _live_edge(branch: Reusable) -> str:
+    return branch.edge.sql if branch.edge and branch.edge.follows_clock else ""
+
+
+def _shape(branch: Reusable, planned: Planned) -> Hashable:
+    """All that decides a piece's rows, but for the slices that it covers."""
+    assert planned.caller
+    text = "\n".join((branch.before, *branch.conditions, branch.after, branch.settings))
+    params = used_params(text, planned.context.params)
+    return (
+        planned.caller.key,
+        text,
+        params,
+        branch.middle and branch.middle.column,
+        branch.table.columns,
+    )
+
+
+def _gap(branch: Reusable, shape: Hashable, slices: Sequence[Slice]) -> Iterator[_Piece]:
+    """A sliding window loses its oldest slices first, so those are kept in the smallest pieces."""
+    middle = branch.middle
+    is_oldest = middle and middle.slides and slices and slices[0] is middle.runs[0][0]
+    size = 1 if is_oldest else len(slices)
+    while slices:
+        part, slices, size = tuple(slices[:size]), slices[size:], size * 4
+        yield _Piece((shape, part[0]), part, branch.piece(part))

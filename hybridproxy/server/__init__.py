@@ -1,1 +1,0 @@
-"""HTTP in and out: request forms, routing, the cache, limits and the relay."""

@@ -1,0 +1,1 @@
+"""The views and tables that are created in ClickHouse for a definition."""

@@ -1,0 +1,102 @@
+"""Turn a table's entry in the file into a definition that could be published."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+
+from hybridproxy.config.fragments import parse_table_name
+from hybridproxy.config.tables import SegmentConfig, TableConfig
+from hybridproxy.model import TableName
+from hybridproxy.sql.table_functions import TableFunction, fingerprint
+from hybridproxy.tables.ddl.objects import ReplicaObjects
+from hybridproxy.tables.ddl.views import CLUSTER_SETTING
+from hybridproxy.tables.definition import Definition, SegmentDefinition
+
+
+def functions_of(name: TableName, table: TableConfig) -> dict[str, TableFunction]:
+    """The table functions by origin. Only the file has their text."""
+    calls = (_call(name, segment) for segment in table.segments)
+    return {fingerprint(call, name): call for call in calls if call}
+
+
+def outline(
+    name: TableName, table: TableConfig, old: Definition | None, benches: Sequence[ReplicaObjects]
+) -> Definition:
+    """The segments and the names of their objects. The rest is as in `old`."""
+    segments = tuple(_segment(name, segment) for segment in table.segments)
+    draft = (old or Definition(name=name, segments=segments)).but(
+        segments=segments,
+        declared=table.derived,
+        allow_gaps=table.allow_gaps,
+        definer=table.definer,
+    )
+    existing = {(s.name, old.identity(s)): s for s in old.segments} if old else {}
+    taken = {segment.view for segment in existing.values()}
+    placed = []
+    for segment in segments:
+        identity = draft.identity(segment)
+        if twin := existing.get((segment.name, identity)):
+            placed.append(twin.but(where=segment.where))
+            continue
+        # Under any name, an Iceberg table that has held rows must not pass for a new one.
+        held_rows = any(s.held_rows and s.origin == segment.origin for s in existing.values())
+        view = _free_name(segment.view, identity, taken, benches)
+        taken.add(view)
+        kept = segment.function or segment.iceberg
+        stored = _source_of(view) if kept else segment.table
+        placed.append(segment.but(view=view, table=stored, held_rows=held_rows))
+    return draft.but(segments=tuple(placed))
+
+
+def _call(name: TableName, segment: SegmentConfig) -> TableFunction | None:
+    if segment.source is None or parse_table_name(segment.source, name.database):
+        return None
+    return TableFunction.parse(segment.source)
+
+
+def _segment(name: TableName, segment: SegmentConfig) -> SegmentDefinition:
+    view = TableName(name.database, f"{name.name}__{segment.name}")
+    table, settings = parse_table_name(segment.source or "", name.database), segment.settings
+    if call := _call(name, segment):
+        origin, label = fingerprint(call, name), f"{call.name}(...)"
+        settings = {CLUSTER_SETTING: call.cluster, **settings} if call.cluster else settings
+    elif segment.iceberg:
+        origin = label = f"Iceberg {segment.iceberg.table} in {segment.iceberg.catalog}"
+    else:
+        origin = label = str(table)
+    return SegmentDefinition(
+        name=segment.name,
+        where=segment.where,
+        origin=origin,
+        label=label,
+        view=view,
+        table=table or _source_of(view),
+        function=call is not None,
+        iceberg=segment.iceberg,
+        settings=settings,
+    )
+
+
+def _source_of(view: TableName) -> TableName:
+    return view._replace(name=f"{view.name}__source")
+
+
+def _free_name(
+    wanted: TableName,
+    identity: str,
+    taken: Collection[TableName],
+    benches: Sequence[ReplicaObjects],
+) -> TableName:
+    """Running queries may still read a leftover object, so it is reused only as what it was."""
+    numbered = (wanted._replace(name=f"{wanted.name}_{number}") for number in itertools.count(2))
+    return next(
+        view
+        for view in itertools.chain([wanted], numbered)
+        if view not in taken
+        and all(
+            name not in bench.inventory or bench.mark(name).get("identity") == identity
+            for bench in benches
+            for name in (view, _source_of(view))
+        )
+    )

@@ -1,0 +1,158 @@
+"""What hybridproxy has created on one replica. Each object is marked by its comment."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.lock import ALREADY_RUNNING, Lock
+from hybridproxy.clickhouse.settings import QUIET, S3_RETRIES
+from hybridproxy.model import TableName, digest
+from hybridproxy.sql.lexer import unquote
+from hybridproxy.sql.quote import literal
+from hybridproxy.tables.definition import Definition
+from hybridproxy.tables.errors import ForeignObjectError, TableError
+
+_MARK = "hybridproxy "
+_WRITTEN_MARK = f" COMMENT ('{_MARK}.*')$"
+# system.tables leaves the comment of an Iceberg table out, but its CREATE statement has it.
+_COMMENT = f"if(comment != '', comment, extract(create_table_query, {literal(_WRITTEN_MARK)}))"
+_DDL_SETTINGS = {
+    "iceberg_delete_data_on_drop": "0",
+    "s3_retry_attempts": S3_RETRIES,  # a table keeps those of the request that created it
+    "max_query_size": str(2**26),
+    "max_ast_elements": str(2**22),
+}
+
+
+@dataclass(frozen=True)
+class Object:
+    """A table or view in ClickHouse, ours or not."""
+
+    name: TableName
+    engine: str
+    comment: str
+    text_hash: int  # of its CREATE statement: changes with each ALTER of its columns
+
+    @functools.cached_property
+    def mark(self) -> Mapping[str, Any]:
+        """Empty unless it is ours. A copy of our object has our comment, but not our name."""
+        text = unquote(self.comment) if self.comment.startswith(f"'{_MARK}") else self.comment
+        try:
+            mark = json.loads(text[len(_MARK) :]) if text.startswith(_MARK) else {}
+        except ValueError:
+            return {}
+        return mark if isinstance(mark, dict) and mark.get("name") == list(self.name) else {}
+
+    @functools.cached_property
+    def definition(self) -> Definition | None:
+        if "segments" not in self.mark:
+            return None
+        try:
+            return Definition.model_validate(self.mark)
+        except ValidationError:
+            problem = "was published by a newer hybridproxy. Upgrade this one."
+            raise TableError(self.name, problem) from None
+
+
+Inventory = dict[TableName, Object]
+
+
+def definition_in(inventory: Inventory, name: TableName) -> Definition | None:
+    return inventory[name].definition if name in inventory else None
+
+
+async def survey(
+    clickhouse: ClickHouse,
+    hybrid_names: Collection[TableName],
+    others: Collection[TableName] = (),
+    settings: Mapping[str, str] = QUIET,
+) -> Inventory:
+    """The hybrid views, the objects named after them, and `others`."""
+    names = {*hybrid_names, *others}
+    databases = ", ".join(sorted({literal(name.database) for name in names})) or "''"
+    exact = ", ".join(sorted({literal(name.name) for name in names})) or "''"
+    beside = "".join(f" OR startsWith(name, {literal(n.name + '__')})" for n in hybrid_names)
+    rows = await clickhouse.rows(
+        f"SELECT database, name, engine, {_COMMENT}, cityHash64(create_table_query) "
+        f"FROM system.tables WHERE database IN ({databases}) AND (name IN ({exact}){beside})",
+        settings,
+    )
+    found = (Object(TableName(*row[:2]), *row[2:]) for row in rows)
+    return {each.name: each for each in found}
+
+
+class ReplicaObjects:
+    """Creates and drops one hybrid table's objects on one replica, under its publishing lock."""
+
+    def __init__(self, clickhouse: ClickHouse, owner: TableName, lock: Lock) -> None:
+        self.clickhouse, self.owner, self._lock = clickhouse, owner, lock
+        self.inventory: Inventory = {}
+        # One id for all, so that a killed publisher's last statement ends before ours begin.
+        self._in_turn = {"query_id": f"hybridproxy-ddl-{digest(owner)}"}
+
+    async def open(self) -> None:
+        await self._run("SELECT 1", QUIET)
+        self.inventory = await survey(self.clickhouse, [self.owner])
+        if self.owner in self.inventory and not self.published:
+            raise foreign(self.owner, self.inventory[self.owner], self.clickhouse.url)
+
+    @property
+    def published(self) -> Definition | None:
+        return definition_in(self.inventory, self.owner)
+
+    def mark(self, name: TableName) -> Mapping[str, Any]:
+        """Empty unless the object exists and was made for this hybrid table."""
+        mark = self.inventory[name].mark if name in self.inventory else {}
+        return mark if mark.get("owner") == list(self.owner) else {}
+
+    async def put(
+        self, kind: str, name: TableName, body: str, facts: Mapping[str, object], anew: bool = False
+    ) -> None:
+        """Create or replace a segment's TABLE or VIEW, unless it has these facts already."""
+        mark = {"version": 1, "name": list(name), "owner": list(self.owner), **facts}
+        if name in self.inventory and not self.mark(name):
+            raise foreign(self.owner, self.inventory[name], self.clickhouse.url)
+        if anew or self.mark(name) != mark:
+            await self.replace(kind, name, body, json.dumps(mark, separators=(",", ":")))
+
+    async def replace(self, kind: str, name: TableName, body: str, mark: str) -> None:
+        verb = "CREATE OR REPLACE" if name in self.inventory else "CREATE"
+        comment = _MARK + mark
+        await self._run(
+            f"{verb} {kind} {name.sql} {body} COMMENT {literal(comment)}", _DDL_SETTINGS
+        )
+        self.inventory[name] = Object(name, "View" if kind == "VIEW" else "", comment, 0)
+
+    async def drop_all_but(self, needed: Collection[TableName]) -> None:
+        for name in [name for name in self.inventory if name not in needed and self.mark(name)]:
+            kind = "VIEW" if self.inventory.pop(name).engine == "View" else "TABLE"
+            await self._run(f"DROP {kind} IF EXISTS {name.sql}", _DDL_SETTINGS)
+
+    async def _run(self, statement: str, settings: Mapping[str, str]) -> None:
+        while True:
+            self._lock.check()
+            try:
+                await self.clickhouse.execute(statement, {**settings, **self._in_turn})
+            except ClickHouseError as error:
+                if error.code != ALREADY_RUNNING:
+                    raise
+                await asyncio.sleep(0.02)
+            else:
+                return
+
+
+def foreign(owner: TableName, found: Object, url: str) -> ForeignObjectError:
+    return ForeignObjectError(
+        owner,
+        f"{found.name} already exists on {url} ({found.engine}), and hybridproxy did not create "
+        "it. Nothing was touched. Choose another name for the hybrid table, or RENAME that object.",
+    )

@@ -1,0 +1,169 @@
+"""The text of the views: one typed view for a segment, and the hybrid view over them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection, Mapping
+
+from hybridproxy.model import Column
+from hybridproxy.sql.quote import identifier, literal
+from hybridproxy.sql.types import parse_type
+from hybridproxy.tables.ddl.casts import UncastableError, exactly, explicit_type, read_as, zero
+from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.predicates import columns_in
+from hybridproxy.tables.sources import SegmentSource
+
+CLUSTER_SETTING = "object_storage_cluster"
+_STORED = "_stored"
+
+
+def hybrid_view(definition: Definition) -> str:
+    """What follows the name in CREATE VIEW."""
+    names = ", ".join(identifier(column.name) for column in _stored(definition))
+    guards = definition.guards()
+    branches = " UNION ALL ".join(
+        f"SELECT {names} FROM {segment.relation.sql} WHERE {guards[segment.name]}"
+        for segment in definition.segments
+    )
+    return _view(definition, branches, definition.definer)
+
+
+def segment_view(definition: Definition, segment: SegmentDefinition, source: SegmentSource) -> str:
+    """Unguarded. With no source it is empty, or fails with the reason if rows would be lost."""
+    if source.columns:
+        return _view(definition, segment_select(definition, segment, source))
+    zeros = ", ".join(f"{zero(c.type)} AS {identifier(c.name)}" for c in _stored(definition))
+    reason = segment.missing or source.problem
+    message = literal(f"Segment {segment.name} of {definition.name} cannot be read: {reason}")
+    # A scalar subquery runs before any filter can show that no row is wanted.
+    condition = f"(SELECT throwIf(1, {message}))" if reason else "0"
+    return _view(definition, f"SELECT {zeros} FROM system.one WHERE {condition}")
+
+
+def segment_select(
+    definition: Definition, segment: SegmentDefinition, source: SegmentSource
+) -> str:
+    return typed_select(definition, source) + _settings(segment.settings)
+
+
+def typed_select(definition: Definition, source: SegmentSource, *, standalone: bool = False) -> str:
+    """`standalone` is for use outside a view: every cast is finished, and `_file` is added."""
+    reads = casts(definition, source)
+    exact = {
+        column.name: _with_default(definition, source, column, reads.get(column.name))
+        for column in definition.columns
+    }
+    stored, origin = _stored(definition), f"FROM {source.sql} AS {_STORED}"
+    finished = [f"{sql} AS {identifier(name)}" for name, sql in exact.items()]
+    if standalone:
+        return f"SELECT {', '.join(finished)}, {_STORED}._file AS _file {origin}"
+    computed = [c for c in stored if c.name not in reads or _needs_default(definition, source, c)]
+    if not any(column.default_expression for column in computed):
+        items = (f"{reads.get(c.name, zero(c.type))} AS {identifier(c.name)}" for c in stored)
+        return f"SELECT {', '.join(items)} {origin}"
+    # Default expressions must see the other columns in their finished types, and the view must
+    # not, so the two spellings stand side by side in a subquery.
+    for column in computed:
+        finished_type = explicit_type(column.type, definition.timezone)
+        reads[column.name] = read_as(identifier(column.name), finished_type, column.type)
+    inner = [*finished, *(f"{reads[c.name]} AS _column{i}" for i, c in enumerate(stored))]
+    outer = (f"_column{i} AS {identifier(c.name)}" for i, c in enumerate(stored))
+    return f"SELECT {', '.join(outer)} FROM (SELECT {', '.join(inner)} {origin})"
+
+
+def casts(definition: Definition, source: SegmentSource) -> dict[str, str]:
+    """How to read each column that the source stores. Raises UncastableError, naming them all."""
+    types = {column.name: column.type for column in source.columns}
+    reads, problems = {}, []
+    for column in _stored(definition):
+        try:
+            if found := _find(column.name, types):
+                reads[column.name] = read_as(*found, column.type, lake=source.lake)
+        except UncastableError as error:
+            problems.append(f"column {column.name}: {error}")
+    if problems:
+        raise UncastableError("; ".join(problems))
+    return reads
+
+
+def select_from(source: SegmentSource, expressions: Collection[str]) -> str:
+    """For expressions that `casts` gave."""
+    return f"SELECT {', '.join(expressions)} FROM {source.sql} AS {_STORED}"
+
+
+def stored_column(name: str) -> str:
+    """Qualified, since the cast column's alias shadows the bare name."""
+    return f"{_STORED}.{identifier(name)}"
+
+
+def column_list(columns: Collection[Column], comments: Mapping[str, str]) -> str:
+    return ", ".join(
+        f"{identifier(column.name)} {column.type}"
+        + (f" {column.default_kind} {column.default_expression}" if column.default_kind else "")
+        + (f" COMMENT {literal(comments[column.name])}" if column.name in comments else "")
+        for column in columns
+    )
+
+
+def _find(name: str, types: Mapping[str, str]) -> tuple[str, str] | None:
+    """The stored column and its type. `n.a` of a Nested column may lie in a list of structs."""
+    if name in types:
+        return stored_column(name), types[name]
+    parent, _, field = name.partition(".")
+    kind = parse_type(types.get(parent, "Nothing")).plain
+    if kind.name != "Array" or field not in (struct := kind.args[0].core).fields:
+        return None
+    element = struct.args[struct.fields.index(field)]
+    return f"tupleElement({stored_column(parent)}, {literal(field)})", f"Array({element})"
+
+
+def _stored(definition: Definition) -> list[Column]:
+    """ALIAS columns are left to each view's own column list, which computes them."""
+    return [column for column in definition.columns if column.default_kind != "ALIAS"]
+
+
+def _view(definition: Definition, select: str, definer: bool = False) -> str:
+    security = "DEFINER = CURRENT_USER SQL SECURITY DEFINER" if definer else "SQL SECURITY INVOKER"
+    return f"({column_list(definition.columns, definition.comments)}) {security} AS ({select})"
+
+
+def _with_default(
+    definition: Definition, source: SegmentSource, column: Column, read: str | None
+) -> str:
+    default = column.default_expression or zero(column.type)
+    default = exactly(f"({default})", column.type, definition.timezone)
+    if read is None:
+        return default
+    value = exactly(read, column.type, definition.timezone)
+    older = _needs_default(definition, source, column)
+    return f"if({older}, {default}, {value})" if older else value
+
+
+def _needs_default(definition: Definition, source: SegmentSource, column: Column) -> str:
+    """A condition for rows written before the column was added, if there can be any."""
+    stored = next((parse_type(c.type) for c in source.columns if c.name == column.name), None)
+    if not stored or not column.default_expression or not source.lake:
+        return ""
+    if stored.nullable and not parse_type(column.type).nullable:
+        if source.commit:
+            possible = column.name in source.commit.with_null
+        else:  # a guard's column has always been there, and must stay fit for pruning files
+            possible = not any(column.name in columns_in(s.where) for s in definition.segments)
+        return f"isNull({stored_column(column.name)})" if possible else ""
+    # Here NULL, or an empty array, is also a true value. Only the file tells them apart.
+    files = source.commit.lacking.get(column.name, ()) if source.commit else ()
+    hashes = sorted(int(hashlib.md5(name.encode()).hexdigest()[:16], 16) for name in files)
+    return f"halfMD5({_STORED}._file) IN ({', '.join(map(str, hashes))})" if hashes else ""
+
+
+def _settings(settings: Mapping[str, str]) -> str:
+    pairs = dict(settings)
+    if cluster := pairs.pop(CLUSTER_SETTING, ""):
+        # Stock ClickHouse has no such setting. These make it share the files out the same way.
+        pairs |= {
+            "enable_parallel_replicas": "1",
+            "parallel_replicas_for_cluster_engines": "1",
+            "cluster_for_parallel_replicas": cluster,
+        }
+    listed = ", ".join(f"{name} = {literal(value)}" for name, value in pairs.items())
+    return f" SETTINGS {listed}" if listed else ""

@@ -1,0 +1,46 @@
+"""Errors about one table, which know the key of the file that they concern."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from pathlib import Path
+
+from hybridproxy.config.load import locate
+from hybridproxy.config.schema import Config
+from hybridproxy.errors import HybridError
+from hybridproxy.model import TableName
+
+_ENDS_WITH_COMMAND = re.compile(r": hybridproxy \w+.*\Z")
+
+
+class TableError(HybridError):
+    """`keys` lead from the table's entry in the file to what is at fault."""
+
+    def __init__(self, table: TableName, message: str, *keys: str | int) -> None:
+        super().__init__(f"{table}: {message}")
+        self.table, self.keys = table, keys
+
+
+class ForeignObjectError(TableError):
+    """A name that is needed belongs to something that hybridproxy did not create."""
+
+
+class OvertakenError(TableError):
+    def __init__(self, table: TableName) -> None:
+        super().__init__(table, "another process has just changed it. Try again.")
+
+
+def located(error: Exception, path: Path, config: Config) -> str:
+    """The message, behind the file and line that it concerns."""
+    if not isinstance(error, TableError):
+        return str(error)
+    line = locate(path, "tables", config.key_of(error.table), *error.keys)
+    return f"{line}: {ready_to_paste(str(error), path)}"
+
+
+def ready_to_paste(message: str, path: Path) -> str:
+    """Give --config to the command that a message ends with."""
+    if path == Path("hybrid.yaml") or not _ENDS_WITH_COMMAND.search(message):
+        return message
+    return f"{message} --config {shlex.quote(str(path))}"

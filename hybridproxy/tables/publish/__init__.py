@@ -1,0 +1,1 @@
+"""Publishing a definition on every replica."""

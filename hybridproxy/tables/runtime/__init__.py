@@ -1,0 +1,1 @@
+"""Keeping the published tables in step with the file while the proxy runs."""

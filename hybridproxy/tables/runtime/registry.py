@@ -1,0 +1,157 @@
+"""The hybrid tables of a running proxy: what is published, kept in step with the file."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from hybridproxy.config.load import load
+from hybridproxy.config.schema import Config
+from hybridproxy.errors import HybridError
+from hybridproxy.model import HybridTable, Snapshot, TableName
+from hybridproxy.tables.publish.desired import DesiredState
+from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.runtime.observer import Observer
+from hybridproxy.tables.runtime.reconciler import TableReconciler
+from hybridproxy.tables.runtime.watcher import FileWatcher
+from hybridproxy.tables.status.model import TableStatus
+from hybridproxy.tables.status.sizes import MoveReport
+
+_log = logging.getLogger(__name__)
+_PATIENCE_SECONDS = 10
+
+
+class Registry:
+    def __init__(
+        self,
+        config_path: Path,
+        config: Config,
+        *,
+        publish: bool = True,
+        force: bool = False,
+        moves: MoveReport | None = None,
+    ) -> None:
+        """Without `publish` it only follows. `force` publishes the file even if held or stale."""
+        self.config = config
+        self.publisher = Publisher(config)
+        self.publisher.renew = set(config.hybrid_tables)
+        self._path, self._publish, self._moves = config_path, publish, moves
+        self._observer = Observer(self.publisher)
+        self._watcher = FileWatcher(config_path)
+        self._keepers: dict[TableName, TableReconciler] = {}
+        self._has_started = False
+        self._patient_until = time.monotonic() + _PATIENCE_SECONDS
+        self._file_error, self._file_failures = "", 0
+        self._assign(config, 0, force)
+
+    @property
+    def tables(self) -> Mapping[TableName, HybridTable]:
+        """Replaced whole, never changed."""
+        return self._observer.tables
+
+    @property
+    def ready(self) -> bool:
+        """Every table has been published, and a replica has them now."""
+        if not self._has_started:
+            # What was published before is good to serve while a long verification runs.
+            tried = time.monotonic() > self._patient_until or all(
+                keeper.tried for keeper in self._keepers.values()
+            )
+            self._has_started = tried and self.config.hybrid_tables.keys() <= self.tables.keys()
+        return self._has_started and bool(self._observer.serving)
+
+    @property
+    def status(self) -> Mapping[TableName, TableStatus]:
+        found = {name: keeper.status for name, keeper in self._keepers.items()}
+        failure = self._observer.failure
+        return {name: replace(each, error=failure or each.error) for name, each in found.items()}
+
+    @property
+    def reload_failures(self) -> int:
+        return self._file_failures + sum(keeper.refusals for keeper in self._keepers.values())
+
+    @property
+    def reload_error(self) -> str:
+        refusals = (keeper.refusal for keeper in self._keepers.values() if keeper.refusals)
+        return self._file_error or "\n".join(filter(None, refusals))
+
+    def is_fresh(self, name: TableName) -> bool:
+        """Whether the definition was confirmed well within trim_grace."""
+        return self._observer.is_fresh(name)
+
+    def serves(self, replica_url: str) -> bool:
+        return replica_url in self._observer.serving
+
+    def snapshot(self, name: TableName, segment: str) -> Snapshot | None:
+        """What the segment reads on every serving replica, if that is known to be the latest."""
+        return self._observer.snapshot(name, segment)
+
+    def reload(self) -> None:
+        self._watcher.poke()
+
+    async def refresh(self) -> None:
+        """One pass now: the file's wish, the columns, the definition and the snapshots."""
+        await self._observer.look()
+        for keeper in list(self._keepers.values()) if self._observer.reachable else ():
+            await keeper.grant_wish()
+            await keeper.follow(now=True)
+        await self._observer.look_at_catalogs()
+
+    async def run(self) -> None:
+        """For ever. Raises HybridError if a hybrid name is another object's at start."""
+        own = [asyncio.create_task(job) for job in (self._observer.run(), self._follow_file())]
+        keeping: dict[TableReconciler, asyncio.Task[None]] = {}
+        try:
+            while True:
+                for gone in keeping.keys() - set(self._keepers.values()):
+                    keeping.pop(gone).cancel()
+                for keeper in self._keepers.values():
+                    if keeper not in keeping:
+                        keeping[keeper] = asyncio.create_task(keeper.run())
+                    if keeper.foreign and not self.ready and not self._has_started:
+                        raise HybridError(keeper.refusal)
+                done, _ = await asyncio.wait(own, timeout=0.2)
+                for task in done:
+                    task.result()
+        finally:
+            for task in (tasks := [*own, *keeping.values()]):
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def close(self) -> None:
+        await self.publisher.close()
+
+    async def _follow_file(self) -> None:
+        while True:
+            edited_at = await self._watcher.changed()
+            try:
+                config = await asyncio.to_thread(load, self._path)
+            except HybridError as error:
+                self._file_error = str(error)
+                self._file_failures += 1
+                if self._publish:
+                    _log.error("%s\nNothing changed: the last good file stays in use.", error)
+                continue
+            self._file_error = ""
+            if config != self.config:
+                await self.publisher.reconfigure(config)
+                self.config = config
+                self._assign(config, edited_at)
+
+    def _assign(self, config: Config, edited_at: float, force: bool = False) -> None:
+        keepers = {}
+        for name, table in config.hybrid_tables.items() if self._publish else ():
+            keepers[name] = self._keepers.get(name) or TableReconciler(
+                DesiredState(name, table, self._path, force),
+                self.publisher,
+                self._observer,
+                self._moves,
+            )
+            keepers[name].wish.edit(table, edited_at)
+            keepers[name].tried |= self._has_started  # its refusal is a failed reload
+        self._file_failures += sum(k.refusals for n, k in self._keepers.items() if n not in keepers)
+        self._keepers = keepers

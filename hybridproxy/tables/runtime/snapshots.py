@@ -1,0 +1,71 @@
+"""The latest commit of an Iceberg segment, and the snapshot that a cache may rely on."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from hybridproxy.config.tables import IcebergRef
+from hybridproxy.iceberg.commits import Commits, IcebergError
+from hybridproxy.iceberg.storage import Commit
+from hybridproxy.model import Column, Snapshot
+from hybridproxy.sql.types import parse_type
+from hybridproxy.tables.definition import Definition
+
+_TRUSTED_SECONDS = 2
+_DAY = 86_400_000_000
+# Stored values outside these bounds do not survive the cast.
+_BOUNDS = {"Date": (0, 65_535 * _DAY), "DateTime": (0, (2**32 - 1) * 1_000_000)}
+
+
+class LatestCommit:
+    def __init__(self, reference: IcebergRef) -> None:
+        self.reference = reference
+        self.commit: Commit | None = None
+        self.failing = False
+        self._asked_at = 0.0
+        self._vouched: Definition | None = None
+        self._snapshot: Snapshot | None = None
+
+    async def check(self, lakes: Commits, definition: Definition) -> None:
+        """`definition` was published before this look, so the commit is new enough for it."""
+        asked_at = time.monotonic()
+        try:
+            commit = await lakes.current(self.reference)
+        except IcebergError:
+            self.failing = True
+            return
+        if asked_at < self._asked_at:
+            return
+        columns = self._vouched and self._vouched.columns
+        if commit is not self.commit or definition.columns != columns:
+            self._snapshot = _in_types_of(commit, definition.columns) if commit else None
+        self.commit, self.failing = commit, False
+        self._asked_at, self._vouched = asked_at, definition
+
+    @property
+    def location(self) -> str | None:
+        return self.commit.snapshot.metadata_location if self.commit else None
+
+    def snapshot(self, definition: Definition) -> Snapshot | None:
+        recent = time.monotonic() - self._asked_at < _TRUSTED_SECONDS
+        return self._snapshot if recent and self._vouched is definition else None
+
+
+def _in_types_of(commit: Commit, columns: tuple[Column, ...]) -> Snapshot:
+    """With spans only where they hold for the hybrid table's column too."""
+    kinds = {c.name: parse_type(c.type).core for c in columns if c.default_kind != "ALIAS"}
+
+    def kept(spans: Mapping[str, tuple[int, int]]) -> Iterator[tuple[str, tuple[int, int]]]:
+        for name, (low, high) in spans.items():
+            kind = kinds.get(name)
+            if kind and (kind.is_date if name in commit.dates else kind.is_time):
+                least, greatest = _BOUNDS.get(kind.name, (low, high))
+                tick = 10 ** max(6 - kind.scale, 0)
+                if least <= low and high <= greatest:
+                    # A cast cuts the finer digits off, which rounds up before 1970.
+                    yield name, (low - low % tick, high + (-high % tick if high < 0 else 0))
+
+    files = tuple(replace(file, spans=dict(kept(file.spans))) for file in commit.snapshot.files)
+    return replace(commit.snapshot, files=files)

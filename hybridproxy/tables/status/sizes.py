@@ -1,0 +1,134 @@
+"""Measure a table's segments, and put together its status."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.errors import brief
+from hybridproxy.clickhouse.settings import EXACT, QUIET
+from hybridproxy.errors import HybridError
+from hybridproxy.sql.engines import is_lake
+from hybridproxy.sql.types import parse_type
+from hybridproxy.tables.ddl.draft import functions_of
+from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.publish.desired import DesiredState
+from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.sources import remote_table
+from hybridproxy.tables.status.model import MoveFacts, SegmentStatus, TableStatus
+from hybridproxy.tables.watermarks import Watermark
+
+MoveReport = Callable[[Publisher, Definition], Awaitable[MoveFacts]]
+_GENTLY = {**QUIET, **EXACT, "max_threads": "1", "max_execution_time": "60"}
+
+
+@dataclass(frozen=True)
+class Sizes:
+    segments: dict[str, SegmentStatus] = field(default_factory=dict)
+    moves: MoveFacts = field(default_factory=MoveFacts)
+    at: float | None = None
+
+
+def table_status(
+    wish: DesiredState, definition: Definition | None, sizes: Sizes, error: str
+) -> TableStatus:
+    holds = (wish.hold,) if wish.hold else ()
+    status = TableStatus(wish.name, wish.watermarks(definition), holds=holds, error=error)
+    if definition is None:
+        return status
+    guards, axis = definition.guards(), _axis(definition)
+    segments = []
+    for segment in definition.segments:
+        measured = sizes.segments.get(segment.name, SegmentStatus(segment.name))
+        missing = segment.missing or measured.missing
+        segments.append(
+            replace(measured, source=segment.label, where=guards[segment.name], missing=missing)
+        )
+    return replace(
+        status,
+        segments=tuple(segments),
+        late_rows=sizes.moves.late_rows,
+        last_move=sizes.moves.last_move,
+        published_at=definition.published_at,
+        axis=axis.subject if axis else "",
+        refreshed_at=sizes.at,
+    )
+
+
+async def measure(publisher: Publisher, definition: Definition, moves: MoveReport | None) -> Sizes:
+    segments = {}
+    for segment in definition.segments:
+        try:
+            status = await _count(publisher.clickhouse, definition, segment)
+        except HybridError as error:
+            segments[segment.name] = SegmentStatus(segment.name, missing=brief(error))
+            continue
+        with contextlib.suppress(HybridError):  # it may need a grant that nothing else does
+            status = replace(status, bytes=await _bytes(publisher, definition, segment))
+        segments[segment.name] = status
+    facts = MoveFacts()
+    if moves and not any(status.missing for status in segments.values()):
+        with contextlib.suppress(HybridError):
+            facts = await moves(publisher, definition)
+    return Sizes(segments, facts, time.time())
+
+
+def _axis(definition: Definition) -> Watermark | None:
+    return next((each for each in definition.watermarks.values() if each.subject), None)
+
+
+async def _count(
+    clickhouse: ClickHouse, definition: Definition, segment: SegmentDefinition
+) -> SegmentStatus:
+    """Two plain queries, since ClickHouse can often answer each from its indexes."""
+    axis = _axis(definition)
+    ends = [f"{end}({axis.subject})" for end in ("min", "max")] if axis else []
+    kind = parse_type(axis.type if axis else "String")
+    number = "toFloat64({})" if kind.is_time or kind.is_number else "NULL"
+    number = "toInt64({}) * 86400" if kind.is_date else number
+    items = ["count()", *(f"toString({end})" for end in ends), *map(number.format, ends)]
+
+    async def under(condition: str) -> list[Any]:
+        query = f"SELECT {', '.join(items)} FROM {segment.relation.sql} {condition}"
+        (row,) = await clickhouse.rows(query, _GENTLY)
+        return row if row[0] and axis else [row[0], None, None, None, None]
+
+    rows, first, last, first_number, last_number = await under("")
+    served, _, _, served_first, served_last = await under(
+        f"WHERE {definition.guards()[segment.name]}"
+    )
+    return SegmentStatus(
+        segment.name,
+        rows=rows,
+        served_rows=served,
+        first=first,
+        last=last,
+        first_number=first_number,
+        last_number=last_number,
+        served_first_number=served_first,
+        served_last_number=served_last,
+    )
+
+
+async def _bytes(
+    publisher: Publisher, definition: Definition, segment: SegmentDefinition
+) -> int | None:
+    clickhouse = publisher.clickhouse
+    if segment.iceberg:
+        commit = await publisher.lakes.current(segment.iceberg)
+        return sum(file.size for file in commit.snapshot.files) if commit else 0
+    if is_lake(segment.engine):
+        files = f"SELECT any(_size) AS size FROM {segment.table.sql} GROUP BY _path"
+        query = f"SELECT sum(size) FROM ({files})"
+    else:
+        entry = publisher.config.hybrid_tables.get(definition.name)
+        call = functions_of(definition.name, entry).get(segment.origin) if entry else None
+        remote = await remote_table(clickhouse, segment.table, call)
+        table, place = (remote[0], remote[1].sql) if remote else (segment.table, "system.tables")
+        query = f"SELECT sum(total_bytes) FROM {place} WHERE {table.condition()}"
+    size: int | None = await clickhouse.value(query, _GENTLY)
+    return size

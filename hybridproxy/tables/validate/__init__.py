@@ -1,0 +1,1 @@
+"""Checks of a definition, and of a change to one."""

@@ -1,0 +1,137 @@
+"""A change is safe when each segment that gains rows is seen to hold them."""
+
+from __future__ import annotations
+
+import asyncio
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.errors import ClickHouseError, brief, is_denied
+from hybridproxy.clickhouse.settings import EXACT
+from hybridproxy.sql.engines import merging_mode
+from hybridproxy.sql.quote import identifier
+from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.validate.checksum import row_hash
+from hybridproxy.tables.validate.coverage import key_columns
+
+
+class HeldError(TableError):
+    """The change would lose or double rows at present. It may become safe."""
+
+
+@dataclass(frozen=True)
+class Handover:
+    """The rows that match `rows` pass from one segment's source to another's."""
+
+    loser: SegmentDefinition
+    gainer: SegmentDefinition
+    rows: str
+
+
+def handovers(old: Definition, new: Definition) -> Iterator[Handover]:
+    before, after = old.guards(), new.guards()
+    for gainer in new.segments:
+        for loser in old.segments:
+            settled = (loser.origin, before[loser.name]) in new.layout() or (
+                (gainer.origin, after[gainer.name]) in old.layout()
+            )
+            # A source that is gone can only be replaced on trust.
+            repaired = loser.missing and (loser.name, before[loser.name]) in after.items()
+            if loser.origin != gainer.origin and not settled and not repaired:
+                yield Handover(loser, gainer, f"({before[loser.name]}) AND ({after[gainer.name]})")
+
+
+async def verify(clickhouse: ClickHouse, old: Definition, new: Definition) -> None:
+    """Raises HeldError. The new definition's segment objects must exist."""
+    for handover in handovers(old, new):
+        try:
+            fault = await _fault(clickhouse, old, new, handover)
+        except ClickHouseError as error:
+            if is_denied(error):
+                raise
+            fault = f"cannot be compared with {handover.loser.name}: {brief(error)}"
+            raise held(old, new, handover.gainer, fault, advise=False) from None
+        if fault:
+            raise held(old, new, handover.gainer, fault)
+
+
+async def _fault(clickhouse: ClickHouse, old: Definition, new: Definition, move: Handover) -> str:
+    fault = await _compare(clickhouse, old, new, move, {})
+    if fault and any(merging_mode(side.engine) for side in (move.loser, move.gainer)):
+        # Rows that such an engine has not merged yet are the same data as the merged ones.
+        return await _compare(clickhouse, old, new, move, {"final": "1"})
+    return fault
+
+
+async def _compare(
+    clickhouse: ClickHouse, old: Definition, new: Definition, move: Handover, final: dict[str, str]
+) -> str:
+    settings = {**EXACT, **final}
+    sides = [f"FROM {side.relation.sql} WHERE {move.rows}" for side in (move.loser, move.gainer)]
+
+    async def on_both(aggregates: str) -> list[list[int]]:
+        asked = (clickhouse.rows(f"SELECT {aggregates} {side}", settings) for side in sides)
+        return [rows[0] for rows in await asyncio.gather(*asked)]
+
+    (served,), (stored,) = await on_both("count()")
+    if stored < served:
+        return f"lacks {_rows(served - stored)} that {move.loser.name} serves"
+    if not served:
+        return ""
+    hashed = row_hash(column for column in new.columns if column in old.columns)
+    if stored == served:
+        theirs, ours = await on_both(f"count(), sum({hashed})")
+        if theirs == ours:
+            return ""
+    keys = "".join(f"{identifier(column.name)}, " for column in key_columns(new, [move.rows]))
+    # A surplus counts only where the loser has rows too: elsewhere it was trimmed or has expired.
+    ((lacking, surplus),) = await clickhouse.rows(
+        "SELECT sum(_lacking), sumIf(_surplus, _served > 0) FROM ("
+        " SELECT sum(greatest(_theirs - _ours, 0)) AS _lacking, sum(_theirs) AS _served,"
+        " sum(greatest(_ours - _theirs, 0)) AS _surplus FROM ("
+        f"  SELECT {keys}_hash, countIf(_side = 0) AS _theirs, countIf(_side = 1) AS _ours FROM ("
+        f"   SELECT {keys}{hashed} AS _hash, 0 AS _side {sides[0]} UNION ALL"
+        f"   SELECT {keys}{hashed} AS _hash, 1 AS _side {sides[1]}"
+        f"  ) GROUP BY {keys}_hash) GROUP BY {keys}NULL)",
+        {**settings, "max_bytes_before_external_group_by": str(2**29)},
+    )
+    if lacking:
+        return (
+            f"lacks {_rows(lacking)} that {move.loser.name} serves, or holds other values in them"
+        )
+    # The first segment takes inserts, so what it has over and above are late rows.
+    if surplus and move.gainer.origin != new.segments[0].origin:
+        return f"holds {_rows(surplus)} more than {move.loser.name}, doubled or since deleted"
+    return ""
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
+
+
+def held(
+    old: Definition, new: Definition, gainer: SegmentDefinition, fault: str, advise: bool = True
+) -> HeldError:
+    """`advise` says that copying rows would lift the hold."""
+    moved = [
+        name
+        for name, watermark in new.watermarks.items()
+        if name in old.watermarks and old.watermarks[name].value != watermark.value
+    ]
+    keys: tuple[str, ...]
+    if moved:
+        name, wished = moved[0], new.watermarks[moved[0]].value
+        what, keys = f"{name} cannot move to {wished}", ("watermarks", name)
+        in_use = old.watermarks[name].value
+        command = f"hybridproxy move {new.name} {name} {shlex.quote(wished)}"
+        advice = f"Copy them to {gainer.label}, or accept the difference with: {command} --force"
+        advice = f"Export them with: {command}" if gainer.iceberg else advice
+    else:
+        what, keys, in_use = "the segments cannot change", ("segments",), "the published ones"
+        advice = "Copy the rows there, or accept the difference with: hybridproxy serve --force"
+    advice = advice if advise else "It is tried again by itself."
+    message = f"{what} yet.\nSegment {gainer.name} {fault}. Queries still use {in_use}.\n{advice}"
+    return HeldError(new.name, message, *keys)
