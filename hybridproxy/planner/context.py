@@ -17,7 +17,7 @@ SegmentKey = tuple[TableName, str]
 class Context:
     tables: Mapping[TableName, HybridTable]
     functions: Functions
-    boxes: Mapping[SegmentKey, Hyperrectangles] = field(default_factory=dict)
+    hyperrectangles: Mapping[SegmentKey, Hyperrectangles] = field(default_factory=dict)
     snapshots: Mapping[SegmentKey, Snapshot] = field(default_factory=dict)
     caching: bool = False
     database: str = "default"

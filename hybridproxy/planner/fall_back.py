@@ -10,7 +10,7 @@ from hybridproxy.planner.plan import NotApplicable, Plan, QueryError, Verdict
 
 
 def view_plan(
-    tables: Iterable[HybridTable], declined: NotApplicable, statement: str | None, modified: bool
+    tables: Iterable[HybridTable], why_not: NotApplicable, statement: str | None, modified: bool
 ) -> Plan:
     """`modified` says that FINAL or SAMPLE follows a hybrid name."""
     verdicts = tuple(
@@ -18,17 +18,17 @@ def view_plan(
         for table in tables
         for segment in table.segments
     )
-    rejection = None
+    error = None
     if modified:
         message = (
-            f"This query must go through the hybrid table's view ({declined.detail}), which would "
+            f"This query must go through the hybrid table's view ({why_not.detail}), which would "
             "ignore FINAL and SAMPLE. For FINAL, use SETTINGS final = 1"
         )
-        rejection = QueryError("NOT_IMPLEMENTED", message)
-    return Plan("view", statement, verdicts, declined, rejection)
+        error = QueryError("NOT_IMPLEMENTED", message)
+    return Plan("view", statement, verdicts, why_not, error)
 
 
-def unread_plan(text: str, tables: Iterable[HybridTable], declined: NotApplicable) -> Plan:
+def unread_plan(text: str, tables: Iterable[HybridTable], why_not: NotApplicable) -> Plan:
     """For a text that was not parsed, by its words alone."""
     named, modified = [], False
     for table in tables:
@@ -37,4 +37,4 @@ def unread_plan(text: str, tables: Iterable[HybridTable], declined: NotApplicabl
             named.append(table)
             modifier = rf"{name}[`\"]?\s+(?i:(AS\s+)?(\S+\s+)?(FINAL|SAMPLE)\b)"
             modified |= bool(re.search(modifier, text))
-    return view_plan(named, declined, None, modified) if named else Plan("passthrough")
+    return view_plan(named, why_not, None, modified) if named else Plan("passthrough")

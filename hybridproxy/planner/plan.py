@@ -61,14 +61,19 @@ class Shortcut:
     rows: int  # 0 if its rows cannot be told from the result
     counted: str = ""  # a still cheaper statement, which is right only if it gives `rows` rows
 
+    @property
+    def statement(self) -> str | None:
+        """What to send where the rows of the result are counted."""
+        return self.counted or self.plan.statement
+
 
 @dataclass(frozen=True)
 class Plan:
     kind: PlanKind
     statement: str | None = None  # None: send the text as it came
     verdicts: tuple[Verdict, ...] = ()
-    declined: NotApplicable | None = None
-    rejection: QueryError | None = None
+    not_applicable: NotApplicable | None = None
+    error: QueryError | None = None
     fallback: Plan | None = None  # for a statement that ClickHouse rejects before it runs
     shortcut: Shortcut | None = None
     reuse: Reuse | None = None

@@ -48,7 +48,7 @@ class Planner:
         except SqlError as error:
             self._bound = NotApplicable("syntax", str(error))
 
-    def plan(self, facts: Probes) -> Plan:
+    def plan(self, probes: Probes) -> Plan:
         statement, bound = self.statement, self._bound
         targets = [*statement.changed, *filter(None, [statement.table])]
         names = [target.parts for target in targets]
@@ -57,7 +57,7 @@ class Planner:
         bare = frozenset(
             parts[0] for parts in names if len(parts) == 1 and self._context.hybrid(parts)
         )
-        plan = self._refuse_changes() or self._redirect(self._plan_query(facts))
+        plan = self._refuse_changes() or self._redirect(self._plan_query(probes))
         return dataclasses.replace(plan, bare_names=bare, reads=statement.reads)
 
     def _refuse_changes(self) -> Plan | None:
@@ -70,14 +70,14 @@ class Planner:
                     f"{first.source or first.relation}; columns added there appear here by "
                     "themselves. To remove the hybrid table, first take it out of the proxy's file"
                 )
-                return Plan("view", rejection=QueryError("NOT_IMPLEMENTED", message))
+                return Plan("view", error=QueryError("NOT_IMPLEMENTED", message))
         return None
 
     def _redirect(self, plan: Plan) -> Plan:
         """INSERT INTO the hybrid name goes to the first segment."""
         target: Target | None = self.statement.table
         table = self._context.hybrid(target.parts) if target else None
-        if not target or not table or plan.rejection:
+        if not target or not table or plan.error:
             return plan
         first, text = table.segments[0], plan.statement or self._text
         text = f"{text[: target.start]}{(first.source or first.relation).sql}{text[target.end :]}"
@@ -87,7 +87,7 @@ class Planner:
             "single", text, (Verdict(table.name, first.name, True, "it takes the inserts"),)
         )
 
-    def _plan_query(self, facts: Probes) -> Plan:
+    def _plan_query(self, probes: Probes) -> Plan:
         bound, context = self._bound, self._context
         if isinstance(bound, NotApplicable):
             query = self._text[self.statement.query_at :]
@@ -100,22 +100,22 @@ class Planner:
         if doubt := (doubts[0] if doubts else bound.settings.doubt()):
             return self._view(bound, doubt)
         kept = {
-            mention: surviving(mention, bound.text, context, facts)
+            mention: surviving(mention, bound.text, context, probes)
             for mentions in bound.mentions.values()
             for mention in mentions
         }
-        if facts.open:
+        if probes.open:
             return self._view(bound, NotApplicable("error", "ClickHouse has not answered yet"))
         for mention, segments in kept.items():
-            if rejection := Scan(mention, list(segments), context).rejection():
-                return Plan("view", verdicts=_verdicts(bound, kept), rejection=rejection)
-        return self._rewrite(bound, kept, facts)
+            if error := Scan(mention, list(segments), context).error():
+                return Plan("view", verdicts=_verdicts(bound, kept), error=error)
+        return self._rewrite(bound, kept, probes)
 
-    def _rewrite(self, bound: Bound, kept: Kept, facts: Probes, spared: bool = False) -> Plan:
+    def _rewrite(self, bound: Bound, kept: Kept, probes: Probes, spared: bool = False) -> Plan:
         statement, context = self.statement, self._context
         if not statement.returns_rows:
             context = dataclasses.replace(context, caching=False)
-        rewrite = Rewriter(bound, kept, context, facts, statement.reads).run()
+        rewrite = Rewriter(bound, kept, context, probes, statement.reads).run()
         if isinstance(rewrite, NotApplicable):
             return self._view(bound, rewrite)
         template = rewrite.edits.text()
@@ -124,9 +124,9 @@ class Planner:
         limit = bound.settings.get("max_query_size", str(MAX_LENGTH))
         if limit.isdigit() and 0 < int(limit) < len(text.encode(errors="replace")):
             return self._view(bound, NotApplicable("size", "the rewrite would pass max_query_size"))
-        kind = next(each for each in _WORST_FIRST if each in rewrite.rungs.values())
+        kind = next(each for each in _WORST_FIRST if each in rewrite.kinds.values())
         reasons = [
-            rewrite.declined.get(m, _NO_RULE) for m, r in rewrite.rungs.items() if r == "union"
+            rewrite.why_not.get(m, _NO_RULE) for m, r in rewrite.kinds.items() if r == "union"
         ]
         shortcut = None
         if rewrite.first_alone and not spared and statement.reads:
@@ -135,38 +135,38 @@ class Planner:
             sharing = {other for each in uses for other in bound.mentions[each.source]}
             if sharing == set(uses):
                 rows = rewrite.rows if statement.returns_rows else 0
-                cheaper = self._rewrite(bound, narrowed, facts, spared=True)
+                cheaper = self._rewrite(bound, narrowed, probes, spared=True)
                 shortcut = Shortcut(cheaper, alone.question, rows, rewrite.counted)
         return Plan(
             kind,
             text,
             _verdicts(bound, kept, spared),
-            declined=reasons[0] if reasons else None,
-            fallback=self._fallback(bound, kept, facts) if statement.reads else None,
+            not_applicable=reasons[0] if reasons else None,
+            fallback=self._fallback(bound, kept, probes) if statement.reads else None,
             shortcut=shortcut,
             reuse=reuse,
             not_reusable=rewrite.not_reusable or Plan.not_reusable,
         )
 
-    def _fallback(self, bound: Bound, kept: Kept, facts: Probes) -> Plan | None:
+    def _fallback(self, bound: Bound, kept: Kept, probes: Probes) -> Plan | None:
         refused = NotApplicable("error", "ClickHouse refused the rewritten statement")
         view = self._view(bound, refused)
-        last = None if view.rejection else view
+        last = None if view.error else view
         sources = {
             each.source.table for scopes in bound.scopes.values() for each in scopes[0].inputs
         }
         if all(node in sources for node in walk(bound.query) if isinstance(node, Subquery)):
             return last
-        sealed = Rewriter(bound, kept, self._context, facts, reads=True).run(sealed=True)
+        sealed = Rewriter(bound, kept, self._context, probes, reads=True).run(sealed=True)
         if isinstance(sealed, NotApplicable):
             return last
         return Plan("union", sealed.edits.text(), _verdicts(bound, kept), refused, fallback=last)
 
-    def _view(self, bound: Bound, declined: NotApplicable) -> Plan:
+    def _view(self, bound: Bound, why_not: NotApplicable) -> Plan:
         edits = repairs(bound)
         modified = any(source.final or source.sample for source in bound.mentions)
         statement = edits.text() if edits else None
-        return view_plan(_tables(bound), declined, statement, modified)
+        return view_plan(_tables(bound), why_not, statement, modified)
 
 
 def _tables(bound: Bound) -> list[HybridTable]:

@@ -15,17 +15,17 @@ _KINDS = {
 
 def explanation(plan: Plan, sql: str, caching: bool) -> str:
     lines = [f"Plan: {plan.kind} ({_KINDS[plan.kind]})"]
-    if plan.declined:
-        lines.append(f"Why not faster: {plan.declined.detail} [{plan.declined.reason}]")
+    if plan.not_applicable:
+        lines.append(f"Why not faster: {plan.not_applicable.detail} [{plan.not_applicable.reason}]")
     if plan.verdicts:
         lines.append("Segments:")
     for verdict in plan.verdicts:
         state = "kept" if verdict.kept else "pruned"
         lines.append(f"  {verdict.table} {verdict.segment}: {state}, {verdict.why}")
-    if plan.rejection:
-        return "\n".join([*lines, f"Refused: {plan.rejection.message}."])
+    if plan.error:
+        return "\n".join([*lines, f"Refused: {plan.error.message}."])
     if shortcut := plan.shortcut:
-        cheaper = shortcut.counted or shortcut.plan.statement
+        cheaper = shortcut.statement
         lines.append(f"Tried first, on the first segment alone: {cheaper}")
     if plan.kind != "passthrough":
         lines.append(f"Cache: {_cache(plan) if caching else 'off, since cache.max_size is 0'}")

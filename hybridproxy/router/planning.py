@@ -87,7 +87,9 @@ class Planning:
         except ClickHouseError as error:
             if not caller and error.code in _AUTHENTICATION_FAILED:
                 context = dataclasses.replace(context, tables={})
-                return Planned(Plan("view", declined=_UNKNOWN_CALLER), context, None, policies)
+                return Planned(
+                    Plan("view", not_applicable=_UNKNOWN_CALLER), context, None, policies
+                )
             doubt = NotApplicable("error", f"a side query failed with code {error.code}")
             context = dataclasses.replace(context, doubts=dict.fromkeys(tables, doubt))
         plan = await self._plan(call, context, caller, runner)
@@ -133,7 +135,7 @@ class Planning:
         return dataclasses.replace(
             context,
             functions=functions,
-            boxes=boxes,
+            hyperrectangles=boxes,
             snapshots=snapshots,
             caching=caching,
             server_timezone=caller.server_timezone,

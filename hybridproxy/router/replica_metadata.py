@@ -14,7 +14,7 @@ from hybridproxy.planner.context import SegmentKey
 from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.probes import Probes
 from hybridproxy.planner.prune.domain import Hyperrectangles
-from hybridproxy.planner.prune.hyperrectangles import find_boxes
+from hybridproxy.planner.prune.hyperrectangles import find_hyperrectangles
 from hybridproxy.router.policies import PolicyReader
 from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
 
@@ -54,7 +54,8 @@ class ReplicaMetadata:
 
         async def attempt(facts: Probes) -> dict[SegmentKey, Hyperrectangles]:
             return {
-                (table.name, s.name): find_boxes(table, s, catalog, facts) for s in table.segments
+                (table.name, s.name): find_hyperrectangles(table, s, catalog, facts)
+                for s in table.segments
             }
 
         if boxes := known():

@@ -83,10 +83,10 @@ class Router:
             return is_current()
 
         route = _route(plan, seconds, is_current)
-        if plan.kind == "passthrough" or not plan.reads or plan.rejection:
+        if plan.kind == "passthrough" or not plan.reads or plan.error:
             if plan.verdicts and not await still_holds():
                 return await self.route(call)
-            alters = _ALTERS.match(call.text) and not plan.rejection
+            alters = _ALTERS.match(call.text) and not plan.error
             return replace(route, finished=self._catch_up if alters else None)
         route = replace(route, confirm=still_holds)
         if shortcut := plan.shortcut:
@@ -95,7 +95,7 @@ class Router:
             silent = planned.context.settings.get("send_progress_in_http_headers", "0") == "0"
             if 0 < shortcut.rows <= _MAX_COUNTED_ROWS and call.repeatable and silent:
                 retry = functools.partial(_instead, route, is_current)
-                statement = shortcut.counted or cheaper.statement
+                statement = shortcut.statement
                 return replace(cheaper, statement=statement, min_rows=shortcut.rows, retry=retry)
             with contextlib.suppress(ClickHouseError):
                 if await runner.rows(shortcut.question) == [[1]]:
@@ -207,7 +207,7 @@ def _instead(route: Route, is_current: Callable[[], bool], code: int) -> Route |
 
 def _route(plan: Plan, seconds: float, is_current: Callable[[], bool]) -> Route:
     refusal = None
-    if rejection := plan.rejection:
+    if rejection := plan.error:
         refusal = ProxyError(*_REFUSALS[rejection.name], rejection.name, rejection.message)
 
     def retry(code: int) -> Route | None:
@@ -221,8 +221,8 @@ def _route(plan: Plan, seconds: float, is_current: Callable[[], bool]) -> Route:
         plan.statement,
         read=tuple((v.table, v.segment) for v in plan.verdicts if v.kept),
         pruned=tuple((v.table, v.segment) for v in plan.verdicts if not v.kept),
-        reason=plan.declined.reason if plan.declined else "",
-        detail=plan.declined.detail if plan.declined else "",
+        reason=plan.not_applicable.reason if plan.not_applicable else "",
+        detail=plan.not_applicable.detail if plan.not_applicable else "",
         planning_seconds=seconds,
         refusal=refusal,
         retry=retry if plan.fallback else None,

@@ -378,9 +378,9 @@ class ExpressionParser(Cursor):
         descending = self.accept_any("ASC", "ASCENDING", "DESC", "DESCENDING").startswith("D")
         if self.accept("NULLS"):
             self.take()
-        if collated := self.accept("COLLATE"):
+        if self.accept("COLLATE"):
             self.take()
         fill: list[Node] | None = [] if self.accept("WITH", "FILL") else None
         while fill is not None and self.accept_any("FROM", "TO", "STEP", "STALENESS"):
             fill.append(self.expression())
-        return Sort(value.start, self.end, value, descending, collated, fill)
+        return Sort(value.start, self.end, value, descending, fill)

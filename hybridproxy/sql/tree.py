@@ -145,7 +145,6 @@ class ArrayJoin(Node):
 class Sort(Node):
     value: Node
     descending: bool
-    collated: bool
     fill: list[Node] | None
 
     def children(self) -> Sequence[Node]:

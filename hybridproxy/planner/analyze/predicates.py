@@ -1,4 +1,4 @@
-"""Expressions that come from the table's definition, not from the caller: guards, row policies and
+"""Expressions from the definition, not from the caller: segment predicates, row policies and
 derived columns."""
 
 from __future__ import annotations
@@ -21,15 +21,15 @@ from hybridproxy.sql.splice import Edits
 
 @dataclass(frozen=True)
 class Predicate:
-    term: ResolvedExpr
+    expr: ResolvedExpr
     owner: TableExpression
     edits: Edits
 
     def qualified(self, qualifier: str) -> str:
-        return resolved.qualified(self.term, self.edits, qualifier)
+        return resolved.qualified(self.expr, self.edits, qualifier)
 
-    def render(self, term: ResolvedExpr, swap: Callable[[ResolvedExpr], str | None]) -> str:
-        return resolved.render(term, self.edits, swap)
+    def render(self, expr: ResolvedExpr, swap: Callable[[ResolvedExpr], str | None]) -> str:
+        return resolved.render(expr, self.edits, swap)
 
 
 def read_predicate(text: str, table: HybridTable, functions: Functions) -> Predicate | None:
@@ -50,7 +50,7 @@ def _read(text: str, columns: tuple[Column, ...], functions: Functions) -> Predi
     if not select or len(select.items) != 1:
         return None
     scope = bound.scopes[select][0]
-    term = scope.term(select.items[0])
+    expr = scope.resolve(select.items[0])
     return (
-        None if term.traits & ~resolved.ROW else Predicate(term, scope.inputs[0], Edits(statement))
+        None if expr.traits & ~resolved.ROW else Predicate(expr, scope.inputs[0], Edits(statement))
     )

@@ -13,7 +13,7 @@ from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.splice import Edits
 from hybridproxy.sql.tree import Name, Node
 
-# Traits. A term has those of all its parts. Plain integers, since enum.Flag is slow.
+# Traits. An expression has those of all its parts. Plain integers, since enum.Flag is slow.
 ROW = 1  # differs from row to row
 AGGREGATE = 2
 WINDOW = 4
@@ -32,7 +32,7 @@ NOT_CONSTANT = ROW | AGGREGATE | WINDOW | LOOKUP | FOREIGN | VOLATILE | OPAQUE |
 class ResolvedExpr:
     kind: Literal["column", "call", "aggregate", "leaf"]
     node: Node
-    key: Hashable  # equal for terms that mean the same
+    key: Hashable  # equal for expressions that mean the same
     traits: int = 0
     name: str = ""  # a function's canonical name, or a column's
     args: tuple[ResolvedExpr, ...] = ()  # one for each of the node's children
@@ -51,19 +51,19 @@ class ResolvedExpr:
         return [self]
 
 
-def render(term: ResolvedExpr, edits: Edits, swap: Callable[[ResolvedExpr], str | None]) -> str:
-    """The user's text for the term, with whatever `swap` gives in place of a part."""
-    if (swapped := swap(term)) is not None:
+def render(expr: ResolvedExpr, edits: Edits, swap: Callable[[ResolvedExpr], str | None]) -> str:
+    """The user's text for the expression, with whatever `swap` gives in place of a part."""
+    if (swapped := swap(expr)) is not None:
         return swapped
     parts = []
-    for child, arg in zip(term.node.children(), term.args, strict=False):
+    for child, arg in zip(expr.node.children(), expr.args, strict=False):
         text = render(arg, edits, swap)
         stands_alone = arg.node is child or (arg.kind == "column" and isinstance(child, Name))
         parts.append((child.start, child.end, text if stands_alone else f"({text})"))
-    return edits.text(term.node.start, term.node.end, parts)
+    return edits.text(expr.node.start, expr.node.end, parts)
 
 
-def qualified(term: ResolvedExpr, edits: Edits, qualifier: str) -> str:
+def qualified(expr: ResolvedExpr, edits: Edits, qualifier: str) -> str:
     """With each column spelled out in full, so that no alias can capture it."""
 
     def column(part: ResolvedExpr) -> str | None:
@@ -71,4 +71,4 @@ def qualified(term: ResolvedExpr, edits: Edits, qualifier: str) -> str:
             return None
         return ".".join(map(identifier, (qualifier, part.name, *part.path)))
 
-    return render(term, edits, column)
+    return render(expr, edits, column)

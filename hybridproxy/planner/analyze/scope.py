@@ -1,7 +1,7 @@
 """What each name in one SELECT means, by the rules of ClickHouse's analyzer.
 
 A lambda's parameter comes first, then an alias (except within its own definition), then a column.
-Where those rules are not certain the term is opaque, which no rule prunes by or moves.
+Where those rules are not certain the expression is opaque, which no rule prunes by or moves.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from hybridproxy.planner.settings import Settings
 from hybridproxy.sql import tree
 from hybridproxy.sql.tree import Alias, Call, Name, Node, Select, Source, Star, Subquery
 
-MAX_TERM_SIZE = 5000  # aliases of aliases can grow exponentially
+MAX_EXPRESSION_SIZE = 5000  # aliases of aliases can grow exponentially
 MEMBERSHIP = frozenset({"in", "notIn", "globalIn", "globalNotIn", "nullIn", "notNullIn"})
 _NILADIC = {"current_date": "today", "current_timestamp": "now"}
 _TRAITS = {
@@ -75,7 +75,7 @@ class Scope:
     named: bool  # whether anything can see its column names
     consumer: TableExpression | None = None  # what it stands as in another SELECT's FROM
     inputs: list[TableExpression] = field(default_factory=list)
-    _terms: dict[Node, ResolvedExpr] = field(default_factory=dict)
+    _resolved: dict[Node, ResolvedExpr] = field(default_factory=dict)
     _defining: list[str] = field(default_factory=list)
     _locals: tuple[str, ...] = ()
 
@@ -115,10 +115,10 @@ class Scope:
             if columns is None:
                 return None
             if name := self.short_name(item):
-                columns = {name: self.term(item)}
-            for name, term in columns.items():
-                same = found.setdefault(name, term).key == term.key
-                found[name] = term if same else self._leaf(item, _UNKNOWN)
+                columns = {name: self.resolve(item)}
+            for name, expr in columns.items():
+                same = found.setdefault(name, expr).key == expr.key
+                found[name] = expr if same else self._leaf(item, _UNKNOWN)
         return found
 
     def expand(self, star: Star) -> dict[str, ResolvedExpr] | None:
@@ -140,7 +140,8 @@ class Scope:
         value = node.value if isinstance(node, tree.Sort) else node
         if isinstance(value, Name) and self.text[value.start : value.end].upper() == "ALL":
             return (
-                bool(self.term(value).traits & resolved.OPAQUE) and value not in self.select.items
+                bool(self.resolve(value).traits & resolved.OPAQUE)
+                and value not in self.select.items
             )
         return isinstance(value, Star)
 
@@ -148,7 +149,7 @@ class Scope:
         """Whether it is an IN over a subquery or a table."""
         if call.name not in MEMBERSHIP or len(call.args) != 2:
             return False
-        right = self.term(call.args[1])
+        right = self.resolve(call.args[1])
         return isinstance(right.node, Subquery) or self._names_a_table(right)
 
     def short_name(self, item: Node) -> str:
@@ -158,37 +159,37 @@ class Scope:
         if not isinstance(item, Name):
             return ""
         if len(item.parts) == 1:
-            return "" if self.term(item).traits & resolved.OPAQUE else item.parts[0]
-        if len(self.select.sources) == 1 and not self.term(item).traits & resolved.OPAQUE:
+            return "" if self.resolve(item).traits & resolved.OPAQUE else item.parts[0]
+        if len(self.select.sources) == 1 and not self.resolve(item).traits & resolved.OPAQUE:
             name = ".".join(self._readings(item.parts)[0][1])
             # Where an alias has taken the bare name, the column keeps its qualifier.
             taken = [*self.aliases, *(node.name for node in self.withs if isinstance(node, Alias))]
             return "" if name in taken or name.partition(".")[0] in taken else name
         return ""
 
-    def term(self, node: Node) -> ResolvedExpr:
+    def resolve(self, node: Node) -> ResolvedExpr:
         if self._locals:
             return self._build(node)
-        if node not in self._terms:
-            self._terms[node] = self._build(node)
-        return self._terms[node]
+        if node not in self._resolved:
+            self._resolved[node] = self._build(node)
+        return self._resolved[node]
 
     def _leaf(self, node: Node, traits: int = 0) -> ResolvedExpr:
         return ResolvedExpr("leaf", node, self.text[node.start : node.end], traits)
 
     def _build(self, node: Node) -> ResolvedExpr:
         if isinstance(node, Name):
-            return self._resolve(node)
+            return self._look_up(node)
         if isinstance(node, Alias):
             return self._define(node)
         if isinstance(node, tree.Parens):
-            return self.term(node.value)
+            return self.resolve(node.value)
         if isinstance(node, Call):
             return self._call(node)
         if isinstance(node, tree.Lambda):
             return self._lambda(node)
         if isinstance(node, tree.Sort):
-            return self._combine(node, "sort", tuple(map(self.term, node.children())), 0)
+            return self._combine(node, "sort", tuple(map(self.resolve, node.children())), 0)
         if isinstance(node, Subquery):
             return self._leaf(node, resolved.LOOKUP | self._subquery_traits(node))
         return self._leaf(node, _UNKNOWN if isinstance(node, Star) else 0)
@@ -198,20 +199,20 @@ class Scope:
         if len(texts) > 1 or self._locals:
             return self._leaf(alias, _UNKNOWN)
         self._defining.append(alias.name)
-        term = self.term(alias.value)
+        expr = self.resolve(alias.value)
         self._defining.pop()
-        return term
+        return expr
 
     def _lambda(self, node: tree.Lambda) -> ResolvedExpr:
         outside = self._locals
         self._locals += node.parameters
-        body = self.term(node.value)
+        body = self.resolve(node.value)
         self._locals = outside
         captures = any(each.qualifier in node.parameters for each in self.inputs)
-        term = self._combine(node, "lambda", (body,), _UNKNOWN if captures else 0, node.parameters)
+        expr = self._combine(node, "lambda", (body,), _UNKNOWN if captures else 0, node.parameters)
         if not outside:
-            term.traits &= ~resolved.LOCAL
-        return term
+            expr.traits &= ~resolved.LOCAL
+        return expr
 
     def _subquery_traits(self, subquery: Subquery) -> int:
         """Each segment's branch would run it anew, and must get the same rows."""
@@ -225,7 +226,7 @@ class Scope:
     def _call(self, call: Call) -> ResolvedExpr:
         name = call.name if call.operator else self.functions.canonical(call.name)
         aggregate = None if call.operator else self.functions.aggregate(call.name)
-        args = [self.term(child) for child in call.children()]
+        args = [self.resolve(child) for child in call.children()]
         if aggregate and aggregate.base == "count" and not call.distinct:
             args = [self._leaf(a.node) if _is_bare_star(a.node) else a for a in args]
         if name in MEMBERSHIP and len(args) == 2 and self._names_a_table(args[1]):
@@ -238,14 +239,14 @@ class Scope:
         else:
             traits = 0 if call.operator else _TRAITS[self.functions.nature(name)]
         detail = (call.detail, call.distinct, len(call.parameters), call.filter is None)
-        term = self._combine(call, name, tuple(args), traits, detail)
-        if traits == resolved.AGGREGATE and term.kind == "call":
-            term.kind = "aggregate"
-        return term
+        expr = self._combine(call, name, tuple(args), traits, detail)
+        if traits == resolved.AGGREGATE and expr.kind == "call":
+            expr.kind = "aggregate"
+        return expr
 
-    def _names_a_table(self, term: ResolvedExpr) -> bool:
+    def _names_a_table(self, expr: ResolvedExpr) -> bool:
         return (
-            term.kind == "leaf" and isinstance(term.node, Name) and bool(term.traits & resolved.ROW)
+            expr.kind == "leaf" and isinstance(expr.node, Name) and bool(expr.traits & resolved.ROW)
         )
 
     def _combine(
@@ -257,14 +258,14 @@ class Scope:
         detail: object = (),
     ) -> ResolvedExpr:
         size = 1 + sum(arg.size for arg in args)
-        if size > MAX_TERM_SIZE:
+        if size > MAX_EXPRESSION_SIZE:
             return self._leaf(node, _UNKNOWN)
         for arg in args:
             traits |= arg.traits
         key = (name, detail, *(arg.key for arg in args))
         return ResolvedExpr("call", node, key, traits, name, args, size)
 
-    def _resolve(self, name: Name) -> ResolvedExpr:
+    def _look_up(self, name: Name) -> ResolvedExpr:
         first = name.parts[0]
         if first in self._locals:
             return self._leaf(name, resolved.LOCAL)
@@ -305,10 +306,10 @@ class Scope:
         if alias.name in self._defining:
             return self._leaf(name, _UNKNOWN)
         inside, self._locals = self._locals, ()
-        term = self.term(alias)
+        expr = self.resolve(alias)
         self._locals = inside
-        used = {p.node.parts[0] for p in term.walk() if isinstance(p.node, Name)} if inside else ()
-        return self._leaf(name, _UNKNOWN) if any(local in used for local in inside) else term
+        used = {p.node.parts[0] for p in expr.walk() if isinstance(p.node, Name)} if inside else ()
+        return self._leaf(name, _UNKNOWN) if any(local in used for local in inside) else expr
 
     def _inherited(
         self, name: Name, aliases: list[Alias], column: ResolvedExpr | None
@@ -324,10 +325,10 @@ class Scope:
                 isinstance(node, Alias) for node in inside
             ):
                 self._defining.append(alias.name)
-                term = self.term(alias.value)
+                expr = self.resolve(alias.value)
                 self._defining.pop()
-                if not term.traits & resolved.NOT_CONSTANT & ~resolved.LOOKUP:
-                    return term
+                if not expr.traits & resolved.NOT_CONSTANT & ~resolved.LOOKUP:
+                    return expr
         return self._leaf(name, _UNKNOWN)
 
     def _readings(self, parts: tuple[str, ...]) -> list[tuple[TableExpression, tuple[str, ...]]]:
@@ -353,14 +354,14 @@ class Scope:
             return None
         parts = readings[0][1]
         for length in range(len(parts), 0, -1):
-            if term := columns.get(".".join(parts[:length])):
+            if expr := columns.get(".".join(parts[:length])):
                 if not (path := parts[length:]):
-                    return term
-                if term.kind != "column":
+                    return expr
+                if expr.kind != "column":
                     break
-                key, path = (term.key, path), term.path + path
+                key, path = (expr.key, path), expr.path + path
                 return ResolvedExpr(
-                    "column", name, key, resolved.ROW, term.name, owner=term.owner, path=path
+                    "column", name, key, resolved.ROW, expr.name, owner=expr.owner, path=path
                 )
         return self._leaf(name, _UNKNOWN)
 

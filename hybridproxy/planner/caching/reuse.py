@@ -1,7 +1,7 @@
 """Cut the branch of an Iceberg segment into pieces whose results can be remembered.
 
-A slice that the guard and the query's time filter cover whole needs neither, so its result outlives
-a sliding window and a moving watermark. Those slices are the middle; the ones cut into, the edge.
+A slice that the segment predicate and the time filter cover whole needs neither, so its result
+outlives a sliding window and a moving watermark. Such slices are the middle; those cut, the edge.
 
     WHERE day < '2025-07-01' AND day >= '2025-02-10'
     ->  middle: WHERE day >= '2025-03-01' AND day <= '2025-06-30'     edge: February, as asked
@@ -20,7 +20,7 @@ from hybridproxy.planner.analyze.predicates import read_predicate
 from hybridproxy.planner.caching.slices import Run, Slice, Slicing, digest, slice_up
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.probes import Probes
-from hybridproxy.planner.prune.domain import axis_of
+from hybridproxy.planner.prune.domain import domain_of
 from hybridproxy.planner.prune.evaluator import Outcome, RangeEvaluator, combine
 from hybridproxy.planner.prune.key_condition import Compare, KeyCondition, Member, leaves, restate
 from hybridproxy.planner.rewrite.branch_input import BranchInput
@@ -88,48 +88,53 @@ class Reuse:
 
 class _Condition(NamedTuple):
     sql: str
-    formula: KeyCondition
-    source: str  # the text that the formula's terms point into
+    condition: KeyCondition
+    source: str  # the text that the key condition's expressions point into
     follows_clock: bool
 
 
 def cut(
-    feed: BranchInput, split: Split, segment: Segment, marker: str, context: Context, facts: Probes
+    branch: BranchInput,
+    split: Split,
+    segment: Segment,
+    marker: str,
+    context: Context,
+    probes: Probes,
 ) -> Reusable | str:
     """Gives the reason instead, if nothing of the branch can be remembered."""
-    table, settings = feed.scan.table, feed.scope.settings
+    table, settings = branch.scan.table, branch.scope.settings
     snapshot = context.snapshots[table.name, segment.name]
-    live = split.branch(feed, segment)
-    if reason := settings.against_caching() or _varies(feed, split, live, context):
+    live = split.branch(branch, segment)
+    if reason := settings.against_caching() or _varies(branch, split, live, context):
         return reason
-    conditions = _conditions(feed, segment, context)
-    slicing = _slicing(table, snapshot, conditions[0].formula)
-    windows = [each for each in conditions if slicing and _is_window(each.formula, slicing)]
+    conditions = _conditions(branch, segment, context)
+    slicing = _slicing(table, snapshot, conditions[0].condition)
+    windows = [each for each in conditions if slicing and _is_window(each.condition, slicing)]
     others = [each for each in conditions if each not in windows]
     if any(each.follows_clock for each in others):
         return _BY_THE_CLOCK
-    before = f"SELECT {split.head} {feed.tables(segment)}"
+    before = f"SELECT {split.head} {branch.tables(segment)}"
     describe = f"DESCRIBE ({before}{split.tail}){settings.clause}"
     follows_clock = any(each.follows_clock for each in windows)
     middle: Middle | None = None
     edge: Edge | None = Edge(live, digest(snapshot, [snapshot.metadata_location]), follows_clock)
     if slicing:
-        outcomes = _judge(windows, slicing, feed, context, facts)
+        outcomes = _evaluate(windows, slicing, branch, context, probes)
         whole = slicing.runs([each.always and not each.never for each in outcomes])
         cut_into = slicing.runs([not each.always and not each.never for each in outcomes])
-        column = f"{identifier(feed.qualifier)}.{identifier(slicing.column)}"
+        column = f"{identifier(branch.qualifier)}.{identifier(slicing.column)}"
         if whole:
             slides = bool(cut_into) and cut_into[0][0].low < whole[0][0].low
             middle, edge = Middle(slicing, column, whole, slides), None
         if cut_into:
             within = " OR ".join(f"({slicing.within(column, run)})" for run in cut_into)
             files = digest(snapshot, (each.files for run in cut_into for each in run))
-            edge = Edge(split.branch(feed, segment, [within]), files, follows_clock)
+            edge = Edge(split.branch(branch, segment, [within]), files, follows_clock)
     if follows_clock and not middle:
         return _BY_THE_CLOCK
     # Handed back, such a column would take the session's zone, where a table's keeps the server's.
     if split.computed_on and settings.get("session_timezone") not in ("", context.server_timezone):
-        if not (described := facts.ask(describe)):
+        if not (described := probes.ask(describe)):
             return "ClickHouse did not tell the partial result's types"
         if any(
             name in split.computed_on and _ZONELESS.search(kind) for name, kind, *_ in described
@@ -143,17 +148,17 @@ def cut(
         describe=describe,
         settings=settings.clause,
         before=before,
-        conditions=(*feed.scan.restrictions(segment, feed.qualifier), *(c.sql for c in others)),
+        conditions=(*branch.scan.restrictions(segment, branch.qualifier), *(c.sql for c in others)),
         after=split.tail,
         middle=middle,
         edge=edge,
     )
 
 
-def _varies(feed: BranchInput, split: Split, sql: str, context: Context) -> str:
+def _varies(branch: BranchInput, split: Split, sql: str, context: Context) -> str:
     """Why the same snapshot could give another result later, filters on the clock aside."""
-    table = feed.scan.table
-    if feed.traits & resolved.LOOKUP or len(feed.scope.inputs) > 1:
+    table = branch.scan.table
+    if branch.traits & resolved.LOOKUP or len(branch.scope.inputs) > 1:
         return "the branch reads another table or a dictionary"
     aliases = [column for column in table.columns if column.default_kind == "ALIAS"]
     if any(identifier(column.name) in sql for column in aliases) and not all(
@@ -163,43 +168,51 @@ def _varies(feed: BranchInput, split: Split, sql: str, context: Context) -> str:
     return _BY_THE_CLOCK if split.follows_clock else ""
 
 
-def _conditions(feed: BranchInput, segment: Segment, context: Context) -> list[_Condition]:
-    """The guard first."""
-    guard = read_predicate(segment.where, feed.scan.table, context.functions)
-    assert guard
-    formula = restate(guard.term, guard.owner)
-    return [_Condition(guard.qualified(feed.qualifier), formula, guard.edits.source, False)] + [
+def _conditions(branch: BranchInput, segment: Segment, context: Context) -> list[_Condition]:
+    """The segment predicate first."""
+    predicate = read_predicate(segment.where, branch.scan.table, context.functions)
+    assert predicate
+    condition = restate(predicate.expr, predicate.owner)
+    return [
+        _Condition(predicate.qualified(branch.qualifier), condition, predicate.edits.source, False)
+    ] + [
         _Condition(
-            feed.sql(term),
-            restate(term, feed.mention),
-            feed.edits.source,
-            bool(term.traits & resolved.CLOCK),
+            branch.sql(expr),
+            restate(expr, branch.mention),
+            branch.edits.source,
+            bool(expr.traits & resolved.CLOCK),
         )
-        for term in (*feed.prewhere, *feed.where)
+        for expr in (*branch.prewhere, *branch.where)
     ]
 
 
-def _slicing(table: HybridTable, snapshot: Snapshot, guard: KeyCondition) -> Slicing | None:
-    guarded = {leaf.column for leaf in leaves(guard) if isinstance(leaf, Compare)}
-    axes = [(c.name, axis) for c in table.columns if (axis := axis_of(c.type)) and axis.temporal]
-    return slice_up(snapshot, tuple(sorted(axes, key=lambda pair: pair[0] not in guarded)))
+def _slicing(table: HybridTable, snapshot: Snapshot, predicate: KeyCondition) -> Slicing | None:
+    constrained = {leaf.column for leaf in leaves(predicate) if isinstance(leaf, Compare)}
+    domains = [
+        (c.name, domain) for c in table.columns if (domain := domain_of(c.type)) and domain.temporal
+    ]
+    return slice_up(snapshot, tuple(sorted(domains, key=lambda pair: pair[0] not in constrained)))
 
 
-def _is_window(formula: KeyCondition, slicing: Slicing) -> bool:
-    spanned = slicing.boxes[0]
-    return all(isinstance(f, Compare | Member) and f.column in spanned for f in leaves(formula))
+def _is_window(condition: KeyCondition, slicing: Slicing) -> bool:
+    spanned = slicing.rects[0]
+    return all(isinstance(f, Compare | Member) and f.column in spanned for f in leaves(condition))
 
 
-def _judge(
-    windows: list[_Condition], slicing: Slicing, feed: BranchInput, context: Context, facts: Probes
+def _evaluate(
+    windows: list[_Condition],
+    slicing: Slicing,
+    branch: BranchInput,
+    context: Context,
+    probes: Probes,
 ) -> list[Outcome]:
-    judge = RangeEvaluator(
-        feed.scan.table, slicing.boxes, feed.scope.settings, context.server_timezone
+    evaluator = RangeEvaluator(
+        branch.scan.table, slicing.rects, branch.scope.settings, context.server_timezone
     )
     for window in windows:
-        judge.consider(window.formula, Edits(window.source))
-    judge.ask(facts)
+        evaluator.consider(window.condition, Edits(window.source))
+    evaluator.ask(probes)
     return [
-        combine([judge.outcome(window.formula, index) for window in windows], either=False)
+        combine([evaluator.outcome(window.condition, index) for window in windows], either=False)
         for index in range(len(slicing.slices))
     ]

@@ -29,9 +29,9 @@ Run = tuple[Slice, ...]
 @dataclass(frozen=True)
 class Slicing:
     column: str
-    axis: OrderedDomain
+    domain: OrderedDomain
     slices: list[Slice]
-    boxes: list[
+    rects: list[
         Hyperrectangle
     ]  # for each slice, the range of every date and time column that has one
 
@@ -42,7 +42,7 @@ class Slicing:
 
     def within(self, column: str, run: Sequence[Slice]) -> str:
         """SQL that is true of the run's rows and of no others."""
-        low, high = (self.axis.value(str(end)) for end in (run[0].low, run[-1].high))
+        low, high = (self.domain.value(str(end)) for end in (run[0].low, run[-1].high))
         return f"{column} >= {low} AND {column} <= {high}"
 
 
@@ -52,19 +52,21 @@ def digest(snapshot: Snapshot, parts: Iterable[str]) -> str:
 
 @cached(
     LRUCache(32),
-    key=lambda snapshot, axes: (snapshot.metadata_location, snapshot.reading, axes),
+    key=lambda snapshot, domains: (snapshot.metadata_location, snapshot.reading, domains),
     lock=threading.Lock(),
 )
-def slice_up(snapshot: Snapshot, axes: tuple[tuple[str, OrderedDomain], ...]) -> Slicing | None:
+def slice_up(snapshot: Snapshot, domains: tuple[tuple[str, OrderedDomain], ...]) -> Slicing | None:
     """Along the first of the columns for which every file has statistics."""
-    known = [(name, axis) for name, axis in axes if _is_spanned(snapshot.files, name, axis)]
+    known = [
+        (name, domain) for name, domain in domains if _is_spanned(snapshot.files, name, domain)
+    ]
     if not known or not snapshot.files:
         return None
-    column, axis = known[0]
+    column, domain = known[0]
     groups: list[list[DataFile]] = []
     reach = 0
     for file in sorted(snapshot.files, key=lambda each: each.spans[column]):
-        low, high = map(axis.tick, file.spans[column])
+        low, high = map(domain.ordinal, file.spans[column])
         if not groups or low > reach:
             groups.append([])
             reach = high
@@ -73,25 +75,27 @@ def slice_up(snapshot: Snapshot, axes: tuple[tuple[str, OrderedDomain], ...]) ->
     while len(groups) > MAX_SLICES:
         groups = [list(itertools.chain(*groups[i : i + 2])) for i in range(0, len(groups), 2)]
     slices = [
-        Slice(*_ends(group, column, axis), digest(snapshot, (file.path for file in group)))
+        Slice(*_ends(group, column, domain), digest(snapshot, (file.path for file in group)))
         for group in groups
     ]
-    boxes: list[Hyperrectangle] = [
+    rects: list[Hyperrectangle] = [
         {name: Range(*_ends(group, name, each), nulls=False) for name, each in known}
         for group in groups
     ]
-    return Slicing(column, axis, slices, boxes)
+    return Slicing(column, domain, slices, rects)
 
 
-def _is_spanned(files: Sequence[DataFile], column: str, axis: OrderedDomain) -> bool:
+def _is_spanned(files: Sequence[DataFile], column: str, domain: OrderedDomain) -> bool:
     # Statistics are in microseconds, and cannot bound anything finer.
-    return axis.tick_nanoseconds >= 1000 and all(
+    return domain.unit_nanoseconds >= 1000 and all(
         column in file.spans
-        and all(axis.least <= axis.tick(end) <= axis.greatest for end in file.spans[column])
+        and all(
+            domain.least <= domain.ordinal(end) <= domain.greatest for end in file.spans[column]
+        )
         for file in files
     )
 
 
-def _ends(files: Sequence[DataFile], column: str, axis: OrderedDomain) -> tuple[int, int]:
-    ticks = [axis.tick(end) for file in files for end in file.spans[column]]
-    return min(ticks), max(ticks)
+def _ends(files: Sequence[DataFile], column: str, domain: OrderedDomain) -> tuple[int, int]:
+    ordinals = [domain.ordinal(end) for file in files for end in file.spans[column]]
+    return min(ordinals), max(ordinals)

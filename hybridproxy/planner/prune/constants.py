@@ -15,15 +15,15 @@ _WHOLE_NUMBER = re.compile(r"0|[1-9]\d{0,17}", re.ASCII)
 _EPOCH = date(1970, 1, 1)
 
 
-def plain_tick(constant: ResolvedExpr, axis: OrderedDomain) -> int | None:
+def plain_ordinal(constant: ResolvedExpr, domain: OrderedDomain) -> int | None:
     """Of `'2025-07-01'` or `toDate('2025-07-01')` among dates, and of `42` among integers."""
-    of_days = axis.type in ("Date", "Date32")
+    of_days = domain.type in ("Date", "Date32")
     if of_days and constant.name == "toDate" and len(constant.args) == 1:
         constant = constant.args[0]
     text = constant.node.text if isinstance(constant.node, Literal) else ""
     if of_days and (day := _DAY.fullmatch(text)):
         with contextlib.suppress(ValueError):  # ClickHouse has its own view of 30 February
             return (date(*map(int, day.groups())) - _EPOCH).days
-    if axis.discrete and not axis.temporal and _WHOLE_NUMBER.fullmatch(text):
+    if domain.discrete and not domain.temporal and _WHOLE_NUMBER.fullmatch(text):
         return int(text)
     return None

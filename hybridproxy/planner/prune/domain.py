@@ -1,6 +1,6 @@
 """The ordered values of a column's type, and ranges of them.
 
-Dates, times and integers are counted in ticks: days, seconds, fractions of a second, or ones.
+Dates, times and integers are counted in ordinals: days, seconds, fractions of a second, or ones.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 from hybridproxy.sql.quote import literal
 
-Point = Any  # a tick, or the bytes of a String; one axis never mixes the two
+Point = Any  # an ordinal, or the bytes of a String; one domain never mixes the two
 
 _DAY = 86_400_000_000
 _WRAPPED = re.compile(r"(?:Nullable|LowCardinality)\((.*)\)")
@@ -63,7 +63,7 @@ class OrderedDomain:
     type: str
     least: int = 0
     greatest: int = 0
-    tick_nanoseconds: int = 0  # 0 unless it is a date or a time
+    unit_nanoseconds: int = 0  # 0 unless it is a date or a time
     zoneless: bool = False  # a time whose type names no zone
 
     @property
@@ -72,34 +72,34 @@ class OrderedDomain:
 
     @property
     def temporal(self) -> bool:
-        return bool(self.tick_nanoseconds)
+        return bool(self.unit_nanoseconds)
 
-    def tick(self, microseconds: int) -> int:
-        return microseconds * 1000 // self.tick_nanoseconds
+    def ordinal(self, microseconds: int) -> int:
+        return microseconds * 1000 // self.unit_nanoseconds
 
     def calendar_span(self) -> tuple[int, int]:
         """Where no date function overflows: from February 1970 to the end of 2105."""
-        return self.tick(31 * _DAY), self.tick(49_672 * _DAY)
+        return self.ordinal(31 * _DAY), self.ordinal(49_672 * _DAY)
 
-    def value(self, tick: str, zone: str = "") -> str:
-        """SQL for the value at a tick, itself given as SQL."""
+    def value(self, ordinal: str, zone: str = "") -> str:
+        """SQL for the value at an ordinal, itself given as SQL."""
         kind = self._type_in(zone)
         if kind == "Date32":
-            return f"(toDate32('1970-01-01') + toInt32({tick}))"
+            return f"(toDate32('1970-01-01') + toInt32({ordinal}))"
         if kind.startswith("DateTime64"):
-            return f"reinterpret(toInt64({tick}), {literal(kind)})"
+            return f"reinterpret(toInt64({ordinal}), {literal(kind)})"
         if self.temporal:
-            tick = f"toUInt16({tick})" if kind == "Date" else f"toUInt32({tick})"
-        return f"CAST({tick}, {literal(kind)})"
+            ordinal = f"toUInt16({ordinal})" if kind == "Date" else f"toUInt32({ordinal})"
+        return f"CAST({ordinal}, {literal(kind)})"
 
     def values(self, points: Sequence[Point], zone: str = "") -> str:
         """SQL for an array of points."""
         if not self.discrete:
             return f"[{', '.join(literal(p.decode(errors='surrogateescape')) for p in points)}]"
-        ticks = f"[{', '.join(map(str, points))}]"
+        ordinals = f"[{', '.join(map(str, points))}]"
         if self.type.startswith(("Date32", "DateTime64")):
-            return f"arrayMap(tick -> {self.value('tick', zone)}, {ticks}::Array(Int64))"
-        return f"CAST({ticks}, {literal(f'Array({self._type_in(zone)})')})"
+            return f"arrayMap(ordinal -> {self.value('ordinal', zone)}, {ordinals}::Array(Int64))"
+        return f"CAST({ordinals}, {literal(f'Array({self._type_in(zone)})')})"
 
     def _type_in(self, zone: str) -> str:
         if not zone or not self.zoneless:
@@ -115,7 +115,7 @@ def inner_type(kind: str) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def axis_of(column_type: str) -> OrderedDomain | None:
+def domain_of(column_type: str) -> OrderedDomain | None:
     """None for types whose order cannot be used: a Float has NaN, an Enum has two orders."""
     kind = inner_type(column_type)
     if kind == "String":

@@ -1,6 +1,6 @@
-"""Decide a formula over boxes of values, without looking at any row.
+"""Decide a key condition over hyperrectangles of values, without looking at any row.
 
-The contract: `never` means that no row in the box can pass, `always` that every row does. When in
+`never` means that no row in the hyperrectangle can pass, `always` that every row does. When in
 doubt it is neither. But for the plainest constants, ClickHouse itself compares each with the ends
 of each range, so types, time zones and spellings mean what they mean in the query.
 """
@@ -14,8 +14,8 @@ from hybridproxy.model import HybridTable
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.probes import CLOCK_MARGIN, Probes
-from hybridproxy.planner.prune.constants import plain_tick
-from hybridproxy.planner.prune.domain import Hyperrectangle, OrderedDomain, Point, Range, axis_of
+from hybridproxy.planner.prune.constants import plain_ordinal
+from hybridproxy.planner.prune.domain import Hyperrectangle, OrderedDomain, Point, Range, domain_of
 from hybridproxy.planner.prune.key_condition import (
     CALENDAR,
     Compare,
@@ -45,45 +45,45 @@ def combine(outcomes: Sequence[Outcome], either: bool) -> Outcome:
 
 
 class RangeEvaluator:
-    """Give it every formula with `consider`, call `ask` once, then read the outcomes."""
+    """Give it every key condition with `consider`, call `ask` once, then read the outcomes."""
 
     def __init__(
         self,
         table: HybridTable,
-        boxes: Sequence[Hyperrectangle],
+        rects: Sequence[Hyperrectangle],
         settings: Settings,
         server_zone: str,
     ) -> None:
-        self._boxes, self._settings = boxes, settings
-        self._axes = {c.name: axis_of(c.type) for c in table.columns}
+        self._rects, self._settings = rects, settings
+        self._domains = {c.name: domain_of(c.type) for c in table.columns}
         zone = settings.get("session_timezone")
         # A time column without a zone follows the server's in some functions, else the session's.
         self._zones = ("", server_zone) if zone and zone != server_zone else ("",)
         self._points: dict[str, list[Point]] = {}
-        for column in {column for box in boxes for column in box}:
-            ranges = [box[column] for box in boxes if column in box]
+        for column in {column for rect in rects for column in rect}:
+            ranges = [rect[column] for rect in rects if column in rect]
             ends = {end for r in ranges for end in (r.low, r.high) if end is not None}
             self._points[column] = sorted(ends)
         self._selected: list[str] = []
         self._readings: dict[KeyCondition, list[int]] = {}  # leaf -> places in the answer
-        self._ticks: dict[KeyCondition, int] = {}  # leaf -> its constant, where that is plain
+        self._ordinals: dict[KeyCondition, int] = {}  # leaf -> its constant, where that is plain
         self._clock = self._compares = False
         self._answer: list[Any] | None = None
 
-    def consider(self, formula: KeyCondition, edits: Edits) -> None:
-        for leaf in leaves(formula):
-            if isinstance(leaf, Constant) and not leaf.term.traits & resolved.CLOCK:
-                self._readings[leaf] = [self.select(_sql(leaf.term, edits, False), False)]
+    def consider(self, condition: KeyCondition, edits: Edits) -> None:
+        for leaf in leaves(condition):
+            if isinstance(leaf, Constant) and not leaf.expr.traits & resolved.CLOCK:
+                self._readings[leaf] = [self.select(_sql(leaf.expr, edits, False), False)]
             elif isinstance(leaf, Compare | Member) and self._points.get(leaf.column):
-                if (tick := self._plain_tick(leaf)) is not None:
-                    self._ticks[leaf], self._compares = tick, True
+                if (ordinal := self._plain_ordinal(leaf)) is not None:
+                    self._ordinals[leaf], self._compares = ordinal, True
                 else:
                     self._readings[leaf] = [self.select(sql) for sql in self._signs(leaf, edits)]
 
-    def _plain_tick(self, leaf: Compare | Member) -> int | None:
-        axis = self._axes[leaf.column]
-        if axis and isinstance(leaf, Compare) and leaf.subject.kind == "column":
-            return plain_tick(leaf.constant, axis)
+    def _plain_ordinal(self, leaf: Compare | Member) -> int | None:
+        domain = self._domains[leaf.column]
+        if domain and isinstance(leaf, Compare) and leaf.subject.kind == "column":
+            return plain_ordinal(leaf.constant, domain)
         return None
 
     def select(self, sql: str, worth_asking: bool = True) -> int:
@@ -91,10 +91,10 @@ class RangeEvaluator:
         self._selected.append(sql)
         return len(self._selected) - 1
 
-    def ask(self, facts: Probes) -> None:
+    def ask(self, probes: Probes) -> None:
         if self._compares and self._selected:
             question = f"SELECT {', '.join(self._selected)}{self._settings.clause}"
-            rows = facts.ask(question, self._clock)
+            rows = probes.ask(question, self._clock)
             self._answer = rows[0] if rows else None
 
     def answer(self, place: int) -> Any:
@@ -102,10 +102,10 @@ class RangeEvaluator:
 
     def _signs(self, leaf: Compare | Member, edits: Edits) -> list[str]:
         """For each way to read the leaf: how the subject compares with each value, by point."""
-        axis = self._axes[leaf.column]
-        assert axis
-        zones = self._zones if axis.zoneless else ("",)
-        if not self._rises(leaf, axis, len(zones) > 1):
+        domain = self._domains[leaf.column]
+        assert domain
+        zones = self._zones if domain.zoneless else ("",)
+        if not self._rises(leaf, domain, len(zones) > 1):
             return []
         whole = leaf.constant if isinstance(leaf, Compare) else leaf.whole
         moments = (
@@ -120,55 +120,59 @@ class RangeEvaluator:
             else:
                 signs = _member_signs(leaf, subject, edits, later)
             for zone in zones:
-                points = axis.values(self._points[leaf.column], zone)
+                points = domain.values(self._points[leaf.column], zone)
                 found.append(f"arrayMap(_hp_value -> {signs}, {points})")
         return found
 
-    def _rises(self, leaf: Compare | Member, axis: OrderedDomain, two_zones: bool) -> bool:
+    def _rises(self, leaf: Compare | Member, domain: OrderedDomain, two_zones: bool) -> bool:
         subject = leaf.subject
         if subject.kind == "column":
             return True
-        if not axis.temporal:
+        if not domain.temporal:
             return False
         return not two_zones or (
             subject.args[0].kind == "column" and bool(CALENDAR.fullmatch(subject.name))
         )
 
-    def outcome(self, formula: KeyCondition, index: int) -> Outcome:
-        box = self._boxes[index]
-        if isinstance(formula, Junction):
-            return combine([self.outcome(part, index) for part in formula.parts], formula.any)
-        if isinstance(formula, IsNull):
-            found = box.get(formula.column, Range())
+    def outcome(self, condition: KeyCondition, index: int) -> Outcome:
+        rect = self._rects[index]
+        if isinstance(condition, Junction):
+            return combine([self.outcome(part, index) for part in condition.parts], condition.any)
+        if isinstance(condition, IsNull):
+            found = rect.get(condition.column, Range())
             outcome = Outcome(never=not found.nulls, always=found.empty)
-            return Outcome(outcome.always, outcome.never) if formula.negated else outcome
-        if isinstance(formula, Compare) and formula in self._ticks and formula.column in box:
-            tick, points = self._ticks[formula], self._points[formula.column]
-            signs = [[(point > tick) - (point < tick)] for point in points]
-            return self._reading(formula, box[formula.column], signs)
-        places = self._readings.get(formula)
+            return Outcome(outcome.always, outcome.never) if condition.negated else outcome
+        if (
+            isinstance(condition, Compare)
+            and condition in self._ordinals
+            and condition.column in rect
+        ):
+            ordinal, points = self._ordinals[condition], self._points[condition.column]
+            signs = [[(point > ordinal) - (point < ordinal)] for point in points]
+            return self._reading(condition, rect[condition.column], signs)
+        places = self._readings.get(condition)
         if not places or not self._answer:
             return Outcome()
-        if isinstance(formula, Constant):
+        if isinstance(condition, Constant):
             value = self._answer[places[0]]
             if value is not None and not isinstance(value, int):
                 return Outcome()
-            holds = value is not None and bool(value) != formula.negated
+            holds = value is not None and bool(value) != condition.negated
             return Outcome(not holds, holds)
-        assert isinstance(formula, Compare | Member)
-        if (span := box.get(formula.column)) is None:
+        assert isinstance(condition, Compare | Member)
+        if (span := rect.get(condition.column)) is None:
             return Outcome()
-        outcomes = [self._reading(formula, span, self._answer[place]) for place in places]
+        outcomes = [self._reading(condition, span, self._answer[place]) for place in places]
         return Outcome(all(o.never for o in outcomes), all(o.always for o in outcomes))
 
     def _reading(self, leaf: Compare | Member, span: Range, signs: list[list[Any]]) -> Outcome:
-        axis, points = self._axes[leaf.column], self._points[leaf.column]
-        assert axis
+        domain, points = self._domains[leaf.column], self._points[leaf.column]
+        assert domain
         # Under transform_null_in, and in a tuple, a NULL can pass.
         null_may_pass = span.nulls and (isinstance(leaf, Member) or not leaf.exact)
         if span.empty:
             return Outcome(never=not null_may_pass)
-        first, last = (None, None) if leaf.subject.kind == "column" else axis.calendar_span()
+        first, last = (None, None) if leaf.subject.kind == "column" else domain.calendar_span()
 
         def at(end: Point | None, unbounded: int, is_open: bool) -> list[Any]:
             if end is None or (first is not None and not first <= end <= last):
@@ -193,7 +197,7 @@ class RangeEvaluator:
         return Outcome(not possible & passing and not null_may_pass, always)
 
 
-def _sql(term: ResolvedExpr, edits: Edits, later: bool) -> str:
+def _sql(expr: ResolvedExpr, edits: Edits, later: bool) -> str:
     def swap(part: ResolvedExpr) -> str | None:
         if part.kind == "column":
             return "_hp_value"
@@ -205,7 +209,7 @@ def _sql(term: ResolvedExpr, edits: Edits, later: bool) -> str:
             return f"addSeconds({_sql(part, edits, False)}, {CLOCK_MARGIN})"
         return None
 
-    return resolved.render(term, edits, swap)
+    return resolved.render(expr, edits, swap)
 
 
 def _sign(subject: str, constant: str) -> str:

@@ -1,9 +1,9 @@
-"""Work out, once for each definition, the range of each column that a segment's guard allows.
+"""Work out, once for each definition, the range of each column that a segment's predicate allows.
 
     day >= '2025-07-01', with day derived as toDate(time)
     ->  day in [20270, ...) and time in [1751328000, ...)
 
-ClickHouse finds each end by bisection, so any spelling of the guard gives its true meaning.
+ClickHouse finds each end by bisection, so any spelling of the predicate gives its true meaning.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from hybridproxy.planner.prune.domain import (
     Hyperrectangles,
     OrderedDomain,
     Range,
-    axis_of,
+    domain_of,
 )
 from hybridproxy.planner.prune.key_condition import (
     Compare,
@@ -40,100 +40,108 @@ _PROBES = 2048  # values tried in one round of bisection
 Subject = Callable[[str], str]  # SQL for a value -> SQL for a function of it
 
 
-def find_boxes(
-    table: HybridTable, segment: Segment, functions: Functions, facts: Probes
+def find_hyperrectangles(
+    table: HybridTable, segment: Segment, functions: Functions, probes: Probes
 ) -> Hyperrectangles:
-    """One box for each side of an outermost OR, so that a hole between them counts."""
-    guard = read_predicate(segment.where, table, functions)
-    if not guard:
+    """One hyperrectangle for each side of an outermost OR, so that a hole between them counts."""
+    predicate = read_predicate(segment.where, table, functions)
+    if not predicate:
         return ({},)
-    formula = restate(guard.term, guard.owner)
-    sides = formula.parts if isinstance(formula, Junction) and formula.any else [formula]
-    return tuple(map(_Finder(table, guard, functions, facts).box, sides))
+    condition = restate(predicate.expr, predicate.owner)
+    sides = condition.parts if isinstance(condition, Junction) and condition.any else [condition]
+    return tuple(map(_Finder(table, predicate, functions, probes).rect, sides))
 
 
-def _subject(predicate: Predicate, term: ResolvedExpr) -> Subject:
-    return lambda value: predicate.render(term, lambda t: value if t.kind == "column" else None)
+def _subject(predicate: Predicate, expr: ResolvedExpr) -> Subject:
+    return lambda value: predicate.render(expr, lambda t: value if t.kind == "column" else None)
 
 
 class _Finder:
     def __init__(
-        self, table: HybridTable, guard: Predicate, functions: Functions, facts: Probes
+        self, table: HybridTable, predicate: Predicate, functions: Functions, probes: Probes
     ) -> None:
-        self._guard, self._facts = guard, facts
-        self._axes = {c.name: axis for c in table.columns if (axis := axis_of(c.type))}
+        self._predicate, self._probes = predicate, probes
+        self._domains = {c.name: domain for c in table.columns if (domain := domain_of(c.type))}
         self._nullable = {c.name for c in table.columns if "Nullable" in c.type}
         self._derived: list[tuple[str, str, Subject]] = []  # column = function(origin)
         for column, text in table.derived.items():
             if expression := read_predicate(text, table, functions):
-                origin = monotonic_column(expression.term, expression.owner)
-                if column in self._axes and origin in self._axes and self._axes[origin].temporal:
-                    self._derived.append((column, origin, _subject(expression, expression.term)))
+                origin = monotonic_column(expression.expr, expression.owner)
+                if (
+                    column in self._domains
+                    and origin in self._domains
+                    and self._domains[origin].temporal
+                ):
+                    self._derived.append((column, origin, _subject(expression, expression.expr)))
 
-    def box(self, formula: KeyCondition) -> Hyperrectangle:
-        named = {leaf.column for leaf in leaves(formula) if isinstance(leaf, Compare | IsNull)}
-        stated = {c: self._range(formula, c) for c in sorted(named) if c in self._axes}
-        box = dict(stated)
+    def rect(self, condition: KeyCondition) -> Hyperrectangle:
+        named = {leaf.column for leaf in leaves(condition) if isinstance(leaf, Compare | IsNull)}
+        stated = {c: self._range(condition, c) for c in sorted(named) if c in self._domains}
+        rect = dict(stated)
         for column, origin, function in self._derived:
             if column in stated:
                 found = self._preimage(stated[column], column, origin, function)
-                box[origin] = box.get(origin, Range()).intersect(found)
+                rect[origin] = rect.get(origin, Range()).intersect(found)
         for column, origin, function in self._derived:
-            if origin in box and column not in stated:
-                box[column] = self._image(box[origin], column, origin, function)
+            if origin in rect and column not in stated:
+                rect[column] = self._image(rect[origin], column, origin, function)
         return {
             column: found.intersect(Range(nulls=column in self._nullable))
-            for column, found in box.items()
+            for column, found in rect.items()
             if found != Range()
         }
 
-    def _range(self, formula: KeyCondition, column: str) -> Range:
-        if isinstance(formula, Junction):
-            ranges = [self._range(part, column) for part in formula.parts]
-            return functools.reduce(Range.hull if formula.any else Range.intersect, ranges)
-        if isinstance(formula, IsNull) and formula.column == column:
-            return Range(nulls=False) if formula.negated else Range(empty=True)
-        if not isinstance(formula, Compare) or formula.column != column:
+    def _range(self, condition: KeyCondition, column: str) -> Range:
+        if isinstance(condition, Junction):
+            ranges = [self._range(part, column) for part in condition.parts]
+            return functools.reduce(Range.hull if condition.any else Range.intersect, ranges)
+        if isinstance(condition, IsNull) and condition.column == column:
+            return Range(nulls=False) if condition.negated else Range(empty=True)
+        if not isinstance(condition, Compare) or condition.column != column:
             return Range()
-        axis, plain = self._axes[column], formula.subject.kind == "column"
-        if not formula.exact or not (plain or axis.temporal):
+        domain, plain = self._domains[column], condition.subject.kind == "column"
+        if not condition.exact or not (plain or domain.temporal):
             return Range()
-        if not axis.discrete:
-            return _string_range(formula)
-        constant = self._guard.render(formula.constant, lambda _: None)
-        subject = None if plain else _subject(self._guard, formula.subject)
-        return self._solve(axis, subject, formula.operator, constant).intersect(Range(nulls=False))
+        if not domain.discrete:
+            return _string_range(condition)
+        constant = self._predicate.render(condition.constant, lambda _: None)
+        subject = None if plain else _subject(self._predicate, condition.subject)
+        return self._solve(domain, subject, condition.operator, constant).intersect(
+            Range(nulls=False)
+        )
 
     def _preimage(self, known: Range, column: str, origin: str, function: Subject) -> Range:
         found = Range()
         for operator, end in ((">=", known.low), ("<=", known.high)):
-            if end is not None and self._axes[column].discrete:
-                value = self._axes[column].value(str(end))
-                found = found.intersect(self._solve(self._axes[origin], function, operator, value))
+            if end is not None and self._domains[column].discrete:
+                value = self._domains[column].value(str(end))
+                found = found.intersect(
+                    self._solve(self._domains[origin], function, operator, value)
+                )
         return found
 
     def _image(self, known: Range, column: str, origin: str, function: Subject) -> Range:
-        found, (first, last) = Range(), self._axes[origin].calendar_span()
+        found, (first, last) = Range(), self._domains[origin].calendar_span()
         for operator, end in ((">=", known.low), ("<=", known.high)):
-            if end is not None and first <= end <= last and self._axes[column].discrete:
-                value = function(self._axes[origin].value(str(end)))
-                found = found.intersect(self._solve(self._axes[column], None, operator, value))
+            if end is not None and first <= end <= last and self._domains[column].discrete:
+                value = function(self._domains[origin].value(str(end)))
+                found = found.intersect(self._solve(self._domains[column], None, operator, value))
         return found
 
     def _solve(
-        self, axis: OrderedDomain, subject: Subject | None, operator: str, constant: str
+        self, domain: OrderedDomain, subject: Subject | None, operator: str, constant: str
     ) -> Range:
-        """The ticks for which `subject(value) operator constant` can hold."""
-        first, last = axis.calendar_span() if subject else (axis.least, axis.greatest)
+        """The ordinals for which `subject(value) operator constant` can hold."""
+        first, last = domain.calendar_span() if subject else (domain.least, domain.greatest)
         found = Range()
         for allowed, before in (((">=", "="), "<"), ((">",), "<=")):
             if operator in allowed:
-                low = self._first_not(axis, subject, f"{before} ({constant})", first, last)
+                low = self._first_not(domain, subject, f"{before} ({constant})", first, last)
                 if low is not None and first < low <= last:
                     found = Range(low=low)
         for allowed, before in ((("<=", "="), "<="), (("<",), "<")):
             if operator in allowed:
-                past = self._first_not(axis, subject, f"{before} ({constant})", first, last)
+                past = self._first_not(domain, subject, f"{before} ({constant})", first, last)
                 if past is not None and first < past <= last:
                     found = found.intersect(Range(high=past - 1))
                 elif past == first and not subject:
@@ -141,15 +149,15 @@ class _Finder:
         return found
 
     def _first_not(
-        self, axis: OrderedDomain, subject: Subject | None, test: str, first: int, last: int
+        self, domain: OrderedDomain, subject: Subject | None, test: str, first: int, last: int
     ) -> int | None:
-        """The first tick that fails a test which holds up to some point; `last` + 1 if none."""
+        """The first ordinal that fails a test which holds up to some point; `last` + 1 if none."""
         while first <= last:
             step = (last - first) // _PROBES + 1
             count = (last - first) // step + 1
-            value = axis.value(f"toInt128('{first}') + _hp_step * toInt128({step})")
+            value = domain.value(f"toInt128('{first}') + _hp_step * toInt128({step})")
             tested = f"({subject(value) if subject else value}) {test}"
-            rows = self._facts.ask(f"SELECT arrayCount(_hp_step -> {tested}, range({count}))")
+            rows = self._probes.ask(f"SELECT arrayCount(_hp_step -> {tested}, range({count}))")
             if not rows or rows[0][0] is None:
                 return None
             held = int(rows[0][0])

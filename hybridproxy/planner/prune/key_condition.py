@@ -2,7 +2,7 @@
 
     NOT (day < '2025-07-01' OR status = 200)   ->   All(day >= '2025-07-01', status != 200)
 
-A formula is true at least where its filter is. `Unknown` stands for what it cannot say.
+A key condition is true at least where its filter is. `Unknown` stands for what it cannot say.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ class Junction:
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    term: ResolvedExpr
+    expr: ResolvedExpr
     negated: bool
 
 
@@ -85,19 +85,19 @@ class Member:
 KeyCondition = Unknown | Junction | Constant | IsNull | Compare | Member
 
 
-def leaves(formula: KeyCondition) -> Iterator[KeyCondition]:
-    if isinstance(formula, Junction):
-        for part in formula.parts:
+def leaves(condition: KeyCondition) -> Iterator[KeyCondition]:
+    if isinstance(condition, Junction):
+        for part in condition.parts:
             yield from leaves(part)
     else:
-        yield formula
+        yield condition
 
 
-def restate(term: ResolvedExpr, owner: object, negated: bool = False) -> KeyCondition:
-    if not term.traits & resolved.NOT_CONSTANT:
-        return Constant(term, negated)
-    name, args = term.name, term.args
-    if term.kind != "call" or term.traits & resolved.WINDOW:
+def restate(expr: ResolvedExpr, owner: object, negated: bool = False) -> KeyCondition:
+    if not expr.traits & resolved.NOT_CONSTANT:
+        return Constant(expr, negated)
+    name, args = expr.name, expr.args
+    if expr.kind != "call" or expr.traits & resolved.WINDOW:
         return Unknown()
     if name in ("and", "or"):
         return Junction((name == "or") != negated, [restate(a, owner, negated) for a in args])
@@ -145,25 +145,25 @@ def _member(subject: ResolvedExpr, whole: ResolvedExpr, owner: object) -> KeyCon
     return Member(column, subject, constants if len(constants) <= MAX_MEMBERS else [], whole)
 
 
-def _is_column(term: ResolvedExpr, owner: object) -> bool:
-    return term.kind == "column" and term.owner is owner and not term.path
+def _is_column(expr: ResolvedExpr, owner: object) -> bool:
+    return expr.kind == "column" and expr.owner is owner and not expr.path
 
 
-def monotonic_column(term: ResolvedExpr, owner: object, outermost: bool = True) -> str | None:
-    """The column of which the term is a function that never decreases, if it holds dates."""
-    if _is_column(term, owner):
-        return term.name
-    varying = [arg for arg in term.args if arg.traits & resolved.NOT_CONSTANT]
-    if term.kind != "call" or len(varying) != 1 or not isinstance(term.node, Call):
+def monotonic_column(expr: ResolvedExpr, owner: object, outermost: bool = True) -> str | None:
+    """The column of which the expression is a function that never decreases, if it holds dates."""
+    if _is_column(expr, owner):
+        return expr.name
+    varying = [arg for arg in expr.args if arg.traits & resolved.NOT_CONSTANT]
+    if expr.kind != "call" or len(varying) != 1 or not isinstance(expr.node, Call):
         return None
-    if varying[0] is not term.args[1 if term.name == "dateTrunc" else 0]:
+    if varying[0] is not expr.args[1 if expr.name == "dateTrunc" else 0]:
         return None
-    if term.name == "CAST":
-        target = term.args[-1].node
-        kind = term.node.detail or (target.text if isinstance(target, Literal) else "")
+    if expr.name == "CAST":
+        target = expr.args[-1].node
+        kind = expr.node.detail or (target.text if isinstance(target, Literal) else "")
         rises = bool(_TEMPORAL_TYPE.match(kind))
-    elif _TO_A_NUMBER.fullmatch(term.name):
+    elif _TO_A_NUMBER.fullmatch(expr.name):
         rises = outermost  # what a date function makes of a number is not monotonic
     else:
-        rises = bool(CALENDAR.fullmatch(term.name) or _TO_A_TIME.fullmatch(term.name))
+        rises = bool(CALENDAR.fullmatch(expr.name) or _TO_A_TIME.fullmatch(expr.name))
     return monotonic_column(varying[0], owner, outermost=False) if rises else None

@@ -2,7 +2,7 @@
 
 SELECT ... FROM (SELECT * FROM events) WHERE day >= '2025-08-01'    reads hot, not cold
 
-It also tells which conditions a segment's guard implies. A branch without them can use projections.
+It also tells which conditions a segment predicate implies. Without them, projections can be used.
 """
 
 from __future__ import annotations
@@ -39,39 +39,45 @@ _EXACT_EQUALITY = re.compile(r"U?Int\d+|String|UUID|Bool|IPv[46]|Enum\d+\(.*")
 Survivors = Mapping[Segment, Collection[ResolvedExpr]]
 
 
-def surviving(mention: TableExpression, text: str, context: Context, facts: Probes) -> Survivors:
+def surviving(mention: TableExpression, text: str, context: Context, probes: Probes) -> Survivors:
     table, settings = mention.table, mention.scope.settings
     assert table
     if settings.unclear():
         return dict.fromkeys(table.segments, ())
     edits = Edits(text)
-    conditions = {c: restate(c, mention) for term in _filters(mention) for c in term.conjuncts()}
-    formula = Junction(False, list(conditions.values()))
+    conditions = {c: restate(c, mention) for expr in _filters(mention) for c in expr.conjuncts()}
+    condition = Junction(False, list(conditions.values()))
     places = [
-        (segment, box)
+        (segment, rect)
         for segment in table.segments
-        for box in context.boxes.get((table.name, segment.name), ({},))
-        if not any(span.empty and not span.nulls for span in box.values())
+        for rect in context.hyperrectangles.get((table.name, segment.name), ({},))
+        if not any(span.empty and not span.nulls for span in rect.values())
     ]
-    judge = RangeEvaluator(table, [box for _, box in places], settings, context.server_timezone)
-    judge.consider(formula, edits)
-    tests = {s: _equality_tests(formula, table, s, context, judge, edits) for s in table.segments}
-    judge.ask(facts)
+    evaluator = RangeEvaluator(
+        table, [rect for _, rect in places], settings, context.server_timezone
+    )
+    evaluator.consider(condition, edits)
+    tests = {
+        s: _equality_tests(condition, table, s, context, evaluator, edits) for s in table.segments
+    }
+    evaluator.ask(probes)
 
     def never(part: KeyCondition, index: int) -> bool:
         if isinstance(part, Junction):
             return (all if part.any else any)(never(each, index) for each in part.parts)
         test = tests[places[index][0]].get(part)
-        return (test is not None and judge.answer(test) == 0) or judge.outcome(part, index).never
+        return (test is not None and evaluator.answer(test) == 0) or evaluator.outcome(
+            part, index
+        ).never
 
-    kept = [segment for index, (segment, _) in enumerate(places) if not never(formula, index)]
+    kept = [segment for index, (segment, _) in enumerate(places) if not never(condition, index)]
 
     def implied(part: KeyCondition, segment: Segment) -> bool:
         bare = all(isinstance(f, Compare) and f.subject.kind == "column" for f in leaves(part))
         own = [index for index, place in enumerate(places) if place[0] is segment]
-        return bare and all(judge.outcome(part, index).always for index in own)
+        return bare and all(evaluator.outcome(part, index).always for index in own)
 
-    return {s: [term for term, part in conditions.items() if implied(part, s)] for s in kept}
+    return {s: [expr for expr, part in conditions.items() if implied(part, s)] for s in kept}
 
 
 def _filters(mention: TableExpression) -> Iterator[ResolvedExpr]:
@@ -79,17 +85,17 @@ def _filters(mention: TableExpression) -> Iterator[ResolvedExpr]:
     step: TableExpression | None = mention
     while step:
         scope, select = step.scope, step.scope.select
-        yield from map(scope.term, on_filters(step))
+        yield from map(scope.resolve, on_filters(step))
         if select.prewhere and step is scope.inputs[0]:
-            yield scope.term(select.prewhere)
+            yield scope.resolve(select.prewhere)
         if not filters_before_join(step):
             return
         if select.where:
-            yield scope.term(select.where)
+            yield scope.resolve(select.where)
         if select.grouping or select.totals:
             return
         if select.having and select.group_by:
-            yield scope.term(select.having)
+            yield scope.resolve(select.having)
         step = scope.consumer if _lets_filters_through(scope) else None
 
 
@@ -102,23 +108,23 @@ def _lets_filters_through(scope: Scope) -> bool:
     nodes = [*select.items, *select.after_filters()]
     barrier = resolved.WINDOW | resolved.VOLATILE | resolved.OPAQUE
     return scope.outputs is not None and not any(
-        scope.term(node).traits & barrier for node in nodes if not scope.is_shorthand(node)
+        scope.resolve(node).traits & barrier for node in nodes if not scope.is_shorthand(node)
     )
 
 
 def _equality_tests(
-    formula: KeyCondition,
+    condition: KeyCondition,
     table: HybridTable,
     segment: Segment,
     context: Context,
-    judge: RangeEvaluator,
+    evaluator: RangeEvaluator,
     edits: Edits,
 ) -> dict[KeyCondition, int]:
-    """For `tenant = 7`, try the value on the guard. That serves guards which are not ranges."""
-    guard = read_predicate(segment.where, table, context.functions)
+    """For `tenant = 7`, try the value on the predicate. That serves those that are not ranges."""
+    predicate = read_predicate(segment.where, table, context.functions)
     types = {column.name: column.type for column in table.columns}
     tests: dict[KeyCondition, int] = {}
-    for leaf in leaves(formula):
+    for leaf in leaves(condition):
         if isinstance(leaf, Compare) and leaf.operator == "=" and leaf.exact:
             constants = [leaf.constant]
         elif isinstance(leaf, Member) and leaf.constants:
@@ -126,32 +132,32 @@ def _equality_tests(
         else:
             continue
         kind = types[leaf.column]
-        if not guard or leaf.subject.kind != "column" or any(c.traits for c in constants):
+        if not predicate or leaf.subject.kind != "column" or any(c.traits for c in constants):
             continue
         if _EXACT_EQUALITY.fullmatch(inner_type(kind)) and (
-            condition := _about(guard, guard.term, leaf.column, negated=False)
+            about := _about(predicate, predicate.expr, leaf.column, negated=False)
         ):
             target = literal(f"Nullable({inner_type(kind)})")
             values = ", ".join(
                 f"CAST({resolved.render(c, edits, lambda _: None)}, {target})" for c in constants
             )
-            passes = f"isNull(_hp_value) OR ifNull({condition}, 0)"
-            tests[leaf] = judge.select(f"arrayExists(_hp_value -> {passes}, [{values}])")
+            passes = f"isNull(_hp_value) OR ifNull({about}, 0)"
+            tests[leaf] = evaluator.select(f"arrayExists(_hp_value -> {passes}, [{values}])")
     return tests
 
 
-def _about(guard: Predicate, term: ResolvedExpr, column: str, negated: bool) -> str | None:
-    """What the guard implies of one column alone, as SQL. None if nothing."""
-    if {part.name for part in term.walk() if part.kind == "column"} == {column}:
-        text = guard.render(term, lambda part: "_hp_value" if part.kind == "column" else None)
-        has_subcolumn = any(part.path for part in term.walk())
+def _about(predicate: Predicate, expr: ResolvedExpr, column: str, negated: bool) -> str | None:
+    """What the segment predicate implies of one column alone, as SQL. None if nothing."""
+    if {part.name for part in expr.walk() if part.kind == "column"} == {column}:
+        text = predicate.render(expr, lambda part: "_hp_value" if part.kind == "column" else None)
+        has_subcolumn = any(part.path for part in expr.walk())
         return None if has_subcolumn else f"({text}) {'=' if negated else '!='} 0"
-    if term.kind == "call" and term.name == "not":
-        return _about(guard, term.args[0], column, not negated)
-    if term.kind != "call" or term.name not in ("and", "or"):
+    if expr.kind == "call" and expr.name == "not":
+        return _about(predicate, expr.args[0], column, not negated)
+    if expr.kind != "call" or expr.name not in ("and", "or"):
         return None
-    parts = [_about(guard, arg, column, negated) for arg in term.args]
-    either = (term.name == "or") != negated
+    parts = [_about(predicate, arg, column, negated) for arg in expr.args]
+    either = (expr.name == "or") != negated
     if either and None in parts:
         return None
     return (" OR " if either else " AND ").join(f"({part})" for part in parts if part) or None

@@ -52,7 +52,7 @@ _TAKES_A_NULL = re.compile(
 
 
 @dataclass(frozen=True)
-class Parts:
+class PartialAggregate:
     partial: str
     merge: Callable[[str], str]  # given the partial's column
     needs_rows: bool = False  # over no rows the partial is a default that would pass for a value
@@ -60,19 +60,19 @@ class Parts:
 
 
 def split_aggregate(
-    term: ResolvedExpr, scope: Scope, sql: Callable[[ResolvedExpr], str]
-) -> Parts | NotApplicable:
-    call = term.node
+    expr: ResolvedExpr, scope: Scope, sql: Callable[[ResolvedExpr], str]
+) -> PartialAggregate | NotApplicable:
+    call = expr.node
     assert isinstance(call, Call)
-    for arg in term.args:
-        if declined := refuse(arg, UNMOVABLE | resolved.AGGREGATE | resolved.WINDOW):
-            return declined
+    for arg in expr.args:
+        if why_not := refuse(arg, UNMOVABLE | resolved.AGGREGATE | resolved.WINDOW):
+            return why_not
     function = _spelled_out(call, scope)
-    if function is None or call.detail or any(map(is_always_null, term.args)):
-        return NotApplicable("aggregate", f"this use of {term.name} is not known to merge exactly")
+    if function is None or call.detail or any(map(is_always_null, expr.args)):
+        return NotApplicable("aggregate", f"this use of {expr.name} is not known to merge exactly")
     base, combinators = function
     name = base + "".join(combinators)
-    texts = [sql(arg) for arg in term.args if not _is_star(arg)]
+    texts = [sql(arg) for arg in expr.args if not _is_star(arg)]
     count = len(call.parameters)
     parameters = f"({', '.join(texts[:count])})" if count else ""
     arguments = f"({', '.join(texts[count:])})"
@@ -86,7 +86,9 @@ def split_aggregate(
         # That setting turns the sum of no counts into NULL, though not a count.
         shape = "ifNull({}({}), 0)" if null_for_empty and base == "count" else "{}({})"
         partial = name + arguments
-        return Parts(partial, lambda p: shape.format(plain, p), plain != "sum", explicit(partial))
+        return PartialAggregate(
+            partial, lambda p: shape.format(plain, p), plain != "sum", explicit(partial)
+        )
     stored, kept = "Merge" in combinators, combinators[-1:] == ("State",)
     inner = combinators[:-1] if kept else combinators
     if not (_EXACT.fullmatch(base) or _AS_ACROSS_SHARDS.fullmatch(base)) or (
@@ -97,7 +99,9 @@ def split_aggregate(
         return NotApplicable("aggregate", f"{name} is not known to merge exactly")
     partial = (name if kept else f"{name}State") + parameters + arguments
     merging = name if stored else base + "".join(inner) + ("MergeState" if kept else "Merge")
-    return Parts(partial, lambda p: f"{merging}{parameters}({p})", explicit=explicit(partial))
+    return PartialAggregate(
+        partial, lambda p: f"{merging}{parameters}({p})", explicit=explicit(partial)
+    )
 
 
 def _spelled_out(call: Call, scope: Scope) -> Aggregate | None:
@@ -118,16 +122,16 @@ def _spelled_out(call: Call, scope: Scope) -> Aggregate | None:
     return Aggregate(base, (*combinators, *["If"] * bool(call.filter)))
 
 
-def _is_star(term: ResolvedExpr) -> bool:
-    return term.kind == "leaf" and term.key == "*"
+def _is_star(expr: ResolvedExpr) -> bool:
+    return expr.kind == "leaf" and expr.key == "*"
 
 
-def is_always_null(term: ResolvedExpr) -> bool:
+def is_always_null(expr: ResolvedExpr) -> bool:
     """An aggregate of such an argument is replaced by one that has no state."""
-    if isinstance(term.node, Literal):
-        return term.node.kind == "null"
-    nulls = [is_always_null(arg) for arg in term.args]
-    if not _TAKES_A_NULL.fullmatch(term.name):
+    if isinstance(expr.node, Literal):
+        return expr.node.kind == "null"
+    nulls = [is_always_null(arg) for arg in expr.args]
+    if not _TAKES_A_NULL.fullmatch(expr.name):
         return any(nulls)
-    branches = nulls[1:] if term.name in ("if", "multiIf", "caseOf") else nulls
+    branches = nulls[1:] if expr.name in ("if", "multiIf", "caseOf") else nulls
     return bool(branches) and all(branches)

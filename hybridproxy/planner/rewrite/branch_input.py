@@ -1,7 +1,7 @@
 """The rows that a SELECT consumes, restated so that each segment can produce its share alone.
 
     FROM (SELECT * FROM events WHERE a) AS e JOIN countries AS c ON ... WHERE b
-    ->  FROM segment AS e GLOBAL JOIN countries AS c ON ... WHERE guard AND a AND b
+    ->  FROM segment AS e GLOBAL JOIN countries AS c ON ... WHERE predicate AND a AND b
 
 Subqueries are dissolved because one around a Distributed table keeps work off the shards.
 """
@@ -26,10 +26,10 @@ UNMOVABLE = resolved.VOLATILE | resolved.OPAQUE | resolved.LOCAL
 _NOT_PER_ROW = UNMOVABLE | resolved.AGGREGATE | resolved.WINDOW
 
 
-def refuse(term: ResolvedExpr, traits: int = UNMOVABLE) -> NotApplicable | None:
-    if not term.traits & traits:
+def refuse(expr: ResolvedExpr, traits: int = UNMOVABLE) -> NotApplicable | None:
+    if not expr.traits & traits:
         return None
-    culprit = [part for part in term.walk() if part.traits & traits][-1]
+    culprit = [part for part in expr.walk() if part.traits & traits][-1]
     if isinstance(culprit.node, Call):
         return NotApplicable("function", f"{culprit.name} cannot be moved into the segments")
     if isinstance(culprit.node, tree.Subquery):
@@ -54,7 +54,7 @@ def _only_projects(scope: Scope) -> bool:
     barred = _NOT_PER_ROW | resolved.EXPANDS
     # A subquery in it could mean another CTE once it stands elsewhere.
     return not any(
-        scope.term(node).traits & (barred | resolved.LOOKUP)
+        scope.resolve(node).traits & (barred | resolved.LOOKUP)
         for node in nodes
         if not scope.is_shorthand(node)
     )
@@ -79,9 +79,9 @@ class BranchInput:
     def joined(self) -> bool:
         return len(self.scope.select.sources) > 1
 
-    def sql(self, term: ResolvedExpr) -> str:
-        self.traits |= term.traits
-        return resolved.qualified(term, self.edits, self.qualifier)
+    def sql(self, expr: ResolvedExpr) -> str:
+        self.traits |= expr.traits
+        return resolved.qualified(expr, self.edits, self.qualifier)
 
     def tables(self, segment: Segment) -> str:
         select = self.scope.select
@@ -89,7 +89,7 @@ class BranchInput:
         for source in select.sources[1:]:
             for node in _expressions(source):
                 value = node.value if isinstance(node, Alias) else node
-                changes.append((value.start, value.end, self.sql(self.scope.term(value))))
+                changes.append((value.start, value.end, self.sql(self.scope.resolve(value))))
             # A lookup table may exist on the initiator alone.
             join = source.join if isinstance(source, Source) and segment.distributed else None
             if join and "GLOBAL" not in join.words:
@@ -101,7 +101,7 @@ class BranchInput:
     def rows(self, segment: Segment, also: Sequence[str] = ()) -> str:
         needless = self.implied.get(segment, ())
         prewhere = list(map(self.sql, self.prewhere))  # whole, since it acts before FINAL
-        where = [self.sql(term) for term in self.where if term not in needless]
+        where = [self.sql(expr) for expr in self.where if expr not in needless]
         filters = self.scan.filters(segment, self.qualifier, prewhere, [*where, *also])
         return self.tables(segment) + filters
 
@@ -112,35 +112,35 @@ def _expressions(source: Source | ArrayJoin) -> list[Node]:
     return [source.join.on] if source.join and source.join.on else []
 
 
-def make_feed(
+def branch_input(
     scope: Scope, mention: TableExpression, scan: Scan, edits: Edits
 ) -> BranchInput | NotApplicable:
-    feed = BranchInput(scope, mention, scan, edits)
+    branch = BranchInput(scope, mention, scan, edits)
     if scope.select.unusual or not scan.movable:
         return NotApplicable("shape", "the clauses or a segment's predicate cannot be rearranged")
-    if mention.table and any(column.name == feed.qualifier for column in mention.table.columns):
+    if mention.table and any(column.name == branch.qualifier for column in mention.table.columns):
         return NotApplicable("names", "the table's name is also a column's")
     level: Scope | None = scope
     while level:
         select = level.select
         if select.prewhere and level is not mention.scope:
             return NotApplicable("shape", "PREWHERE stands over a subquery")
-        feed.prewhere += level.term(select.prewhere).conjuncts() if select.prewhere else []
-        feed.where[:0] = level.term(select.where).conjuncts() if select.where else []
+        branch.prewhere += level.resolve(select.prewhere).conjuncts() if select.prewhere else []
+        branch.where[:0] = level.resolve(select.where).conjuncts() if select.where else []
         level = level.inputs[0].inner
-    for term in (*feed.prewhere, *feed.where):
-        if declined := refuse(term, _NOT_PER_ROW):
-            return declined
-    return _check_joins(feed) or feed
+    for expr in (*branch.prewhere, *branch.where):
+        if why_not := refuse(expr, _NOT_PER_ROW):
+            return why_not
+    return _check_joins(branch) or branch
 
 
-def _check_joins(feed: BranchInput) -> NotApplicable | None:
-    scope = feed.scope
-    wrapped = feed.mention.scope is not scope
+def _check_joins(branch: BranchInput) -> NotApplicable | None:
+    scope = branch.scope
+    wrapped = branch.mention.scope is not scope
     for source in scope.select.sources[1:]:
         if isinstance(source, ArrayJoin):
             renames = [item for item in source.items if not isinstance(item, Alias)]
-            ours = feed.prewhere or feed.scan.restrictions(feed.scan.segments[0], "t")
+            ours = branch.prewhere or branch.scan.restrictions(branch.scan.segments[0], "t")
             if wrapped or (renames and ours) or not all(map(_is_plain(scope), renames)):
                 return NotApplicable("join", "this ARRAY JOIN cannot go into the segments")
         elif not source.join or not can_go_into_branches(source.join, scope):
@@ -152,13 +152,13 @@ def _check_joins(feed: BranchInput) -> NotApplicable | None:
                 "join", "the joined rows might differ from one segment to the next"
             )
         for node in _expressions(source):
-            if declined := refuse(scope.term(node.value if isinstance(node, Alias) else node)):
-                return declined
+            if why_not := refuse(scope.resolve(node.value if isinstance(node, Alias) else node)):
+                return why_not
     for other in scope.inputs[1:]:
         cte = other.inner.select if other.inner else None
         if other.over_hybrid or (cte and _may_vary(cte, scope)):
             return NotApplicable("join", "the joined rows are not an ordinary table's")
-    if wrapped and feed.joined and _exposes_a_column(feed):
+    if wrapped and branch.joined and _exposes_a_column(branch):
         return NotApplicable("names", "dissolving the subquery would make a name ambiguous")
     return None
 
@@ -178,11 +178,11 @@ def _may_vary(table: Node, scope: Scope) -> bool:
     return False
 
 
-def _exposes_a_column(feed: BranchInput) -> bool:
-    columns = feed.mention.columns or {}
+def _exposes_a_column(branch: BranchInput) -> bool:
+    columns = branch.mention.columns or {}
     return any(
         isinstance(node, Name)
         and node.parts[0] in columns
-        and feed.scope.term(node).traits & resolved.FOREIGN
-        for node in feed.scope.own_nodes
+        and branch.scope.resolve(node).traits & resolved.FOREIGN
+        for node in branch.scope.own_nodes
     )

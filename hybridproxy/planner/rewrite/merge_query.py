@@ -1,4 +1,4 @@
-"""The outer query of a split: the user's own SELECT, over the columns that the branches export."""
+"""The merge query of a split: the user's own SELECT, over the columns that the branches export."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ _EXPORT = re.compile(rf"{PREFIX}\d+")
 class NotApplicableError(Exception):
     """Ends the walk over an expression early. The rule that began it returns the value."""
 
-    def __init__(self, declined: NotApplicable) -> None:
-        self.declined = declined
+    def __init__(self, why_not: NotApplicable) -> None:
+        self.why_not = why_not
 
 
 @dataclass
@@ -35,8 +35,8 @@ class Split:
 
     head: str
     tail: str
-    outer: list[Edit]
-    newest: tuple[ResolvedExpr, int] | None = None  # ORDER BY this column DESC LIMIT this many
+    merge: list[Edit]
+    latest: tuple[ResolvedExpr, int] | None = None  # ORDER BY this column DESC LIMIT this many
     shown: int = 0  # of those, the rows that are left after the offset
     groups: bool = False  # by keys
     follows_clock: bool = False
@@ -44,7 +44,11 @@ class Split:
     explicit_head: str = ""  # with what aggregate_functions_null_for_empty would add, spelled out
 
     def branch(
-        self, feed: BranchInput, segment: Segment, also: Sequence[str] = (), more_settings: str = ""
+        self,
+        branch: BranchInput,
+        segment: Segment,
+        also: Sequence[str] = (),
+        more_settings: str = "",
     ) -> str:
         """Read-only accounts have its SETTINGS ignored, so no answer may depend on them."""
         head, settings = self.head, []
@@ -52,13 +56,13 @@ class Split:
             # A shard would apply that setting a second time, and then miss its own columns.
             head = self.explicit_head
             settings.append("aggregate_functions_null_for_empty = 0")
-        rows = feed.rows(segment, also)
-        # The outer query merges anyway. A subquery would inherit this, so there must be none.
-        alone = not feed.traits & resolved.LOOKUP and not feed.joined and not also
+        rows = branch.rows(segment, also)
+        # The merge query merges anyway. A subquery would inherit this, so there must be none.
+        alone = not branch.traits & resolved.LOOKUP and not branch.joined and not also
         if self.groups and alone and segment.distributed and is_mergetree(segment):
             settings.append(f"distributed_group_by_no_merge = 1{more_settings}")
-            # Nearly every row passes the guard, so reading its column first is a wasted step.
-            if not feed.where and not feed.scan.restrictions(segment, feed.qualifier):
+            # Nearly every row passes the predicate, so reading its column first is wasted.
+            if not branch.where and not branch.scan.restrictions(segment, branch.qualifier):
                 settings.append("optimize_move_to_prewhere = 0")
         sql = f"SELECT {head} {rows}{self.tail}"
         return f"({sql} SETTINGS {', '.join(settings)})" if settings else sql
@@ -81,15 +85,15 @@ class Exports:
 
 
 class MergeQuery:
-    def __init__(self, feed: BranchInput, names: Names) -> None:
-        self.feed, self.scope, self.select = feed, feed.scope, feed.scope.select
+    def __init__(self, branch: BranchInput, names: Names) -> None:
+        self.branch, self.scope, self.select = branch, branch.scope, branch.scope.select
         self._names = names
         self.computed_on: set[str] = set()  # the exports that are more than merged and shown
         self._starred: dict[Node, dict[str, ResolvedExpr]] = {}
         self.items: list[ResolvedExpr] = []  # stars expanded
         for item in self.select.items:
             if not isinstance(item, Star):
-                self.items.append(self.term(item))
+                self.items.append(self.resolve(item))
             elif columns := self.scope.expand(item):
                 self._starred[item] = columns
                 self.items += map(self._checked, columns.values())
@@ -98,13 +102,13 @@ class MergeQuery:
                     NotApplicable("expression", "a * or matcher is not understood")
                 )
 
-    def term(self, node: Node) -> ResolvedExpr:
-        return self._checked(self.scope.term(node))
+    def resolve(self, node: Node) -> ResolvedExpr:
+        return self._checked(self.scope.resolve(node))
 
-    def _checked(self, term: ResolvedExpr) -> ResolvedExpr:
-        if declined := refuse(term):
-            raise NotApplicableError(declined)
-        return term
+    def _checked(self, expr: ResolvedExpr) -> ResolvedExpr:
+        if why_not := refuse(expr):
+            raise NotApplicableError(why_not)
+        return expr
 
     def position(self, node: Node) -> int | None:
         """The place in the SELECT list that an element of GROUP BY or ORDER BY stands for."""
@@ -113,7 +117,7 @@ class MergeQuery:
         numeric = isinstance(value, Literal) and value.kind == "number"
         if not self.scope.settings.on("enable_positional_arguments", True):
             return None
-        if not numeric and not (negative and not self.term(node).traits):
+        if not numeric and not (negative and not self.resolve(node).traits):
             return None
         if (
             isinstance(node, Literal)
@@ -127,41 +131,43 @@ class MergeQuery:
 
     def element(self, node: Node) -> ResolvedExpr:
         position = self.position(node)
-        return self.term(node) if position is None else self.items[position]
+        return self.resolve(node) if position is None else self.items[position]
 
     def edits(self, swap: Callable[[ResolvedExpr], str | None]) -> list[Edit]:
         """Every clause but FROM, PREWHERE and WHERE, with `swap` applied."""
         select = self.select
         filled = any(sort.fill is not None for sort in select.order_by)
 
-        def lift(term: ResolvedExpr) -> str:
-            sql = resolved.render(term, self.feed.edits, swap)
-            if filled or swap(term) is None:
+        def lift(expr: ResolvedExpr) -> str:
+            sql = resolved.render(expr, self.branch.edits, swap)
+            if filled or swap(expr) is None:
                 self.computed_on.update(_EXPORT.findall(sql))
             return sql
 
         changes = [self._withs(), *self._items(lift)]
-        outputs = {item.name: self.term(item) for item in select.items if isinstance(item, Alias)}
+        outputs = {
+            item.name: self.resolve(item) for item in select.items if isinstance(item, Alias)
+        }
         for clause in (*select.distinct_on, *select.after_filters()):
             if clause in (select.interpolate or ()) or self.scope.is_shorthand(clause):
                 continue
             for node in clause.children() if isinstance(clause, Sort) else [clause]:
-                term = self.term(node)
+                expr = self.resolve(node)
                 # Expanding the alias of a number would turn it into a position.
                 if isinstance(node, Name) and (
-                    outputs.get(node.parts[0]) is term or self._is_constant_with(node)
+                    outputs.get(node.parts[0]) is expr or self._is_constant_with(node)
                 ):
                     continue
-                if isinstance(node, Name) and isinstance(term.node, Literal):
+                if isinstance(node, Name) and isinstance(expr.node, Literal):
                     raise NotApplicableError(
                         NotApplicable("expression", "a constant might become a position")
                     )
-                changes.append((node.start, node.end, lift(term)))
+                changes.append((node.start, node.end, lift(expr)))
         return changes
 
     def _withs(self) -> Edit:
         """Aliases of row values go, since their columns are no longer there."""
-        select, text = self.select, self.feed.edits.text
+        select, text = self.select, self.branch.edits.text
         kept = [text(node.start, node.end) for node in select.withs if self._stays(node)]
         opening = "WITH RECURSIVE" if select.recursive else "WITH"
         clause = f"{opening} {', '.join(kept)} " if kept else ""
@@ -170,7 +176,7 @@ class MergeQuery:
     def _stays(self, node: Node) -> bool:
         if not isinstance(node, Alias):
             return True
-        return not self.scope.term(node).traits & (
+        return not self.scope.resolve(node).traits & (
             resolved.ROW | resolved.AGGREGATE | resolved.WINDOW
         )
 
@@ -180,15 +186,15 @@ class MergeQuery:
                 isinstance(node, Alias) and (node.name,) == name.parts and self._stays(node)
                 for node in self.select.withs
             )
-            and not self.scope.term(name).traits & resolved.ROW
+            and not self.scope.resolve(name).traits & resolved.ROW
         )
 
     def _items(self, lift: Callable[[ResolvedExpr], str]) -> list[Edit]:
         changes: list[Edit] = []
         given: dict[str, str] = {}
 
-        def named(name: str | None, term: ResolvedExpr) -> str:
-            sql = lift(term)
+        def named(name: str | None, expr: ResolvedExpr) -> str:
+            sql = lift(expr)
             if name and given.setdefault(name, sql) != sql:
                 raise NotApplicableError(
                     NotApplicable("names", "two different columns have one name")
@@ -201,9 +207,9 @@ class MergeQuery:
             elif isinstance(item, Name) and self._is_constant_with(item):
                 continue
             elif not self.scope.named and not isinstance(item, Alias):
-                text = named(None, self.term(item))
+                text = named(None, self.resolve(item))
             elif name := self._names.of(item, self.scope):
-                text = named(name, self.term(item))
+                text = named(name, self.resolve(item))
             else:
                 raise NotApplicableError(
                     NotApplicable("names", "ClickHouse did not tell the column names")

@@ -32,16 +32,16 @@ def is_numbered(item: Node, scope: Scope) -> bool:
 
 
 class Names:
-    def __init__(self, stand_in: Callable[[], Edits], facts: Probes) -> None:
+    def __init__(self, stand_in: Callable[[], Edits], probes: Probes) -> None:
         """`stand_in` reads a segment for each hybrid table, and changes nothing else."""
-        self._stand_in, self._facts = stand_in, facts
+        self._stand_in, self._probes = stand_in, probes
 
     def of(self, item: Node, scope: Scope) -> str | None:
         return _obvious(item, scope) or self._described(item, scope)
 
     def _described(self, item: Node, scope: Scope) -> str | None:
         items = scope.select.items
-        rows = self._facts.ask(f"DESCRIBE ({self._query(scope)}\n){scope.settings.clause}")
+        rows = self._probes.ask(f"DESCRIBE ({self._query(scope)}\n){scope.settings.clause}")
         index = items.index(item)
         spread = [isinstance(each, Star) for each in items]
         if not rows or (not any(spread) and len(rows) != len(items)):
@@ -77,8 +77,10 @@ def _obvious(node: Node, scope: Scope) -> str | None:
     if node.operator:
         known = node.name in _ARITHMETIC
     else:
-        known = bool(_NAMED_AS_WRITTEN.fullmatch(node.name)) or scope.term(node).kind == "aggregate"
-    arguments = [] if [scope.term(arg).key for arg in node.args] == ["*"] else node.args
+        known = (
+            bool(_NAMED_AS_WRITTEN.fullmatch(node.name)) or scope.resolve(node).kind == "aggregate"
+        )
+    arguments = [] if [scope.resolve(arg).key for arg in node.args] == ["*"] else node.args
     lists = [[_obvious(arg, scope) for arg in each] for each in (node.parameters, arguments)]
     if not known or any(None in each for each in lists):
         return None

@@ -5,7 +5,7 @@
         FROM (SELECT k AS p0, count() AS p1 FROM hot GROUP BY p0 UNION ALL ...)
         GROUP BY p0 HAVING sum(p1) > 9
 
-ROLLUP, CUBE, TOTALS, windows, ORDER BY and LIMIT belong to the outer query alone.
+ROLLUP, CUBE, TOTALS, windows, ORDER BY and LIMIT belong to the merge query alone.
 """
 
 from __future__ import annotations
@@ -30,19 +30,19 @@ _DECIDED_BY_TYPE = frozenset({"isNull", "isNotNull", "isNullable", "toTypeName",
 def aggregates(scope: Scope) -> bool:
     select = scope.select
     nodes = (*select.items, *select.after_filters())
-    return bool(select.group_by) or any(scope.term(n).traits & resolved.AGGREGATE for n in nodes)
+    return bool(select.group_by) or any(scope.resolve(n).traits & resolved.AGGREGATE for n in nodes)
 
 
-def pushdown_aggregation(outer: MergeQuery) -> Split:
-    select, feed = outer.select, outer.feed
-    by_all = len(select.group_by) == 1 and outer.scope.is_shorthand(select.group_by[0])
-    found = _all_keys(outer) if by_all else [k for n in select.group_by for k in _keys(outer, n)]
+def pushdown_aggregation(merge: MergeQuery) -> Split:
+    select, branch = merge.select, merge.branch
+    by_all = len(select.group_by) == 1 and merge.scope.is_shorthand(select.group_by[0])
+    found = _all_keys(merge) if by_all else [k for n in select.group_by for k in _keys(merge, n)]
     exports = Exports()
-    keys = _export_keys(outer, found, exports)
-    # A branch without rows must send none, if the outer query would take its defaults for data.
+    keys = _export_keys(merge, found, exports)
+    # A branch without rows must send none, if the merge query would take its defaults for data.
     needs_rows = bool(select.group_by) and not keys
     explicit: dict[str, str] = {}
-    clauses = [*outer.items, *map(outer.scope.term, select.after_filters())]
+    clauses = [*merge.items, *map(merge.scope.resolve, select.after_filters())]
     shifted = any(_is_extreme_of_arithmetic(part) for clause in clauses for part in clause.walk())
     if shifted and (select.totals or select.grouping):
         raise NotApplicableError(
@@ -50,11 +50,11 @@ def pushdown_aggregation(outer: MergeQuery) -> Split:
         )
     keeps_empty = shifted and not select.group_by
 
-    def swap(term: ResolvedExpr) -> str | None:
+    def swap(expr: ResolvedExpr) -> str | None:
         nonlocal needs_rows
-        if term.kind != "aggregate":
-            return _key_or_part(term, keys)
-        split = split_aggregate(term, outer.scope, feed.sql)
+        if expr.kind != "aggregate":
+            return _key_or_part(expr, keys)
+        split = split_aggregate(expr, merge.scope, branch.sql)
         if isinstance(split, NotApplicable):
             raise NotApplicableError(split)
         if split.explicit:
@@ -62,14 +62,14 @@ def pushdown_aggregation(outer: MergeQuery) -> Split:
         partial = exports.add(split.partial, lambda: split.partial)
         if split.needs_rows and keeps_empty:
             rows = exports.add("count()", lambda: "count()")
-            merged = f"{term.name}If({partial}, {rows} > 0)"
-            if _is_extreme_of_arithmetic(term):
+            merged = f"{expr.name}If({partial}, {rows} > 0)"
+            if _is_extreme_of_arithmetic(expr):
                 return f"if(sum({rows}) = 0, {split.merge(partial)}, {merged})"
             return merged
         needs_rows |= split.needs_rows
         return split.merge(partial)
 
-    changes = outer.edits(swap)
+    changes = merge.edits(swap)
     if by_all:
         changes.append((select.group_by[0].start, select.group_by[0].end, ", ".join(keys.values())))
     if not exports.columns:
@@ -79,89 +79,89 @@ def pushdown_aggregation(outer: MergeQuery) -> Split:
     return Split(exports.head(), tail, changes, groups=bool(keys), explicit_head=explicit_head)
 
 
-def _is_extreme_of_arithmetic(term: ResolvedExpr) -> bool:
+def _is_extreme_of_arithmetic(expr: ResolvedExpr) -> bool:
     """ClickHouse may compute min(x + 1) as min(x) + 1, which over no rows is 1 and not 0."""
     arithmetic = ("plus", "minus", "multiply", "divide", "negate")
-    return term.name in ("min", "max") and any(arg.name in arithmetic for arg in term.args)
+    return expr.name in ("min", "max") and any(arg.name in arithmetic for arg in expr.args)
 
 
-def split_distinct(outer: MergeQuery) -> Split:
-    select = outer.select
+def split_distinct(merge: MergeQuery) -> Split:
+    select = merge.select
     if select.having or select.qualify or select.totals:
         raise NotApplicableError(NotApplicable("shape", "DISTINCT follows a further filter"))
     exports = Exports()
-    keys = _export_keys(outer, outer.items, exports)
-    later = [outer.term(n) for n in select.after_filters() if not outer.scope.is_shorthand(n)]
+    keys = _export_keys(merge, merge.items, exports)
+    later = [merge.resolve(n) for n in select.after_filters() if not merge.scope.is_shorthand(n)]
     if not keys or any(t.traits & resolved.WINDOW for t in later):
         raise NotApplicableError(NotApplicable("shape", "DISTINCT is over constants or windows"))
-    changes = outer.edits(lambda term: _key_or_part(term, keys, strict=True))
-    rows = None if select.order_by or select.limit_by else branch_limit(outer, select.limit)
+    changes = merge.edits(lambda expr: _key_or_part(expr, keys, strict=True))
+    rows = None if select.order_by or select.limit_by else branch_limit(merge, select.limit)
     return Split(f"DISTINCT {exports.head()}", f" LIMIT {rows}" if rows else "", changes)
 
 
 def _export_keys(
-    outer: MergeQuery, found: list[ResolvedExpr], exports: Exports
+    merge: MergeQuery, found: list[ResolvedExpr], exports: Exports
 ) -> dict[Hashable, str]:
     keys = {}
-    for term in found:
-        if declined := refuse(term, _AFTER_GROUPING):
-            raise NotApplicableError(declined)
-        if (outer.select.grouping or outer.select.totals) and _may_be_folded(term):
+    for expr in found:
+        if why_not := refuse(expr, _AFTER_GROUPING):
+            raise NotApplicableError(why_not)
+        if (merge.select.grouping or merge.select.totals) and _may_be_folded(expr):
             raise NotApplicableError(
                 NotApplicable("shape", "a key may be constant, which subtotals show")
             )
-        if term.traits & resolved.ROW:  # constants stay in the outer query, where they are constant
-            keys[term.key] = exports.add(term.key, functools.partial(outer.feed.sql, term))
+        if expr.traits & resolved.ROW:  # constants stay in the merge query, where they are constant
+            keys[expr.key] = exports.add(expr.key, functools.partial(merge.branch.sql, expr))
     return keys
 
 
-def _may_be_folded(term: ResolvedExpr) -> bool:
+def _may_be_folded(expr: ResolvedExpr) -> bool:
     """Whether ClickHouse might see a constant in it. That keeps its value in a subtotal's row."""
-    if not term.traits & resolved.ROW or term.kind != "call":
+    if not expr.traits & resolved.ROW or expr.kind != "call":
         return False
-    constant = [not arg.traits & resolved.ROW or _may_be_folded(arg) for arg in term.args]
-    if term.name in ("and", "or"):
+    constant = [not arg.traits & resolved.ROW or _may_be_folded(arg) for arg in expr.args]
+    if expr.name in ("and", "or"):
         return any(constant)
-    if term.name in ("if", "multiIf", "coalesce", "ifNull"):
+    if expr.name in ("if", "multiIf", "coalesce", "ifNull"):
         return constant[0]
-    return term.name in _DECIDED_BY_TYPE or all(constant) or is_always_null(term)
+    return expr.name in _DECIDED_BY_TYPE or all(constant) or is_always_null(expr)
 
 
-def _key_or_part(term: ResolvedExpr, keys: dict[Hashable, str], strict: bool = False) -> str | None:
-    if not term.traits & resolved.ROW:
+def _key_or_part(expr: ResolvedExpr, keys: dict[Hashable, str], strict: bool = False) -> str | None:
+    if not expr.traits & resolved.ROW:
         return None
-    if term.key in keys:
-        return keys[term.key]
-    if term.kind != "call" or (strict and term.name == "arrayJoin"):
+    if expr.key in keys:
+        return keys[expr.key]
+    if expr.kind != "call" or (strict and expr.name == "arrayJoin"):
         raise NotApplicableError(NotApplicable("shape", "a column is neither a key nor aggregated"))
     return None
 
 
-def _keys(outer: MergeQuery, node: Node) -> list[ResolvedExpr]:
+def _keys(merge: MergeQuery, node: Node) -> list[ResolvedExpr]:
     if isinstance(node, Call) and node.name == "tuple":
-        if outer.select.grouping == "SETS":
-            return [outer.element(element) for element in node.args]
+        if merge.select.grouping == "SETS":
+            return [merge.element(element) for element in node.args]
         raise NotApplicableError(
             NotApplicable("shape", "a tuple in GROUP BY may or may not be unpacked")
         )
-    return [outer.element(node)]
+    return [merge.element(node)]
 
 
-def _all_keys(outer: MergeQuery) -> list[ResolvedExpr]:
+def _all_keys(merge: MergeQuery) -> list[ResolvedExpr]:
     """What GROUP BY ALL means: the largest parts of the items that hold no aggregate."""
 
-    def parts(term: ResolvedExpr) -> Iterator[ResolvedExpr]:
-        if not term.traits & _AFTER_GROUPING:
-            yield term
-        elif term.kind != "aggregate":
-            for arg in term.args:
+    def parts(expr: ResolvedExpr) -> Iterator[ResolvedExpr]:
+        if not expr.traits & _AFTER_GROUPING:
+            yield expr
+        elif expr.kind != "aggregate":
+            for arg in expr.args:
                 yield from parts(arg)
 
-    found = [part for item in outer.items for part in parts(item)]
-    constants = [term for term in found if not term.traits & resolved.ROW]
-    unclear = any(item.traits & resolved.WINDOW for item in outer.items) or any(
+    found = [part for item in merge.items for part in parts(item)]
+    constants = [expr for expr in found if not expr.traits & resolved.ROW]
+    unclear = any(item.traits & resolved.WINDOW for item in merge.items) or any(
         part.name in ("grouping", "lambda") or part.traits & resolved.LOCAL for part in found
     )
-    if unclear or len(constants) == len(found) or (constants and outer.select.grouping):
+    if unclear or len(constants) == len(found) or (constants and merge.select.grouping):
         raise NotApplicableError(NotApplicable("shape", "the keys of GROUP BY ALL are not certain"))
     return found

@@ -15,7 +15,7 @@ from hybridproxy.planner.plan import NotApplicable
 from hybridproxy.planner.probes import Probes
 from hybridproxy.planner.prune.segments import Survivors
 from hybridproxy.planner.rewrite import substitute
-from hybridproxy.planner.rewrite.branch_input import BranchInput, hybrid_below, make_feed
+from hybridproxy.planner.rewrite.branch_input import BranchInput, branch_input, hybrid_below
 from hybridproxy.planner.rewrite.latest_rows import FirstAlone, LatestRows
 from hybridproxy.planner.rewrite.merge_query import PREFIX, MergeQuery, NotApplicableError, Split
 from hybridproxy.planner.rewrite.names import Names, is_numbered
@@ -38,8 +38,8 @@ class Rewrite:
     """`edits` hold a marker for each reusable branch."""
 
     edits: Edits
-    rungs: dict[TableExpression, PlanKind] = field(default_factory=dict)
-    declined: dict[TableExpression, NotApplicable] = field(default_factory=dict)
+    kinds: dict[TableExpression, PlanKind] = field(default_factory=dict)
+    why_not: dict[TableExpression, NotApplicable] = field(default_factory=dict)
     reusable: list[Reusable] = field(default_factory=list)
     not_reusable: str = ""
     # The latest rows of these mentions may all lie in their first segment.
@@ -69,12 +69,12 @@ def _make_global_unless_named(scope: Scope, edits: Edits) -> None:
 
 class Rewriter:
     def __init__(
-        self, bound: Bound, kept: Kept, context: Context, facts: Probes, reads: bool
+        self, bound: Bound, kept: Kept, context: Context, probes: Probes, reads: bool
     ) -> None:
-        self._bound, self._kept, self._context, self._facts = bound, kept, context, facts
+        self._bound, self._kept, self._context, self._probes = bound, kept, context, probes
         self._reads = reads  # False if the result is written into a table
         self._result = Rewrite(Edits(bound.text))
-        self._names = Names(self._stand_in, facts)
+        self._names = Names(self._stand_in, probes)
 
     def run(self, sealed: bool = False) -> Rewrite | NotApplicable:
         """`sealed` hides each union in view(), since ClickHouse refuses a correlated subquery in
@@ -91,9 +91,9 @@ class Rewriter:
             if distributed and scope.over_hybrid:
                 substitute.make_global(scope, edits)
             if (sealed or not self._split(scopes)) and (
-                declined := self._substitute(scopes, sealed)
+                why_not := self._substitute(scopes, sealed)
             ):
-                return declined
+                return why_not
         return self._result
 
     def _scan(self, mentions: Iterable[TableExpression]) -> Scan:
@@ -137,11 +137,11 @@ class Rewriter:
             scan = self._scan(uses)
             if not sealed and self._inlines(mention, scan):
                 substitute.inline(mention, scan, result.edits)
-            elif declined := substitute.unite(
+            elif why_not := substitute.unite(
                 mention, scan, result.edits, self._bound.words, sealed
             ):
-                return declined
-            result.rungs |= dict.fromkeys(uses, "union" if len(scan.segments) > 1 else "single")
+                return why_not
+            result.kinds |= dict.fromkeys(uses, "union" if len(scan.segments) > 1 else "single")
         return self._pin_names(scope)
 
     def _pin_names(self, scope: Scope) -> NotApplicable | None:
@@ -179,35 +179,35 @@ class Rewriter:
         if not rule or not self._worth_splitting(scope, uses[0], scan):
             return False
         try:
-            feed = scope.settings.against_splitting() or make_feed(
+            branch = scope.settings.against_splitting() or branch_input(
                 scope, uses[0], scan, self._result.edits
             )
-            if isinstance(feed, NotApplicable):
-                raise NotApplicableError(feed)
-            feed.implied = self._kept[uses[0]] if len(uses) == 1 else {}
+            if isinstance(branch, NotApplicable):
+                raise NotApplicableError(branch)
+            branch.implied = self._kept[uses[0]] if len(uses) == 1 else {}
             if not self._bound.is_top(scope) and any(is_numbered(i, scope) for i in select.items):
                 raise NotApplicableError(
                     NotApplicable("names", "a subquery without an alias is selected")
                 )
-            split = rule(outer := MergeQuery(feed, self._names))
+            split = rule(merge := MergeQuery(branch, self._names))
         except NotApplicableError as error:
-            self._result.declined |= dict.fromkeys(uses, error.declined)
+            self._result.why_not |= dict.fromkeys(uses, error.why_not)
             return False
         split.follows_clock, split.computed_on = (
-            bool(feed.traits & resolved.CLOCK),
-            outer.computed_on,
+            bool(branch.traits & resolved.CLOCK),
+            merge.computed_on,
         )
-        branches = " UNION ALL ".join(self._branches(feed, split, uses))
-        self._result.edits.replace(*self._outer(feed, split, f"({branches})"))
-        self._result.rungs |= dict.fromkeys(
+        branches = " UNION ALL ".join(self._branches(branch, split, uses))
+        self._result.edits.replace(*self._outer(branch, split, f"({branches})"))
+        self._result.kinds |= dict.fromkeys(
             uses, "pushdown" if len(scan.segments) > 1 else "single"
         )
         return True
 
-    def _outer(self, feed: BranchInput, split: Split, rows: str) -> Edit:
-        select = feed.scope.select
-        changes = [*split.outer, (select.sources[0].start, select.filters_end, rows)]
-        return select.start, select.end, feed.edits.text(select.start, select.end, changes)
+    def _outer(self, branch: BranchInput, split: Split, rows: str) -> Edit:
+        select = branch.scope.select
+        changes = [*split.merge, (select.sources[0].start, select.filters_end, rows)]
+        return select.start, select.end, branch.edits.text(select.start, select.end, changes)
 
     def _worth_splitting(self, scope: Scope, mention: TableExpression, scan: Scan) -> bool:
         if len(scan.segments) > 1 or self._is_cacheable(scan, scan.segments[0]):
@@ -221,31 +221,35 @@ class Rewriter:
         known = (scan.table.name, segment.name) in self._context.snapshots
         return known and self._context.caching and self._reads and not scan.void
 
-    def _branches(self, feed: BranchInput, split: Split, uses: list[TableExpression]) -> list[str]:
-        result, segments = self._result, feed.scan.segments
-        if split.newest and (newest := LatestRows.of(feed, *split.newest)):
-            if not result.first_alone and (alone := newest.alone(split, self._context)):
+    def _branches(
+        self, branch: BranchInput, split: Split, uses: list[TableExpression]
+    ) -> list[str]:
+        result, segments = self._result, branch.scan.segments
+        if split.latest and (latest := LatestRows.of(branch, *split.latest)):
+            if not result.first_alone and (alone := latest.alone(split, self._context)):
                 result.first_alone = (alone, uses)
-                if feed.scope.select is self._bound.query.only_select():
+                if branch.scope.select is self._bound.query.only_select():
                     result.rows = split.shown
                     if alone.unfiltered:
-                        outer = self._outer(feed, split, alone.unfiltered)
-                        result.counted = result.edits.text(also=[outer])
+                        merge = self._outer(branch, split, alone.unfiltered)
+                        result.counted = result.edits.text(also=[merge])
             result.not_reusable = "the latest rows need little or nothing of the older segments"
-            older = [split.branch(feed, each, [newest.floor()]) for each in segments[1:]]
-            return [split.branch(feed, segments[0]), *older]
-        markers = {each: self._marker(feed, split, each) for each in segments}
-        chosen = "network_compression_method" in feed.scope.settings
+            older = [split.branch(branch, each, [latest.floor()]) for each in segments[1:]]
+            return [split.branch(branch, segments[0]), *older]
+        markers = {each: self._marker(branch, split, each) for each in segments}
+        chosen = "network_compression_method" in branch.scope.settings
         more = WHEN_BULKY if any(markers.values()) and not chosen else ""
-        return [markers[each] or split.branch(feed, each, more_settings=more) for each in segments]
+        return [
+            markers[each] or split.branch(branch, each, more_settings=more) for each in segments
+        ]
 
-    def _marker(self, feed: BranchInput, split: Split, segment: Segment) -> str:
+    def _marker(self, branch: BranchInput, split: Split, segment: Segment) -> str:
         """What stands for the segment's branch, if its result can be remembered."""
         result = self._result
-        if not self._is_cacheable(feed.scan, segment) or MARKED in self._bound.text:
+        if not self._is_cacheable(branch.scan, segment) or MARKED in self._bound.text:
             return ""
         marker = f"{MARKED}{len(result.reusable)}_"
-        reusable = cut(feed, split, segment, marker, self._context, self._facts)
+        reusable = cut(branch, split, segment, marker, self._context, self._probes)
         if isinstance(reusable, str):
             result.not_reusable = reusable
             return ""

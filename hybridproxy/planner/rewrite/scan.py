@@ -1,6 +1,6 @@
 """Read one segment in place of the hybrid table.
 
-events FINAL PREWHERE p WHERE w   ->   events_hot AS events FINAL PREWHERE p WHERE guard AND w
+events FINAL PREWHERE p WHERE w   ->   events_hot AS events FINAL PREWHERE p WHERE predicate AND w
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ class Scan:
 
     @property
     def movable(self) -> bool:
-        """Whether the guards can be told apart from the names of the query around them."""
+        """Whether the predicates can be told apart from the names of the query around them."""
         return all(
             read_predicate(segment.where, self.table, self._context.functions)
             for segment in self.segments
@@ -62,7 +62,7 @@ class Scan:
     def distributed(self) -> bool:
         return any(segment.distributed for segment in self.segments)
 
-    def rejection(self) -> QueryError | None:
+    def error(self) -> QueryError | None:
         first = self.table.segments[0]
         for segment in () if self.void else self.segments:
             named = f"Segment {segment.name} of {self.table.name}"
@@ -90,9 +90,15 @@ class Scan:
             text += " SAMPLE {} OFFSET {}".format(*self.source.sample)
         return text
 
-    def guard(self, segment: Segment, qualifier: str) -> str:
-        guard = read_predicate(segment.where, self.table, self._context.functions)
-        return "0" if self.void else guard.qualified(qualifier) if guard else f"{segment.where}\n"
+    def predicate(self, segment: Segment, qualifier: str) -> str:
+        predicate = read_predicate(segment.where, self.table, self._context.functions)
+        return (
+            "0"
+            if self.void
+            else predicate.qualified(qualifier)
+            if predicate
+            else f"{segment.where}\n"
+        )
 
     def restrictions(self, segment: Segment, qualifier: str) -> list[str]:
         """The caller's row policy, and SAMPLE where the segment cannot do it by itself."""
@@ -106,7 +112,7 @@ class Scan:
     def filters(
         self, segment: Segment, qualifier: str, prewhere: Sequence[str], where: Sequence[str]
     ) -> str:
-        ours = [self.guard(segment, qualifier), *self.restrictions(segment, qualifier)]
+        ours = [self.predicate(segment, qualifier), *self.restrictions(segment, qualifier)]
         if is_mergetree(segment):
             return conjunction("PREWHERE", prewhere) + conjunction("WHERE", [*ours, *where])
         return conjunction("WHERE", [*ours, *prewhere, *where])

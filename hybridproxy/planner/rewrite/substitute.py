@@ -1,6 +1,6 @@
 """Put segments in the place of a hybrid table, and leave the rest of the SELECT as it is.
 
-FROM events WHERE w   ->   FROM events_hot AS events WHERE guard AND w                   (inline)
+FROM events WHERE w   ->   FROM events_hot AS events WHERE predicate AND w             (inline)
 FROM events WHERE w   ->   FROM (SELECT ... UNION ALL SELECT ...) AS events WHERE w      (union)
 """
 
@@ -118,12 +118,12 @@ def _take_prewhere(mention: TableExpression, scan: Scan, edits: Edits) -> list[s
     scope, select = mention.scope, mention.scope.select
     if not select.prewhere or select.unusual:
         return []
-    term = scope.term(select.prewhere)
+    expr = scope.resolve(select.prewhere)
     defines = any(isinstance(node, Alias) for node in walk(select.prewhere, into_queries=False))
-    if not defines and not term.traits & (UNMOVABLE | resolved.FOREIGN | resolved.AGGREGATE):
+    if not defines and not expr.traits & (UNMOVABLE | resolved.FOREIGN | resolved.AGGREGATE):
         where = [edits.text(select.where.start, select.where.end)] if select.where else []
         edits.replace(select.from_end, select.filters_end, conjunction("WHERE", where) or " ")
-        return [resolved.qualified(term, edits, mention.qualifier)]
+        return [resolved.qualified(expr, edits, mention.qualifier)]
     if not prewhere_is_a_where(mention):
         return NotApplicable("expression", "a PREWHERE that must act first is not understood")
     merge_prewhere(select, edits)
