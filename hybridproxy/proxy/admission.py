@@ -58,7 +58,7 @@ class Admission:
         self._queues: dict[int, deque[asyncio.Future[None]]] = {}
 
     async def enter(self, user: str) -> int:
-        """Wait for a turn, and return the ticket for `leave`. Raises RefusedError."""
+        """Wait for a turn, and return the ticket for `leave`. Raises ProxyError."""
         ticket = _FIRST_USER + zlib.crc32(user.encode(errors="replace")) % (_ROW - _FIRST_USER)
         if ticket in self._queues or not self._take(ticket):
             await self._queue(ticket)
@@ -83,7 +83,7 @@ class Admission:
 
     async def _queue(self, ticket: int) -> None:
         if self._counters.queued >= self.limits.max_queued_queries:
-            raise self._refusal(ticket, "the queue is full (limits.max_queued_queries)")
+            raise self._too_busy(ticket, "the queue is full (limits.max_queued_queries)")
         turn = asyncio.get_running_loop().create_future()
         self._queues.setdefault(ticket, deque()).append(turn)
         self._counters.count_queued(1)
@@ -101,7 +101,7 @@ class Admission:
                     del self._queues[ticket]
         if not turn.done():
             waited = f"none ended within {self.limits.queue_timeout:g} s (limits.queue_timeout)"
-            raise self._refusal(ticket, waited)
+            raise self._too_busy(ticket, waited)
 
     def _admit(self) -> None:
         for ticket in list(self._queues):
@@ -118,7 +118,7 @@ class Admission:
             await asyncio.sleep(_POLL_SECONDS if self._counters.workers > 1 else 0.25)
             self._admit()
 
-    def _refusal(self, ticket: int, why: str) -> errors.RefusedError:
+    def _too_busy(self, ticket: int, why: str) -> errors.ProxyError:
         if self._counters.total(ticket) >= (limit := self.limits.max_concurrent_queries_per_user):
             full = f"this user has {limit} queries running (limits.max_concurrent_queries_per_user)"
         else:

@@ -4,73 +4,77 @@ from __future__ import annotations
 
 from http import HTTPStatus
 
-from hybridproxy.router.request import ProxyError
+from hybridproxy.clickhouse.errors import Code
+from hybridproxy.planner.plan import QueryError
+
+_STATUS = {Code.NOT_IMPLEMENTED: 501, Code.UNKNOWN_TABLE: 404}  # as ClickHouse has it; else 500
 
 
-class RefusedError(Exception):
-    """Ends a request with a refusal."""
+class ProxyError(Exception):
+    """Ends a request with a response that is shaped like one of ClickHouse's errors."""
 
-    def __init__(self, refusal: ProxyError) -> None:
-        super().__init__(refusal.message)
-        self.refusal = refusal
-
-
-def malformed(what: str) -> RefusedError:
-    return _refused(400, 36, "BAD_ARGUMENTS", f"the request is not valid HTTP: {what}")
+    def __init__(self, status: int, code: Code, message: str, by: str = "hybridproxy: ") -> None:
+        super().__init__(by + message)
+        self.status, self.code = status, code
 
 
-def headers_too_large(limit: int) -> RefusedError:
+def malformed(what: str) -> ProxyError:
+    return ProxyError(400, Code.BAD_ARGUMENTS, f"the request is not valid HTTP: {what}")
+
+
+def headers_too_large(limit: int) -> ProxyError:
     message = f"the URL and the headers are over {limit} bytes (limits.max_header_size)"
-    return _refused(431, 36, "BAD_ARGUMENTS", message)
+    return ProxyError(431, Code.BAD_ARGUMENTS, message)
 
 
-def too_slow(seconds: float) -> RefusedError:
+def too_slow(seconds: float) -> ProxyError:
     message = f"the request stalled for {seconds:g} s (limits.slow_client_timeout)"
-    return _refused(408, 209, "SOCKET_TIMEOUT", message)
+    return ProxyError(408, Code.SOCKET_TIMEOUT, message)
 
 
-def undecodable(why: object) -> RefusedError:
-    return _refused(400, 271, "CANNOT_DECOMPRESS", f"cannot decompress the body: {why}")
+def undecodable(why: object) -> ProxyError:
+    return ProxyError(400, Code.CANNOT_DECOMPRESS, f"cannot decompress the body: {why}")
 
 
-def too_busy(why: str) -> RefusedError:
-    return _refused(503, 202, "TOO_MANY_SIMULTANEOUS_QUERIES", why)
+def too_busy(why: str) -> ProxyError:
+    return ProxyError(503, Code.TOO_MANY_SIMULTANEOUS_QUERIES, why)
 
 
-def no_replica(why: str) -> RefusedError:
-    return _refused(502, 210, "NETWORK_ERROR", f"{why}. The statement was not sent")
+def no_replica(why: object) -> ProxyError:
+    return ProxyError(502, Code.NETWORK_ERROR, f"{why}. The statement was not sent")
 
 
-def replica_lost(url: str) -> RefusedError:
+def replica_lost(url: str) -> ProxyError:
     message = f"ClickHouse at {url} closed the connection. The statement may or may not have run"
-    return _refused(502, 210, "NETWORK_ERROR", message)
+    return ProxyError(502, Code.NETWORK_ERROR, message)
 
 
-def shutting_down() -> RefusedError:
+def shutting_down() -> ProxyError:
     message = "it is shutting down, and the query outlasted drain_timeout"
-    return _refused(503, 394, "QUERY_WAS_CANCELLED", message)
+    return ProxyError(503, Code.QUERY_WAS_CANCELLED, message)
 
 
-def internal() -> RefusedError:
-    return _refused(500, 1001, "STD_EXCEPTION", "internal error. The proxy's log has the details")
+def internal() -> ProxyError:
+    return ProxyError(500, Code.STD_EXCEPTION, "internal error. The proxy's log has the details")
 
 
-def _refused(status: int, code: int, name: str, message: str) -> RefusedError:
-    return RefusedError(ProxyError(status, code, name, f"hybridproxy: {message}"))
+def of_query(error: QueryError) -> ProxyError:
+    code = Code[error.name]
+    return ProxyError(_STATUS.get(code, 500), code, error.message, by="")
 
 
-def status_line(refusal: ProxyError) -> bytes:
-    return f"HTTP/1.1 {refusal.status} {HTTPStatus(refusal.status).phrase}\r\n".encode()
+def status_line(error: ProxyError) -> bytes:
+    return f"HTTP/1.1 {error.status} {HTTPStatus(error.status).phrase}\r\n".encode()
 
 
-def headers(refusal: ProxyError) -> bytes:
+def headers(error: ProxyError) -> bytes:
     return (
         b"Content-Type: text/plain; charset=UTF-8\r\n"
         b"X-Content-Type-Options: nosniff\r\n"
-        b"X-ClickHouse-Exception-Code: %d\r\n" % refusal.code
+        b"X-ClickHouse-Exception-Code: %d\r\n" % error.code
     )
 
 
-def body(refusal: ProxyError) -> bytes:
-    text = f"Code: {refusal.code}. DB::Exception: {refusal.message.rstrip('.')}. ({refusal.name})\n"
+def body(error: ProxyError) -> bytes:
+    text = f"Code: {error.code:d}. DB::Exception: {str(error).rstrip('.')}. ({error.code.name})\n"
     return text.encode(errors="replace")

@@ -15,9 +15,9 @@ from hybridproxy.observability.telemetry import QueryRecord
 from hybridproxy.planner.plan import NotApplicable
 from hybridproxy.proxy import errors, side_queries
 from hybridproxy.proxy.admission import Admission
-from hybridproxy.proxy.errors import RefusedError
+from hybridproxy.proxy.errors import ProxyError
 from hybridproxy.proxy.frontend.connection import Connection
-from hybridproxy.proxy.frontend.request import Request, decoded
+from hybridproxy.proxy.frontend.request import Request
 from hybridproxy.proxy.frontend.response import PASSTHROUGH, ResponseWriter
 from hybridproxy.proxy.frontend.statement import RequestStatement, read
 from hybridproxy.proxy.upstream import cancel, outgoing
@@ -27,6 +27,7 @@ from hybridproxy.proxy.upstream.outgoing import Outgoing
 from hybridproxy.proxy.upstream.replica import Replica
 from hybridproxy.router.request import Route
 from hybridproxy.router.router import Router
+from hybridproxy.sql.text import decoded
 
 log = logging.getLogger(__name__)
 
@@ -85,16 +86,16 @@ class _Exchange:
             if not request.all_arrived and "Expect" in request.headers:
                 request.client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             await (self._query() if is_query else self._balance())
-        except RefusedError as error:
-            delivery.refuse(error.refusal)
+        except ProxyError as error:
+            delivery.refuse(error)
         except asyncio.CancelledError:
             if request.client.interruption:
                 request.client.reusable = False
-                delivery.refuse(request.client.interruption.refusal)
+                delivery.refuse(request.client.interruption)
             raise
         except Exception:
             log.exception("Cannot serve the query %s.", decoded(request.query_id))
-            delivery.refuse(errors.internal().refusal)
+            delivery.refuse(errors.internal())
         finally:
             self._relay.long_bodies.discard(request)
             delivery.withhold = None  # it refers back here
@@ -176,7 +177,7 @@ class _Exchange:
         while route := self._next:
             self._next, delivery.route, delivery.withheld = None, route, False
             if route.refusal:
-                raise RefusedError(route.refusal)
+                raise errors.of_query(route.refusal)
             try:
                 if not await self._send(replica, self._outgoing(route), confirm):
                     return False

@@ -8,13 +8,14 @@ import secrets
 from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError, late_failure
 from hybridproxy.config.server import Upstream
 from hybridproxy.proxy.frontend import forms
-from hybridproxy.proxy.frontend.request import CREDENTIAL_PARAMS, Request, decoded, encoded
+from hybridproxy.proxy.frontend.request import CREDENTIAL_PARAMS, Request
 from hybridproxy.proxy.frontend.statement import RequestStatement
 from hybridproxy.proxy.upstream import cancel, outgoing
 from hybridproxy.proxy.upstream.connection import UpstreamConnection
 from hybridproxy.proxy.upstream.outgoing import Outgoing
 from hybridproxy.proxy.upstream.replica import Collector, Replica
 from hybridproxy.router.request import QueryRequest
+from hybridproxy.sql.text import decoded, encoded
 
 # What would change a side query's result, its encoding, or the session.
 _NOT_FOR_SIDE_QUERIES = frozenset(

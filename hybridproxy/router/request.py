@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from hybridproxy.model import PlanKind, TableName
+from hybridproxy.planner.plan import QueryError
 
 TOO_FEW_ROWS = -1
 
@@ -45,16 +46,6 @@ class ExternalTable:
 
 
 @dataclass(frozen=True)
-class ProxyError:
-    """An error of the proxy's own, shaped like ClickHouse's."""
-
-    status: int
-    code: int
-    name: str
-    message: str
-
-
-@dataclass(frozen=True)
 class Route:
     kind: PlanKind
     statement: str | None = None  # stands in for `Call.text`; None sends the request as it came
@@ -65,7 +56,7 @@ class Route:
     cache: CacheOutcome = "off"
     external_tables: tuple[ExternalTable, ...] = ()
     planning_seconds: float = 0.0  # side queries that read rows are not planning
-    refusal: ProxyError | None = None
+    refusal: QueryError | None = None
     min_rows: int = 0  # a result with fewer counts as a failure, with the code TOO_FEW_ROWS
     # Given ClickHouse's exception code, while no byte has reached the client: what to try next.
     retry: Callable[[int], Route | None] | None = None

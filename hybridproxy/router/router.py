@@ -24,18 +24,12 @@ from hybridproxy.router.explanation import explanation
 from hybridproxy.router.planning import Planned, Planning
 from hybridproxy.router.probe_runner import ProbeRunner
 from hybridproxy.router.replica_metadata import ReplicaMetadata
-from hybridproxy.router.request import ProxyError, QueryRequest, Route
+from hybridproxy.router.request import QueryRequest, Route
 from hybridproxy.tables.runtime.registry import Registry
 
 # After these, what is remembered of callers or of schemas may be out of date.
 _ALTERS = re.compile(r"\s*(ALTER|GRANT|REVOKE|SET\s+DEFAULT|SYSTEM\s+RELOAD)\b", re.IGNORECASE)
 _ALTERS_BYTES = re.compile(_ALTERS.pattern.encode(), re.IGNORECASE)
-_REFUSALS = {
-    "NOT_IMPLEMENTED": (501, 48),
-    "UNKNOWN_TABLE": (404, 60),
-    "ILLEGAL_FINAL": (500, 181),
-    "SAMPLING_NOT_SUPPORTED": (500, 141),
-}
 # Limits, cancellation, authentication, the network and storage: another wording would not help.
 _FINAL_ERRORS = frozenset(
     {158, 159, 160, 201, 202, 216, 241, 307, 373, 394, 395, 396, 735}
@@ -206,10 +200,6 @@ def _instead(route: Route, is_current: Callable[[], bool], code: int) -> Route |
 
 
 def _route(plan: Plan, seconds: float, is_current: Callable[[], bool]) -> Route:
-    refusal = None
-    if rejection := plan.error:
-        refusal = ProxyError(*_REFUSALS[rejection.name], rejection.name, rejection.message)
-
     def retry(code: int) -> Route | None:
         fallback = plan.fallback if code not in _FINAL_ERRORS else None
         while fallback and fallback.kind != "view" and not is_current():
@@ -224,6 +214,6 @@ def _route(plan: Plan, seconds: float, is_current: Callable[[], bool]) -> Route:
         reason=plan.not_applicable.reason if plan.not_applicable else "",
         detail=plan.not_applicable.detail if plan.not_applicable else "",
         planning_seconds=seconds,
-        refusal=refusal,
+        refusal=plan.error,
         retry=retry if plan.fallback else None,
     )

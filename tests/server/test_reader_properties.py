@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hybridproxy.proxy.errors import RefusedError
+from hybridproxy.proxy.errors import ProxyError
 from hybridproxy.proxy.frontend import decoding, forms
 from hybridproxy.proxy.upstream import framing
 from tests.server import wire
@@ -148,7 +148,7 @@ def test_decompression_takes_small_steps_and_notices_a_cut(packing):
     packed = pack(bytes(2**23), packing)
     pieces = decode([packed], packing)
     assert sum(map(len, pieces)) == 2**23 and max(map(len, pieces)) <= 2**21
-    with pytest.raises(RefusedError, match="ends too early"):
+    with pytest.raises(ProxyError, match="ends too early"):
         decode([packed[:-2]], packing)
 
 

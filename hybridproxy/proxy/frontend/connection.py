@@ -16,7 +16,7 @@ from aiohttp.web_protocol import _ErrInfo
 
 from hybridproxy.config.server import Limits
 from hybridproxy.proxy import errors
-from hybridproxy.proxy.errors import RefusedError
+from hybridproxy.proxy.errors import ProxyError
 
 Handler = Callable[["Connection", RawRequestMessage, StreamReader], Awaitable[None]]
 
@@ -45,7 +45,7 @@ class Connection(web.RequestHandler):
         self.reusable = True  # whether another request may follow this one
         self.last_request = False  # the proxy is draining: the next answer ends the connection
         self.producer: asyncio.ReadTransport | None = None  # held back while the client is slow
-        self.interruption: RefusedError | None = None  # why the proxy cancelled the request
+        self.interruption: ProxyError | None = None  # why the proxy cancelled the request
         self._handler = handler
         self._payload: StreamReader | None = None  # of the request being served
         self._unparsed = 0  # bytes of a next request whose headers have not ended
@@ -159,7 +159,7 @@ class Connection(web.RequestHandler):
             elif self._payload:
                 self._payload.set_exception(errors.too_slow(patience))
 
-    def interrupt(self, why: RefusedError) -> None:
+    def interrupt(self, why: ProxyError) -> None:
         self.interruption = why
         if self._task_handler:
             self._task_handler.cancel()
@@ -171,25 +171,25 @@ class Connection(web.RequestHandler):
             raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._socket.abort()
 
-    def _fail(self, error: RefusedError) -> None:
+    def _fail(self, error: ProxyError) -> None:
         """Refuse the request whose headers are arriving, once those before it are answered."""
         self._close = True
-        self._messages.append((_ErrInfo(error.refusal.status, error, ""), StreamReader(self, 1)))
+        self._messages.append((_ErrInfo(error.status, error, ""), StreamReader(self, 1)))
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def _explain(self, problem: _ErrInfo) -> RefusedError:
-        if isinstance(problem.exc, RefusedError):
+    def _explain(self, problem: _ErrInfo) -> ProxyError:
+        if isinstance(problem.exc, ProxyError):
             return problem.exc
         if isinstance(problem.exc, LineTooLong):
             return errors.headers_too_large(self.limits.max_header_size)
         # The rest of the parser's message quotes the request, which may hold a password.
         return errors.malformed(problem.message.partition(":")[0].partition("\n")[0][:80])
 
-    def _refuse(self, error: RefusedError) -> None:
+    def _refuse(self, error: ProxyError) -> None:
         self.reusable, self._close = False, True
-        body = errors.body(error.refusal)
-        head = errors.status_line(error.refusal) + errors.headers(error.refusal)
+        body = errors.body(error)
+        head = errors.status_line(error) + errors.headers(error)
         self.write(b"%bContent-Length: %d\r\nConnection: close\r\n\r\n%b" % (head, len(body), body))
 
     async def _linger(self) -> None:

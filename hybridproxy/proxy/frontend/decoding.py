@@ -133,7 +133,7 @@ _ENCODINGS: dict[str, Callable[[], _Decoder]] = {
 async def decode(
     pieces: AsyncIterator[bytes], encoding: str, native: bool
 ) -> AsyncGenerator[bytes]:
-    """Undo Content-Encoding, then ClickHouse's blocks. Raises RefusedError if it is damaged."""
+    """Undo Content-Encoding, then ClickHouse's blocks. Raises ProxyError if it is damaged."""
     if encoding and encoding != "none":
         if encoding not in _ENCODINGS:
             raise errors.undecodable("its Content-Encoding is unknown")

@@ -14,20 +14,13 @@ from aiohttp import StreamReader
 from aiohttp.http import RawRequestMessage
 
 from hybridproxy.proxy.frontend.connection import Connection
+from hybridproxy.sql.text import decoded, encoded
 
 CREDENTIAL_PARAMS = frozenset({b"user", b"password", b"quota_key"})
 _CREDENTIAL_HEADERS = ("Authorization", "X-ClickHouse-User", "X-ClickHouse-Key")
 _LINE_BREAKS = re.compile(rb"[\x00-\x1f\x7f]")
 # Ids shaped like ClickHouse's own, and far cheaper than a new UUID for each query.
 _ID_START, _id_numbers = str(uuid.uuid4())[:-12].encode(), itertools.count()
-
-
-def decoded(raw: bytes) -> str:
-    return raw.decode(errors="surrogateescape")
-
-
-def encoded(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
 
 
 def _unquote(raw: bytes) -> bytes:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from hybridproxy.proxy import errors
 from hybridproxy.proxy.frontend.request import Request
 from hybridproxy.proxy.upstream.framing import Head
-from hybridproxy.router.request import TOO_FEW_ROWS, ProxyError, Route
+from hybridproxy.router.request import TOO_FEW_ROWS, Route
 
 PASSTHROUGH = Route("passthrough")
 
@@ -65,13 +65,13 @@ class ResponseWriter:
         if self._end:
             self._client.write(self._end)
 
-    def refuse(self, refusal: ProxyError) -> None:
-        body = errors.body(refusal)
-        lines = errors.headers(refusal) + b"X-ClickHouse-Query-Id: %b\r\n" % self._request.query_id
+    def refuse(self, error: errors.ProxyError) -> None:
+        body = errors.body(error)
+        lines = errors.headers(error) + b"X-ClickHouse-Query-Id: %b\r\n" % self._request.query_id
         if "Origin" in self._request.headers:
             lines += _ALLOW
         if not self.status:
-            lines = errors.status_line(refusal) + lines + b"Content-Length: %d\r\n" % len(body)
+            lines = errors.status_line(error) + lines + b"Content-Length: %d\r\n" % len(body)
             body = b"" if self._request.method == "HEAD" else body
         else:
             # Too late for a status. As ClickHouse does, leave the body visibly unfinished.
@@ -81,7 +81,7 @@ class ResponseWriter:
             self._client.write(b"%b%b\r\n%b" % (lines, self._own_headers(), body))
         elif self._request.version == b"HTTP/1.0":
             self._client.reset()  # an orderly close would pass for the end of the result
-        self.status, self._head_done = refusal.status, True
+        self.status, self._head_done = error.status, True
 
     def _own_headers(self) -> bytes:
         route, client = self.route, self._client

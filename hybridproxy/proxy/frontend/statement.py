@@ -7,7 +7,8 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 
-from hybridproxy.proxy.errors import RefusedError
+from hybridproxy.clickhouse.errors import Code
+from hybridproxy.proxy.errors import ProxyError
 from hybridproxy.proxy.frontend import decoding, forms
 from hybridproxy.proxy.frontend.request import Request
 
@@ -120,8 +121,8 @@ async def _read_head(
                 check_room(len(head))
     except OverflowError:
         return bytes(head[:_HEAD_SIZE]), False
-    except RefusedError as error:
-        if error.refusal.name != "CANNOT_DECOMPRESS":
+    except ProxyError as error:
+        if error.code != Code.CANNOT_DECOMPRESS:
             raise
         # ClickHouse has the last word on it, and may know a codec that is unknown here.
         raise _UnreadableError(bytes(head)) from error

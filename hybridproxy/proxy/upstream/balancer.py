@@ -8,8 +8,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection
 
 from hybridproxy.config.server import Upstream
-from hybridproxy.proxy.frontend.request import Request, encoded
+from hybridproxy.proxy.frontend.request import Request
 from hybridproxy.proxy.upstream.replica import Replica
+from hybridproxy.sql.text import encoded
 
 _CHECK_SECONDS = 1
 _MAX_SESSIONS = 50_000

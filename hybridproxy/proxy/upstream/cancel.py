@@ -9,12 +9,13 @@ import re
 from hybridproxy.clickhouse.client import connect
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
-from hybridproxy.proxy.frontend.request import CREDENTIAL_PARAMS, Request, decoded, encoded
+from hybridproxy.proxy.frontend.request import CREDENTIAL_PARAMS, Request
 from hybridproxy.proxy.upstream import outgoing
 from hybridproxy.proxy.upstream.connection import UpstreamConnection
 from hybridproxy.proxy.upstream.outgoing import Outgoing
 from hybridproxy.proxy.upstream.replica import Replica
 from hybridproxy.sql.quote import literal
+from hybridproxy.sql.text import decoded, encoded
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
 from hybridproxy.proxy.frontend import forms
-from hybridproxy.proxy.frontend.request import Request, encoded
+from hybridproxy.proxy.frontend.request import Request
 from hybridproxy.proxy.frontend.statement import RequestStatement, plain_body
 from hybridproxy.router.request import Route
+from hybridproxy.sql.text import encoded
 
 # Headers about one hop, and those that are written afresh.
 HOP_HEADERS = frozenset(

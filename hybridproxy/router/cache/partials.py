@@ -13,12 +13,12 @@ from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.model import Snapshot, TableName
 from hybridproxy.planner.caching.reuse import WHEN_BULKY, Reusable, Reuse
 from hybridproxy.planner.caching.slices import Slice
-from hybridproxy.proxy.frontend.request import decoded, encoded
 from hybridproxy.router.cache.store import Store
 from hybridproxy.router.planning import Planned
 from hybridproxy.router.probe_cache import used_params
 from hybridproxy.router.probe_runner import ProbeRunner
 from hybridproxy.router.request import CacheOutcome, ExternalTable
+from hybridproxy.sql.text import decoded, encoded
 
 MAX_PARTIAL = 32 * 2**20
 # Roughly how fast ClickHouse takes an external table in. A partial that was computed faster than
