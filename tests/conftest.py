@@ -1,9 +1,19 @@
 """Servers that the tests share. A test that changes the events builds a stack of its own."""
 
+import gc
+import os
+
 import pytest
 
 from tests.support import stack
 from tests.support.proxy import proxy
+
+# Or an S3 client, here or in any server that a test starts, asks a cloud's metadata address.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the collector need not go through every library again and again
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,6 @@ written or deleted, a commit, and the edit of the YAML file.
 """
 
 import contextlib
-import multiprocessing
 import os
 import signal
 import sys
@@ -19,9 +18,7 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.commands import move, trim  # noqa: F401 - loaded once, in the fork server
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.writer import DataFiles
-
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([__name__])
+from tests.support.forks import CONTEXT
 
 
 class Mortal:
@@ -30,7 +27,7 @@ class Mortal:
     def __init__(self, table, *words, at=None, sign=signal.SIGKILL):
         self._log = table.folder / f"{table.stem}-{os.urandom(4).hex()}.log"
         arguments = [words[0], table.name, *words[1:], "--config", str(table.path)]
-        self.process = _processes.Process(
+        self.process = CONTEXT.Process(
             target=_run, args=[arguments, at, sign, self._log], daemon=True
         )
         self.process.start()

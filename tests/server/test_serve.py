@@ -131,6 +131,7 @@ def test_workers_share_the_clients_and_the_metrics(pair, tmp_path):
         wait_until(lambda: not any(map(alive, workers)), "the workers to follow the main process")
 
 
-def test_serving_needs_no_arrow(hybrid):
-    hybrid.sql("SELECT count() FROM db.events")
-    assert "pyarrow" not in Path(f"/proc/{hybrid.pid}/maps").read_text()
+def test_serving_needs_no_arrow(tiered, tmp_path):
+    with proxy(tiered.config(), tmp_path, fork=False) as hybrid:
+        hybrid.sql("SELECT count() FROM db.events")
+        assert "pyarrow" not in Path(f"/proc/{hybrid.pid}/maps").read_text()

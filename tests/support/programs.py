@@ -31,10 +31,10 @@ def program(name, *, conda=None):
 
 
 @contextlib.contextmanager
-def daemon(command, log, until, **options):
+def daemon(command, log, until, start=subprocess.Popen, **options):
     """Run a server until the block ends. The block begins once `until()` holds."""
     with log.open("ab") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output, **options)
+        process = start(command, stdout=output, stderr=output, **options)
     try:
         with contextlib.suppress(Exception):
             wait_until(lambda: process.poll() is not None or until(), "it")

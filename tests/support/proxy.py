@@ -7,27 +7,36 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
 from hybridproxy.embedded.node import Endpoint, free_port
+from tests.support.forks import Forked, can_fork
 from tests.support.programs import daemon
 
 COMMAND = [sys.executable, "-P", "-m", "hybridproxy"]
 
 
-def run(*words, env=None, cwd=None, timeout=300):
+def start(words, *, env=None, fork=True, **options):
+    """Like `subprocess.Popen`. Without `fork`, the process has imported only what it needs."""
+    words, env = [*map(str, words)], {**os.environ, **(env or {})}
+    if fork and can_fork(env):
+        return Forked(words, env=env, **options)
+    return subprocess.Popen([*COMMAND, *words], env=env, **options)
+
+
+def run(*words, timeout=300, **options):
     """Run a command to its end. Check `returncode`, `stdout` and `stderr` yourself."""
-    return subprocess.run(
-        [*COMMAND, *map(str, words)],
-        capture_output=True,
-        text=True,
-        env={**os.environ, **(env or {})},
-        cwd=cwd,
-        timeout=timeout,
-        check=False,
-    )
+    with NamedTemporaryFile("r") as stdout, NamedTemporaryFile("r") as stderr:
+        with Path(stdout.name).open("a") as out, Path(stderr.name).open("a") as err:
+            process = start(words, stdout=out, stderr=err, **options)
+        try:
+            status = process.wait(timeout)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(words, status, stdout.read(), stderr.read())
 
 
 def write_config(config, folder, listen=None, admin=None):
@@ -48,7 +57,7 @@ class Proxy(Endpoint):
     admin: Endpoint
     config: Path
     log: Path
-    process: subprocess.Popen
+    process: subprocess.Popen | Forked
 
     @property
     def pid(self):
@@ -67,15 +76,16 @@ class Proxy(Endpoint):
 
 
 @contextlib.contextmanager
-def proxy(config, folder, *, ready=True, env=None):
+def proxy(config, folder, *, ready=True, **options):
     """Serve until the block ends. It waits for /readyz, or with `ready=False` for /healthz."""
     port, admin = free_port(), Endpoint()
     path = write_config(config, folder, port, admin.port)
     log = path.with_suffix(".log")
     with daemon(
-        [*COMMAND, "serve", "--config", str(path)],
+        ["serve", "--config", path],
         log,
         until=lambda: admin.answers("/readyz" if ready else "/healthz"),
-        env={**os.environ, **(env or {})},
+        start=start,
+        **options,
     ) as process:
         yield Proxy(port=port, admin=admin, config=path, log=log, process=process)
