@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.peers import scratch
-from hybridproxy.embedded.node import Endpoint, Node, running
+from hybridproxy.embedded.node import EmbeddedNode, Endpoint, running
 from tests.support.programs import daemon, program
 from tests.support.proxy import proxy
 
@@ -44,7 +44,7 @@ def config(node, watermark=500, **keys):
 @contextlib.contextmanager
 def node_and_proxy(**keys):
     """The hybrid table db.numbers holds 0 to 999, and so does each of its segments."""
-    with scratch() as folder, running([node := Node(folder=folder / "node")]):
+    with scratch() as folder, running([node := EmbeddedNode(folder=folder / "node")]):
         node.sql("CREATE DATABASE db")
         node.sql("CREATE TABLE db.sink (line String) ENGINE = Null")
         for age in ("new", "old"):

@@ -18,7 +18,14 @@ from rich.console import Console
 
 from hybridproxy.embedded import sample
 from hybridproxy.embedded.demo import DemoFolder, demo_folder, require_free, serving
-from hybridproxy.embedded.node import Endpoint, Node, require_engine, running, shards, wait_until
+from hybridproxy.embedded.node import (
+    EmbeddedNode,
+    Endpoint,
+    require_engine,
+    running,
+    shards,
+    wait_until,
+)
 from hybridproxy.errors import HybridError
 
 ROWS = 1_000_000
@@ -83,7 +90,7 @@ def _step(text: str) -> Iterator[None]:
     click.echo(f"{text}: {time.monotonic() - started:.1f} s")
 
 
-def _load(folder: DemoFolder, nodes: Sequence[Node]) -> None:
+def _load(folder: DemoFolder, nodes: Sequence[EmbeddedNode]) -> None:
     from hybridproxy.commands.move import command as move
 
     with _step(f"Generating {ROWS:,} events of 2025"):
@@ -95,7 +102,7 @@ def _load(folder: DemoFolder, nodes: Sequence[Node]) -> None:
     folder.mark_loaded()
 
 
-def _welcome(folder: DemoFolder, proxy: Endpoint, admin: Endpoint, node: Node) -> None:
+def _welcome(folder: DemoFolder, proxy: Endpoint, admin: Endpoint, node: EmbeddedNode) -> None:
     def heading(text: str) -> str:
         return click.style(text, bold=True)
 
@@ -125,7 +132,9 @@ Ctrl-C stops everything.
 """)
 
 
-def _follow(folder: DemoFolder, server: subprocess.Popen[bytes], nodes: Sequence[Node]) -> None:
+def _follow(
+    folder: DemoFolder, server: subprocess.Popen[bytes], nodes: Sequence[EmbeddedNode]
+) -> None:
     """Show what the proxy says of edits to the file, for as long as everything runs."""
     with folder.log.open(errors="replace") as log:
         log.seek(0, 2)
@@ -138,7 +147,7 @@ def _follow(folder: DemoFolder, server: subprocess.Popen[bytes], nodes: Sequence
 
 
 def _require_running(
-    folder: DemoFolder, server: subprocess.Popen[bytes], nodes: Sequence[Node]
+    folder: DemoFolder, server: subprocess.Popen[bytes], nodes: Sequence[EmbeddedNode]
 ) -> None:
     children = [("The proxy", server, folder.log)]
     children += [(f"ClickHouse's {n.folder.name}", n.process, n.log) for n in nodes if n.process]

@@ -129,7 +129,7 @@ class Endpoint:
 
 
 @dataclass(kw_only=True)
-class Node(Endpoint):
+class EmbeddedNode(Endpoint):
     """It may read local files below `folder` only, and keeps its data there between starts."""
 
     folder: Path
@@ -192,10 +192,12 @@ def _cluster_xml(name: str, shards: Sequence[Sequence[int]]) -> str:
     return f"<{name}>{''.join(f'<shard>{replicas(ports)}</shard>' for ports in shards)}</{name}>"
 
 
-def shards(folder: Path, count: int = 2, timezone: str = "UTC", users: str = "") -> list[Node]:
+def shards(
+    folder: Path, count: int = 2, timezone: str = "UTC", users: str = ""
+) -> list[EmbeddedNode]:
     """Nodes, not started yet, that form the cluster `main`."""
     nodes = [
-        Node(folder=folder / f"shard{number}", timezone=timezone, users=users)
+        EmbeddedNode(folder=folder / f"shard{number}", timezone=timezone, users=users)
         for number in range(1, count + 1)
     ]
     for node in nodes:
@@ -204,7 +206,7 @@ def shards(folder: Path, count: int = 2, timezone: str = "UTC", users: str = "")
 
 
 @contextlib.contextmanager
-def running(nodes: Sequence[Node]) -> Iterator[None]:
+def running(nodes: Sequence[EmbeddedNode]) -> Iterator[None]:
     """Start the nodes side by side, and stop them when the block ends."""
     try:
         for node in nodes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hybridproxy.embedded.node import Node
+from hybridproxy.embedded.node import EmbeddedNode
 
 _SCHEMA = """
 CREATE TABLE {table}
@@ -71,7 +71,7 @@ def events(rows: int) -> str:
     return _EVENTS.format(rows=rows)
 
 
-def load_mergetree(nodes: Sequence[Node], table: str, rows: int, where: str = "1") -> None:
+def load_mergetree(nodes: Sequence[EmbeddedNode], table: str, rows: int, where: str = "1") -> None:
     """Create the table on each node, and share the rows out among them."""
     for index, node in enumerate(nodes):
         node.sql(_SCHEMA.format(table=table))
@@ -81,7 +81,7 @@ def load_mergetree(nodes: Sequence[Node], table: str, rows: int, where: str = "1
         )
 
 
-def load_sharded(nodes: Sequence[Node], name: str, rows: int, where: str = "1") -> None:
+def load_sharded(nodes: Sequence[EmbeddedNode], name: str, rows: int, where: str = "1") -> None:
     """db.NAME_local on every shard, and the Distributed table db.NAME on the first."""
     load_mergetree(nodes, f"db.{name}_local", rows, where)
     nodes[0].sql(

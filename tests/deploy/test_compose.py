@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from hybridproxy.embedded.node import Node, running, wait_until
+from hybridproxy.embedded.node import EmbeddedNode, running, wait_until
 from tests.mover.store import KEY, SECRET, Store
 from tests.support.programs import ROOT, program
 from tests.support.proxy import proxy
@@ -35,7 +35,7 @@ def lake(tmp_path):
 
 
 def test_the_proxy_tiers_the_sample_by_itself(lake, tmp_path):
-    node = Node(folder=tmp_path / "clickhouse")
+    node = EmbeddedNode(folder=tmp_path / "clickhouse")
     text = (COMPOSE / "proxy/hybrid.yaml").read_text()
     for old, new in {
         "0.0.0.0:8124": "127.0.0.1:$LISTEN",

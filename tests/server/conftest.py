@@ -2,14 +2,14 @@
 
 import pytest
 
-from hybridproxy.embedded.node import Node, running
+from hybridproxy.embedded.node import EmbeddedNode, running
 from tests.server.tables import fill
 
 
 @pytest.fixture(scope="session")
 def _pair(tmp_path_factory):
     folder = tmp_path_factory.mktemp("replicas")
-    nodes = [Node(folder=folder / name) for name in ("a", "b")]
+    nodes = [EmbeddedNode(folder=folder / name) for name in ("a", "b")]
     with running(nodes):
         for node in nodes:
             fill(node)

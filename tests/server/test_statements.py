@@ -5,7 +5,7 @@ import gzip
 
 import pytest
 
-from hybridproxy.embedded.node import Node, running, wait_until
+from hybridproxy.embedded.node import EmbeddedNode, running, wait_until
 from tests.server import tables, wire
 from tests.server.wire import FORM, blocks, form
 from tests.support.proxy import proxy
@@ -196,7 +196,7 @@ def test_session_state_is_respected(tiered, hybrid):
 
 def test_no_row_escapes_a_policy_that_came_after_planning(tmp_path):
     """The statement runs while the policies are checked, and its result waits for that."""
-    node = Node(folder=tmp_path / "node", users=account("reader", "SELECT ON db.*"))
+    node = EmbeddedNode(folder=tmp_path / "node", users=account("reader", "SELECT ON db.*"))
     reader, rows = {"user": "reader", "password": "reader"}, "SELECT max(n) FROM db.numbers"
     with running([node]):
         tables.fill(node)

@@ -10,7 +10,7 @@ from pyiceberg.catalog import load_catalog
 from pyiceberg.transforms import MonthTransform
 
 from hybridproxy.embedded import sample
-from hybridproxy.embedded.node import Node, running, shards, wait_until
+from hybridproxy.embedded.node import EmbeddedNode, running, shards, wait_until
 
 WATERMARK = "2025-07-01"
 # Both segments hold June and July, so a missing guard shows as doubled rows.
@@ -56,8 +56,8 @@ _AS_ICEBERG = """
 @dataclass(frozen=True)
 class Stack:
     folder: Path
-    shards: list[Node]
-    oracle: Node
+    shards: list[EmbeddedNode]
+    oracle: EmbeddedNode
     rows: int
 
     @property
@@ -140,7 +140,7 @@ def change_accounts(stack, hybrid, old, new):
 def servers(folder, rows=0, *, timezone="UTC", users=USERS):
     """Two shards and an oracle, each with `db` and db.countries. The oracle gets `rows` events."""
     nodes = shards(folder, timezone=timezone, users=users)
-    oracle = Node(folder=folder / "oracle", timezone=timezone, users=users)
+    oracle = EmbeddedNode(folder=folder / "oracle", timezone=timezone, users=users)
     oracle.clusters = {"main": [[oracle.tcp_port]]}
     for node in [*nodes, oracle]:
         node.extra_config = "<macros><cluster>main</cluster></macros>"

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from hybridproxy.clickhouse.lock import BusyError
-from hybridproxy.embedded.node import Node, running
+from hybridproxy.embedded.node import EmbeddedNode, running
 from hybridproxy.model import digest
 from tests.tables.lab import DAYS, WHOLE
 
@@ -16,7 +16,7 @@ from tests.tables.lab import DAYS, WHOLE
 def twin(lab):
     """A second replica with the same tables."""
     lab.overlapping()
-    node = Node(folder=lab.folder / "twin", timezone="Europe/Berlin")
+    node = EmbeddedNode(folder=lab.folder / "twin", timezone="Europe/Berlin")
     with running([node]):
         node.sql(f"CREATE DATABASE {lab.database}")
         for table in ("hot", "cold"):

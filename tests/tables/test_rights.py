@@ -5,7 +5,7 @@ import re
 import pytest
 from pyiceberg.catalog import load_catalog
 
-from hybridproxy.embedded.node import Node, running
+from hybridproxy.embedded.node import EmbeddedNode, running
 from hybridproxy.errors import HybridError
 from tests.support.proxy import run
 from tests.support.stack import account
@@ -60,7 +60,7 @@ def test_only_definer_mode_serves_an_account_with_the_hybrid_name_alone(lab):
 @pytest.mark.parametrize("lab", ["granted"], indirect=True)
 def test_the_printed_grants_are_enough(lab):
     """Start with SELECT alone, grant what is printed, and publish every kind of segment."""
-    node = Node(folder=lab.folder / "node")
+    node = EmbeddedNode(folder=lab.folder / "node")
     node.clusters = {"main": [[node.tcp_port]]}
     catalog = {**lab.stack.catalog, "warehouse": f"file://{node.folder}/warehouse"}
     lab.lake(lab.days("day < '2025-07-01'"), load_catalog("lake", **catalog))
