@@ -18,10 +18,10 @@ from benchmarks.race import machine, print_table, race
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.embedded import sample
 from hybridproxy.iceberg import schema
+from hybridproxy.iceberg.export import export
 from hybridproxy.iceberg.writer import DataFiles
 from hybridproxy.model import TableName
 from hybridproxy.mover.hot_table import describe
-from hybridproxy.mover.move.export import export
 from hybridproxy.tables import sources
 from hybridproxy.tables.validate.checksum import row_hash
 from tests.support.proxy import COMMAND, write_config

@@ -1,5 +1,12 @@
-"""The one kind of error that is meant for people."""
+"""Errors that are meant for people."""
 
 
 class HybridError(Exception):
     """Says where, what, and what to do. Commands print it without a traceback."""
+
+
+class UnmovableError(HybridError):
+    """Nothing has been written."""
+
+    def __init__(self, table: object, reason: str) -> None:
+        super().__init__(f"The rows of {table} cannot be moved: {reason}.")

@@ -47,7 +47,7 @@ class Segment:
 
     name: str
     where: str  # over bare column names, with each watermark's literal filled in
-    relation: TableName  # unguarded; it has the table's columns, hidden ones hidden
+    relation: TableName  # unfiltered; it has the table's columns, hidden ones hidden
     direct: bool = False  # `relation` is the user's own table, not a typed view of it
     distributed: bool = False  # other servers evaluate what is sent to it
     engine: str = ""  # of the table that stores the rows, looked up through Distributed
@@ -93,3 +93,14 @@ class Snapshot:
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Checksum:
+    """Equal for equal multisets of rows."""
+
+    rows: int = 0
+    checksum: int = 0
+
+    def __add__(self, other: Checksum) -> Checksum:
+        return Checksum(self.rows + other.rows, (self.checksum + other.checksum) % 2**64)

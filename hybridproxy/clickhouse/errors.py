@@ -74,6 +74,12 @@ class ClickHouseError(HybridError):
         super().__init__(message.strip())
         self.code = code
 
+    @property
+    def cause(self) -> int:
+        """The code on the far server, if url() relayed the statement. Otherwise `code`."""
+        relayed = re.findall(r"Code: (\d+)\. DB::", str(self))
+        return int(relayed[-1]) if relayed else self.code
+
 
 class UnreachableError(HybridError):
     """ClickHouse did not answer. A statement that was sent may or may not have run."""

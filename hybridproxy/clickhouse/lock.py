@@ -13,10 +13,9 @@ import time
 from collections.abc import AsyncIterator, Sequence
 
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError
+from hybridproxy.clickhouse.errors import ClickHouseError, Code, UnreachableError
 from hybridproxy.errors import HybridError
 
-ALREADY_RUNNING = 216
 _ANSWER_SECONDS = 10
 _HOLD = "SELECT sleepEachRow(0.025) FROM numbers(1e15)"
 _HOLD_SETTINGS = {
@@ -58,7 +57,7 @@ class Lock:
             try:
                 self._holds[replica] = await _start(replica, query_id)
             except ClickHouseError as error:
-                if error.code != ALREADY_RUNNING:
+                if error.code != Code.QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING:
                     raise
                 if time.monotonic() > deadline:
                     raise BusyError(f"Another process holds the lock on {self._what}.") from None

@@ -13,15 +13,14 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 
 from hybridproxy.clickhouse.client import ClickHouse, connect
-from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.errors import ClickHouseError, Code
 from hybridproxy.clickhouse.settings import EXACT
+from hybridproxy.clickhouse.topology import Topology
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
-from hybridproxy.mover.hot_table import HotTable
 from hybridproxy.sql.quote import literal
 
-_NODE = "concat(hostName(), ':', toString(tcpPort()))"
-_NO_SUCH_PORT = 701
+_SERVER = "concat(hostName(), ':', toString(tcpPort()))"
 # url() reads no further than the status line.
 _TO_THE_END = {"wait_end_of_query": "1", "send_progress_in_http_headers": "0"}
 
@@ -30,7 +29,7 @@ _TO_THE_END = {"wait_end_of_query": "1", "send_progress_in_http_headers": "0"}
 class Server:
     name: str
     shard: int
-    clickhouse: ClickHouse  # the node itself, or the initiator that relays to `url`
+    clickhouse: ClickHouse  # the server itself, or the initiator that relays to `url`
     url: str = ""
     headers: str = field(default="", repr=False)
 
@@ -52,7 +51,7 @@ class Server:
             try:
                 return await self._send(statement, {**settings, **_TO_THE_END})
             except ClickHouseError as error:
-                if "SESSION_IS_LOCKED" not in str(error):
+                if error.cause != Code.SESSION_IS_LOCKED:
                     raise
             await asyncio.sleep(0.05)
 
@@ -72,72 +71,74 @@ class Server:
 
 @contextlib.asynccontextmanager
 async def servers_of(
-    source: HotTable, clickhouse: ClickHouse, upstream: Upstream
+    topology: Topology, clickhouse: ClickHouse, upstream: Upstream
 ) -> AsyncIterator[list[Server]]:
     """Every replica of every shard. Raises unless all of them answer."""
     async with contextlib.AsyncExitStack() as connections:
-        if source.cluster:
-            yield await _through(clickhouse, source, upstream)
+        if topology.cluster:
+            yield await _through(clickhouse, topology, upstream)
             return
-        nodes = {}
+        servers = {}
         for url in upstream.urls:
             replica = await connections.enter_async_context(connect(upstream, url))
-            name = await replica.value(f"SELECT {_NODE}")
-            nodes[name] = Server(name, 1, replica)
-        yield list(nodes.values())
+            name = await replica.value(f"SELECT {_SERVER}")
+            servers[name] = Server(name, 1, replica)
+        yield list(servers.values())
 
 
-async def _through(initiator: ClickHouse, source: HotTable, upstream: Upstream) -> list[Server]:
-    scheme, ports = await _http_ports(initiator, source)
+async def _through(initiator: ClickHouse, topology: Topology, upstream: Upstream) -> list[Server]:
+    scheme, ports = await _http_ports(initiator, topology)
     headers = (
         f"headers('X-ClickHouse-User' = {literal(upstream.user)}, "
         f"'X-ClickHouse-Key' = {literal(upstream.password.get_secret_value())})"
     )
     members = await initiator.rows(
         "SELECT shard_num, host_name, port FROM system.clusters "
-        f"WHERE cluster = {literal(source.cluster)} ORDER BY shard_num, replica_num"
+        f"WHERE cluster = {literal(topology.cluster)} ORDER BY shard_num, replica_num"
     )
-    nodes = []
+    servers = []
     for shard, host, native_port in members:
         # Replicas on one host differ by their ports; on separate hosts they share them.
         offered = {http for name, http in ports.items() if name.endswith(f":{native_port}")}
         address = f"[{host}]" if ":" in host else host
         failure = "it has no HTTP port"
         for port in sorted(offered or set(ports.values())):
-            node = Server("", shard, initiator, f"{scheme}://{address}:{port}", headers)
+            server = Server("", shard, initiator, f"{scheme}://{address}:{port}", headers)
             try:
-                [[node.name]] = await node.rows(
-                    f"SELECT {_NODE} FROM system.tables WHERE {source.local.condition()}"
+                [[server.name]] = await server.rows(
+                    f"SELECT {_SERVER} FROM system.tables WHERE {topology.local.condition()}"
                 )
             except (ClickHouseError, ValueError) as error:
                 failure = str(error)
             else:
-                nodes.append(node)
+                servers.append(server)
                 break
         else:
             raise HybridError(
-                f"The initiator cannot reach {source.local} on {host} over HTTP as "
+                f"The initiator cannot reach {topology.local} on {host} over HTTP as "
                 f"{upstream.user}, and trim must reach every replica: {failure}"
             )
-    if sorted(node.name for node in nodes) != sorted(ports):
+    if sorted(server.name for server in servers) != sorted(ports):
         raise HybridError(
-            f"The HTTP ports of cluster {source.cluster} lead to other servers than its native "
+            f"The HTTP ports of cluster {topology.cluster} lead to other servers than its native "
             "ports do, or two of its servers have the same host name and port. Nothing is trimmed."
         )
-    return nodes
+    return servers
 
 
-async def _http_ports(initiator: ClickHouse, source: HotTable) -> tuple[str, dict[str, int]]:
+async def _http_ports(initiator: ClickHouse, topology: Topology) -> tuple[str, dict[str, int]]:
     """The scheme that the initiator itself is reached by comes first."""
 
     async def ports(scheme: str) -> tuple[str, dict[str, int]]:
-        select = f"SELECT {_NODE} AS node, getServerPort('{scheme}_port') AS port"
-        return scheme, dict(map(tuple, await initiator.rows(source.on_every_node(select), EXACT)))
+        select = f"SELECT {_SERVER} AS server, getServerPort('{scheme}_port') AS port"
+        return scheme, dict(
+            map(tuple, await initiator.rows(topology.on_every_server(select), EXACT))
+        )
 
     first, second = ("https", "http") if initiator.url.startswith("https") else ("http", "https")
     try:
         return await ports(first)
     except ClickHouseError as error:
-        if error.code != _NO_SUCH_PORT:
+        if error.code != Code.CLUSTER_DOESNT_EXIST:  # how it says that there is no such port
             raise
     return await ports(second)

@@ -12,9 +12,9 @@ from hybridproxy.commands.options import config_option
 from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
+from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import located
 from hybridproxy.tables.publish.desired import DesiredState
-from hybridproxy.tables.publish.publisher import Publisher
 from hybridproxy.tables.validate.check import CheckResult, check_table, hold_on
 
 
@@ -30,17 +30,17 @@ def command(config_path: Path) -> None:
 
 async def _check(path: Path, config: Config) -> list[str]:
     problems = []
-    async with Publisher(config) as publisher:
-        await publisher.replicas.survey([])
+    async with Deployment(config) as deployment:
+        await deployment.survey([])
         for name, table in config.hybrid_tables.items():
             try:
-                found = await check_table(publisher, name)
+                found = await check_table(deployment, name)
             except HybridError as error:
                 problems.append(located(error, path, config))
                 continue
             click.echo("\n".join(_lines(found)))
-            published, wish = await publisher.read(name), DesiredState(name, table, path)
-            if published and (hold := await hold_on(publisher, wish, published)):
+            published, desired = await deployment.read(name), DesiredState(name, table, path)
+            if published and (hold := await hold_on(deployment, desired, published)):
                 found.warnings.append(located(hold, path, config))
             for warning in found.warnings:
                 click.echo(f"Warning: {warning}", err=True)
@@ -48,14 +48,14 @@ async def _check(path: Path, config: Config) -> list[str]:
 
 
 def _lines(found: CheckResult) -> Iterator[str]:
-    definition, guards = found.definition, found.definition.guards()
+    definition, predicates = found.definition, found.definition.predicates()
     yield f"{definition.name}: {len(definition.columns)} columns"
     for name, watermark in definition.watermarks.items():
         yield f"  {name} = {watermark.value} ({f'{watermark.type} {watermark.zone}'.strip()})"
     for name, expression in definition.derived.items():
         yield f"  {name} is derived from {expression}"
     for segment in definition.segments:
-        yield f"  {segment.name}: {segment.label} where {guards[segment.name]}"
+        yield f"  {segment.name}: {segment.label} where {predicates[segment.name]}"
         stored = {column.name: column.type for column in found.sources[segment.name].columns}
         if not stored:
             yield "    does not exist yet; the first move creates it"

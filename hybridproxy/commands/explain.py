@@ -35,7 +35,7 @@ async def _explain(sql: str, database: str, path: Path) -> str:
         await registry.refresh()
         for name in registry.config.hybrid_tables.keys() - registry.tables.keys():
             if name.name in sql:
-                await registry.publisher.read(name)  # raises if ClickHouse does not answer
+                await registry.deployment.read(name)  # raises if ClickHouse does not answer
                 raise HybridError(f"{name} is not published yet. Start `hybridproxy serve` first.")
         await registry.refresh()  # opening a catalog takes so long that the first look is stale
         return await router.explain(sql, database)

@@ -14,8 +14,8 @@ from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 from hybridproxy.mover.move.run import MoveOutcome, force, move
 from hybridproxy.mover.terminal import Terminal
+from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import TableError, located
-from hybridproxy.tables.publish.publisher import Publisher
 
 
 @click.command("move", context_settings={"ignore_unknown_options": True})  # VALUE may be negative
@@ -60,9 +60,9 @@ async def _move(
     config: Config, name: TableName, watermark: str, value: str, dry_run: bool, forced: bool
 ) -> MoveOutcome:
     with Terminal() as progress:
-        async with Publisher(config) as publisher:
+        async with Deployment(config) as deployment:
             if forced:
-                return await force(publisher, name, watermark, value, progress)
+                return await force(deployment, name, watermark, value, progress)
             return await move(
-                publisher, name, watermark, lambda _: value, progress, dry_run=dry_run
+                deployment, name, watermark, lambda _: value, progress, dry_run=dry_run
             )

@@ -18,9 +18,9 @@ from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.model import TableName
 from hybridproxy.mover.report import report
+from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import located, ready_to_paste
 from hybridproxy.tables.publish.desired import DesiredState
-from hybridproxy.tables.publish.publisher import Publisher
 from hybridproxy.tables.status.model import TableStatus
 from hybridproxy.tables.status.sizes import Sizes, measure, table_status
 from hybridproxy.tables.validate.check import hold_on
@@ -51,23 +51,26 @@ def command(config_path: Path, as_json: bool) -> None:
 
 
 async def _gather(path: Path, config: Config) -> list[TableStatus]:
-    async with Publisher(config) as publisher:
-        return [await _status(publisher, path, name) for name in config.hybrid_tables]
+    async with Deployment(config) as deployment:
+        return [await _status(deployment, path, name) for name in config.hybrid_tables]
 
 
-async def _status(publisher: Publisher, path: Path, name: TableName) -> TableStatus:
-    wish = DesiredState(name, publisher.config.hybrid_tables[name], path)
-    published = await publisher.read(name)
+async def _status(deployment: Deployment, path: Path, name: TableName) -> TableStatus:
+    desired = DesiredState(name, deployment.config.hybrid_tables[name], path)
+    published = await deployment.read(name)
     if published is None:
         return table_status(
-            wish, None, Sizes(), ready_to_paste("Not published yet. Run: hybridproxy serve", path)
+            desired,
+            None,
+            Sizes(),
+            ready_to_paste("Not published yet. Run: hybridproxy serve", path),
         )
-    wish.change(published)
-    if hold := await hold_on(publisher, wish, published):
-        wish.hold = located(hold, path, publisher.config)
-    lagging = ", ".join(await publisher.lagging(name))
+    desired.change(published)
+    if hold := await hold_on(deployment, desired, published):
+        desired.hold = located(hold, path, deployment.config)
+    lagging = ", ".join(await deployment.lagging(name))
     error = lagging and f"These replicas are down or behind: {lagging}"
-    return table_status(wish, published, await measure(publisher, published, report), error)
+    return table_status(desired, published, await measure(deployment, published, report), error)
 
 
 def _show(console: Console, table: TableStatus) -> None:

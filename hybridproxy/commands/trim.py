@@ -14,7 +14,7 @@ from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 from hybridproxy.mover.terminal import Terminal
 from hybridproxy.mover.trim.run import TrimOutcome, trim
-from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.deployment import Deployment
 
 
 @click.command("trim")
@@ -38,5 +38,5 @@ def command(table: str, dry_run: bool, config_path: Path) -> None:
 
 async def _trim(config: Config, name: TableName, dry_run: bool) -> TrimOutcome:
     with Terminal() as progress:
-        async with Publisher(config) as publisher:
-            return await trim(publisher, name, progress, dry_run=dry_run)
+        async with Deployment(config) as deployment:
+            return await trim(deployment, name, progress, dry_run=dry_run)

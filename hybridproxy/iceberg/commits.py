@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import re
-import threading
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hybridproxy.config.schema import Config
 from hybridproxy.config.tables import IcebergRef
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.catalog import current_metadata, load_table, open_catalog
 from hybridproxy.iceberg.storage import Commit
+from hybridproxy.iceberg.threads import start
 
 if TYPE_CHECKING:
     from pyiceberg.table import Table
@@ -34,7 +33,7 @@ class Commits:
         self.config = config
         self._readers: dict[IcebergRef, CommitReader] = {}
         self._commits: dict[IcebergRef, Commit] = {}
-        self._stuck: dict[IcebergRef, threading.Thread] = {}
+        self._stuck: dict[IcebergRef, asyncio.Future[Any]] = {}
 
     async def current(self, reference: IcebergRef) -> Commit | None:
         """The last commit, or None if there is no such table. The same object while it lasts."""
@@ -73,36 +72,22 @@ class Commits:
         return self._readers.setdefault(reference, CommitReader()).read(table)
 
     async def _in_thread(self, reference: IcebergRef, work: Callable[[], _T]) -> _T:
-        """A daemon thread, since a call to storage that is down must not hold up the exit."""
         failure = f"Iceberg table {reference.table} in catalog {reference.catalog} cannot be read"
-        if reference in self._stuck and self._stuck[reference].is_alive():
-            raise IcebergError(f"{failure}: no answer")
-        loop, done = asyncio.get_running_loop(), asyncio.Event()
-        results: list[_T] = []
-        errors: list[Exception] = []
-
-        def run() -> None:
-            try:
-                results.append(work())
-            except Exception as error:
-                errors.append(error)
-            with contextlib.suppress(RuntimeError):  # the loop has closed meanwhile
-                loop.call_soon_threadsafe(done.set)
-
-        thread = threading.Thread(target=run, daemon=True)
-        thread.start()
-        try:
-            await asyncio.wait_for(done.wait(), _PATIENCE_SECONDS)
-        except TimeoutError:
-            self._stuck[reference] = thread
-            raise IcebergError(f"{failure}: no answer") from None
-        if errors:
-            properties = self.config.catalogs.get(reference.catalog, {})
-            raise IcebergError(f"{failure}: {without_secrets(errors[0], properties)}")
-        return results[0]
+        if reference not in self._stuck or self._stuck[reference].done():
+            running = start(work)
+            running.add_done_callback(lambda done: done.exception())  # it may end unheard
+            await asyncio.wait([running], timeout=_PATIENCE_SECONDS)
+            if not running.done():
+                self._stuck[reference] = running
+            elif error := running.exception():
+                properties = self.config.catalogs.get(reference.catalog, {})
+                raise IcebergError(f"{failure}: {without_secrets(error, properties)}")
+            else:
+                return running.result()
+        raise IcebergError(f"{failure}: no answer")
 
 
-def without_secrets(error: Exception | str, properties: Mapping[str, str]) -> str:
+def without_secrets(error: BaseException | str, properties: Mapping[str, str]) -> str:
     """The first line of a catalog's or a storage's error. `properties` are the catalog's."""
     text = (str(error).splitlines() or [type(error).__name__])[0]
     for key, value in properties.items():

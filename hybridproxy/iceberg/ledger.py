@@ -20,7 +20,7 @@ PROPERTY = "hybridproxy.ledger"
 class Trimmed(BaseModel):
     """The cold rows of one hot partition that the hot table no longer holds."""
 
-    where: str  # the Iceberg segment's guard at the time
+    where: str  # the Iceberg segment's predicate at the time
     at: float
     but: list[str] = []  # names of the files exported since, which are mirrored
 

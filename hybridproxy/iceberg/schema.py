@@ -6,6 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 from pyiceberg import types as ice
 from pyiceberg.catalog import Catalog
@@ -18,9 +19,9 @@ from pyiceberg.transforms import IdentityTransform, MonthTransform
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import EXACT
+from hybridproxy.errors import UnmovableError
 from hybridproxy.iceberg.encoding import UnstorableError, encode, iceberg_type, is_utf8
-from hybridproxy.model import Column
-from hybridproxy.mover.hot_table import HotTable, refusal
+from hybridproxy.model import Column, TableName
 from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.types import parse_type
@@ -36,13 +37,26 @@ _PROPERTIES = {
 _PROMOTIONS = [(ice.IntegerType(), ice.LongType()), (ice.FloatType(), ice.DoubleType())]
 
 
+class Exportable(Protocol):
+    """What decides the layout of a MergeTree table's rows in Iceberg."""
+
+    @property
+    def table(self) -> TableName: ...
+    @property
+    def columns(self) -> tuple[Column, ...]: ...
+    @property
+    def sorting_key(self) -> tuple[str, ...]: ...
+    @property
+    def time_column(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class Layout:
-    source: HotTable
+    source: Exportable
     schema: Schema  # of the data files: the hot table's columns alone
 
     @classmethod
-    def of(cls, source: HotTable, table: Table) -> Layout:
+    def of(cls, source: Exportable, table: Table) -> Layout:
         fields = {field.name: field for field in table.schema().fields}
         return cls(source, Schema(*(fields[column.name] for column in source.columns)))
 
@@ -60,7 +74,7 @@ class Layout:
         )
 
 
-def check(source: HotTable, table: Table | None) -> None:
+def check(source: Exportable, table: Table | None) -> None:
     """Refuse, before anything is written, what could not be read back."""
     fields = {field.name: field for field in table.schema().fields} if table else {}
     for column in source.columns:
@@ -76,14 +90,20 @@ def check(source: HotTable, table: Table | None) -> None:
     if table is None:
         return
     if table.format_version > 2:
-        raise refusal(source.table, "PyIceberg cannot write to an Iceberg table of version 3")
+        raise UnmovableError(
+            source.table, "PyIceberg cannot write to an Iceberg table of version 3"
+        )
     for partition in table.spec().fields:
         name = table.schema().find_column_name(partition.source_id)
         if name not in {column.name for column in source.columns}:
-            raise refusal(source.table, f"Iceberg is partitioned by {name}, which it does not have")
+            raise UnmovableError(
+                source.table, f"Iceberg is partitioned by {name}, which it does not have"
+            )
 
 
-async def binary_columns(clickhouse: ClickHouse, source: HotTable, table: Table | None) -> set[str]:
+async def binary_columns(
+    clickhouse: ClickHouse, source: Exportable, table: Table | None
+) -> set[str]:
     """Of the columns that Iceberg does not have yet, those with text that is not UTF-8."""
     known = {field.name for field in table.schema().fields} if table else set()
     checks = {
@@ -99,7 +119,7 @@ async def binary_columns(clickhouse: ClickHouse, source: HotTable, table: Table 
     return set(itertools.compress(checks, found))
 
 
-def create(catalog: Catalog, name: str, source: HotTable, binary: Collection[str]) -> Table:
+def create(catalog: Catalog, name: str, source: Exportable, binary: Collection[str]) -> Table:
     ids = itertools.count(1)
     schema = Schema(*(_field(column, binary, ids) for column in source.columns))
     fields = {field.name: field for field in schema.fields}
@@ -128,7 +148,7 @@ def create(catalog: Catalog, name: str, source: HotTable, binary: Collection[str
         return catalog.load_table(name)
 
 
-def evolve(table: Table, source: HotTable, binary: Collection[str]) -> None:
+def evolve(table: Table, source: Exportable, binary: Collection[str]) -> None:
     """Follow the columns that the hot table has gained, lost or widened."""
     fields = {field.name: field for field in table.schema().fields}
     nullable = {column.name: parse_type(column.type).nullable for column in source.columns}
@@ -160,7 +180,7 @@ def _widened(field: ice.NestedField, column: Column) -> ice.IcebergType | None:
     return new if (old, new) in _PROMOTIONS else None
 
 
-def _sorted_alike(source: HotTable) -> Iterator[str]:
+def _sorted_alike(source: Exportable) -> Iterator[str]:
     """The leading columns of the sorting key whose order their Iceberg types keep."""
     types = {column.name: parse_type(column.type).core for column in source.columns}
     for name in map(unquote, source.sorting_key):
@@ -173,8 +193,8 @@ def _sorted_alike(source: HotTable) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _blaming(source: HotTable, column: Column) -> Iterator[None]:
+def _blaming(source: Exportable, column: Column) -> Iterator[None]:
     try:
         yield
     except UnstorableError as error:
-        raise refusal(source.table, f"in column {column.name}, {error}") from None
+        raise UnmovableError(source.table, f"in column {column.name}, {error}") from None

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pyarrow.fs import FileSelector
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.io.pyarrow import PyArrowFileIO
-from pyiceberg.manifest import DataFile, DataFileContent
+from pyiceberg.manifest import DataFile
 from pyiceberg.serializers import ToOutputFile
 from pyiceberg.table import Table
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
@@ -68,13 +68,7 @@ class IcebergTable:
 
     def files(self) -> dict[str, DataFile]:
         """The data files of the current snapshot, by name."""
-        snapshot, io = self.table.current_snapshot(), self.table.io
-        return {
-            file_name(entry.data_file): entry.data_file
-            for manifest in (snapshot.manifests(io) if snapshot else [])
-            for entry in manifest.fetch_manifest_entry(io)
-            if entry.data_file.content == DataFileContent.DATA
-        }
+        return {file_name(task.file): task.file for task in self.table.scan().plan_files()}
 
     def begin(self) -> None:
         """Shut earlier runs out, and delete what they wrote but never committed."""

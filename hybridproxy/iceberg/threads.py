@@ -1,10 +1,12 @@
-"""Blocking work that must not outlive the task that asked for it."""
+"""PyIceberg blocks, so the event loop calls it in threads."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from hybridproxy.errors import HybridError
@@ -20,11 +22,26 @@ class StorageError(HybridError):
         self.cause = cause
 
 
+def start(work: Callable[[], T]) -> asyncio.Future[T]:
+    """In a daemon thread, since a call to storage that is down must not hold up the exit."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        result.set_running_or_notify_cancel()
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(result)
+
+
 async def in_thread(
     work: Callable[..., T], *arguments: Any, interrupt: Callable[[], None] = lambda: None
 ) -> T:
     """Like `asyncio.to_thread`, but a cancelled caller waits until the work has stopped."""
-    running = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
+    running = start(lambda: work(*arguments))
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:

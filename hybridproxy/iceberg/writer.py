@@ -31,6 +31,7 @@ _GROUP_ROWS = 2**18
 _BUFFER_BYTES = 48 * 2**20
 _OPEN_FILES = 16
 
+WrittenFile = DataFile
 _Key = tuple[Any, ...]
 
 

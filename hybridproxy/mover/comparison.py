@@ -9,23 +9,13 @@ from dataclasses import dataclass, field
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.iceberg.ledger import Trimmed
+from hybridproxy.model import Checksum
 from hybridproxy.mover.hot_table import HotTable
 from hybridproxy.sql.quote import identifier, literal
-from hybridproxy.tables.validate.checksum import row_hash
+from hybridproxy.tables.validate.checksum import checksums, row_hash
 
 _BUCKETS = 8192
 KEYS_AT_ONCE = 100_000
-
-
-@dataclass(frozen=True)
-class Checksum:
-    """Equal for equal multisets of rows."""
-
-    rows: int = 0
-    checksum: int = 0
-
-    def __add__(self, other: Checksum) -> Checksum:
-        return Checksum(self.rows + other.rows, (self.checksum + other.checksum) % 2**64)
 
 
 @dataclass(frozen=True)
@@ -90,16 +80,16 @@ class Comparison:
 
     def mirrors(self, partitions: Sequence[Partition]) -> str:
         """True of those cold rows that have not been trimmed from the hot table."""
-        partition_id, by_guard, since = self.source.partition_id, defaultdict(list), []
+        partition_id, by_predicate, since = self.source.partition_id, defaultdict(list), []
         for partition in partitions:
             if trimmed := self.trimmed.get(partition.id):
-                by_guard[trimmed.where].append(partition.id)
+                by_predicate[trimmed.where].append(partition.id)
                 since += [f"{partition.id}/{name}" for name in trimmed.but]
-        if not by_guard:
+        if not by_predicate:
             return "1"
         gone = " OR ".join(
-            f"({among(partition_id, ids)} AND ifNull(({guard}), 0))"
-            for guard, ids in by_guard.items()
+            f"({among(partition_id, ids)} AND ifNull(({predicate}), 0))"
+            for predicate, ids in by_predicate.items()
         )
         exported_since = among(f"concat({partition_id}, '/', _file)", since)
         return f"(NOT ({gone}) OR {exported_since})"
@@ -120,29 +110,24 @@ class Comparison:
         ]
         return sorted(partitions, key=lambda partition: (partition.months, partition.id))
 
-    async def hot_tallies(self, partitions: Sequence[Partition]) -> dict[str, Checksum]:
-        return await self.tallies("_partition_id", self.hot(partitions)) if partitions else {}
+    async def hot_checksums(self, partitions: Sequence[Partition]) -> dict[str, Checksum]:
+        return await self.checksums("_partition_id", self.hot(partitions)) if partitions else {}
 
-    async def mirror_tallies(
+    async def mirror_checksums(
         self, partitions: Sequence[Partition], *, checksum: bool = True
     ) -> dict[str, Checksum]:
         if not (partitions and self.iceberg):
             return {}
-        return await self.tallies(self.source.partition_id, self.mirror(partitions), checksum)
+        return await self.checksums(self.source.partition_id, self.mirror(partitions), checksum)
 
-    async def tallies(self, group: str, rows: str, checksum: bool = True) -> dict[str, Checksum]:
-        found = await self.clickhouse.rows(
-            f"SELECT toString({group}) AS _hp_group, count(), sum({self.hash if checksum else 0}) "
-            f"{rows} GROUP BY _hp_group",
-            EXACT,
-        )
-        return {name: Checksum(count, total) for name, count, total in found}
+    async def checksums(self, group: str, rows: str, checksum: bool = True) -> dict[str, Checksum]:
+        return await checksums(self.clickhouse, self.hash if checksum else "0", rows, group)
 
     async def difference(self, partition: Partition) -> Difference:
         hot, mirror = self.hot([partition]), self.mirror([partition])
         # Few rows differ as a rule. Narrowing down to them keeps the exact query small.
         bucket = f"{self.hash} % {_BUCKETS}"
-        left, right = await self.tallies(bucket, hot), await self.tallies(bucket, mirror)
+        left, right = await self.checksums(bucket, hot), await self.checksums(bucket, mirror)
         differing = [each for each in left | right if left.get(each) != right.get(each)]
         where = among(bucket, differing)
         counted = (

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import EXACT
-from hybridproxy.errors import HybridError
+from hybridproxy.clickhouse.topology import Topology, topology_of
+from hybridproxy.errors import UnmovableError
 from hybridproxy.model import Column, TableName
 from hybridproxy.sql.engines import is_merge_tree, is_replicated, merging_mode
 from hybridproxy.sql.lexer import tokenize, unquote
-from hybridproxy.sql.quote import identifier, literal
+from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.table_functions import TableFunction
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.predicates import columns_in
@@ -28,8 +29,7 @@ _REFUSED = {
 @dataclass(frozen=True)
 class HotTable:
     table: TableName  # reading it gives each shard's rows once
-    local: TableName  # what stores them on each node
-    cluster: str  # empty unless `table` is Distributed
+    topology: Topology
     columns: tuple[Column, ...]  # the stored ones
     engine: str
     engine_arguments: tuple[str, ...]
@@ -40,6 +40,10 @@ class HotTable:
     has_ttl: bool
     row_bytes: int  # on average, uncompressed
     stored_row_bytes: int
+
+    @property
+    def local(self) -> TableName:
+        return self.topology.local
 
     @property
     def replicated(self) -> bool:
@@ -78,26 +82,14 @@ class HotTable:
         """What `_partition_id` would be, for a row anywhere."""
         return f"partitionID({', '.join(self.partition_key)})" if self.partition_key else "'all'"
 
-    def on_every_node(self, select: str) -> str:
-        if not self.cluster:
-            return select
-        return f"SELECT * FROM clusterAllReplicas({literal(self.cluster)}, view({select}))"
-
-
-class UnmovableError(HybridError):
-    """Nothing has been written."""
-
-
-def refusal(table: TableName, reason: str) -> UnmovableError:
-    return UnmovableError(f"The rows of {table} cannot be moved: {reason}.")
-
 
 async def describe(
-    clickhouse: ClickHouse, table: TableName, columns: Sequence[Column], guard: str
+    clickhouse: ClickHouse, table: TableName, columns: Sequence[Column], predicate: str
 ) -> HotTable:
     """Raises if moving rows out of the table could change an answer."""
     stored = tuple(column for column in columns if column.default_kind != "ALIAS")
-    cluster, local = await _look_through(clickhouse, table)
+    topology = await topology_of(clickhouse, table)
+    local = topology.local
     select = f"""
         SELECT engine, engine_full, partition_key, sorting_key, timezone() AS zone, kinds, sizes
         FROM system.tables AS t,
@@ -106,33 +98,34 @@ async def describe(
             (SELECT [sum(rows), sum(data_uncompressed_bytes), sum(data_compressed_bytes)] AS sizes
              FROM system.parts WHERE {local.condition("table")} AND active) AS p
         WHERE {local.condition()}"""
-    if cluster:
-        select = f"SELECT * FROM cluster({literal(cluster)}, view({select}))"
-    shards = await clickhouse.rows(select, EXACT)
+    shards = await clickhouse.rows(topology.on_every_shard(select), EXACT)
     if not shards or not is_merge_tree(shards[0][0]):
-        raise refusal(table, "it is neither a MergeTree table nor a Distributed table over one")
+        raise UnmovableError(
+            table, "it is neither a MergeTree table nor a Distributed table over one"
+        )
     engine, engine_full, partition_text, sorting_text, *_ = shards[0]
     if len({(shard[0], shard[2], shard[3]) for shard in shards}) > 1:
-        raise refusal(table, f"its shards disagree on the engine or the keys of {local}")
+        raise UnmovableError(table, f"its shards disagree on the engine or the keys of {local}")
     types = {column.name: column.type for column in stored}
     for shard in shards:
         if unlike := sorted(dict(dict(shard[5]).items() ^ types.items())):
-            raise refusal(table, f"{local} and the hybrid table differ in {', '.join(unlike)}")
+            raise UnmovableError(
+                table, f"{local} and the hybrid table differ in {', '.join(unlike)}"
+            )
     partition_key, sorting_key = _elements(partition_text), _elements(sorting_text)
     if len({shard[4] for shard in shards}) > 1 and any(
         "DateTime" in types[name] for name in _columns_in(partition_text, stored)
     ):
-        raise refusal(table, "its shards cut partitions in different time zones")
+        raise UnmovableError(table, "its shards cut partitions in different time zones")
 
     cores = {name: parse_type(kind).core for name, kind in types.items()}
     times = [name for name, core in cores.items() if core.is_date or core.is_time]
-    named = [*_columns_in(guard, stored), *_columns_in(partition_text, stored)]
+    named = [*_columns_in(predicate, stored), *_columns_in(partition_text, stored)]
     rows, raw, compressed = map(sum, zip(*(shard[6] for shard in shards), strict=True))
     arguments = TableFunction.parse(engine_full).arguments
     source = HotTable(
         table=table,
-        local=local,
-        cluster=cluster,
+        topology=topology,
         columns=stored,
         engine=engine,
         engine_arguments=arguments[2:] if is_replicated(engine) else arguments,
@@ -144,42 +137,28 @@ async def describe(
         row_bytes=raw // max(rows, 1) + 1,
         stored_row_bytes=compressed // max(rows, 1) + 1,
     )
-    _check_merges(source, guard, columns)
+    _check_merges(source, predicate, columns)
     return source
 
 
-def _check_merges(source: HotTable, guard: str, columns: Sequence[Column]) -> None:
+def _check_merges(source: HotTable, predicate: str, columns: Sequence[Column]) -> None:
     if not source.merges:
         return
     if why := _REFUSED.get(source.merges):
-        raise refusal(source.table, f"it is a {source.engine}, and {why}")
+        raise UnmovableError(source.table, f"it is a {source.engine}, and {why}")
     if source.merges == "Replacing" and len(source.engine_arguments) > 1:
         why = "a later row could no longer delete one that has moved"
-        raise refusal(source.table, f"it is a {source.engine} with is_deleted, and {why}")
+        raise UnmovableError(source.table, f"it is a {source.engine} with is_deleted, and {why}")
     # Rows that merge with each other must stay on one side, and within one partition.
     bare = {unquote(element) for element in source.sorting_key}
-    deciding = [guard, *(key for key in source.partition_key if key not in source.sorting_key)]
+    deciding = [predicate, *(key for key in source.partition_key if key not in source.sorting_key)]
     for name in _columns_in(" ".join(deciding), columns):
         if name not in bare:
-            raise refusal(
+            raise UnmovableError(
                 source.table,
                 f"it is a {source.engine} whose ORDER BY lacks {name}, so rows that merge into "
                 "one could end up in different segments or partitions",
             )
-
-
-async def _look_through(clickhouse: ClickHouse, table: TableName) -> tuple[str, TableName]:
-    found = await clickhouse.rows(
-        f"SELECT engine_full FROM system.tables WHERE {table.condition()} "
-        "AND engine = 'Distributed'"
-    )
-    if not found:
-        return "", table
-    cluster, database, name = map(unquote, TableFunction.parse(found[0][0]).arguments[:3])
-    for macro in re.findall(r"\{(\w+)\}", cluster):
-        value = await clickhouse.value(f"SELECT getMacro({literal(macro)})")
-        cluster = cluster.replace(f"{{{macro}}}", value)
-    return cluster, TableName(database, name)
 
 
 async def _pruning_key(

@@ -11,41 +11,43 @@ from hybridproxy.iceberg.commits import without_secrets
 from hybridproxy.iceberg.threads import StorageError
 from hybridproxy.model import TableName
 from hybridproxy.mover.progress import Progress
-from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.deployment import Deployment
 
 _PATIENCE_SECONDS = 3600
 
 
 @contextlib.asynccontextmanager
 async def mover_lock(
-    publisher: Publisher, name: TableName, progress: Progress, *, dry_run: bool, wait: bool
+    deployment: Deployment, name: TableName, progress: Progress, *, dry_run: bool, wait: bool
 ) -> AsyncIterator[Callable[[], None]]:
     """Yields a check that raises once the turn is lost. The lock only saves wasted work: what
     keeps two movers apart is that each commit demands the ledger's token."""
     try:
         async with contextlib.AsyncExitStack() as held:
             yield (
-                (lambda: None) if dry_run else (await _lock(publisher, name, progress, wait, held))
+                (lambda: None) if dry_run else (await _lock(deployment, name, progress, wait, held))
             )
     except StorageError as error:
-        catalogs = publisher.config.catalogs
+        catalogs = deployment.config.catalogs
         known = {f"{c} {key}": value for c in catalogs for key, value in catalogs[c].items()}
         cause = without_secrets(error.cause, known)
         raise HybridError(f"{name}: {error}: {cause}\nNothing is lost. Run it again.") from None
 
 
 async def _lock(
-    publisher: Publisher,
+    deployment: Deployment,
     name: TableName,
     progress: Progress,
     wait: bool,
     held: contextlib.AsyncExitStack,
 ) -> Callable[[], None]:
     try:
-        lock = await held.enter_async_context(publisher.lock(name, "mover", wait=1))
+        lock = await held.enter_async_context(deployment.lock(name, "mover", wait=1))
     except BusyError:
         if not wait:
             raise
         progress.step(f"Waiting for another mover to finish with {name}")
-        lock = await held.enter_async_context(publisher.lock(name, "mover", wait=_PATIENCE_SECONDS))
+        lock = await held.enter_async_context(
+            deployment.lock(name, "mover", wait=_PATIENCE_SECONDS)
+        )
     return lock.check

@@ -17,13 +17,15 @@ from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.mover.comparison import Comparison
 from hybridproxy.mover.hot_table import HotTable, describe
 from hybridproxy.sql.engines import is_merge_tree
+from hybridproxy.tables.ddl import views
 from hybridproxy.tables.definition import Definition, SegmentDefinition
-from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.sources import inspect_commit
 
 
 @dataclass
 class TierPair:
-    publisher: Publisher
+    deployment: Deployment
     definition: Definition
     hot: SegmentDefinition
     cold: SegmentDefinition
@@ -32,11 +34,11 @@ class TierPair:
 
     @property
     def clickhouse(self) -> ClickHouse:
-        return self.publisher.clickhouse
+        return self.deployment.clickhouse
 
     @property
-    def cold_guard(self) -> str:
-        return self.definition.guards()[self.cold.name]
+    def cold_predicate(self) -> str:
+        return self.definition.predicates()[self.cold.name]
 
     @property
     def ledger(self) -> SourceLedger:
@@ -50,7 +52,7 @@ class TierPair:
         return ledger
 
     @contextlib.asynccontextmanager
-    async def sides(
+    async def comparison(
         self, where: str, *, served_cold: bool, metadata: str | None = None
     ) -> AsyncIterator[Comparison]:
         """Compare a range with the lake as it is now, or as a metadata file has it."""
@@ -60,33 +62,37 @@ class TierPair:
         # Rows that the hot side serves are there, whatever was trimmed before.
         trimmed = await self._trimmed(self.lake) if served_cold else {}
         metadata = metadata or self.lake.table.metadata_location
-        async with self.publisher.reader(self.definition, self.cold, metadata) as iceberg:
-            yield Comparison(self.clickhouse, self.source, iceberg, where, trimmed)
+        assert self.cold.iceberg
+        commit = await self.deployment.commits.at(self.cold.iceberg, metadata)
+        catalog = self.deployment.config.catalogs[self.cold.iceberg.catalog]
+        stored = await inspect_commit(self.clickhouse, commit, catalog)
+        iceberg = f"({views.typed_select(self.definition, stored, standalone=True)})"
+        yield Comparison(self.clickhouse, self.source, iceberg, where, trimmed)
 
     async def note_vanished(self, lake: IcebergTable) -> None:
         """Count as trimmed the partitions that a TTL or a person has dropped."""
         ledger = self.ledger
         mirrored = ledger.mirrored
         if mirrored is None:
-            async with self.sides(self.cold_guard, served_cold=False) as sides:
-                everything = f"FROM {sides.iceberg} WHERE {sides.where}"
+            async with self.comparison(self.cold_predicate, served_cold=False) as comparison:
+                everything = f"FROM {comparison.iceberg} WHERE {comparison.where}"
                 mirrored = list(
-                    await sides.tallies(self.source.partition_id, everything, checksum=False)
-                    if sides.iceberg
+                    await comparison.checksums(self.source.partition_id, everything, checksum=False)
+                    if comparison.iceberg
                     else ()
                 )
         ours = self.source.local.condition("table")
         stored = f"SELECT DISTINCT partition_id FROM system.parts WHERE {ours}"
         try:
             found = await self.clickhouse.rows(
-                self.source.on_every_node(f"{stored} AND active AND rows"), EXACT
+                self.source.topology.on_every_server(f"{stored} AND active AND rows"), EXACT
             )
         except ClickHouseError:
             return  # a replica that is down may hold them
         vanished = set(mirrored) - {partition for [partition] in found}
         if vanished or ledger.mirrored is None:
             ledger.mirrored = mirrored
-            ledger.note_trim(vanished, self.cold_guard, await self.clickhouse.clock())
+            ledger.note_trim(vanished, self.cold_predicate, await self.clickhouse.clock())
             await in_thread(lake.commit)
 
     async def _trimmed(self, lake: IcebergTable) -> dict[str, Trimmed]:
@@ -102,26 +108,28 @@ class TierPair:
     def _still_gone(self, trimmed: Trimmed) -> Iterator[str]:
         yield f"({trimmed.where})"
         # To move a watermark back over trimmed rows, somebody had to put them back.
-        for at, segment, guard in self.definition.retreats:
+        for at, segment, predicate in self.definition.retreats:
             if segment == self.hot.name and at >= trimmed.at:
-                yield f"NOT ifNull(({guard}), 0)"
+                yield f"NOT ifNull(({predicate}), 0)"
 
 
-async def pairs_of(publisher: Publisher, definition: Definition) -> list[TierPair]:
+async def pairs_of(deployment: Deployment, definition: Definition) -> list[TierPair]:
     """Rows reach Iceberg from the segment that takes inserts, and from a MergeTree segment that
     shares a watermark with it."""
-    links, lakes = [], {}
+    pairs, commits = [], {}
     for cold in definition.segments:
         if not cold.iceberg:
             continue
-        if cold.iceberg not in lakes:
-            table = await in_thread(load_table, publisher.config, cold.iceberg)
-            lakes[cold.iceberg] = IcebergTable(table) if table else None
-        lake = lakes[cold.iceberg]
+        if cold.iceberg not in commits:
+            table = await in_thread(load_table, deployment.config, cold.iceberg)
+            commits[cold.iceberg] = IcebergTable(table) if table else None
+        lake = commits[cold.iceberg]
         for hot in definition.segments:
             adjacent = set(watermarks_in(hot.where)) & set(watermarks_in(cold.where))
             if is_merge_tree(hot.engine) and (adjacent or hot is definition.segments[0]):
-                guard = definition.guards()[cold.name]
-                source = await describe(publisher.clickhouse, hot.table, definition.columns, guard)
-                links.append(TierPair(publisher, definition, hot, cold, source, lake))
-    return links
+                predicate = definition.predicates()[cold.name]
+                source = await describe(
+                    deployment.clickhouse, hot.table, definition.columns, predicate
+                )
+                pairs.append(TierPair(deployment, definition, hot, cold, source, lake))
+    return pairs

@@ -51,7 +51,7 @@ class Definition(_Stored):
     serial: int = 0  # counts publications: the highest on any replica is the fact
     created_at: float = 0
     published_at: float = 0
-    changed_at: float = 0  # ClickHouse's clock at the last change of a guard or a source
+    changed_at: float = 0  # ClickHouse's clock at the last change of a predicate or a source
     timezone: str = "UTC"
     segments: tuple[SegmentDefinition, ...]
     watermarks: dict[str, Watermark] = {}
@@ -61,10 +61,10 @@ class Definition(_Stored):
     derived: dict[str, str] = {}  # that, and what the columns' own expressions say
     allow_gaps: bool = False
     definer: bool = False
-    # When a segment other than Iceberg gained rows: the time, its name and its new guard.
+    # When a segment other than Iceberg gained rows: the time, its name and its new predicate.
     retreats: tuple[tuple[float, str, str], ...] = ()
 
-    def guards(self) -> dict[str, str]:
+    def predicates(self) -> dict[str, str]:
         """Each segment's predicate, with the watermarks filled in."""
         return {
             segment.name: fill(segment.where, lambda name: self.watermarks[name].literal)
@@ -73,8 +73,8 @@ class Definition(_Stored):
 
     def layout(self) -> list[tuple[str, str]]:
         """Which source serves which rows."""
-        guards = self.guards()
-        return [(segment.origin, guards[segment.name]) for segment in self.segments]
+        predicates = self.predicates()
+        return [(segment.origin, predicates[segment.name]) for segment in self.segments]
 
     def identity(self, segment: SegmentDefinition) -> str:
         """What a segment's objects mean. A change to it needs new objects, under a new name."""
@@ -99,11 +99,11 @@ class Definition(_Stored):
         return self.but(watermarks={**self.watermarks, name: watermark})
 
     def to_table(self) -> HybridTable:
-        guards = self.guards()
+        predicates = self.predicates()
         segments = tuple(
             Segment(
                 name=segment.name,
-                where=guards[segment.name],
+                where=predicates[segment.name],
                 relation=segment.relation,
                 direct=segment.direct,
                 distributed=segment.distributed,

@@ -32,7 +32,7 @@ def subjects(predicate: str) -> dict[str, str]:
 
 
 def pin_times(predicate: str, types: Mapping[str, Type], timezone: str) -> str:
-    """Give each written time its zone, so that a caller's session_timezone cannot move a guard."""
+    """Give each written time its zone, so that a caller's session_timezone cannot move it."""
     text, tree = _parsed(predicate)
     edits = {}
     for subject, value in _comparisons(tree):

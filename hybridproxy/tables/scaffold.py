@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import GONE, ClickHouseError
+from hybridproxy.clickhouse.topology import topology_of
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.model import Column, TableName
@@ -15,7 +16,7 @@ from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.sql.lexer import tokens_of, unquote
 from hybridproxy.sql.quote import readable
 from hybridproxy.sql.types import parse_type
-from hybridproxy.tables.sources import inspect, remote_table
+from hybridproxy.tables.sources import inspect
 
 PASSWORD_VARIABLE = "CLICKHOUSE_PASSWORD"
 _USUAL_USER_FILES = "/var/lib/clickhouse/user_files/"
@@ -128,14 +129,8 @@ async def local_warehouse(clickhouse: ClickHouse) -> str:
 
 async def _key_names(clickhouse: ClickHouse, source: TableName) -> list[str]:
     """The words of the partition key, then those of the sorting key."""
-    remote = await remote_table(clickhouse, source, None)
-    table, place = (remote[0], remote[1].sql) if remote else (source, "system.tables")
-    for each in dict.fromkeys(["system.tables", place]):
-        if rows := await clickhouse.rows(
-            f"SELECT partition_key, sorting_key FROM {each} WHERE {table.condition()}"
-        ):
-            return [unquote(token.text) for token in tokens_of(" ".join(rows[0]))]
-    return []
+    found = await (await topology_of(clickhouse, source)).engine(clickhouse)
+    return [unquote(each.text) for each in tokens_of(f"{found.partition_key} {found.sorting_key}")]
 
 
 def _choose_key(

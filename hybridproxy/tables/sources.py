@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.clickhouse.errors import ClickHouseError, is_denied
+from hybridproxy.clickhouse.errors import GONE, ClickHouseError, UnreachableError, brief, is_denied
 from hybridproxy.clickhouse.settings import QUIET, S3_RETRIES
+from hybridproxy.clickhouse.topology import engine_of, topology_of
+from hybridproxy.errors import HybridError
+from hybridproxy.iceberg.commits import Commits
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.model import Column, TableName
 from hybridproxy.sql.engines import is_lake, may_forward
 from hybridproxy.sql.table_functions import TableFunction
+from hybridproxy.tables.definition import SegmentDefinition
+from hybridproxy.tables.errors import TableError
 
+_SOURCE_SECONDS = 20
 _DESCRIBE_SETTINGS = {
     **QUIET,
     "print_pretty_type_names": "0",
     "describe_compact_output": "0",
     "s3_retry_attempts": S3_RETRIES,
 }
-
-
-class _Engine(NamedTuple):
-    """As system.tables has it. Empty if the table is not there."""
-
-    engine: str = ""
-    engine_full: str = ""
-    sampling_key: str = ""
-    sorting_key: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,10 +58,10 @@ async def inspect(
 ) -> SegmentSource:
     """`call` is the function that `table` keeps, if it is known."""
     columns, comments = await describe(clickhouse, table.sql)
-    found = await _engine(clickhouse, "system.tables", table)
+    found = await engine_of(clickhouse, table)
     distributed = may_forward(found.engine)
-    if distributed and (remote := await remote_table(clickhouse, table, call)):
-        found = await _remote_engine(clickhouse, *remote)
+    if distributed and (topology := await topology_of(clickhouse, table, call)).remote:
+        found = await topology.engine(clickhouse)
     elif call and found.engine == "Proxy":
         found, distributed = found._replace(engine=call.local.name), not is_lake(call.name)
     keys = found.sampling_key, found.sorting_key
@@ -81,32 +78,37 @@ async def inspect_commit(
     )
 
 
-async def remote_table(
-    clickhouse: ClickHouse, table: TableName, call: TableFunction | None
-) -> tuple[TableName, TableFunction] | None:
-    """The table that `table` forwards to, and a function for its servers' system.tables."""
-    if call is None:
-        found = await _engine(clickhouse, "system.tables", table)
-        call = TableFunction.parse(found.engine_full) if found.engine == "Distributed" else None
-    return call.remote_table() if call else None
-
-
-async def _remote_engine(clickhouse: ClickHouse, table: TableName, where: TableFunction) -> _Engine:
-    # A twin on this server needs no further grant, and no shard to be up.
-    places = ["system.tables", where.sql] if where.name == "cluster" else [where.sql]
-    for place in places:
-        try:
-            found = await _engine(clickhouse, place, table)
-        except ClickHouseError as error:
-            if not is_denied(error):
-                raise
-        else:
-            if found.engine:
-                return found
-    return _Engine()
-
-
-async def _engine(clickhouse: ClickHouse, place: str, table: TableName) -> _Engine:
-    select = f"SELECT {', '.join(_Engine._fields)} FROM {place} WHERE {table.condition()} LIMIT 1"
-    rows = await clickhouse.rows(select, QUIET)
-    return _Engine(*rows[0]) if rows else _Engine()
+async def open_source(
+    clickhouse: ClickHouse,
+    commits: Commits,
+    segment: SegmentDefinition,
+    call: TableFunction | None,
+    attach: Callable[[Commit | None], Awaitable[None]] | None = None,
+) -> SegmentSource:
+    """A source that cannot be read has a `problem`. `attach` keeps a function or an Iceberg commit
+    as the segment's table. Without it nothing is created, and they are read as functions."""
+    try:
+        commit = await commits.current(segment.iceberg) if segment.iceberg else None
+        # An Iceberg table that is not there yet is empty. One that had rows must not pass for that.
+        if segment.iceberg and segment.held_rows and not (commit and commit.has_snapshot):
+            return SegmentSource(absent=True, problem=f"{segment.label} held rows, and is gone")
+        if segment.iceberg and not commit:
+            return SegmentSource()
+        async with asyncio.timeout(_SOURCE_SECONDS):
+            if attach:
+                await attach(commit)
+            elif commit and segment.iceberg:
+                catalog = commits.config.catalogs[segment.iceberg.catalog]
+                return await inspect_commit(clickhouse, commit, catalog)
+            elif call:
+                described = await describe(clickhouse, call.local.sql)
+                return SegmentSource(call.local.sql, *described, engine=call.local.name)
+            return replace(await inspect(clickhouse, segment.table, call), commit=commit)
+    except TimeoutError:
+        return SegmentSource(problem=f"{segment.label} gave no answer in {_SOURCE_SECONDS} s")
+    except HybridError as error:
+        if is_denied(error) or isinstance(error, TableError | UnreachableError):
+            raise
+        if isinstance(error, ClickHouseError) and error.code in GONE and not call:
+            return SegmentSource(absent=True, problem=f"{segment.table} does not exist")
+        return SegmentSource(problem=call.scrub(brief(error)) if call else brief(error))

@@ -8,7 +8,10 @@ import sys
 
 import pytest
 
+from hybridproxy.clickhouse.lock import BusyError
+from hybridproxy.config.load import load
 from hybridproxy.embedded.node import wait_until
+from hybridproxy.tables.deployment import Deployment
 from tests.support import releases
 from tests.support.proxy import proxy, run
 
@@ -95,14 +98,11 @@ def test_a_releases_mover_and_ours_contend_for_one_lock(table, release):
 
 
 async def is_busy(table, purpose):
-    from hybridproxy.clickhouse.lock import BusyError
-    from hybridproxy.config.load import load
-    from hybridproxy.tables.publish.publisher import Publisher
 
     config = load(table.path)
-    async with Publisher(config) as publisher:
+    async with Deployment(config) as deployment:
         try:
-            async with publisher.lock(config.find_table(table.name), purpose, wait=0):
+            async with deployment.lock(config.find_table(table.name), purpose, wait=0):
                 return False
         except BusyError:
             return True

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from hybridproxy.config.load import load
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.model import TableName
+from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
 from hybridproxy.tables.runtime.registry import Registry
 
@@ -181,8 +182,8 @@ class Lab:
 
     def with_publisher(self, config, work):
         async def run():
-            async with Publisher(load(self.file(config))) as publisher:
-                return await work(publisher)
+            async with Deployment(load(self.file(config))) as deployment:
+                return await work(Publisher(deployment))
 
         return asyncio.run(run())
 

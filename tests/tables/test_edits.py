@@ -227,7 +227,7 @@ def test_a_move_is_overtaken_only_by_a_different_change(lab):
             await publisher.set_watermark(lab.name, "w", "2025-07-20", expect=seen)
         with pytest.raises(OvertakenError):
             await publisher.set_watermark(lab.name, "w", "2025-07-25", expect=seen)
-        return await publisher.read(lab.name)
+        return await publisher.deployment.read(lab.name)
 
     assert lab.with_publisher(config, move).watermarks["w"].value == "2025-07-20"
 
@@ -271,9 +271,9 @@ def test_an_edit_waits_for_whoever_holds_the_watermarks(lab):
     served = lab.serve(config := lab.config())
 
     async def hold(publisher):
-        async with publisher.lock(lab.name, "watermarks"):
+        async with publisher.deployment.lock(lab.name, "watermarks"):
             with pytest.raises(BusyError):
-                async with publisher.lock(lab.name, "watermarks", wait=0):
+                async with publisher.deployment.lock(lab.name, "watermarks", wait=0):
                     pass
             served.edit(w="2025-06-01")
             settle()

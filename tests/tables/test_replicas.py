@@ -45,7 +45,9 @@ def test_a_replica_that_comes_back_catches_up(lab, twin):
     served.publishes(w="2025-07-20")
     served.until(lambda: not served.registry.serves(twin.url))
     assert served.registry.ready
-    assert lab.with_publisher(both(lab, twin), lambda p: p.lagging(lab.name)) == [twin.url]
+    assert lab.with_publisher(both(lab, twin), lambda p: p.deployment.lagging(lab.name)) == [
+        twin.url
+    ]
     twin.start()
     served.until(lambda: served.registry.serves(twin.url))
     assert "toDate('2025-07-20')" in view_on(twin, lab)
@@ -124,7 +126,7 @@ def test_a_killed_holder_frees_the_lock(lab):
 
     def take(wait):
         async def work(publisher):
-            async with publisher.lock(lab.name, "x", wait) as lock:
+            async with publisher.deployment.lock(lab.name, "x", wait) as lock:
                 lock.check()
 
         lab.with_publisher(lab.config(), work)

@@ -160,7 +160,7 @@ ROWS = """SELECT number AS id, toDate('2025-06-01') + intDiv(number, 24) AS day,
 def test_each_row_is_served_once_in_any_time_zone(lab, hot, cold, value):
     lab.table("hot", rows=ROWS)
     lab.table("cold", rows=ROWS)
-    guards = lab.publish(lab.config(value=value, where=(hot, cold))).guards()
+    guards = lab.publish(lab.config(value=value, where=(hot, cold))).predicates()
     for table, guard in guards.items():
         lab.sql(f"ALTER TABLE {table} DELETE WHERE NOT ifNull({guard}, 0)", mutations_sync="1")
         assert 0 < int(lab.sql(f"SELECT count() FROM {table}")) < 1500

@@ -27,7 +27,7 @@ class Need:
 
 
 async def assess(
-    sides: Comparison,
+    comparison: Comparison,
     partitions: Sequence[Partition],
     *,
     served_cold: bool,
@@ -39,42 +39,45 @@ async def assess(
     equal to it. Afterwards, a row that the hot table has lost stays in Iceberg.
     For the partitions in `by_count`, equal counts are taken to mean equal rows.
     """
-    counts = await sides.mirror_tallies(partitions, checksum=False)
-    merges = sides.source.merges
+    counts = await comparison.mirror_checksums(partitions, checksum=False)
+    merges = comparison.source.merges
     doubtful = [
         each
         for each in partitions
         if each.id in counts
         and (merges or each.id not in by_count or counts[each.id].rows != each.rows)
     ]
-    hot, mirror = await sides.hot_tallies(doubtful), await sides.mirror_tallies(doubtful)
+    hot, mirror = (
+        await comparison.hot_checksums(doubtful),
+        await comparison.mirror_checksums(doubtful),
+    )
     needs: list[Need | None] = []
     for partition in partitions:
         mirrored = counts[partition.id].rows if partition.id in counts else 0
         if mirrored and hot.get(partition.id) == mirror.get(partition.id):
             continue
-        if not mirrored and not (merges and partition.id in sides.trimmed):
+        if not mirrored and not (merges and partition.id in comparison.trimmed):
             needs.append(Need("copy", partition, partition.rows))
         elif not served_cold:
-            needs.append(await _before_the_move(sides, partition))
+            needs.append(await _before_the_move(comparison, partition))
         elif merges == "Replacing":
-            needs.append(await _late_versions(sides, partition))
+            needs.append(await _late_versions(comparison, partition))
         elif merges:
-            needs.append(await _late_addends(sides, partition))
+            needs.append(await _late_addends(comparison, partition))
         else:
-            needs.append(await _late_rows(sides, partition, mirrored))
+            needs.append(await _late_rows(comparison, partition, mirrored))
     return [need for need in needs if need]
 
 
-async def _before_the_move(sides: Comparison, partition: Partition) -> Need:
-    found = await sides.difference(partition)
+async def _before_the_move(comparison: Comparison, partition: Partition) -> Need:
+    found = await comparison.difference(partition)
     if found.only_cold:
         return Need("replace", partition, found.only_hot)
     return Need("top up", partition, found.only_hot, found.where)
 
 
-async def _late_rows(sides: Comparison, partition: Partition, mirrored: int) -> Need | None:
-    found = await sides.difference(partition)
+async def _late_rows(comparison: Comparison, partition: Partition, mirrored: int) -> Need | None:
+    found = await comparison.difference(partition)
     if not found.only_hot:
         return None
     # A partition that was dropped by hand and then got late rows has lost most of its mirror.
@@ -87,24 +90,28 @@ async def _late_rows(sides: Comparison, partition: Partition, mirrored: int) -> 
     return Need("top up", partition, found.only_hot, found.where)
 
 
-async def _late_versions(sides: Comparison, partition: Partition) -> Need | None:
-    keys = await sides.winning_keys(partition)
-    return Need("upsert", partition, len(keys), among(sides.key, keys)) if keys else None
+async def _late_versions(comparison: Comparison, partition: Partition) -> Need | None:
+    keys = await comparison.winning_keys(partition)
+    return Need("upsert", partition, len(keys), among(comparison.key, keys)) if keys else None
 
 
-async def _late_addends(sides: Comparison, partition: Partition) -> Need | None:
+async def _late_addends(comparison: Comparison, partition: Partition) -> Need | None:
     """Summing and Aggregating: a late row is added to the row that has its key."""
-    found = await sides.difference(partition)
+    found = await comparison.difference(partition)
     if found.only_hot and (
         (found.changed_keys and found.vanished_keys)
-        or await sides.shares_keys_with_trimmed(partition)
+        or await comparison.shares_keys_with_trimmed(partition)
     ):
         reason = (
-            f"{sides.source.engine} would merge its late rows into rows that have left the hot "
+            f"{comparison.source.engine} would merge its late rows into rows that have left the hot "
             "table, and Iceberg cannot merge them"
         )
         return Need("refuse", partition, found.only_hot, reason=reason)
-    if found.vanished_keys and sides.source.merges == "Summing" and not sides.source.has_ttl:
+    if (
+        found.vanished_keys
+        and comparison.source.merges == "Summing"
+        and not comparison.source.has_ttl
+    ):
         reason = (
             f"{found.vanished_keys:,} exported rows are gone from it. Either they were deleted, "
             "or late rows have summed them to zero"

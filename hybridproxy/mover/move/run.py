@@ -21,6 +21,7 @@ from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.trim.parts import PartRemover
 from hybridproxy.tables.definition import Definition
+from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
 from hybridproxy.tables.validate.check import preview
 from hybridproxy.tables.validate.coverage import can_match
@@ -60,7 +61,7 @@ class MoveOutcome:
 
 
 async def move(
-    publisher: Publisher,
+    deployment: Deployment,
     name: TableName,
     watermark: str,
     choose: Callable[[Definition], str],
@@ -70,34 +71,34 @@ async def move(
     wait: bool = True,
 ) -> MoveOutcome:
     """`choose` gives the value, once it is this mover's turn."""
-    async with mover_lock(publisher, name, progress, dry_run=dry_run, wait=wait) as check_lock:
-        old = await (preview(publisher, name) if dry_run else publisher.ensure(name))
+    async with mover_lock(deployment, name, progress, dry_run=dry_run, wait=wait) as check_lock:
+        old = await (preview(deployment, name) if dry_run else Publisher(deployment).ensure(name))
         new = old.moved(watermark, choose(old))
-        links = await pairs_of(publisher, old)
-        for link in links:
-            if link.cold.missing:
-                raise HybridError(f"Segment {link.cold.name} of {name}: {link.cold.missing}")
-            schema.check(link.source, link.lake.table if link.lake else None)
+        pairs = await pairs_of(deployment, old)
+        for pair in pairs:
+            if pair.cold.missing:
+                raise HybridError(f"Segment {pair.cold.name} of {name}: {pair.cold.missing}")
+            schema.check(pair.source, pair.lake.table if pair.lake else None)
         outcome = MoveOutcome(old.watermarks[watermark].value, new.watermarks[watermark].value)
-        run = _Move(publisher, links, watermark, progress, check_lock, outcome, dry_run)
+        run = _Move(deployment, pairs, watermark, progress, check_lock, outcome, dry_run)
         await run.perform(old, new)
         return outcome
 
 
 async def force(
-    publisher: Publisher, name: TableName, watermark: str, value: str, progress: Progress
+    deployment: Deployment, name: TableName, watermark: str, value: str, progress: Progress
 ) -> MoveOutcome:
     """Rows that a forced watermark passes are late rows, so the next move exports them."""
-    async with mover_lock(publisher, name, progress, dry_run=False, wait=True):
-        old = await publisher.ensure(name)
-        new = await publisher.set_watermark(name, watermark, value, verify=False)
+    async with mover_lock(deployment, name, progress, dry_run=False, wait=True):
+        old = await Publisher(deployment).ensure(name)
+        new = await Publisher(deployment).set_watermark(name, watermark, value, verify=False)
     return MoveOutcome(old.watermarks[watermark].value, new.watermarks[watermark].value)
 
 
 @dataclass
 class _Move:
-    publisher: Publisher
-    links: Sequence[TierPair]
+    deployment: Deployment
+    pairs: Sequence[TierPair]
     watermark: str
     progress: Progress
     check_lock: Callable[[], None]
@@ -107,29 +108,31 @@ class _Move:
     async def perform(self, old: Definition, new: Definition) -> None:
         if not self.dry_run:
             await self._recover()
-        if new.guards() != old.guards():
+        if new.predicates() != old.predicates():
             await self._advance(old, new)
         await self._carry_late_rows()
         if not self.dry_run:
             await self._finish()
 
     async def _recover(self) -> None:
-        for link in self.links:
-            if link.lake:
-                if link.ledger.trim:
+        for pair in self.pairs:
+            if pair.lake:
+                if pair.ledger.trim:
                     self.progress.step("Settling a trim that was cut short")
-                    upstream = self.publisher.config.upstream
-                    async with servers_of(link.source, link.clickhouse, upstream) as nodes:
-                        await PartRemover(link, link.lake, nodes).settle()
-                await link.note_vanished(link.lake)
+                    upstream = self.deployment.config.upstream
+                    async with servers_of(
+                        pair.source.topology, pair.clickhouse, upstream
+                    ) as servers:
+                        await PartRemover(pair, pair.lake, servers).settle()
+                await pair.note_vanished(pair.lake)
 
     async def _advance(self, old: Definition, new: Definition) -> None:
-        links = {(link.hot.name, link.cold.name): link for link in self.links}
+        pairs = {(pair.hot.name, pair.cold.name): pair for pair in self.pairs}
         ours, all_ours = [], True
         for handover in handovers(old, new):
-            if link := links.get((handover.loser.name, handover.gainer.name)):
-                ours.append((link, handover.rows))
-            elif await can_match(self.publisher.clickhouse, new, handover.rows):
+            if pair := pairs.get((handover.loser.name, handover.gainer.name)):
+                ours.append((pair, handover.rows))
+            elif await can_match(self.deployment.clickhouse, new, handover.rows):
                 all_ours = False
         for attempt in range(_ROUNDS + 1):
             exported = sum([await self._reconcile(*each, served_cold=False) for each in ours])
@@ -148,29 +151,29 @@ class _Move:
     async def _publish(self, old: Definition, *, verify: bool) -> None:
         self.progress.step("Verifying and publishing")
         self.check_lock()
-        published = await self.publisher.set_watermark(
+        published = await Publisher(self.deployment).set_watermark(
             old.name, self.watermark, self.outcome.value, expect=old, verify=verify
         )
-        for link in self.links:
-            link.definition = published
+        for pair in self.pairs:
+            pair.definition = published
 
     async def _carry_late_rows(self) -> None:
-        for link in self.links:
+        for pair in self.pairs:
             for _ in range(100):
-                carried = await self._reconcile(link, link.cold_guard, served_cold=True)
+                carried = await self._reconcile(pair, pair.cold_predicate, served_cold=True)
                 self.outcome.late_rows += carried
                 # New versions of old rows go over a limited number at a time.
-                if self.dry_run or link.source.merges != "Replacing" or carried < KEYS_AT_ONCE:
+                if self.dry_run or pair.source.merges != "Replacing" or carried < KEYS_AT_ONCE:
                     break
 
-    async def _reconcile(self, link: TierPair, rows: str, *, served_cold: bool) -> int:
+    async def _reconcile(self, pair: TierPair, rows: str, *, served_cold: bool) -> int:
         """Give Iceberg what it needs of a range, and return the number of rows."""
         self.progress.step("Looking for late rows" if served_cold else "Comparing with Iceberg")
         # What has just been verified by checksum can only have gained rows since.
         verified: Collection[str] = self.outcome.partitions if served_cold else ()
-        async with link.sides(rows, served_cold=served_cold) as sides:
-            partitions = await sides.partitions()
-            needs = await assess(sides, partitions, served_cold=served_cold, by_count=verified)
+        async with pair.comparison(rows, served_cold=served_cold) as comparison:
+            partitions = await comparison.partitions()
+            needs = await assess(comparison, partitions, served_cold=served_cold, by_count=verified)
         self.outcome.refused |= {need.partition.id: need.reason for need in needs if need.reason}
         if not (needs := [need for need in needs if not need.reason]):
             return 0
@@ -178,30 +181,30 @@ class _Move:
         total = sum(need.rows for need in needs)
         if self.dry_run:
             return total
-        lake = await self._prepare(link)
+        lake = await self._prepare(pair)
         what = "Carrying late rows over" if served_cold else "Exporting"
         self.progress.step(f"{what} to {lake.name}", total)
-        shape = schema.Layout.of(link.source, lake.table)
-        transfer = Transfer(link, lake, shape, rows, served_cold, self.progress, self.check_lock)
+        shape = schema.Layout.of(pair.source, lake.table)
+        transfer = Transfer(pair, lake, shape, rows, served_cold, self.progress, self.check_lock)
         await transfer.meet(needs)
         return transfer.rows
 
-    async def _prepare(self, link: TierPair) -> IcebergTable:
-        reference, source = link.cold.iceberg, link.source
+    async def _prepare(self, pair: TierPair) -> IcebergTable:
+        reference, source = pair.cold.iceberg, pair.source
         assert reference
-        table = link.lake.table if link.lake else None
-        binary = await schema.binary_columns(link.clickhouse, source, table)
-        if link.lake:
-            await in_thread(schema.evolve, link.lake.table, source, binary)
-            return link.lake
-        catalog = await in_thread(open_catalog, self.publisher.config, reference.catalog)
+        table = pair.lake.table if pair.lake else None
+        binary = await schema.binary_columns(pair.clickhouse, source, table)
+        if pair.lake:
+            await in_thread(schema.evolve, pair.lake.table, source, binary)
+            return pair.lake
+        catalog = await in_thread(open_catalog, self.deployment.config, reference.catalog)
         lake = IcebergTable(
             await in_thread(schema.create, catalog, reference.table, source, binary)
         )
         if lake.table.current_snapshot():
             raise SupersededError(f"Another writer has just created {lake.name}. Move again.")
         self.progress.note(f"Created the Iceberg table {lake.name} at {lake.table.location()}")
-        for each in self.links:
+        for each in self.pairs:
             if each.cold.iceberg == reference:
                 each.lake = lake
                 each.ledger.mirrored = []
@@ -211,10 +214,10 @@ class _Move:
         outcome = self.outcome
         rows = outcome.rows + outcome.late_rows
         moved = rows or outcome.value != outcome.former
-        for lake, link in {link.lake: link for link in self.links if link.lake}.items():
+        for lake, pair in {pair.lake: pair for pair in self.pairs if pair.lake}.items():
             if moved:
                 lake.ledger.last_move = LastMove(
-                    at=await link.clickhouse.clock(),
+                    at=await pair.clickhouse.clock(),
                     watermark=self.watermark,
                     value=outcome.value,
                     rows=rows,
@@ -222,8 +225,8 @@ class _Move:
             if moved or lake.ledger.runs:
                 await in_thread(lake.begin)
                 await in_thread(lake.end)
-        if self.links:
-            await self.publisher.follow(self.links[0].definition.name)
+        if self.pairs:
+            await Publisher(self.deployment).follow(self.pairs[0].definition.name)
 
 
 def _ids(needs: Sequence[Need]) -> list[str]:

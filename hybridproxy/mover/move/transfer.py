@@ -8,16 +8,15 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pyiceberg.manifest import DataFile
-
 from hybridproxy.errors import HybridError
+from hybridproxy.iceberg.export import Exported, export
 from hybridproxy.iceberg.schema import Layout
 from hybridproxy.iceberg.table import FILE_PREFIX, IcebergTable, file_name
 from hybridproxy.iceberg.threads import in_thread
-from hybridproxy.iceberg.writer import DataFiles
-from hybridproxy.mover.comparison import Checksum, Comparison, Partition, among
+from hybridproxy.iceberg.writer import DataFiles, WrittenFile
+from hybridproxy.model import Checksum
+from hybridproxy.mover.comparison import Comparison, Partition, among
 from hybridproxy.mover.move.assess import Need
-from hybridproxy.mover.move.export import Exported, export
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.progress import Progress
 
@@ -37,7 +36,7 @@ class _Batch:
 class Transfer:
     """Of one range of rows."""
 
-    link: TierPair
+    pair: TierPair
     lake: IcebergTable
     layout: Layout
     where: str
@@ -72,7 +71,7 @@ class Transfer:
         """Small partitions of one month go together, which makes for larger files."""
         group: list[Need] = []
         for need in (need for need in needs if need.action == "copy"):
-            size = sum(each.rows for each in group) * self.link.source.stored_row_bytes
+            size = sum(each.rows for each in group) * self.pair.source.stored_row_bytes
             if group and (
                 size > _BATCH_BYTES or need.partition.months != group[0].partition.months
             ):
@@ -84,36 +83,38 @@ class Transfer:
         yield from ([need] for need in needs if need.action == "top up")
 
     async def _add(self, needs: list[Need]) -> None:
-        async with self._batch([need.partition for need in needs]) as (batch, sides):
+        async with self._batch([need.partition for need in needs]) as (batch, comparison):
             if needs[0].action == "copy":
-                rows = sides.hot(batch.partitions)
+                rows = comparison.hot(batch.partitions)
             else:
-                rows = sides.surplus(needs[0].partition, needs[0].where)
-            batch.new = await self._export(batch, sides, rows, self.progress.advance)
+                rows = comparison.surplus(needs[0].partition, needs[0].where)
+            batch.new = await self._export(batch, comparison, rows, self.progress.advance)
 
     async def _replace(self, need: Need) -> None:
-        async with self._batch([need.partition]) as (batch, sides):
-            which = need.where if need.action == "upsert" else sides.mirrors(batch.partitions)
-            doomed = f"{sides.holds(batch.partitions)} AND {which}"
-            names = await sides.tallies("_file", f"FROM {sides.iceberg} WHERE {doomed}", False)
+        async with self._batch([need.partition]) as (batch, comparison):
+            which = need.where if need.action == "upsert" else comparison.mirrors(batch.partitions)
+            doomed = f"{comparison.holds(batch.partitions)} AND {which}"
+            names = await comparison.checksums(
+                "_file", f"FROM {comparison.iceberg} WHERE {doomed}", False
+            )
             if not self.served_cold:
                 self._refuse_to_lose(need.partition, names)
             for name in names:
                 spared = f"{among('_file', [name])} AND NOT ifNull({doomed}, 0)"
-                rows = f"FROM {sides.iceberg} WHERE {spared}"
-                batch.rewritten[name] = await self._export(batch, sides, rows, lambda _: None)
-            rows = f"{sides.hot(batch.partitions)} AND {need.where}"
-            batch.new = await self._export(batch, sides, rows, lambda _: None)
+                rows = f"FROM {comparison.iceberg} WHERE {spared}"
+                batch.rewritten[name] = await self._export(batch, comparison, rows, lambda _: None)
+            rows = f"{comparison.hot(batch.partitions)} AND {need.where}"
+            batch.new = await self._export(batch, comparison, rows, lambda _: None)
         self.progress.advance(need.rows)
 
     def _refuse_to_lose(self, partition: Partition, doomed: dict[str, Checksum]) -> None:
         """Stale copies of our own may go. Rows that may exist nowhere else may not."""
-        fewer = partition.rows < sum(tally.rows for tally in doomed.values())
+        fewer = partition.rows < sum(checksum.rows for checksum in doomed.values())
         foreign = any(not name.startswith(FILE_PREFIX) for name in doomed)
-        if foreign or (fewer and partition.id in self.link.ledger.trimmed):
+        if foreign or (fewer and partition.id in self.pair.ledger.trimmed):
             raise HybridError(
                 f"{self.lake.name} holds rows that partition {partition.id} of "
-                f"{self.link.source.table} does not, and they would appear in answers. "
+                f"{self.pair.source.table} does not, and they would appear in answers. "
                 "Delete them from Iceberg, or accept them with --force."
             )
 
@@ -122,8 +123,8 @@ class Transfer:
         """Whatever the block exports is verified and committed as one when it ends."""
         batch = _Batch(self.lake.new_batch(), partitions)
         try:
-            async with self.link.sides(self.where, served_cold=self.served_cold) as sides:
-                yield batch, sides
+            async with self.pair.comparison(self.where, served_cold=self.served_cold) as comparison:
+                yield batch, comparison
         except BaseException:
             await in_thread(self.lake.discard, batch.number)
             raise
@@ -131,13 +132,15 @@ class Transfer:
             await self._commit(batch)
 
     async def _export(
-        self, batch: _Batch, sides: Comparison, rows: str, advance: Callable[[int], None]
+        self, batch: _Batch, comparison: Comparison, rows: str, advance: Callable[[int], None]
     ) -> Exported:
         first, last = batch.partitions[0].months
-        statement = self.layout.select(rows, sides.hash, by_month=last - first > 1)
+        statement = self.layout.select(rows, comparison.hash, by_month=last - first > 1)
         stem = f"{self.lake.stem(batch.number)}{len(batch.rewritten)}-"
         files = DataFiles(self.lake.table, self.layout.schema, stem)
-        return await export(sides.clickhouse, statement, sides.source.row_bytes, files, advance)
+        return await export(
+            comparison.clickhouse, statement, comparison.source.row_bytes, files, advance
+        )
 
     async def _commit(self, batch: _Batch) -> None:
         lake, exports = self.lake, [batch.new, *batch.rewritten.values()]
@@ -157,29 +160,33 @@ class Transfer:
         for name, exported in batch.rewritten.items():
             lake.ledger.substitute(name, _names(exported.files))
         for partition in batch.partitions:
-            self.link.ledger.note_export(partition.id, _names(batch.new.files))
+            self.pair.ledger.note_export(partition.id, _names(batch.new.files))
         lake.ledger.runs[lake.run].append(batch.number)
         await in_thread(lake.commit, change)
-        self.rows += batch.new.tally.rows
+        self.rows += batch.new.checksum.rows
 
     async def _verify(self, batch: _Batch, preview: str) -> None:
         found = Checksum()
-        async with self.link.sides(self.where, served_cold=False, metadata=preview) as sides:
-            # The new rows are read as queries will read them: through the guard.
-            new = f"{among('_file', _names(batch.new.files))} AND {sides.holds(batch.partitions)}"
+        async with self.pair.comparison(
+            self.where, served_cold=False, metadata=preview
+        ) as comparison:
+            # The new rows are read as queries will read them.
+            new = f"{among('_file', _names(batch.new.files))} AND {comparison.holds(batch.partitions)}"
             spared = [file for each in batch.rewritten.values() for file in each.files]
             for where in [new, among("_file", _names(spared))] if spared else [new]:
-                tallies = await sides.tallies("0", f"FROM {sides.iceberg} WHERE {where}")
-                found = sum(tallies.values(), found)
-        sent = sum((each.tally for each in batch.rewritten.values()), batch.new.tally)
+                checksums = await comparison.checksums(
+                    "0", f"FROM {comparison.iceberg} WHERE {where}"
+                )
+                found = sum(checksums.values(), found)
+        sent = sum((each.checksum for each in batch.rewritten.values()), batch.new.checksum)
         if found != sent:
             how = "with other values" if found.rows == sent.rows else f"as {found.rows:,}"
             raise HybridError(
                 f"{sent.rows:,} rows of partition {batch.partitions[0].id} of "
-                f"{sides.source.table} read back from {self.lake.name} {how}, so they were not "
+                f"{comparison.source.table} read back from {self.lake.name} {how}, so they were not "
                 "committed. Check that each Iceberg column can hold the hot column's values."
             )
 
 
-def _names(files: Sequence[DataFile]) -> list[str]:
+def _names(files: Sequence[WrittenFile]) -> list[str]:
     return [file_name(file) for file in files]

@@ -20,6 +20,7 @@ from hybridproxy.mover.move.run import move
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.schedule.policy import due_value
 from hybridproxy.mover.trim.run import grace_left, published, trim
+from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
 
 
@@ -42,12 +43,12 @@ async def _turn(config: Config, name: TableName, trim_only: bool) -> dict[str, o
     table, events, problems = config.hybrid_tables[name], _Events(), []
     [watermark], period = table.lake_watermarks, table.hot_period
     assert period
-    async with Publisher(config) as publisher:
+    async with Deployment(config) as deployment:
         if not trim_only:
-            await publisher.ensure(name)
-            now = await publisher.clickhouse.clock()
+            await Publisher(deployment).ensure(name)
+            now = await deployment.clickhouse.clock()
             moved = await move(
-                publisher,
+                deployment,
                 name,
                 watermark,
                 lambda definition: due_value(definition, watermark, period, now),
@@ -57,11 +58,11 @@ async def _turn(config: Config, name: TableName, trim_only: bool) -> dict[str, o
             if moved.value != moved.former or moved.late_rows:
                 events.note(moved.summary(name, watermark))
             problems += [moved.complaint] if moved.refused else []
-        if grace := await grace_left(publisher, await published(publisher, name)):
+        if grace := await grace_left(deployment, await published(deployment, name)):
             ending: dict[str, object] = {"grace": grace}
         else:
             ending = {}
-            trimmed = await trim(publisher, name, events, wait=False)
+            trimmed = await trim(deployment, name, events, wait=False)
             if trimmed.partitions or trimmed.kept:
                 events.note(trimmed.summary(name))
     return {**ending, "error": "\n".join(problems)} if problems else {**ending, "done": True}

@@ -1,4 +1,4 @@
-"""Take verified parts out of a hot table: all of a partition's on every node, or none.
+"""Take verified parts out of a hot table: all of a partition's on every server, or none.
 
 A part never changes, so one that was verified by name can hold no late row and no hot row.
 Parts are detached first, which can be undone. One commit of the ledger then makes it final.
@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.errors import ClickHouseError, Code
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.ledger import Trim
@@ -38,22 +38,22 @@ class PartRemover:
     """Every statement runs in a session that the ledger names. The next mover closes it, and it
     expires by itself, so nothing that a paused or killed mover has sent takes effect afterwards."""
 
-    link: TierPair
+    pair: TierPair
     lake: IcebergTable
-    nodes: Sequence[Server]
+    servers: Sequence[Server]
     _session: str = ""
 
     async def active(self) -> dict[str, list[Part]]:
-        """By node, in block order."""
-        listed = [self._list(node, "parts", "rows", "active AND rows") for node in self.nodes]
-        return dict(zip((n.name for n in self.nodes), await asyncio.gather(*listed), strict=True))
+        """By server, in block order."""
+        listed = [self._list(server, "parts", "rows", "active AND rows") for server in self.servers]
+        return dict(zip((n.name for n in self.servers), await asyncio.gather(*listed), strict=True))
 
     async def free(
         self, parts: Mapping[str, Sequence[Part]], confirm: Callable[[], Awaitable[None]]
     ) -> set[str]:
         """Drop the parts of each partition that no merge has touched, and return those partitions.
         `confirm` has the last word before it is final."""
-        ledger, everywhere = self.link.ledger, [part for each in parts.values() for part in each]
+        ledger, everywhere = self.pair.ledger, [part for each in parts.values() for part in each]
         await self._check_names_are_free({part.name for part in everywhere})
         trim = ledger.trim = Trim(parts=sorted({part.name for part in everywhere}))
         await self._take_charge(trim)
@@ -70,46 +70,46 @@ class PartRemover:
             raise
         trim.parts = [part.name for part in everywhere if part.partition in freed]
         trim.final = True
-        ledger.note_trim(freed, self.link.cold_guard, await self.link.clickhouse.clock())
+        ledger.note_trim(freed, self.pair.cold_predicate, await self.pair.clickhouse.clock())
         await self.settle()
         return freed
 
     async def settle(self) -> None:
         """Undo the trim that the ledger says is under way, or finish it if it is final."""
-        if not (trim := self.link.ledger.trim):
+        if not (trim := self.pair.ledger.trim):
             return
         await self._take_charge(trim)
         if trim.final:
-            await self._on_each(lambda node: self._drop_detached(node, trim.parts))
+            await self._on_each(lambda server: self._drop_detached(server, trim.parts))
         else:
             await self._put_back(trim.parts)
-        self.link.ledger.trim = None
+        self.pair.ledger.trim = None
         await in_thread(self.lake.commit)
 
     async def _take_charge(self, trim: Trim) -> None:
         earlier, self._session = list(trim.sessions), f"hybridproxy-{secrets.token_hex(8)}"
-        await self._on_each(lambda node: node.execute("SELECT 1", self._settings(check=False)))
+        await self._on_each(lambda server: server.execute("SELECT 1", self._settings(check=False)))
         trim.sessions.append(self._session)
         await in_thread(self.lake.commit)
-        await self._on_each(lambda node: _close(node, earlier))
+        await self._on_each(lambda server: _close(server, earlier))
 
     async def _check_names_are_free(self, names: Collection[str]) -> None:
-        for node in self.nodes:
-            if taken := await self._detached(node, names):
+        for server in self.servers:
+            if taken := await self._detached(server, names):
                 raise HybridError(
-                    f"{self.link.source.local} on {node.name} has a detached part "
+                    f"{self.pair.source.local} on {server.name} has a detached part "
                     f"{taken[0].name}, which trim could mistake for its own. Attach or drop it."
                 )
 
     async def _detach(self, partition: str, parts: Mapping[str, Sequence[Part]]) -> bool:
-        def detach(node: Server) -> Awaitable[None]:
-            mine = [part for part in parts[node.name] if part.partition == partition]
-            return self._alter(node, "DETACH PART", mine if self._leads(node) else [])
+        def detach(server: Server) -> Awaitable[None]:
+            mine = [part for part in parts[server.name] if part.partition == partition]
+            return self._alter(server, "DETACH PART", mine if self._leads(server) else [])
 
         try:
             await self._on_each(detach)
         except ClickHouseError as error:
-            if "NO_SUCH_DATA_PART" in str(error) or "PART_IS_TEMPORARILY_LOCKED" in str(error):
+            if error.cause in (Code.NO_SUCH_DATA_PART, Code.PART_IS_TEMPORARILY_LOCKED):
                 return False
             raise
         return True
@@ -117,37 +117,37 @@ class PartRemover:
     async def _put_back(self, names: Collection[str]) -> None:
         active = await self.active()
 
-        def attach(node: Server, detached: list[Part]) -> Awaitable[None]:
+        def attach(server: Server, detached: list[Part]) -> Awaitable[None]:
             # A server that dies in mid-DETACH keeps the part and the copy. Parts are detached in
             # block order, so no other part can span the blocks of one that did go.
-            gone = [part for part in detached if not _spanned(part, active[node.name])]
-            return self._alter(node, "ATTACH PART", gone if self._leads(node) else [])
+            gone = [part for part in detached if not _spanned(part, active[server.name])]
+            return self._alter(server, "ATTACH PART", gone if self._leads(server) else [])
 
-        async def restore(node: Server) -> None:
-            await attach(node, await self._detached(node, names))
+        async def restore(server: Server) -> None:
+            await attach(server, await self._detached(server, names))
 
         await self._on_each(restore)
-        await self._on_each(lambda node: self._drop_detached(node, names))
+        await self._on_each(lambda server: self._drop_detached(server, names))
 
-    async def _drop_detached(self, node: Server, names: Collection[str]) -> None:
-        await self._alter(node, "DROP DETACHED PART", await self._detached(node, names))
+    async def _drop_detached(self, server: Server, names: Collection[str]) -> None:
+        await self._alter(server, "DROP DETACHED PART", await self._detached(server, names))
 
-    def _leads(self, node: Server) -> bool:
+    def _leads(self, server: Server) -> bool:
         """Replicated tables pass DETACH and ATTACH on, so only one replica of a shard gets them."""
-        first = next(each for each in self.nodes if each.shard == node.shard)
-        return node is first or not self.link.source.replicated
+        first = next(each for each in self.servers if each.shard == server.shard)
+        return server is first or not self.pair.source.replicated
 
-    async def _alter(self, node: Server, action: str, parts: Iterable[Part]) -> None:
+    async def _alter(self, server: Server, action: str, parts: Iterable[Part]) -> None:
         commands = ", ".join(f"{action} {literal(part.name)}" for part in parts)
-        statement = f"ALTER TABLE {self.link.source.local.sql} {commands}"
+        statement = f"ALTER TABLE {self.pair.source.local.sql} {commands}"
         try:
             # With nothing to do, keep the session alive.
-            await node.execute(statement if commands else "SELECT 1", self._settings(check=True))
+            await server.execute(statement if commands else "SELECT 1", self._settings(check=True))
         except ClickHouseError as error:
-            if "SESSION_NOT_FOUND" not in str(error):
+            if error.cause != Code.SESSION_NOT_FOUND:
                 raise
             raise HybridError(
-                f"{node.name} has restarted, or this trim was held up for too long, so it stops. "
+                f"{server.name} has restarted, or this trim was held up for too long, so it stops. "
                 "Nothing is lost. Run it again."
             ) from None
 
@@ -161,16 +161,16 @@ class PartRemover:
             "max_query_size": str(2**24),
         }
 
-    async def _detached(self, node: Server, names: Collection[str]) -> list[Part]:
-        found = await self._list(node, "detached_parts", "0", "reason = ''")
+    async def _detached(self, server: Server, names: Collection[str]) -> list[Part]:
+        found = await self._list(server, "detached_parts", "0", "reason = ''")
         return [part for part in found if part.name in names]
 
-    async def _list(self, node: Server, table: str, rows: str, where: str) -> list[Part]:
-        found = await node.rows(
+    async def _list(self, server: Server, table: str, rows: str, where: str) -> list[Part]:
+        found = await server.rows(
             "SELECT assumeNotNull(partition_id), name, "
             f"COLUMNS(min_block_number, max_block_number, bytes_on_disk) "
             f"APPLY assumeNotNull APPLY toString, toString({rows}) "
-            f"FROM system.{table} WHERE {self.link.source.local.condition('table')} AND {where}"
+            f"FROM system.{table} WHERE {self.pair.source.local.condition('table')} AND {where}"
         )
         return sorted(
             Part(partition, int(first), int(last), name, int(count), int(size))
@@ -179,7 +179,7 @@ class PartRemover:
 
     async def _on_each(self, work: Callable[[Server], Awaitable[None]]) -> None:
         """Side by side. A failure is raised only when all have ended."""
-        for result in await asyncio.gather(*map(work, self.nodes), return_exceptions=True):
+        for result in await asyncio.gather(*map(work, self.servers), return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result
 
@@ -193,6 +193,6 @@ def _spanned(part: Part, active: Iterable[Part]) -> bool:
     )
 
 
-async def _close(node: Server, sessions: Iterable[str]) -> None:
+async def _close(server: Server, sessions: Iterable[str]) -> None:
     for session in sessions:
-        await node.execute("SELECT 1", {"session_id": session, "close_session": "1"})
+        await server.execute("SELECT 1", {"session_id": session, "close_session": "1"})

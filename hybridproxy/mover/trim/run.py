@@ -21,6 +21,7 @@ from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.trim.parts import Part, PartRemover
 from hybridproxy.mover.trim.readers import wait_for_queries
 from hybridproxy.tables.definition import Definition
+from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
 
 _PARTITIONS_AT_ONCE = 32
@@ -45,13 +46,13 @@ class TrimOutcome:
         return "\n".join(lines)
 
 
-async def grace_left(publisher: Publisher, definition: Definition) -> float:
-    now = await publisher.clickhouse.clock()
-    return max(0.0, definition.changed_at + publisher.config.trim_grace - now)
+async def grace_left(deployment: Deployment, definition: Definition) -> float:
+    now = await deployment.clickhouse.clock()
+    return max(0.0, definition.changed_at + deployment.config.trim_grace - now)
 
 
 async def trim(
-    publisher: Publisher,
+    deployment: Deployment,
     name: TableName,
     progress: Progress,
     *,
@@ -60,22 +61,24 @@ async def trim(
 ) -> TrimOutcome:
     outcome = TrimOutcome()
     while True:
-        async with mover_lock(publisher, name, progress, dry_run=dry_run, wait=wait):
-            definition = await published(publisher, name)
-            seconds = await grace_left(publisher, definition)
+        async with mover_lock(deployment, name, progress, dry_run=dry_run, wait=wait):
+            definition = await published(deployment, name)
+            seconds = await grace_left(deployment, definition)
             if dry_run or not seconds:
-                for link in await pairs_of(publisher, definition):
-                    if link.lake:
-                        upstream = publisher.config.upstream
-                        async with servers_of(link.source, link.clickhouse, upstream) as nodes:
-                            await _Trim(link, link.lake, nodes, progress, outcome, dry_run).run()
+                for pair in await pairs_of(deployment, definition):
+                    if pair.lake:
+                        upstream = deployment.config.upstream
+                        async with servers_of(
+                            pair.source.topology, pair.clickhouse, upstream
+                        ) as servers:
+                            await _Trim(pair, pair.lake, servers, progress, outcome, dry_run).run()
                 return outcome
         progress.step(f"Waiting {seconds:.0f} s for every proxy to learn of the last change")
         await asyncio.sleep(seconds)
 
 
-async def published(publisher: Publisher, name: TableName) -> Definition:
-    definition = await publisher.read(name)
+async def published(deployment: Deployment, name: TableName) -> Definition:
+    definition = await deployment.read(name)
     if not definition:
         raise HybridError(
             f"{name} is not published, so nothing has moved. Run move or serve first."
@@ -90,30 +93,30 @@ async def published(publisher: Publisher, name: TableName) -> Definition:
 
 @dataclass
 class _Trim:
-    link: TierPair
+    pair: TierPair
     lake: IcebergTable
-    nodes: Sequence[Server]
+    servers: Sequence[Server]
     progress: Progress
     outcome: TrimOutcome
     dry_run: bool
 
     def __post_init__(self) -> None:
-        self.parts = PartRemover(self.link, self.lake, self.nodes)
+        self.parts = PartRemover(self.pair, self.lake, self.servers)
 
     async def run(self) -> None:
-        link = self.link
+        pair = self.pair
         if not self.dry_run:
             await self.parts.settle()
-            await link.note_vanished(self.lake)
-        async with link.sides(link.cold_guard, served_cold=True) as sides:
-            partitions = await sides.partitions()
+            await pair.note_vanished(self.lake)
+        async with pair.comparison(pair.cold_predicate, served_cold=True) as comparison:
+            partitions = await comparison.partitions()
         census = await self._census(partitions)
         self.outcome.straddling += [p.id for p in partitions if census.get(p.id, (0, 0))[1]]
         whole = [p for p in partitions if p.id not in self.outcome.straddling]
         if whole and not self.dry_run:
-            settled = link.definition.changed_at + link.publisher.config.trim_grace
-            await wait_for_queries(link, settled, self.progress)
-        self.progress.step(f"Trimming {link.source.table}", sum(p.rows for p in whole))
+            settled = pair.definition.changed_at + pair.deployment.config.trim_grace
+            await wait_for_queries(pair, settled, self.progress)
+        self.progress.step(f"Trimming {pair.source.table}", sum(p.rows for p in whole))
         for start in range(0, len(whole), _PARTITIONS_AT_ONCE):
             group = whole[start : start + _PARTITIONS_AT_ONCE]
             pending = {partition.id for partition in group}
@@ -126,19 +129,19 @@ class _Trim:
 
     async def _free(self, wanted: set[str]) -> set[str]:
         """Returns the partitions whose parts changed meanwhile."""
-        link = self.link
+        pair = self.pair
         # No part's name is ever used again, so equal lists mean that these parts were compared.
         before = await self.parts.active()
-        async with link.sides(link.cold_guard, served_cold=True) as sides:
-            partitions = [each for each in await sides.partitions() if each.id in wanted]
-            reasons = await self._objections(sides, partitions, before)
+        async with pair.comparison(pair.cold_predicate, served_cold=True) as comparison:
+            partitions = [each for each in await comparison.partitions() if each.id in wanted]
+            reasons = await self._objections(comparison, partitions, before)
         after = await self.parts.active()
         changed = {each for each in wanted if _only(before, {each}) != _only(after, {each})}
         self.outcome.kept |= {each: why for each, why in reasons.items() if each not in changed}
         verified = {partition.id for partition in partitions} - changed - reasons.keys()
         freed = verified
         if verified and not self.dry_run:
-            async with link.publisher.lock(link.definition.name, "watermarks", wait=600) as lock:
+            async with pair.deployment.lock(pair.definition.name, "watermarks", wait=600) as lock:
 
                 async def confirm() -> None:
                     await self._check_still_cold()
@@ -152,7 +155,10 @@ class _Trim:
         return changed | (verified - freed)
 
     async def _objections(
-        self, sides: Comparison, partitions: Sequence[Partition], parts: Mapping[str, list[Part]]
+        self,
+        comparison: Comparison,
+        partitions: Sequence[Partition],
+        parts: Mapping[str, list[Part]],
     ) -> dict[str, str]:
         reasons = {}
         census = await self._census(partitions)
@@ -166,20 +172,23 @@ class _Trim:
                 reasons[partition.id] = "it has just received rows that are still hot"
             elif seen < sum(map(min, stored)):
                 reasons[partition.id] = "this account cannot see all its rows; check row policies"
-        reasons |= await self._unequal_replicas(sides, partitions, parts)
-        for need in await assess(sides, partitions, served_cold=True):
+        reasons |= await self._unequal_replicas(comparison, partitions, parts)
+        for need in await assess(comparison, partitions, served_cold=True):
             late = f"{need.rows:,} late rows are not in Iceberg; the next move carries them over"
             reasons.setdefault(need.partition.id, need.reason or late)
         return reasons
 
     async def _unequal_replicas(
-        self, sides: Comparison, partitions: Sequence[Partition], parts: Mapping[str, list[Part]]
+        self,
+        comparison: Comparison,
+        partitions: Sequence[Partition],
+        parts: Mapping[str, list[Part]],
     ) -> dict[str, str]:
         """What was compared with Iceberg came from one replica of each shard."""
-        source, reasons = sides.source, {}
+        source, reasons = comparison.source, {}
         final = " FINAL" if source.merges else ""
         select = (
-            f"SELECT _partition_id, toString((count(), sum({sides.hash}))) "
+            f"SELECT _partition_id, toString((count(), sum({comparison.hash}))) "
             f"FROM {source.local.sql}{final} "
             f"WHERE {among('_partition_id', (p.id for p in partitions))} GROUP BY _partition_id"
         )
@@ -201,39 +210,42 @@ class _Trim:
 
     async def _census(self, partitions: Sequence[Partition]) -> dict[str, tuple[int, int]]:
         """How many rows the parts of each partition store, and how many of them must stay."""
-        link = self.link
-        staying = [f"NOT ifNull(({link.cold_guard}), 0)"]
-        for name in link.publisher.config.hybrid_tables:
-            other = await link.publisher.read(name)
+        pair = self.pair
+        staying = [f"NOT ifNull(({pair.cold_predicate}), 0)"]
+        for name in pair.deployment.config.hybrid_tables:
+            other = await pair.deployment.read(name)
             for segment in other.segments if other else ():
-                if other and segment.table in (link.source.table, link.source.local):
-                    staying.append(f"ifNull(({other.guards()[segment.name]}), 0)")
-        found = await link.clickhouse.rows(
+                if other and segment.table in (pair.source.table, pair.source.local):
+                    staying.append(f"ifNull(({other.predicates()[segment.name]}), 0)")
+        found = await pair.clickhouse.rows(
             f"SELECT _partition_id, count(), countIf({' OR '.join(staying)}) "
-            f"FROM {link.source.table.sql} "
+            f"FROM {pair.source.table.sql} "
             f"WHERE {among('_partition_id', (p.id for p in partitions))} GROUP BY _partition_id",
             {**EXACT, "apply_deleted_mask": "0"},
         )
         return {partition: (rows, stay) for partition, rows, stay in found}
 
     async def _check_still_cold(self) -> None:
-        publisher, definition = self.link.publisher, self.link.definition
-        if (await published(publisher, definition.name)).changed_at != definition.changed_at:
+        deployment, definition = self.pair.deployment, self.pair.definition
+        if (await published(deployment, definition.name)).changed_at != definition.changed_at:
             raise HybridError(f"{definition.name} was changed during the trim. Trim again.")
         # Whoever committed the verified rows may have died before the readers were told.
+        publisher = Publisher(deployment)
         await publisher.follow(definition.name)
         if problems := publisher.problems[definition.name]:
             raise HybridError(f"{definition.name} cannot be trimmed at present: {problems[0]}")
-        if lagging := await publisher.lagging(definition.name):
+        if lagging := await deployment.lagging(definition.name):
             raise HybridError(
                 f"{lagging[0]} is down or serves an older definition of {definition.name}, so it "
                 "may still read the hot rows. Trim again when it has caught up."
             )
 
     def _shards(self) -> list[list[Server]]:
-        numbers = sorted({node.shard for node in self.nodes})
-        return [[node for node in self.nodes if node.shard == number] for number in numbers]
+        numbers = sorted({server.shard for server in self.servers})
+        return [[server for server in self.servers if server.shard == number] for number in numbers]
 
 
 def _only(parts: Mapping[str, list[Part]], partitions: set[str]) -> dict[str, list[Part]]:
-    return {node: [p for p in each if p.partition in partitions] for node, each in parts.items()}
+    return {
+        server: [p for p in each if p.partition in partitions] for server, each in parts.items()
+    }

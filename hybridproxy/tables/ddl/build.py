@@ -5,14 +5,12 @@ The order keeps each reader right: source tables first, then typed views, then t
 
 from __future__ import annotations
 
-import asyncio
+import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.clickhouse.errors import GONE, ClickHouseError, UnreachableError, brief, is_denied
-from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.commits import Commits, IcebergError
+from hybridproxy.clickhouse.errors import UnreachableError
+from hybridproxy.iceberg.commits import Commits
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.model import digest
 from hybridproxy.sql.table_functions import TableFunction
@@ -21,10 +19,8 @@ from hybridproxy.tables.ddl import views
 from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
-from hybridproxy.tables.sources import SegmentSource, describe, inspect
+from hybridproxy.tables.sources import SegmentSource, describe, open_source
 from hybridproxy.tables.validate.check_casts import check_casts
-
-_SOURCE_SECONDS = 20
 
 
 class Build:
@@ -32,23 +28,23 @@ class Build:
 
     def __init__(
         self,
-        benches: Sequence[ReplicaObjects],
-        lakes: Commits,
+        replicas: Sequence[ReplicaObjects],
+        commits: Commits,
         calls: Mapping[str, TableFunction],
         renew: bool,
     ) -> None:
         """`renew` recreates the Iceberg readers, whose credentials may have changed."""
-        self.benches = list(benches)
+        self.replicas = list(replicas)
         self.problems: dict[str, str] = {}  # by segment name or replica URL; they may pass
-        self._lakes, self._calls, self._renew = lakes, calls, renew
+        self._commits, self._calls, self._renew = commits, calls, renew
         self._sources: dict[tuple[ReplicaObjects, str], SegmentSource] = {}
 
     @property
     def clickhouse(self) -> ClickHouse:
-        return self.benches[0].clickhouse
+        return self.replicas[0].clickhouse
 
     def source(self, segment: SegmentDefinition) -> SegmentSource:
-        return self._sources[self.benches[0], segment.name]
+        return self._sources[self.replicas[0], segment.name]
 
     async def resolve(self, draft: Definition) -> Definition:
         """Open each source, and give the definition their present columns and facts."""
@@ -57,7 +53,7 @@ class Build:
         first = draft.segments[0]
         if self.source(first).columns:
             # An ALTER reaches the replicas one by one. A column counts once all have it.
-            everywhere = [self._sources[bench, first.name].columns for bench in self.benches]
+            everywhere = [self._sources[replica, first.name].columns for replica in self.replicas]
             names = set.intersection(*({column.name for column in each} for each in everywhere))
             columns = tuple(column for column in everywhere[0] if column.name in names)
             draft = draft.but(columns=columns, comments=dict(self.source(first).comments))
@@ -67,88 +63,69 @@ class Build:
         return draft.but(segments=tuple(self._with_facts(draft, each) for each in draft.segments))
 
     async def put_segments(self, definition: Definition) -> None:
-        for bench in self.benches:
+        for replica in self.replicas:
             for segment in definition.segments:
                 if not segment.direct:
-                    await self._put_view(bench, definition, segment)
+                    await self._put_view(replica, definition, segment)
 
     async def put_hybrid_view(self, definition: Definition) -> None:
         body, mark = views.hybrid_view(definition), definition.model_dump_json()
-        for bench in self.benches:
-            if bench.published != definition:
+        for replica in self.replicas:
+            if replica.published != definition:
                 try:
-                    await bench.replace("VIEW", definition.name, body, mark)
+                    await replica.replace("VIEW", definition.name, body, mark)
                 except UnreachableError as error:
-                    if all(other.published != definition for other in self.benches):
+                    if all(other.published != definition for other in self.replicas):
                         raise
-                    self.problems[bench.clickhouse.url] = str(error)
+                    self.problems[replica.clickhouse.url] = str(error)
 
     def _is_published(self, segment: SegmentDefinition) -> bool:
-        published = (bench.published for bench in self.benches)
+        published = (replica.published for replica in self.replicas)
         return any(each and each.segments[0].origin == segment.origin for each in published)
 
     async def _open_everywhere(self, draft: Definition, segment: SegmentDefinition) -> None:
-        commit, failure = None, None
-        if segment.iceberg:
-            try:
-                commit = await self._lakes.current(segment.iceberg)
-                failure = _emptiness(segment, commit)
-            except IcebergError as error:
-                failure = SegmentSource(problem=str(error))
-        found = {
-            bench: failure or await self._open(bench, draft, segment, commit)
-            for bench in self.benches
-        }
-        self._sources |= {(bench, segment.name): source for bench, source in found.items()}
+        call, found = self._calls.get(segment.origin), {}
+        for replica in self.replicas:
+            attach = functools.partial(self._attach, replica, draft, segment)
+            found[replica] = await open_source(
+                replica.clickhouse, self._commits, segment, call, attach
+            )
+        self._sources |= {(replica, segment.name): source for replica, source in found.items()}
         if any(source.columns for source in found.values()):
-            for bench, source in found.items():
+            for replica, source in found.items():
                 if source.problem:  # it is left as it was, and catches up later
-                    self.benches.remove(bench)
-                    url = bench.clickhouse.url
+                    self.replicas.remove(replica)
+                    url = replica.clickhouse.url
                     self.problems[url] = f"segment {segment.name} on {url}: {source.problem}"
         elif problem := self.source(segment).problem:
             self.problems[segment.name] = f"segment {segment.name} cannot be read: {problem}"
 
-    async def _open(
+    async def _attach(
         self,
-        bench: ReplicaObjects,
+        replica: ReplicaObjects,
         draft: Definition,
         segment: SegmentDefinition,
         commit: Commit | None,
-    ) -> SegmentSource:
-        call, identity = self._calls.get(segment.origin), draft.identity(segment)
-        try:
-            async with asyncio.timeout(_SOURCE_SECONDS):
-                if commit and segment.iceberg:
-                    engine = commit.engine(self._lakes.config.catalogs[segment.iceberg.catalog])
-                    pinned = commit.snapshot.metadata_location
-                    facts = {"identity": identity, "snapshot": pinned}
-                    body, anew = (
-                        f"ENGINE = {engine}",
-                        self._renew and engine.startswith("IcebergS3"),
-                    )
-                    await bench.put("TABLE", segment.table, body, facts, anew)
-                elif call:
-                    listed = views.column_list(*await describe(bench.clickhouse, call.local.sql))
-                    body = call.definition(listed, views.CLUSTER_SETTING in segment.settings)
-                    facts = {"identity": identity, "columns": digest(listed)}
-                    await bench.put("TABLE", segment.table, body, facts)
-                return replace(await inspect(bench.clickhouse, segment.table, call), commit=commit)
-        except TimeoutError:
-            return SegmentSource(problem=f"{segment.label} gave no answer in {_SOURCE_SECONDS} s")
-        except HybridError as error:
-            if is_denied(error) or isinstance(error, TableError | UnreachableError):
-                raise
-            if isinstance(error, ClickHouseError) and error.code in GONE and not call:
-                return SegmentSource(absent=True, problem=f"{segment.table} does not exist")
-            return SegmentSource(problem=call.scrub(brief(error)) if call else brief(error))
+    ) -> None:
+        identity = draft.identity(segment)
+        if commit and segment.iceberg:
+            engine = commit.engine(self._commits.config.catalogs[segment.iceberg.catalog])
+            facts = {"identity": identity, "snapshot": commit.snapshot.metadata_location}
+            anew = self._renew and engine.startswith("IcebergS3")
+            await replica.put("TABLE", segment.table, f"ENGINE = {engine}", facts, anew)
+        elif call := self._calls.get(segment.origin):
+            listed = views.column_list(*await describe(replica.clickhouse, call.local.sql))
+            body = call.definition(listed, views.CLUSTER_SETTING in segment.settings)
+            facts = {"identity": identity, "columns": digest(listed)}
+            await replica.put("TABLE", segment.table, body, facts)
 
     def _with_facts(self, draft: Definition, segment: SegmentDefinition) -> SegmentDefinition:
         source, first = self.source(segment), segment is draft.segments[0]
         if not source.columns:
             return segment.but(missing=source.problem) if source.absent else segment
         same = all(
-            _reads_the_same(self._sources[bench, segment.name], draft) for bench in self.benches
+            _reads_the_same(self._sources[replica, segment.name], draft)
+            for replica in self.replicas
         )
         return segment.but(
             direct=(same or (first and not source.lake))
@@ -162,29 +139,22 @@ class Build:
         )
 
     async def _put_view(
-        self, bench: ReplicaObjects, definition: Definition, segment: SegmentDefinition
+        self, replica: ReplicaObjects, definition: Definition, segment: SegmentDefinition
     ) -> None:
-        source, mark = self._sources[bench, segment.name], bench.mark(segment.view)
+        source, mark = self._sources[replica, segment.name], replica.mark(segment.view)
         columns = digest(definition.columns)
-        # An outage changes nothing, unless this replica's reader may be too old for the guards.
+        # An outage changes nothing, unless this replica's reader may be too old for the predicates.
         if source.problem and not source.absent and mark.get("columns") == columns:
-            seen = bench.published
-            if not segment.iceberg or (seen and seen.guards() == definition.guards()):
+            seen = replica.published
+            if not segment.iceberg or (seen and seen.predicates() == definition.predicates()):
                 return
         fit = digest(columns, source.columns, segment.where)
         if source.columns and mark.get("fit") != fit:
-            await check_casts(bench.clickhouse, definition, segment, source)
+            await check_casts(replica.clickhouse, definition, segment, source)
         body = views.segment_view(definition, segment, source)
         facts = {"identity": definition.identity(segment), "reads": bool(source.columns)}
         digests = {"columns": columns, "fit": fit, "text": digest(body)}
-        await bench.put("VIEW", segment.view, body, {**facts, **digests})
-
-
-def _emptiness(segment: SegmentDefinition, commit: Commit | None) -> SegmentSource | None:
-    """An Iceberg table that is not there yet is empty. One that had rows must not pass for that."""
-    if segment.held_rows and not (commit and commit.has_snapshot):
-        return SegmentSource(absent=True, problem=f"{segment.label} held rows, and is gone")
-    return None if commit else SegmentSource()
+        await replica.put("VIEW", segment.view, body, {**facts, **digests})
 
 
 def _reads_the_same(source: SegmentSource, draft: Definition) -> bool:

@@ -21,7 +21,7 @@ def functions_of(name: TableName, table: TableConfig) -> dict[str, TableFunction
 
 
 def outline(
-    name: TableName, table: TableConfig, old: Definition | None, benches: Sequence[ReplicaObjects]
+    name: TableName, table: TableConfig, old: Definition | None, replicas: Sequence[ReplicaObjects]
 ) -> Definition:
     """The segments and the names of their objects. The rest is as in `old`."""
     segments = tuple(_segment(name, segment) for segment in table.segments)
@@ -41,7 +41,7 @@ def outline(
             continue
         # Under any name, an Iceberg table that has held rows must not pass for a new one.
         held_rows = any(s.held_rows and s.origin == segment.origin for s in existing.values())
-        view = _free_name(segment.view, identity, taken, benches)
+        view = _free_name(segment.view, identity, taken, replicas)
         taken.add(view)
         kept = segment.function or segment.iceberg
         stored = _source_of(view) if kept else segment.table
@@ -86,7 +86,7 @@ def _free_name(
     wanted: TableName,
     identity: str,
     taken: Collection[TableName],
-    benches: Sequence[ReplicaObjects],
+    replicas: Sequence[ReplicaObjects],
 ) -> TableName:
     """Running queries may still read a leftover object, so it is reused only as what it was."""
     numbered = (wanted._replace(name=f"{wanted.name}_{number}") for number in itertools.count(2))
@@ -95,8 +95,8 @@ def _free_name(
         for view in itertools.chain([wanted], numbered)
         if view not in taken
         and all(
-            name not in bench.inventory or bench.mark(name).get("identity") == identity
-            for bench in benches
+            name not in replica.inventory or replica.mark(name).get("identity") == identity
+            for replica in replicas
             for name in (view, _source_of(view))
         )
     )

@@ -12,8 +12,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.clickhouse.errors import ClickHouseError
-from hybridproxy.clickhouse.lock import ALREADY_RUNNING, Lock
+from hybridproxy.clickhouse.errors import ClickHouseError, Code
+from hybridproxy.clickhouse.lock import Lock
 from hybridproxy.clickhouse.settings import QUIET, S3_RETRIES
 from hybridproxy.model import TableName, digest
 from hybridproxy.sql.lexer import unquote
@@ -143,7 +143,7 @@ class ReplicaObjects:
             try:
                 await self.clickhouse.execute(statement, {**settings, **self._in_turn})
             except ClickHouseError as error:
-                if error.code != ALREADY_RUNNING:
+                if error.code != Code.QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING:
                     raise
                 await asyncio.sleep(0.02)
             else:

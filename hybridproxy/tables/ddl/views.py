@@ -20,16 +20,16 @@ _STORED = "_stored"
 def hybrid_view(definition: Definition) -> str:
     """What follows the name in CREATE VIEW."""
     names = ", ".join(identifier(column.name) for column in _stored(definition))
-    guards = definition.guards()
+    predicates = definition.predicates()
     branches = " UNION ALL ".join(
-        f"SELECT {names} FROM {segment.relation.sql} WHERE {guards[segment.name]}"
+        f"SELECT {names} FROM {segment.relation.sql} WHERE {predicates[segment.name]}"
         for segment in definition.segments
     )
     return _view(definition, branches, definition.definer)
 
 
 def segment_view(definition: Definition, segment: SegmentDefinition, source: SegmentSource) -> str:
-    """Unguarded. With no source it is empty, or fails with the reason if rows would be lost."""
+    """Unfiltered. With no source it is empty, or fails with the reason if rows would be lost."""
     if source.columns:
         return _view(definition, segment_select(definition, segment, source))
     zeros = ", ".join(f"{zero(c.type)} AS {identifier(c.name)}" for c in _stored(definition))
@@ -147,7 +147,7 @@ def _needs_default(definition: Definition, source: SegmentSource, column: Column
     if stored.nullable and not parse_type(column.type).nullable:
         if source.commit:
             possible = column.name in source.commit.with_null
-        else:  # a guard's column has always been there, and must stay fit for pruning files
+        else:  # a predicate's column has always been there, and must stay fit for pruning files
             possible = not any(column.name in columns_in(s.where) for s in definition.segments)
         return f"isNull({stored_column(column.name)})" if possible else ""
     # Here NULL, or an empty array, is also a true value. Only the file tells them apart.

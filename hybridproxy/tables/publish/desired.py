@@ -56,11 +56,11 @@ class DesiredState:
         return {
             name: text
             for name, text in self.table.watermarks.items()
-            if (fact := published.watermarks.get(name))
-            and not self._is_scheduled(name, fact, _typed(fact, text) or fact)
+            if (current := published.watermarks.get(name))
+            and not self._is_scheduled(name, current, _typed(current, text) or current)
         }
 
-    def granted(self, change: Change) -> None:
+    def published(self, change: Change) -> None:
         """`change` was published. The file may have changed again meanwhile."""
         self.hold = ""
         if change.table and _shape(change.table) == _shape(self.table):
@@ -70,50 +70,50 @@ class DesiredState:
                 self._edited.pop(name, None)
 
     def watermarks(self, published: Definition | None) -> tuple[WatermarkStatus, ...]:
-        facts = published.watermarks if published else {}
-        names = dict.fromkeys([*self.table.watermarks, *facts])
-        return tuple(self._status(name, facts.get(name)) for name in names)
+        in_use = published.watermarks if published else {}
+        names = dict.fromkeys([*self.table.watermarks, *in_use])
+        return tuple(self._status(name, in_use.get(name)) for name in names)
 
     def _is_settled(self, name: str, published: Definition) -> bool:
-        fact = published.watermarks.get(name)
-        wished = fact and _typed(fact, self.table.watermarks[name])
-        if not fact or not wished:
+        current = published.watermarks.get(name)
+        desired = current and _typed(current, self.table.watermarks[name])
+        if not current or not desired:
             return False
-        if wished.value == fact.value:
+        if desired.value == current.value:
             return True
-        overtaken = fact.set_at > self._edited[name] and fact.has_left(wished.value)
-        return not self.force and (overtaken or self._is_scheduled(name, fact, wished))
+        overtaken = current.set_at > self._edited[name] and current.has_left(desired.value)
+        return not self.force and (overtaken or self._is_scheduled(name, current, desired))
 
-    def _is_scheduled(self, name: str, fact: Watermark, wished: Watermark) -> bool:
+    def _is_scheduled(self, name: str, current: Watermark, desired: Watermark) -> bool:
         governed = bool(self.table.keep_hot) and name in self.table.lake_watermarks
-        return governed and bool(wished.key < fact.key)
+        return governed and bool(desired.key < current.key)
 
-    def _status(self, name: str, fact: Watermark | None) -> WatermarkStatus:
+    def _status(self, name: str, current: Watermark | None) -> WatermarkStatus:
         text = self.table.watermarks.get(name)
         status = WatermarkStatus(name, wished=text)
-        if fact:
+        if current:
             status = replace(
-                status, type=fact.type, published=fact.value, published_number=fact.number
+                status, type=current.type, published=current.value, published_number=current.number
             )
-        if fact and text is not None and (wished := _typed(fact, text)):
-            status = replace(status, wished=wished.value, wished_number=wished.number)
-            if wished.value == fact.value:
+        if current and text is not None and (desired := _typed(current, text)):
+            status = replace(status, wished=desired.value, wished_number=desired.number)
+            if desired.value == current.value:
                 return status
-            if self._is_scheduled(name, fact, wished):
+            if self._is_scheduled(name, current, desired):
                 return replace(status, reason="keep_hot moves it, and does not write the file.")
             if name not in self._edited and not self.hold:
                 reason = (
-                    f"It was moved to {fact.value} after this file was written. "
+                    f"It was moved to {current.value} after this file was written. "
                     "Write that into the file, or go back with: "
-                    f"hybridproxy move {self.name} {name} {shlex.quote(wished.value)}"
+                    f"hybridproxy move {self.name} {name} {shlex.quote(desired.value)}"
                 )
                 return replace(status, state="stale", reason=ready_to_paste(reason, self.path))
         return replace(status, state="held" if self.hold else "pending", reason=self.hold)
 
 
-def _typed(fact: Watermark, text: str) -> Watermark | None:
+def _typed(current: Watermark, text: str) -> Watermark | None:
     try:
-        return fact.at(text)
+        return current.at(text)
     except ValueError:
         return None
 

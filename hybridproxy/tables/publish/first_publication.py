@@ -18,10 +18,10 @@ from hybridproxy.tables.validate.coverage import check_coverage
 from hybridproxy.tables.validate.verify import handovers, verify
 
 
-async def first_publication(build: Build, wished: Definition) -> Definition:
-    clickhouse, opened = build.clickhouse, wished
-    for index, segment in enumerate(wished.segments):
-        below = {name for s in wished.segments[index + 1 :] for name in watermarks_in(s.where)}
+async def first_publication(build: Build, desired: Definition) -> Definition:
+    clickhouse, opened = build.clickhouse, desired
+    for index, segment in enumerate(desired.segments):
+        below = {name for s in desired.segments[index + 1 :] for name in watermarks_in(s.where)}
         for name in sorted(below.intersection(watermarks_in(segment.where))):
             try:
                 if earlier := await _earlier(clickhouse, opened, segment, name):
@@ -40,7 +40,7 @@ async def _refuse_hidden_rows(build: Build, definition: Definition) -> None:
     for index, segment in enumerate(definition.segments):
         is_unborn = segment not in readable and not build.source(segment).problem
         for other in readable if is_unborn else ():
-            rows = f"{other.relation.sql} WHERE {definition.guards()[segment.name]}"
+            rows = f"{other.relation.sql} WHERE {definition.predicates()[segment.name]}"
             if await build.clickhouse.rows(f"SELECT 1 FROM {rows} LIMIT 1", EXACT):
                 problem = (
                     f"{segment.label} does not exist, so it would hide rows that {other.name} "
@@ -50,17 +50,17 @@ async def _refuse_hidden_rows(build: Build, definition: Definition) -> None:
 
 
 async def _earlier(
-    clickhouse: ClickHouse, wished: Definition, segment: SegmentDefinition, name: str
+    clickhouse: ClickHouse, desired: Definition, segment: SegmentDefinition, name: str
 ) -> Definition | None:
-    watermark = wished.watermarks[name]
+    watermark = desired.watermarks[name]
     subject = f"({watermark.subject})"
     if not watermark.subject or watermark.type == "String":
         return None
 
     def unserved(definition: Definition) -> str:
         below = f"{subject} <= {watermark.literal}"
-        guard = definition.guards()[segment.name]
-        return f"FROM {segment.relation.sql} WHERE {below} AND NOT ({guard})"
+        predicate = definition.predicates()[segment.name]
+        return f"FROM {segment.relation.sql} WHERE {below} AND NOT ({predicate})"
 
     def text(value: str) -> str:
         is_time = parse_type(watermark.type).is_time
@@ -68,17 +68,17 @@ async def _earlier(
 
     ((count, oldest, before, latest),) = await clickhouse.rows(
         f"SELECT count(), {text(f'min({subject})')}, {text(f'min({subject}) - 1')}, "
-        f"{text(f'max({subject})')} {unserved(wished)}",
+        f"{text(f'max({subject})')} {unserved(desired)}",
         EXACT,
     )
     if not count or oldest is None:
         return None
-    strict = f"SELECT 1 {unserved(wished.moved(name, oldest))} LIMIT 1"
-    earlier = wished.moved(name, before if await clickhouse.rows(strict, EXACT) else oldest)
+    strict = f"SELECT 1 {unserved(desired.moved(name, oldest))} LIMIT 1"
+    earlier = desired.moved(name, before if await clickhouse.rows(strict, EXACT) else oldest)
     if await clickhouse.rows(f"SELECT 1 {unserved(earlier)} LIMIT 1", EXACT):
         return None  # it is no lower bound of this segment
-    reached = f"{subject} >= {wished.moved(name, latest).watermarks[name].literal}"
-    for handover in handovers(earlier, wished):
+    reached = f"{subject} >= {desired.moved(name, latest).watermarks[name].literal}"
+    for handover in handovers(earlier, desired):
         exported = f"FROM {handover.gainer.relation.sql} WHERE {handover.rows} AND {reached}"
         if await clickhouse.rows(f"SELECT 1 {exported} LIMIT 1", EXACT):
             return None

@@ -9,32 +9,24 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
-from typing import Self
 
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.clickhouse.errors import ClickHouseError, is_denied
-from hybridproxy.clickhouse.lock import Lock, locked
-from hybridproxy.config.schema import Config
 from hybridproxy.config.tables import TableConfig
-from hybridproxy.iceberg.commits import Commits
-from hybridproxy.model import TableName, digest
-from hybridproxy.tables.ddl import views
+from hybridproxy.model import TableName
 from hybridproxy.tables.ddl.build import Build
 from hybridproxy.tables.ddl.draft import functions_of, outline
-from hybridproxy.tables.ddl.objects import ReplicaObjects, definition_in
-from hybridproxy.tables.definition import Definition, SegmentDefinition, newest
+from hybridproxy.tables.ddl.objects import ReplicaObjects
+from hybridproxy.tables.definition import Definition
+from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import OvertakenError, TableError
 from hybridproxy.tables.publish.first_publication import first_publication
-from hybridproxy.tables.replicas import Replicas
-from hybridproxy.tables.sources import inspect_commit
 from hybridproxy.tables.validate.coverage import can_match
 from hybridproxy.tables.validate.expressions import Expressions
-from hybridproxy.tables.validate.grants import refusal
+from hybridproxy.tables.validate.grants import naming_grants
 from hybridproxy.tables.validate.verify import HeldError, handovers, held, verify
 
-_LOCK_SECONDS = 120
 _RETREATS_KEPT = 20
 _LEFTOVER_SECONDS = 60
 
@@ -56,67 +48,16 @@ class Change:
 
 
 class Publisher:
-    """Use it in `async with`, or `close` it."""
-
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.replicas = Replicas(config.upstream)
-        self.lakes = Commits(config)
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment = deployment
         self.problems: dict[TableName, list[str]] = {}  # what the last pass had to leave undone
         self.renew: set[TableName] = set()  # whose Iceberg readers get the file's credentials anew
-        self._known: dict[TableName, Definition] = {}
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
-
-    async def close(self) -> None:
-        await self.replicas.close()
-
-    async def reconfigure(self, config: Config) -> None:
-        if config.catalogs != self.config.catalogs:
-            self.renew = set(config.hybrid_tables)
-        self.config = self.lakes.config = config
-        await self.replicas.reconfigure(config.upstream)
-
-    @property
-    def clickhouse(self) -> ClickHouse:
-        """A replica that answered the last call."""
-        return self.replicas.answering
-
-    def remember(self, name: TableName, found: list[Definition | None]) -> Definition | None:
-        """The fact, given what the replicas hold now and what was seen before."""
-        if definition := newest(found, self._known.get(name)):
-            self._known[name] = definition
-        return definition
-
-    async def read(self, name: TableName) -> Definition | None:
-        inventories = await self.replicas.survey([name])
-        return self.remember(name, [definition_in(each, name) for each in inventories.values()])
-
-    async def lagging(self, name: TableName) -> list[str]:
-        """The replicas that are down, or whose view is not the current one."""
-        inventories = await self.replicas.survey([name])
-        found = {url: definition_in(inventory, name) for url, inventory in inventories.items()}
-        current = self.remember(name, list(found.values()))
-        return [url for url in self.replicas.urls if not current or found.get(url) != current]
-
-    @contextlib.asynccontextmanager
-    async def lock(
-        self, name: TableName, purpose: str, wait: float = _LOCK_SECONDS
-    ) -> AsyncIterator[Lock]:
-        """Not re-entrant. Raises BusyError after `wait` seconds."""
-        query_id = f"hybridproxy-{purpose}-{digest(name)}"
-        async with locked(self.replicas.awake, query_id, f"{name} ({purpose})", wait) as lock:
-            yield lock
 
     async def ensure(self, name: TableName) -> Definition:
         """What is published, brought up to date. If nothing is, the file's entry is published."""
-        if await self.read(name):
+        if await self.deployment.read(name):
             return await self.follow(name)
-        return await self.apply(name, Change(self.config.hybrid_tables[name]))
+        return await self.apply(name, Change(self.deployment.config.hybrid_tables[name]))
 
     async def follow(self, name: TableName) -> Definition:
         """Catch up with the sources' columns and the catalogs' commits, on every replica."""
@@ -146,14 +87,14 @@ class Publisher:
         force: bool = False,
     ) -> Definition:
         """Verify and publish. Raises HeldError if that is not safe yet."""
-        async with self.lock(name, "watermarks") as lock:
+        async with self.deployment.lock(name, "watermarks") as lock:
             async with self._building(name) as (build, old):
                 if expect and not (old and change.starts_from(expect, old)):
                     raise OvertakenError(name)
                 old = old and await self._refresh(build, old)
                 new = await self._draft(build, name, old, change)
                 if not old or (old.layout(), old.allow_gaps) != (new.layout(), new.allow_gaps):
-                    await _expressions(build, new).check_guards(new)
+                    await _expressions(build, new).check_predicates(new)
                 if old and not force:
                     _hold_during_outage(build, old, new)
                 await build.put_segments(new)
@@ -162,7 +103,7 @@ class Publisher:
                 if not old or old.layout() == new.layout():
                     return await self._publish(build, old, new)
             if not force:
-                with self.naming_grants(name):
+                with naming_grants(self.deployment.config, name):
                     await verify(build.clickhouse, old, new)
             async with self._building(name) as (build, current):
                 lock.check()
@@ -176,46 +117,32 @@ class Publisher:
 
     async def tidy(self, name: TableName) -> None:
         """Drop the objects of earlier definitions, once no query can still be planned on them."""
-        async with self.lock(name, "watermarks", wait=1), self._building(name) as (build, current):
+        async with (
+            self.deployment.lock(name, "watermarks", wait=1),
+            self._building(name) as (build, current),
+        ):
             now = await build.clickhouse.clock()
             if current and now - current.published_at > max(
-                self.config.trim_grace, _LEFTOVER_SECONDS
+                self.deployment.config.trim_grace, _LEFTOVER_SECONDS
             ):
-                for bench in build.benches:
-                    if bench.published == current:
-                        await bench.drop_all_but(current.objects())
-
-    @contextlib.asynccontextmanager
-    async def reader(
-        self, definition: Definition, segment: SegmentDefinition, metadata_location: str
-    ) -> AsyncIterator[str]:
-        """A subquery for the rows of any metadata file, in the table's types, with `_file`."""
-        assert segment.iceberg
-        commit = await self.lakes.at(segment.iceberg, metadata_location)
-        catalog = self.config.catalogs[segment.iceberg.catalog]
-        source = await inspect_commit(self.clickhouse, commit, catalog)
-        yield f"({views.typed_select(definition, source, standalone=True)})"
-
-    @contextlib.contextmanager
-    def naming_grants(self, name: TableName) -> Iterator[None]:
-        try:
-            yield
-        except ClickHouseError as error:
-            if is_denied(error):
-                raise refusal(self.config, name, error) from None
-            raise
+                for replica in build.replicas:
+                    if replica.published == current:
+                        await replica.drop_all_but(current.objects())
 
     @contextlib.asynccontextmanager
     async def _building(self, name: TableName) -> AsyncIterator[tuple[Build, Definition | None]]:
-        table = self.config.hybrid_tables.get(name)
+        table = self.deployment.config.hybrid_tables.get(name)
         calls = functions_of(name, table) if table else {}
-        with self.naming_grants(name):
-            async with self.lock(name, "objects") as lock:
-                benches = [ReplicaObjects(replica, name, lock) for replica in lock.replicas]
-                await asyncio.gather(*(bench.open() for bench in benches))
-                build = Build(benches, self.lakes, calls, name in self.renew)
-                yield build, self.remember(name, [bench.published for bench in benches])
-                self.replicas.answering = build.clickhouse
+        with naming_grants(self.deployment.config, name):
+            async with self.deployment.lock(name, "objects") as lock:
+                replicas = [ReplicaObjects(replica, name, lock) for replica in lock.replicas]
+                await asyncio.gather(*(replica.open() for replica in replicas))
+                build = Build(replicas, self.deployment.commits, calls, name in self.renew)
+                yield (
+                    build,
+                    self.deployment.remember(name, [replica.published for replica in replicas]),
+                )
+                self.deployment.replicas.answering = build.clickhouse
                 self.problems[name] = list(build.problems.values())
                 if not build.problems:
                     self.renew.discard(name)
@@ -234,7 +161,7 @@ class Publisher:
     async def _draft(
         self, build: Build, name: TableName, old: Definition | None, change: Change
     ) -> Definition:
-        draft = outline(name, change.table, old, build.benches) if change.table else old
+        draft = outline(name, change.table, old, build.replicas) if change.table else old
         if draft is None:
             raise TableError(name, "is not published.")
         draft = await self._resolve(build, old, draft)
@@ -261,12 +188,12 @@ class Publisher:
         if new != old:
             new = await _stamped(build.clickhouse, old, new)
         await build.put_hybrid_view(new)
-        self._known[new.name] = new
+        self.deployment.remember(new.name, [new])
         return new
 
 
 def _hold_during_outage(build: Build, old: Definition, new: Definition) -> None:
-    """While a catalog cannot be asked, its reader may be older than the new guards need."""
+    """While a catalog cannot be asked, its reader may be older than the new predicates need."""
     for segment in new.segments if old.layout() != new.layout() else ():
         source = build.source(segment)
         if segment.iceberg and source.problem and not source.absent:
@@ -282,7 +209,7 @@ async def _stamped(clickhouse: ClickHouse, old: Definition | None, new: Definiti
     if not old:
         return new.but(serial=1, created_at=now, published_at=now, changed_at=now)
     retreats = {
-        (now, move.gainer.name, new.guards()[move.gainer.name])
+        (now, move.gainer.name, new.predicates()[move.gainer.name])
         for move in handovers(old, new)
         if not move.gainer.iceberg and await can_match(clickhouse, new, move.rows)
     }

@@ -13,9 +13,9 @@ from collections.abc import Mapping
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.errors import HybridError
 from hybridproxy.model import HybridTable, Snapshot, TableName
-from hybridproxy.tables.ddl.objects import Inventory, definition_in
+from hybridproxy.tables.ddl.objects import Inventory, definition_in, survey
 from hybridproxy.tables.definition import Definition, SegmentDefinition
-from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.runtime.snapshots import LatestCommit
 
 _log = logging.getLogger(__name__)
@@ -24,12 +24,12 @@ _FRESH_AT_MOST_SECONDS = 30
 
 
 class Observer:
-    def __init__(self, publisher: Publisher) -> None:
+    def __init__(self, deployment: Deployment) -> None:
         self.definitions: Mapping[TableName, Definition] = {}
         self.tables: Mapping[TableName, HybridTable] = {}
         self.serving: frozenset[str] = frozenset()
         self.failure = ""  # why no replica answers
-        self._publisher = publisher
+        self._deployment = deployment
         self._names: list[TableName] = []
         self._inventories: dict[str, Inventory] = {}  # of the replicas that answer
         self._asked_at: dict[str, float] = {}
@@ -42,7 +42,7 @@ class Observer:
         return bool(self._inventories)
 
     def is_fresh(self, name: TableName) -> bool:
-        window = min(self._publisher.config.trim_grace / 2, _FRESH_AT_MOST_SECONDS)
+        window = min(self._deployment.config.trim_grace / 2, _FRESH_AT_MOST_SECONDS)
         return name in self.tables and time.monotonic() - self._confirmed_at < window
 
     def snapshot(self, name: TableName, segment: str) -> Snapshot | None:
@@ -77,10 +77,10 @@ class Observer:
         looking: dict[object, asyncio.Task[None]] = {}
         try:
             while True:
-                wanted = [*self._publisher.replicas.all, *self._latest.items()]
+                wanted = [*self._deployment.replicas.all, *self._latest.items()]
                 for gone in looking.keys() - set(wanted):
                     looking.pop(gone).cancel()
-                for replica in self._publisher.replicas.all:
+                for replica in self._deployment.replicas.all:
                     if replica not in looking:
                         looking[replica] = asyncio.create_task(self._watch_replica(replica))
                 for entry in self._latest.items():
@@ -94,7 +94,7 @@ class Observer:
                 task.cancel()
 
     async def look(self) -> None:
-        await asyncio.gather(*map(self._look_at, self._publisher.replicas.awake))
+        await asyncio.gather(*map(self._look_at, self._deployment.replicas.awake))
 
     async def look_at_catalogs(self) -> None:
         await asyncio.gather(*(self._check(key[0], each) for key, each in self._latest.items()))
@@ -102,7 +102,7 @@ class Observer:
     async def _watch_replica(self, replica: ClickHouse) -> None:
         while True:
             await self._look_at(replica)
-            period = min(max(self._publisher.config.trim_grace / 8, 0.1), 1)
+            period = min(max(self._deployment.config.trim_grace / 8, 0.1), 1)
             await asyncio.sleep(period if replica.url in self.serving else min(period, 0.25))
 
     async def _watch_catalog(self, name: TableName, latest: LatestCommit) -> None:
@@ -112,17 +112,19 @@ class Observer:
 
     async def _check(self, name: TableName, latest: LatestCommit) -> None:
         if name in self.definitions:
-            await latest.check(self._publisher.lakes, self.definitions[name])
+            await latest.check(self._deployment.commits, self.definitions[name])
 
     async def _look_at(self, replica: ClickHouse) -> None:
         asked_at, url = time.monotonic(), replica.url
-        names = list(self._publisher.config.hybrid_tables)
+        names = list(self._deployment.config.hybrid_tables)
         sources = {each.table for known in self.definitions.values() for each in known.segments}
-        found = await self._publisher.replicas.ask(replica, names, sources)
+        found = await self._deployment.replicas.ask(
+            replica, lambda _: survey(replica, names, sources)
+        )
         if asked_at < self._asked_at.get(url, 0):
             return
         self._asked_at[url] = asked_at
-        urls = self._publisher.replicas.urls
+        urls = self._deployment.replicas.urls
         inventories = {key: value for key, value in self._inventories.items() if key in urls}
         if isinstance(found, HybridError):
             inventories.pop(url, None)
@@ -139,9 +141,9 @@ class Observer:
     def _adopt(self) -> None:
         definitions = {}
         for name in self._names:
-            with contextlib.suppress(HybridError):  # of a newer version; its keeper says so
+            with contextlib.suppress(HybridError):  # of a newer version; its reconciler says so
                 found = [definition_in(each, name) for each in self._inventories.values()]
-                if definition := self._publisher.remember(name, found):
+                if definition := self._deployment.remember(name, found):
                     known = self.definitions.get(name)
                     definitions[name] = known if known and known == definition else definition
         if definitions != self.definitions:

@@ -49,9 +49,13 @@ class _Pace:
 
 class TableReconciler:
     def __init__(
-        self, wish: DesiredState, publisher: Publisher, observer: Observer, moves: MoveReport | None
+        self,
+        desired: DesiredState,
+        publisher: Publisher,
+        observer: Observer,
+        moves: MoveReport | None,
     ) -> None:
-        self.wish, self.name = wish, wish.name
+        self.desired, self.name = desired, desired.name
         self.tried = False  # the file's entry has been published, held or refused
         self.refusal = ""  # why the file's entry is no good
         self.refusals = 0
@@ -60,11 +64,13 @@ class TableReconciler:
         self._trouble = ""  # why the published table cannot be kept up
         self._sizes = Sizes()
         self._unseen: object = None
-        self._paces = {job: _Pace() for job in ("wish", "follow", "unseen", "sizes", "tidy")}
+        self._paces = {job: _Pace() for job in ("desired", "follow", "unseen", "sizes", "tidy")}
 
     @property
     def status(self) -> TableStatus:
-        return table_status(self.wish, self._definition, self._sizes, self.refusal or self._trouble)
+        return table_status(
+            self.desired, self._definition, self._sizes, self.refusal or self._trouble
+        )
 
     @property
     def _definition(self) -> Definition | None:
@@ -72,7 +78,7 @@ class TableReconciler:
 
     async def run(self) -> None:
         """Side by side, since a verification or a source that is down can take long."""
-        jobs = self.grant_wish, self.follow, self._look_at_unseen, self._measure, self._tidy
+        jobs = self.publish_desired, self.follow, self._look_at_unseen, self._measure, self._tidy
         await asyncio.gather(*map(self._repeat, jobs))
 
     async def _repeat(self, job: Callable[[], Awaitable[None]]) -> None:
@@ -85,9 +91,9 @@ class TableReconciler:
                 await asyncio.sleep(_SIZES_SECONDS)
             await asyncio.sleep(_TICK_SECONDS)
 
-    async def grant_wish(self) -> None:
-        definition, pace = self._definition, self._paces["wish"]
-        change = self.wish.change(definition)
+    async def publish_desired(self) -> None:
+        definition, pace = self._definition, self._paces["desired"]
+        change = self.desired.change(definition)
         if change is None:
             self.refusal = ""
             return
@@ -98,13 +104,13 @@ class TableReconciler:
             pace.done(inputs, min(max(_RETRY_SECONDS, 10 * (time.monotonic() - started)), 300))
 
     async def _attempt(self, change: Change, seen: Definition | None) -> None:
-        wish, publisher = self.wish, self._publisher
+        desired, publisher = self.desired, self._publisher
         try:
-            published = await publisher.apply(self.name, change, expect=seen, force=wish.force)
+            published = await publisher.apply(self.name, change, expect=seen, force=desired.force)
         except HeldError as error:
-            if (hold := self._located(error)) != wish.hold:
+            if (hold := self._located(error)) != desired.hold:
                 _log.warning("%s", hold)
-            wish.hold, self.refusal = hold, ""
+            desired.hold, self.refusal = hold, ""
         except (UnreachableError, BusyError, OvertakenError):
             return
         except HybridError as error:
@@ -114,17 +120,19 @@ class TableReconciler:
             self.refusal = refusal
             self.foreign = error if isinstance(error, ForeignObjectError) else None
         else:
-            wish.granted(change)
+            desired.published(change)
             self.refusal, self.foreign = "", None
             if published != seen:
                 values = "".join(f", {n} {w.value}" for n, w in published.watermarks.items())
                 _log.info("%s: published revision %d%s", self.name, published.serial, values)
             await self._observer.look()
-            wish.change(published)
-            for watermark in wish.watermarks(published) if change.table else ():
+            desired.change(published)
+            for watermark in desired.watermarks(published) if change.table else ():
                 if watermark.state == "stale":
                     _log.warning("%s: %s is stale. %s", self.name, watermark.name, watermark.reason)
-            if change.table and (lack := await check_router_rights(publisher.clickhouse)):
+            if change.table and (
+                lack := await check_router_rights(publisher.deployment.clickhouse)
+            ):
                 _log.warning("%s", lack)
         self.tried = True
 
@@ -150,13 +158,13 @@ class TableReconciler:
         definition, pace = self._definition, self._paces["unseen"]
         if not definition or not pace.is_due():
             return
-        calls, columns = functions_of(self.name, self.wish.table), []
+        calls, columns = functions_of(self.name, self.desired.table), []
         for segment in definition.segments:
             call = calls.get(segment.origin)
             if call or (is_lake(segment.engine) and not segment.iceberg):
                 what = call.local.sql if call else segment.table.sql
                 with contextlib.suppress(HybridError):
-                    columns.append(await describe(self._publisher.clickhouse, what))
+                    columns.append(await describe(self._publisher.deployment.clickhouse, what))
         self._unseen = columns or None
         pace.done(None, _UNSEEN_SECONDS)
 
@@ -165,7 +173,7 @@ class TableReconciler:
         inputs = definition and definition.serial, self._observer.pins(self.name)
         if definition and pace.is_due(inputs):
             started = time.monotonic()
-            self._sizes = await measure(self._publisher, definition, self._moves)
+            self._sizes = await measure(self._publisher.deployment, definition, self._moves)
             cost = time.monotonic() - started
             pace.done(inputs, max(_SIZES_SECONDS, 100 * cost))
             await asyncio.sleep(5 * cost)
@@ -173,7 +181,7 @@ class TableReconciler:
     async def _tidy(self) -> None:
         pace = self._paces["tidy"]
         if pace.is_due():
-            if self._observer.has_leftovers(self.name) and not self.wish.hold:
+            if self._observer.has_leftovers(self.name) and not self.desired.hold:
                 with contextlib.suppress(HybridError):
                     await self._publisher.tidy(self.name)
             pace.done(None, _TIDY_SECONDS)
@@ -181,4 +189,4 @@ class TableReconciler:
     def _located(self, error: HybridError) -> str:
         if not isinstance(error, TableError):
             error = TableError(self.name, brief(error))
-        return located(error, self.wish.path, self._publisher.config)
+        return located(error, self.desired.path, self._publisher.deployment.config)

@@ -13,6 +13,7 @@ from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.model import HybridTable, Snapshot, TableName
+from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.desired import DesiredState
 from hybridproxy.tables.publish.publisher import Publisher
 from hybridproxy.tables.runtime.observer import Observer
@@ -37,12 +38,13 @@ class Registry:
     ) -> None:
         """Without `publish` it only follows. `force` publishes the file even if held or stale."""
         self.config = config
-        self.publisher = Publisher(config)
-        self.publisher.renew = set(config.hybrid_tables)
+        self.deployment = Deployment(config)
+        self._publisher = Publisher(self.deployment)
+        self._publisher.renew = set(config.hybrid_tables)
         self._path, self._publish, self._moves = config_path, publish, moves
-        self._observer = Observer(self.publisher)
+        self._observer = Observer(self.deployment)
         self._watcher = FileWatcher(config_path)
-        self._keepers: dict[TableName, TableReconciler] = {}
+        self._reconcilers: dict[TableName, TableReconciler] = {}
         self._has_started = False
         self._patient_until = time.monotonic() + _PATIENCE_SECONDS
         self._file_error, self._file_failures = "", 0
@@ -59,24 +61,28 @@ class Registry:
         if not self._has_started:
             # What was published before is good to serve while a long verification runs.
             tried = time.monotonic() > self._patient_until or all(
-                keeper.tried for keeper in self._keepers.values()
+                reconciler.tried for reconciler in self._reconcilers.values()
             )
             self._has_started = tried and self.config.hybrid_tables.keys() <= self.tables.keys()
         return self._has_started and bool(self._observer.serving)
 
     @property
     def status(self) -> Mapping[TableName, TableStatus]:
-        found = {name: keeper.status for name, keeper in self._keepers.items()}
+        found = {name: reconciler.status for name, reconciler in self._reconcilers.items()}
         failure = self._observer.failure
         return {name: replace(each, error=failure or each.error) for name, each in found.items()}
 
     @property
     def reload_failures(self) -> int:
-        return self._file_failures + sum(keeper.refusals for keeper in self._keepers.values())
+        return self._file_failures + sum(
+            reconciler.refusals for reconciler in self._reconcilers.values()
+        )
 
     @property
     def reload_error(self) -> str:
-        refusals = (keeper.refusal for keeper in self._keepers.values() if keeper.refusals)
+        refusals = (
+            reconciler.refusal for reconciler in self._reconcilers.values() if reconciler.refusals
+        )
         return self._file_error or "\n".join(filter(None, refusals))
 
     def is_fresh(self, name: TableName) -> bool:
@@ -94,36 +100,36 @@ class Registry:
         self._watcher.poke()
 
     async def refresh(self) -> None:
-        """One pass now: the file's wish, the columns, the definition and the snapshots."""
+        """One pass now: the file's desired, the columns, the definition and the snapshots."""
         await self._observer.look()
-        for keeper in list(self._keepers.values()) if self._observer.reachable else ():
-            await keeper.grant_wish()
-            await keeper.follow(now=True)
+        for reconciler in list(self._reconcilers.values()) if self._observer.reachable else ():
+            await reconciler.publish_desired()
+            await reconciler.follow(now=True)
         await self._observer.look_at_catalogs()
 
     async def run(self) -> None:
         """For ever. Raises HybridError if a hybrid name is another object's at start."""
         own = [asyncio.create_task(job) for job in (self._observer.run(), self._follow_file())]
-        keeping: dict[TableReconciler, asyncio.Task[None]] = {}
+        running: dict[TableReconciler, asyncio.Task[None]] = {}
         try:
             while True:
-                for gone in keeping.keys() - set(self._keepers.values()):
-                    keeping.pop(gone).cancel()
-                for keeper in self._keepers.values():
-                    if keeper not in keeping:
-                        keeping[keeper] = asyncio.create_task(keeper.run())
-                    if keeper.foreign and not self.ready and not self._has_started:
-                        raise HybridError(keeper.refusal)
+                for gone in running.keys() - set(self._reconcilers.values()):
+                    running.pop(gone).cancel()
+                for reconciler in self._reconcilers.values():
+                    if reconciler not in running:
+                        running[reconciler] = asyncio.create_task(reconciler.run())
+                    if reconciler.foreign and not self.ready and not self._has_started:
+                        raise HybridError(reconciler.refusal)
                 done, _ = await asyncio.wait(own, timeout=0.2)
                 for task in done:
                     task.result()
         finally:
-            for task in (tasks := [*own, *keeping.values()]):
+            for task in (tasks := [*own, *running.values()]):
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def close(self) -> None:
-        await self.publisher.close()
+        await self.deployment.close()
 
     async def _follow_file(self) -> None:
         while True:
@@ -138,20 +144,24 @@ class Registry:
                 continue
             self._file_error = ""
             if config != self.config:
-                await self.publisher.reconfigure(config)
+                if config.catalogs != self.config.catalogs:
+                    self._publisher.renew = set(config.hybrid_tables)
+                await self.deployment.reconfigure(config)
                 self.config = config
                 self._assign(config, edited_at)
 
     def _assign(self, config: Config, edited_at: float, force: bool = False) -> None:
-        keepers = {}
+        reconcilers = {}
         for name, table in config.hybrid_tables.items() if self._publish else ():
-            keepers[name] = self._keepers.get(name) or TableReconciler(
+            reconcilers[name] = self._reconcilers.get(name) or TableReconciler(
                 DesiredState(name, table, self._path, force),
-                self.publisher,
+                self._publisher,
                 self._observer,
                 self._moves,
             )
-            keepers[name].wish.edit(table, edited_at)
-            keepers[name].tried |= self._has_started  # its refusal is a failed reload
-        self._file_failures += sum(k.refusals for n, k in self._keepers.items() if n not in keepers)
-        self._keepers = keepers
+            reconcilers[name].desired.edit(table, edited_at)
+            reconcilers[name].tried |= self._has_started  # its refusal is a failed reload
+        self._file_failures += sum(
+            k.refusals for n, k in self._reconcilers.items() if n not in reconcilers
+        )
+        self._reconcilers = reconcilers

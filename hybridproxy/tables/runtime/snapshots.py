@@ -28,11 +28,11 @@ class LatestCommit:
         self._vouched: Definition | None = None
         self._snapshot: Snapshot | None = None
 
-    async def check(self, lakes: Commits, definition: Definition) -> None:
+    async def check(self, commits: Commits, definition: Definition) -> None:
         """`definition` was published before this look, so the commit is new enough for it."""
         asked_at = time.monotonic()
         try:
-            commit = await lakes.current(self.reference)
+            commit = await commits.current(self.reference)
         except IcebergError:
             self.failing = True
             return

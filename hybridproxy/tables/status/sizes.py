@@ -11,18 +11,18 @@ from typing import Any
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import brief
 from hybridproxy.clickhouse.settings import EXACT, QUIET
+from hybridproxy.clickhouse.topology import topology_of
 from hybridproxy.errors import HybridError
 from hybridproxy.sql.engines import is_lake
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.ddl.draft import functions_of
 from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.desired import DesiredState
-from hybridproxy.tables.publish.publisher import Publisher
-from hybridproxy.tables.sources import remote_table
 from hybridproxy.tables.status.model import MoveFacts, SegmentStatus, TableStatus
 from hybridproxy.tables.watermarks import Watermark
 
-MoveReport = Callable[[Publisher, Definition], Awaitable[MoveFacts]]
+MoveReport = Callable[[Deployment, Definition], Awaitable[MoveFacts]]
 _GENTLY = {**QUIET, **EXACT, "max_threads": "1", "max_execution_time": "60"}
 
 
@@ -34,19 +34,19 @@ class Sizes:
 
 
 def table_status(
-    wish: DesiredState, definition: Definition | None, sizes: Sizes, error: str
+    desired: DesiredState, definition: Definition | None, sizes: Sizes, error: str
 ) -> TableStatus:
-    holds = (wish.hold,) if wish.hold else ()
-    status = TableStatus(wish.name, wish.watermarks(definition), holds=holds, error=error)
+    holds = (desired.hold,) if desired.hold else ()
+    status = TableStatus(desired.name, desired.watermarks(definition), holds=holds, error=error)
     if definition is None:
         return status
-    guards, axis = definition.guards(), _axis(definition)
+    predicates, axis = definition.predicates(), _axis(definition)
     segments = []
     for segment in definition.segments:
         measured = sizes.segments.get(segment.name, SegmentStatus(segment.name))
         missing = segment.missing or measured.missing
         segments.append(
-            replace(measured, source=segment.label, where=guards[segment.name], missing=missing)
+            replace(measured, source=segment.label, where=predicates[segment.name], missing=missing)
         )
     return replace(
         status,
@@ -59,21 +59,23 @@ def table_status(
     )
 
 
-async def measure(publisher: Publisher, definition: Definition, moves: MoveReport | None) -> Sizes:
+async def measure(
+    deployment: Deployment, definition: Definition, moves: MoveReport | None
+) -> Sizes:
     segments = {}
     for segment in definition.segments:
         try:
-            status = await _count(publisher.clickhouse, definition, segment)
+            status = await _count(deployment.clickhouse, definition, segment)
         except HybridError as error:
             segments[segment.name] = SegmentStatus(segment.name, missing=brief(error))
             continue
         with contextlib.suppress(HybridError):  # it may need a grant that nothing else does
-            status = replace(status, bytes=await _bytes(publisher, definition, segment))
+            status = replace(status, bytes=await _bytes(deployment, definition, segment))
         segments[segment.name] = status
     facts = MoveFacts()
     if moves and not any(status.missing for status in segments.values()):
         with contextlib.suppress(HybridError):
-            facts = await moves(publisher, definition)
+            facts = await moves(deployment, definition)
     return Sizes(segments, facts, time.time())
 
 
@@ -99,7 +101,7 @@ async def _count(
 
     rows, first, last, first_number, last_number = await under("")
     served, _, _, served_first, served_last = await under(
-        f"WHERE {definition.guards()[segment.name]}"
+        f"WHERE {definition.predicates()[segment.name]}"
     )
     return SegmentStatus(
         segment.name,
@@ -115,20 +117,21 @@ async def _count(
 
 
 async def _bytes(
-    publisher: Publisher, definition: Definition, segment: SegmentDefinition
+    deployment: Deployment, definition: Definition, segment: SegmentDefinition
 ) -> int | None:
-    clickhouse = publisher.clickhouse
+    clickhouse = deployment.clickhouse
     if segment.iceberg:
-        commit = await publisher.lakes.current(segment.iceberg)
+        commit = await deployment.commits.current(segment.iceberg)
         return sum(file.size for file in commit.snapshot.files) if commit else 0
     if is_lake(segment.engine):
         files = f"SELECT any(_size) AS size FROM {segment.table.sql} GROUP BY _path"
         query = f"SELECT sum(size) FROM ({files})"
     else:
-        entry = publisher.config.hybrid_tables.get(definition.name)
+        entry = deployment.config.hybrid_tables.get(definition.name)
         call = functions_of(definition.name, entry).get(segment.origin) if entry else None
-        remote = await remote_table(clickhouse, segment.table, call)
-        table, place = (remote[0], remote[1].sql) if remote else (segment.table, "system.tables")
-        query = f"SELECT sum(total_bytes) FROM {place} WHERE {table.condition()}"
+        found = await topology_of(clickhouse, segment.table, call)
+        query = (
+            f"SELECT sum(total_bytes) FROM {found.system_tables} WHERE {found.local.condition()}"
+        )
     size: int | None = await clickhouse.value(query, _GENTLY)
     return size

@@ -1,11 +1,14 @@
-"""A hash of a row's content that is the same wherever the row is stored."""
+"""Compare two sets of rows, by a hash of each row that is the same wherever it is stored."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from hybridproxy.model import Column
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.settings import EXACT
+from hybridproxy.model import Checksum, Column
 from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.types import parse_type
 
@@ -44,3 +47,46 @@ def _state(name: str, parameters: tuple[str, ...]) -> str:
     value = f"finalizeAggregation({name})"
     value = f"arraySort({value})" if function.startswith("groupUniqArray") else value
     return f"formatRow('RowBinary', {value})"
+
+
+async def checksums(
+    clickhouse: ClickHouse,
+    hashed: str,
+    rows: str,
+    group: str = "0",
+    settings: Mapping[str, str] = EXACT,
+) -> dict[str, Checksum]:
+    """For each value of `group`. `rows` begins with FROM."""
+    found = await clickhouse.rows(
+        f"SELECT toString({group}) AS _hp_group, count(), sum({hashed}) {rows} GROUP BY _hp_group",
+        settings,
+    )
+    return {name: Checksum(count, total) for name, count, total in found}
+
+
+class RowDifference(NamedTuple):
+    only_left: int
+    only_right: int
+    only_right_at_shared_keys: int  # at values of the key where the left has rows too
+
+
+async def difference(
+    clickhouse: ClickHouse,
+    hashed: str,
+    key: str,
+    left: str,
+    right: str,
+    settings: Mapping[str, str] = EXACT,
+) -> RowDifference:
+    """Two equal rows count as two. `left` and `right` begin with FROM."""
+    select = f"SELECT {key} AS _hp_key, {hashed} AS _hp_hash"
+    [counts] = await clickhouse.rows(
+        "SELECT sum(_hp_left), sum(_hp_right), sumIf(_hp_right, _hp_shared) FROM ("
+        " SELECT sum(greatest(l - r, 0)) AS _hp_left, sum(greatest(r - l, 0)) AS _hp_right,"
+        " sum(l) > 0 AS _hp_shared FROM ("
+        "  SELECT _hp_key, countIf(_hp_side = 0) AS l, countIf(_hp_side = 1) AS r"
+        f"  FROM ({select}, 0 AS _hp_side {left} UNION ALL {select}, 1 AS _hp_side {right})"
+        "  GROUP BY _hp_key, _hp_hash) GROUP BY _hp_key)",
+        {**settings, "max_bytes_before_external_group_by": str(2**29)},
+    )
+    return RowDifference(*counts)

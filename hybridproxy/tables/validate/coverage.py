@@ -34,12 +34,12 @@ _CALM = {**QUIET, "max_threads": "1", "max_query_size": str(2**24)}
 
 async def check_coverage(clickhouse: ClickHouse, definition: Definition, first: str) -> None:
     """`first` reads the first segment, whose own rows stand in where made-up ones cannot."""
-    guards = definition.guards()
-    keys = key_columns(definition, guards.values())
+    predicates = definition.predicates()
+    keys = key_columns(definition, predicates.values())
     names = ", ".join(identifier(column.name) for column in keys) or "1"
     real = f"SELECT {names} FROM {first} LIMIT {_REAL_ROWS}"
     try:
-        await _judge(clickhouse, definition, keys, _made_up(definition, guards.values()))
+        await _judge(clickhouse, definition, keys, _made_up(definition, predicates.values()))
         if not any(parse_type(column.type).core.is_container for column in keys):
             return
     except ClickHouseError:
@@ -65,8 +65,8 @@ def key_columns(definition: Definition, predicates: Iterable[str]) -> list[Colum
 async def _judge(
     clickhouse: ClickHouse, definition: Definition, keys: Sequence[Column], rows: str
 ) -> None:
-    guards = definition.guards()
-    matches = ", ".join(f"if({guard}, 1, 0)" for guard in guards.values())
+    predicates = definition.predicates()
+    matches = ", ".join(f"if({predicate}, 1, 0)" for predicate in predicates.values())
     values = ", ".join(f"ifNull(toString({identifier(c.name)}), 'NULL')" for c in keys)
     found = await clickhouse.rows(
         f"SELECT [{matches}] AS _matches, [{values}] FROM ({rows}) "
@@ -78,9 +78,11 @@ async def _judge(
     matched, example = found[0]
     row = " and ".join(f"{c.name} = {v or repr(v)}" for c, v in zip(keys, example, strict=True))
     row = f"A row with {row}" if row else "Every row"
-    if both := list(itertools.compress(guards, matched)):
+    if both := list(itertools.compress(predicates, matched)):
         problem = f"segments {' and '.join(both)} overlap. {row} would be served by each of them."
-        raise TableError(definition.name, problem, "segments", list(guards).index(both[1]), "where")
+        raise TableError(
+            definition.name, problem, "segments", list(predicates).index(both[1]), "where"
+        )
     hint = " NULL is neither < nor >= anything: add OR ... IS NULL to one." * ("NULL" in example)
     raise TableError(
         definition.name,

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from hybridproxy.clickhouse.capabilities import capabilities_of
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, brief, is_denied
 from hybridproxy.clickhouse.settings import QUIET
@@ -29,7 +30,7 @@ class Expressions:
 
     async def type_watermarks(self, draft: Definition, values: Mapping[str, str]) -> Definition:
         """Each watermark takes the type of what it is compared with."""
-        zone = await self.clickhouse.value("SELECT serverTimezone()", QUIET)
+        zone = (await capabilities_of(self.clickhouse)).timezone
         types = {column.name: parse_type(column.type) for column in draft.columns}
         segments, compared = [], {}
         for index, segment in enumerate(draft.segments):
@@ -50,9 +51,9 @@ class Expressions:
                 raise TableError(draft.name, f"{name}: {error}.", "watermarks", name) from None
         return draft.but(timezone=zone, segments=tuple(segments), watermarks=watermarks)
 
-    async def check_guards(self, draft: Definition) -> None:
-        for index, guard in enumerate(draft.guards().values()):
-            await self._type_of(draft, f"if({guard}, 1, 0)", "segments", index, "where")
+    async def check_predicates(self, draft: Definition) -> None:
+        for index, predicate in enumerate(draft.predicates().values()):
+            await self._type_of(draft, f"if({predicate}, 1, 0)", "segments", index, "where")
         try:
             await check_coverage(self.clickhouse, draft, self.first)
         except ClickHouseError as error:
@@ -86,10 +87,8 @@ class Expressions:
         called -= {"AND", "OR", "NOT", "IN"}
         listed = ", ".join(map(literal, ["", *called]))
         query = f"SELECT count() FROM system.functions WHERE name IN ({listed}) AND deterministic"
-        try:
-            return bool(await self.clickhouse.value(query, QUIET) == len(called))
-        except ClickHouseError:
-            return False  # older servers do not tell
+        tells = (await capabilities_of(self.clickhouse)).tells_determinism
+        return tells and bool(await self.clickhouse.value(query, QUIET) == len(called))
 
     async def _type_of(self, draft: Definition, expression: str, *keys: str | int) -> Type:
         try:

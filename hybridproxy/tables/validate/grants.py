@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator
 
+from hybridproxy.clickhouse.capabilities import has_grant
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, Code, brief
-from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.config.fragments import parse_table_name
 from hybridproxy.config.schema import Config
 from hybridproxy.config.tables import SegmentConfig
@@ -30,17 +31,27 @@ _SOURCE_RIGHTS = {
 }
 
 
-def refusal(config: Config, name: TableName, error: ClickHouseError) -> TableError:
-    if error.code == Code.READONLY:
-        problem = f"the account {config.upstream.user} is read-only. Its profile needs readonly=0."
-        return TableError(name, problem)
-    named = _NAMED.search(brief(error))
-    return _lacking(config, name, named[1]) if named else TableError(name, f"{brief(error)}.")
+@contextlib.contextmanager
+def naming_grants(config: Config, name: TableName) -> Iterator[None]:
+    """Turns ClickHouse's denial into the grants that are needed."""
+    try:
+        yield
+    except ClickHouseError as error:
+        if error.code == Code.READONLY:
+            problem = (
+                f"the account {config.upstream.user} is read-only. Its profile needs readonly=0."
+            )
+            raise TableError(name, problem) from None
+        if error.code != Code.ACCESS_DENIED:
+            raise
+        if named := _NAMED.search(brief(error)):
+            raise _lacking(config, name, named[1]) from None
+        raise TableError(name, f"{brief(error)}.") from None
 
 
 async def check_publishing_rights(clickhouse: ClickHouse, config: Config, name: TableName) -> None:
     grant = f"{_rights_beside(config, name)} ON {'.'.join(map(readable, name))}"
-    if not await _has(clickhouse, grant):
+    if not await has_grant(clickhouse, grant):
         raise _lacking(config, name, grant)
 
 
@@ -49,7 +60,7 @@ async def check_router_rights(clickhouse: ClickHouse) -> str:
     lacking = [
         f"\nGRANT SELECT ON {table} TO {readable(clickhouse.user)};"
         for table in _ROUTER_TABLES
-        if not await _has(clickhouse, f"SELECT ON {table}")
+        if not await has_grant(clickhouse, f"SELECT ON {table}")
     ]
     return f"Every query takes the slow view until you run:{''.join(lacking)}" if lacking else ""
 
@@ -84,7 +95,3 @@ def _to_read(config: Config, name: TableName, segment: SegmentConfig) -> Iterato
         function = "icebergLocal" if warehouse.startswith(("file:", "/")) else "iceberg"
     rights = [right for start, right in _SOURCE_RIGHTS.items() if function.startswith(start)]
     yield f"{', '.join([*rights[:1], 'CREATE TEMPORARY TABLE'])} ON *.*"
-
-
-async def _has(clickhouse: ClickHouse, grant: str) -> bool:
-    return bool(int(await clickhouse.execute(f"CHECK GRANT {grant}", QUIET)))

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, brief, is_denied
 from hybridproxy.clickhouse.settings import EXACT
+from hybridproxy.model import Checksum
 from hybridproxy.sql.engines import merging_mode
 from hybridproxy.sql.quote import identifier
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
-from hybridproxy.tables.validate.checksum import row_hash
+from hybridproxy.tables.validate.checksum import checksums, difference, row_hash
 from hybridproxy.tables.validate.coverage import key_columns
 
 
@@ -32,7 +33,7 @@ class Handover:
 
 
 def handovers(old: Definition, new: Definition) -> Iterator[Handover]:
-    before, after = old.guards(), new.guards()
+    before, after = old.predicates(), new.predicates()
     for gainer in new.segments:
         for loser in old.segments:
             settled = (loser.origin, before[loser.name]) in new.layout() or (
@@ -72,31 +73,20 @@ async def _compare(
     settings = {**EXACT, **final}
     sides = [f"FROM {side.relation.sql} WHERE {move.rows}" for side in (move.loser, move.gainer)]
 
-    async def on_both(aggregates: str) -> list[list[int]]:
-        asked = (clickhouse.rows(f"SELECT {aggregates} {side}", settings) for side in sides)
-        return [rows[0] for rows in await asyncio.gather(*asked)]
+    async def on_both(hashed: str) -> list[Checksum]:
+        asked = (checksums(clickhouse, hashed, side, settings=settings) for side in sides)
+        return [sum(each.values(), Checksum()) for each in await asyncio.gather(*asked)]
 
-    (served,), (stored,) = await on_both("count()")
+    served, stored = (each.rows for each in await on_both("0"))
     if stored < served:
         return f"lacks {_rows(served - stored)} that {move.loser.name} serves"
-    if not served:
-        return ""
     hashed = row_hash(column for column in new.columns if column in old.columns)
-    if stored == served:
-        theirs, ours = await on_both(f"count(), sum({hashed})")
-        if theirs == ours:
-            return ""
+    if not served or (stored == served and len(set(await on_both(hashed))) == 1):
+        return ""
     keys = "".join(f"{identifier(column.name)}, " for column in key_columns(new, [move.rows]))
     # A surplus counts only where the loser has rows too: elsewhere it was trimmed or has expired.
-    ((lacking, surplus),) = await clickhouse.rows(
-        "SELECT sum(_lacking), sumIf(_surplus, _served > 0) FROM ("
-        " SELECT sum(greatest(_theirs - _ours, 0)) AS _lacking, sum(_theirs) AS _served,"
-        " sum(greatest(_ours - _theirs, 0)) AS _surplus FROM ("
-        f"  SELECT {keys}_hash, countIf(_side = 0) AS _theirs, countIf(_side = 1) AS _ours FROM ("
-        f"   SELECT {keys}{hashed} AS _hash, 0 AS _side {sides[0]} UNION ALL"
-        f"   SELECT {keys}{hashed} AS _hash, 1 AS _side {sides[1]}"
-        f"  ) GROUP BY {keys}_hash) GROUP BY {keys}NULL)",
-        {**settings, "max_bytes_before_external_group_by": str(2**29)},
+    lacking, _, surplus = await difference(
+        clickhouse, hashed, f"tuple({keys}0)", sides[0], sides[1], settings
     )
     if lacking:
         return (
@@ -123,10 +113,10 @@ def held(
     ]
     keys: tuple[str, ...]
     if moved:
-        name, wished = moved[0], new.watermarks[moved[0]].value
-        what, keys = f"{name} cannot move to {wished}", ("watermarks", name)
+        name, desired_value = moved[0], new.watermarks[moved[0]].value
+        what, keys = f"{name} cannot move to {desired_value}", ("watermarks", name)
         in_use = old.watermarks[name].value
-        command = f"hybridproxy move {new.name} {name} {shlex.quote(wished)}"
+        command = f"hybridproxy move {new.name} {name} {shlex.quote(desired_value)}"
         advice = f"Copy them to {gainer.label}, or accept the difference with: {command} --force"
         advice = f"Export them with: {command}" if gainer.iceberg else advice
     else:

@@ -15,7 +15,7 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.iceberg.threads import StorageError, in_thread
 from hybridproxy.iceberg.writer import DataFiles
-from hybridproxy.mover.comparison import Checksum
+from hybridproxy.model import Checksum
 
 _ARROW = {
     "default_format": "ArrowStream",
@@ -30,7 +30,7 @@ _BLOCK_BYTES = 16 * 2**20
 @dataclass(frozen=True)
 class Exported:
     files: list[DataFile]
-    tally: Checksum  # of exactly the rows that were sent, whatever was inserted meanwhile
+    checksum: Checksum  # of exactly the rows that were sent, whatever was inserted meanwhile
 
 
 async def export(
@@ -46,25 +46,25 @@ async def export(
     async with clickhouse.stream(statement, settings) as chunks:
         body = _Body(chunks)
         try:
-            tally = await in_thread(_write, body, files, advance, interrupt=body.interrupt)
+            checksum = await in_thread(_write, body, files, advance, interrupt=body.interrupt)
         except StorageError:
             # ClickHouse reports a late failure inside the stream, where Arrow trips over it.
             await body.explain()
             raise
-    return Exported(files.written, tally)
+    return Exported(files.written, checksum)
 
 
 def _write(body: _Body, files: DataFiles, advance: Callable[[int], None]) -> Checksum:
-    tally = Checksum()
+    checksum = Checksum()
     with files:
         for batch in pa.ipc.open_stream(body):
             if len(batch):
                 *columns, hashes = batch.columns
                 files.write(columns)
-                tally += Checksum(len(batch), pc.sum(hashes).as_py())
+                checksum += Checksum(len(batch), pc.sum(hashes).as_py())
                 advance(len(batch))
         body.read(1)  # raises unless the response ended properly
-    return tally
+    return checksum
 
 
 class _Body(io.RawIOBase):

@@ -1,17 +1,17 @@
-"""The proxy's own connections to the upstream replicas."""
+"""The proxy's own connections to the upstream replicas, and which of them answer."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from hybridproxy.clickhouse.client import ClickHouse, connect
 from hybridproxy.clickhouse.errors import UnreachableError
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
-from hybridproxy.model import TableName
-from hybridproxy.tables.ddl.objects import Inventory, survey
 
+T = TypeVar("T")
 _ANSWER_SECONDS = 10
 
 
@@ -43,26 +43,29 @@ class Replicas:
         for replica in self.all:
             await replica.close()
 
-    async def survey(self, names: Collection[TableName]) -> dict[str, Inventory]:
+    async def ask_all(self, question: Callable[[ClickHouse], Awaitable[T]]) -> dict[str, T]:
         """By URL, of those that answer. Raises if none does."""
         replicas = self.all
-        asked = (self.ask(replica, names) for replica in replicas)
-        found = dict(zip(replicas, await asyncio.gather(*asked), strict=True))
-        answers = {key: value for key, value in found.items() if isinstance(value, dict)}
+        found = await asyncio.gather(*(self.ask(replica, question) for replica in replicas))
+        answers = {
+            replica: answer
+            for replica, answer in zip(replicas, found, strict=True)
+            if not isinstance(answer, HybridError)
+        }
         if not answers:
-            raise next(value for value in found.values() if isinstance(value, HybridError))
+            raise next(each for each in found if isinstance(each, HybridError))
         self.answering = next(iter(answers))
-        return {replica.url: inventory for replica, inventory in answers.items()}
+        return {replica.url: answer for replica, answer in answers.items()}
 
     async def ask(
-        self, replica: ClickHouse, names: Collection[TableName], others: Collection[TableName] = ()
-    ) -> Inventory | HybridError:
+        self, replica: ClickHouse, question: Callable[[ClickHouse], Awaitable[T]]
+    ) -> T | HybridError:
         try:
-            inventory = await asyncio.wait_for(survey(replica, names, others), _ANSWER_SECONDS)
+            answer = await asyncio.wait_for(question(replica), _ANSWER_SECONDS)
         except TimeoutError:
             self._hanging.add(replica)
             return UnreachableError(f"ClickHouse at {replica.url} does not answer: timed out")
         except HybridError as error:
             return error
         self._hanging.discard(replica)
-        return inventory
+        return answer

@@ -1,0 +1,83 @@
+"""Where a table's rows are stored, looking through Distributed, cluster() and remote()."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.errors import ClickHouseError, is_denied
+from hybridproxy.clickhouse.settings import QUIET
+from hybridproxy.model import TableName
+from hybridproxy.sql.lexer import unquote
+from hybridproxy.sql.quote import literal
+from hybridproxy.sql.table_functions import TableFunction
+
+_HERE = "system.tables"
+
+
+class TableEngine(NamedTuple):
+    """As system.tables has it. Empty if the table is not there."""
+
+    engine: str = ""
+    engine_full: str = ""
+    sampling_key: str = ""
+    sorting_key: str = ""
+    partition_key: str = ""
+
+
+@dataclass(frozen=True)
+class Topology:
+    local: TableName  # the table that stores the rows on each server
+    cluster: str = ""  # of those servers; empty for this one, and for remote()
+    system_tables: str = field(default=_HERE, repr=False)  # reads theirs; may hold a password
+
+    @property
+    def remote(self) -> bool:
+        return self.system_tables != _HERE
+
+    def on_every_server(self, select: str) -> str:
+        if not self.cluster:
+            return select
+        return f"SELECT * FROM clusterAllReplicas({literal(self.cluster)}, view({select}))"
+
+    def on_every_shard(self, select: str) -> str:
+        if not self.cluster:
+            return select
+        return f"SELECT * FROM cluster({literal(self.cluster)}, view({select}))"
+
+    async def engine(self, clickhouse: ClickHouse) -> TableEngine:
+        # A twin on this server needs no further grant, and no shard to be up.
+        for place in [_HERE] * bool(self.cluster) + [self.system_tables]:
+            try:
+                if (found := await engine_of(clickhouse, self.local, place)).engine:
+                    return found
+            except ClickHouseError as error:
+                if not is_denied(error):
+                    raise
+        return TableEngine()
+
+
+async def engine_of(clickhouse: ClickHouse, table: TableName, place: str = _HERE) -> TableEngine:
+    columns = ", ".join(TableEngine._fields)
+    rows = await clickhouse.rows(
+        f"SELECT {columns} FROM {place} WHERE {table.condition()} LIMIT 1", QUIET
+    )
+    return TableEngine(*rows[0]) if rows else TableEngine()
+
+
+async def topology_of(
+    clickhouse: ClickHouse, table: TableName, function: TableFunction | None = None
+) -> Topology:
+    """`function` is the table function that `table` keeps, if it keeps one."""
+    if not function and (found := await engine_of(clickhouse, table)).engine == "Distributed":
+        function = TableFunction.parse(found.engine_full)
+    if not (remote := function.remote_table() if function else None):
+        return Topology(table)
+    local, system_tables = remote
+    cluster = unquote(system_tables.arguments[0]) if system_tables.name == "cluster" else ""
+    for macro in re.findall(r"\{(\w+)\}", cluster):
+        value = await clickhouse.value(f"SELECT getMacro({literal(macro)})", QUIET)
+        cluster = cluster.replace(f"{{{macro}}}", value)
+    return Topology(local, cluster, system_tables.sql)
