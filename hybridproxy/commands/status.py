@@ -75,7 +75,7 @@ async def _status(deployment: Deployment, path: Path, name: TableName) -> TableS
 
 def _show(console: Console, table: TableStatus) -> None:
     console.print(str(table.name), style="bold")
-    watermarks = _grid("Watermark", "Published", "Wished", "State")
+    watermarks = _grid("Watermark", "Published", "Desired", "State")
     for each in table.watermarks:
         watermarks.add_row(each.name, each.published or "-", each.wished or "-", each.state)
     segments = _grid("Segment", "Source", "Rows served", "Rows stored", "Bytes", "Stored range")

@@ -1,4 +1,4 @@
-"""The published definition: the fact that proxies agree on, kept in the hybrid view's comment."""
+"""The published definition: what all proxies follow, kept in the hybrid view's comment."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class SegmentDefinition(_Stored):
 class Definition(_Stored):
     version: Literal[1] = 1
     name: TableName
-    serial: int = 0  # counts publications: the highest on any replica is the fact
+    serial: int = 0  # counts publications: the highest on any replica holds
     created_at: float = 0
     published_at: float = 0
     changed_at: float = 0  # ClickHouse's clock at the last change of a predicate or a source
@@ -122,7 +122,7 @@ class Definition(_Stored):
 
 
 def newest(found: Iterable[Definition | None], known: Definition | None) -> Definition | None:
-    """The fact, among what the replicas hold. `known` may come from one that is down now."""
+    """The latest, among what the replicas hold. `known` may come from one that is down now."""
     present = [definition for definition in found if definition]
     # A view that was dropped and published anew starts a new line, which memory must not undo.
     if known and all(definition.created_at == known.created_at for definition in present):

@@ -50,7 +50,7 @@ class Deployment:
         return self.replicas.answering
 
     def remember(self, name: TableName, found: list[Definition | None]) -> Definition | None:
-        """The fact, given what the replicas hold now and what was seen before."""
+        """The published definition, given what the replicas hold now and what was seen before."""
         if definition := newest(found, self._known.get(name)):
             self._known[name] = definition
         return definition

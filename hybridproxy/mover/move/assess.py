@@ -103,7 +103,7 @@ async def _late_addends(comparison: Comparison, partition: Partition) -> Need | 
         or await comparison.shares_keys_with_trimmed(partition)
     ):
         reason = (
-            f"{comparison.source.engine} would merge its late rows into rows that have left the hot "
+            f"{comparison.source.engine} would merge its late rows into rows that left the hot "
             "table, and Iceberg cannot merge them"
         )
         return Need("refuse", partition, found.only_hot, reason=reason)

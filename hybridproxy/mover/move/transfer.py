@@ -171,7 +171,8 @@ class Transfer:
             self.where, served_cold=False, metadata=preview
         ) as comparison:
             # The new rows are read as queries will read them.
-            new = f"{among('_file', _names(batch.new.files))} AND {comparison.holds(batch.partitions)}"
+            new = among("_file", _names(batch.new.files))
+            new += f" AND {comparison.holds(batch.partitions)}"
             spared = [file for each in batch.rewritten.values() for file in each.files]
             for where in [new, among("_file", _names(spared))] if spared else [new]:
                 checksums = await comparison.checksums(
@@ -183,8 +184,8 @@ class Transfer:
             how = "with other values" if found.rows == sent.rows else f"as {found.rows:,}"
             raise HybridError(
                 f"{sent.rows:,} rows of partition {batch.partitions[0].id} of "
-                f"{comparison.source.table} read back from {self.lake.name} {how}, so they were not "
-                "committed. Check that each Iceberg column can hold the hot column's values."
+                f"{comparison.source.table} read back from {self.lake.name} {how}, so they were "
+                "not committed. Check that each Iceberg column can hold the hot column's values."
             )
 
 

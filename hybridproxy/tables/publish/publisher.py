@@ -1,6 +1,6 @@
 """Publishes definitions. Any number of processes may do so at once, with or without a proxy.
 
-Two locks keep them apart. "objects" is brief, and covers reading the fact and changing objects.
+Two locks keep them apart. "objects" is brief, and covers reading the definition and changing objects.
 "watermarks" also covers the verification of a change, so that no trim can fall in between.
 """
 
@@ -33,7 +33,7 @@ _LEFTOVER_SECONDS = 60
 
 @dataclass(frozen=True)
 class Change:
-    """What is wished of a table. All that it leaves out stays as published."""
+    """What is desired of a table. All that it leaves out stays as published."""
 
     table: TableConfig | None = None  # all but the values of watermarks that are published
     watermarks: Mapping[str, str] = field(default_factory=dict)
