@@ -1,6 +1,6 @@
 """Publishes definitions. Any number of processes may do so at once, with or without a proxy.
 
-Two locks keep them apart. "objects" is brief, and covers reading the definition and changing objects.
+Two locks keep them apart. "objects" is brief, and covers reading and changing the objects.
 "watermarks" also covers the verification of a change, so that no trim can fall in between.
 """
 
