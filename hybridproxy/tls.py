@@ -7,32 +7,33 @@ import logging
 import ssl
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from hybridproxy.errors import HybridError
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 
-class _Reloading(ssl.SSLContext):
-    """Event loops call `wrap_bio` for each new connection: the moment to look at the files."""
 
-    def follow(self, files: list[Path], build: Callable[[], ssl.SSLContext]) -> ssl.SSLContext:
+class Reloaded(Generic[T]):
+    """Something built from certificate files, and built again when they change."""
+
+    def __init__(self, files: list[Path], build: Callable[[], T]) -> None:
         self._files, self._build = files, build
         self._seen = self._stamps()
         self._current = self._load()
-        return self
 
-    def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
+    def current(self) -> T:
         if (stamps := self._stamps()) != self._seen:
             self._seen = stamps
             try:
                 self._current = self._load()
             except HybridError as error:  # such as a new certificate beside the old key
                 log.warning("%s The previous certificates stay in use.", error)
-        return self._current.wrap_bio(*args, **kwargs)
+        return self._current
 
-    def _load(self) -> ssl.SSLContext:
+    def _load(self) -> T:
         try:
             return self._build()
         except OSError as error:
@@ -44,6 +45,17 @@ class _Reloading(ssl.SSLContext):
             return [(s.st_ino, s.st_mtime_ns, s.st_size) for s in map(Path.stat, self._files)]
         except OSError:
             return None
+
+
+class _Reloading(ssl.SSLContext):
+    """Event loops call `wrap_bio` for each new connection: the moment to look at the files."""
+
+    def follow(self, files: list[Path], build: Callable[[], ssl.SSLContext]) -> ssl.SSLContext:
+        self._context = Reloaded(files, build)
+        return self
+
+    def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
+        return self._context.current().wrap_bio(*args, **kwargs)
 
 
 def listener_context(cert: Path, key: Path, client_ca: Path | None) -> ssl.SSLContext:

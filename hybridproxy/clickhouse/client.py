@@ -2,39 +2,66 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import json
-import ssl
-from collections.abc import AsyncIterator, Mapping
+import os
+import re
+from collections.abc import AsyncIterator, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 import aiohttp
+from clickhouse_connect import common
+from clickhouse_connect.driver.asyncclient import AsyncClient
+from clickhouse_connect.driver.exceptions import DatabaseError
 
 from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError, late_failure
 from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.config.server import Upstream
+from hybridproxy.tls import Reloaded
 
-# JSON that keeps every value as it is, whatever the account's profile says.
+# JSON that keeps every value as it is, and holds no error, whatever the account's profile says.
 ROWS_FORMAT = {
     "default_format": "JSONCompactEachRow",
     "output_format_json_quote_64bit_integers": "0",
+    "http_write_exception_in_output_format": "0",
 }
+_ERROR_ROW = re.compile(rb'\["(?:\w+::\w+\. )?Code: (\d+)[.,] .*"\]')
+_REFUSAL = re.compile(
+    r"(?:Received|HTTP driver)\D*\d+(?:, server response: (.*))? \(for url ", re.S
+)
+_CLOSE_SECONDS = 0.1
+
+common.set_setting("max_error_size", 0)  # the reason may stand at the end of a long message
 
 
 def json_rows(body: bytes) -> list[list[Any]]:
+    """For a result under a caller's settings: up to 25.10, an error comes as a last row."""
+    rows = _rows(body)
+    if rows and (found := _ERROR_ROW.fullmatch(body.splitlines()[-1])) and len(rows[-1]) == 1:
+        raise ClickHouseError(int(found[1]), rows[-1][0])
+    return rows
+
+
+def _rows(body: bytes) -> list[list[Any]]:
     return [json.loads(line.decode(errors="surrogateescape")) for line in body.splitlines()]
 
 
 class ClickHouse:
-    """One server, under one account. Use it in `async with`, or `close` it."""
+    """One server, under one account. Use it in `async with`, or `close` it.
+
+    A read is sent once more if its connection closes before any answer. A write never is.
+    """
 
     def __init__(
-        self, url: str, user: str = "default", password: str = "", tls: ssl.SSLContext | None = None
+        self, url: str, user: str = "default", password: str = "", ca_file: Path | None = None
     ) -> None:
         self.url, self.user = url, user
-        self._authorization = aiohttp.encode_basic_auth(user, password)
-        self._tls = tls
-        self._session: aiohttp.ClientSession | None = None
+        self._password, self._ca_file = password, ca_file
+        self._client = Reloaded([ca_file] if ca_file else [], self._new_client)
+        self._open: set[AsyncClient] = set()  # one for each version of `ca_file`
 
     async def __aenter__(self) -> Self:
         return self
@@ -43,9 +70,9 @@ class ClickHouse:
         await self.close()
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
-            self._session = None
+        while self._open:
+            with contextlib.suppress(TimeoutError):  # it would wait for running statements
+                await asyncio.wait_for(self._open.pop().close(), _CLOSE_SECONDS)
 
     async def execute(self, statement: str, settings: Mapping[str, str] | None = None) -> bytes:
         async with self.stream(statement, settings) as chunks:
@@ -54,7 +81,7 @@ class ClickHouse:
     async def rows(
         self, statement: str, settings: Mapping[str, str] | None = None
     ) -> list[list[Any]]:
-        return json_rows(await self.execute(statement, {**ROWS_FORMAT, **(settings or {})}))
+        return _rows(await self.execute(statement, {**(settings or {}), **ROWS_FORMAT}))
 
     async def value(self, statement: str, settings: Mapping[str, str] | None = None) -> Any:
         return (await self.rows(statement, settings))[0][0]
@@ -68,44 +95,73 @@ class ClickHouse:
         self, statement: str, settings: Mapping[str, str] | None = None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Yield the result's chunks. Reading them raises if the result is cut short."""
+        if (client := self._client.current()) not in self._open:
+            self._open.add(client)
+            # Opens the pool without the library's handshake, which costs three queries, and
+            # after which it would add settings of its own and drop some of ours.
+            await client.close_connections()
+        # The library sends only UTF-8. Other bytes stand in quotes, where \xFF means the same.
+        text = statement.encode(errors="surrogateescape").decode(errors="backslashreplace")
         try:
-            reply = await self._connect().post(
-                self.url, params=settings, data=statement.encode(errors="surrogateescape")
-            )
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise self._unreachable(error) from error
-        async with reply:
-            if reply.status != 200:
-                code = int(reply.headers.get("X-ClickHouse-Exception-Code", 0))
-                raise ClickHouseError(code, await reply.text(errors="replace"))
-            yield self._chunks(reply)
+            result = await client.raw_stream(text, settings=dict(settings or {}))
+        except DatabaseError as error:
+            if found := _REFUSAL.match(str(error)):
+                raise ClickHouseError(error.code or 0, found[1] or "") from None
+            raise self._unreachable(error.__cause__ or error) from error
+        async with result:
+            yield self._chunks(result)
 
-    async def _chunks(self, reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    async def _chunks(self, result: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         tail = b""
         try:
-            async for chunk in reply.content.iter_any():
+            async for chunk in result:
                 tail = tail[-16384:] + chunk[-16384:]
                 yield chunk
         except (aiohttp.ClientError, TimeoutError) as error:
             raise late_failure(tail) or self._unreachable(error) from error
 
-    def _unreachable(self, error: Exception) -> UnreachableError:
+    def _unreachable(self, error: BaseException) -> UnreachableError:
         return UnreachableError(f"ClickHouse at {self.url} does not answer: {error or 'timed out'}")
 
-    def _connect(self) -> aiohttp.ClientSession:
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                # Shorter than ClickHouse's own keep-alive, so that it never closes first.
-                connector=aiohttp.TCPConnector(ssl=self._tls or True, keepalive_timeout=2),
-                headers={"Authorization": self._authorization, "User-Agent": "hybridproxy"},
-                skip_auto_headers=("Accept-Encoding",),
-                timeout=aiohttp.ClientTimeout(total=None, sock_connect=5),
-                read_bufsize=2**20,
+    def _new_client(self) -> AsyncClient:
+        url = urlsplit(self.url)
+        # Only the environment can tell the library to pass by HTTP_PROXY, as the relay does,
+        # and to trust `ca_file` in place of the system's authorities.
+        variables = {"no_proxy": "*"} if f"{url.scheme}_proxy" in map(str.lower, os.environ) else {}
+        if self._ca_file:
+            variables |= {"SSL_CERT_FILE": os.devnull, "SSL_CERT_DIR": os.devnull}
+        with _environment(variables):
+            return AsyncClient(
+                url.scheme,
+                url.hostname or "",
+                url.port or (443 if url.scheme == "https" else 80),
+                self.user or "default",
+                self._password,
+                proxy_path=url.path,
+                ca_cert=str(self._ca_file) if self._ca_file else None,
+                headers={"User-Agent": "hybridproxy"},  # by which `trim` knows our statements
+                connect_timeout=2.5,  # it tries twice
+                send_receive_timeout=0,
+                keepalive_timeout=2,  # shorter than ClickHouse's, so that it never closes first
+                connector_limit_per_host=100,
+                query_retries=0,
+                autogenerate_query_id=False,
             )
-        return self._session
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def connect(upstream: Upstream, url: str | None = None) -> ClickHouse:
     """The proxy's own account on one replica, by default the first."""
-    url = url or upstream.url
-    return ClickHouse(url, upstream.user, upstream.password.get_secret_value(), upstream.tls(url))
+    url, password = url or upstream.url, upstream.password.get_secret_value()
+    return ClickHouse(url, upstream.user, password, upstream.ca_file if upstream.tls(url) else None)
