@@ -7,9 +7,6 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from aiohttp import StreamReader
-from aiohttp.http import RawRequestMessage
-
 from hybridproxy.clickhouse.errors import UnreachableError
 from hybridproxy.observability.telemetry import QueryRecord
 from hybridproxy.planner.plan import NotApplicable
@@ -17,6 +14,7 @@ from hybridproxy.proxy import errors, side_queries
 from hybridproxy.proxy.admission import Admission
 from hybridproxy.proxy.errors import ProxyError
 from hybridproxy.proxy.frontend.connection import Connection
+from hybridproxy.proxy.frontend.parser import HttpMessage
 from hybridproxy.proxy.frontend.request import Request
 from hybridproxy.proxy.frontend.response import PASSTHROUGH, ResponseWriter
 from hybridproxy.proxy.frontend.statement import RequestStatement, read
@@ -54,10 +52,8 @@ class Relay:
         self.record = record
         self.long_bodies: set[Request] = set()  # the requests that hold one
 
-    async def handle(
-        self, client: Connection, message: RawRequestMessage, body: StreamReader
-    ) -> None:
-        await _Exchange(self, Request(client, message, body)).run()
+    async def handle(self, client: Connection, message: HttpMessage) -> None:
+        await _Exchange(self, Request(client, message)).run()
 
 
 class _LostError(Exception):

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from hybridproxy.proxy.errors import ProxyError
 from hybridproxy.proxy.frontend import decoding, forms
+from hybridproxy.proxy.frontend.parser import RequestParser
 from hybridproxy.proxy.upstream import framing
 from tests.server import wire
 from tests.server.tables import empty_table
@@ -167,3 +168,24 @@ def test_a_chunked_response_ends_exactly_at_its_end(payload, chunks, packets):
     *before, last = cut(in_chunks(payload, chunks), packets)
     assert not any(map(body.ends_in, before))
     assert body.ends_in(last) and body.content == payload
+
+
+@settings(seeded, max_examples=100)
+@given(payloads, st.booleans(), st.booleans(), cuts)
+def test_pipelined_requests_keep_their_bodies(payload, chunked, offers_http2, packets):
+    headers = {"Connection": "Upgrade", "Upgrade": "h2c"} if offers_http2 else {}
+    headers |= {"Transfer-Encoding": "chunked"} if chunked else {"Content-Length": len(payload)}
+    body = in_chunks(payload, [0.5])[:-2] + b"Trailing: 1\r\n\r\n" if chunked else payload
+    parser = RequestParser()
+    for piece in cut((wire.head("POST", headers, a="b") + body) * 3, packets):
+        parser.feed(piece, 1000)
+    found = [(m.target, m.take_all(), m.ended, m.error, m.headers[-1][0]) for m in parser.queue]
+    assert found == [(b"/?a=b", payload, True, None, list(headers)[-1].encode())] * 3
+
+
+def test_a_long_pipeline_is_answered_in_order(reader):
+    sent = b"".join(wire.head(query=f"SELECT 'n{n}.'") for n in range(40))
+    last = "GET http://test?query=SELECT+'né.' HTTP/1.0\r\n\r\n".encode()
+    with wire.connected(reader, sent + last) as client:
+        found = re.findall(r"n(\w+)\.\n", wire.until_closed(client).decode())
+    assert found == [*map(str, range(40)), "é"]

@@ -1,4 +1,4 @@
-"""A client's connection: aiohttp parses it, and the relay answers straight on its transport."""
+"""A client's connection: its requests in turn, its flow control and its time limits."""
 
 from __future__ import annotations
 
@@ -8,138 +8,152 @@ import math
 import socket
 import struct
 from collections.abc import Awaitable, Callable
-
-from aiohttp import StreamReader, web
-from aiohttp.http import RawRequestMessage
-from aiohttp.http_exceptions import LineTooLong
-from aiohttp.web_protocol import _ErrInfo
+from typing import cast
 
 from hybridproxy.config.server import Limits
 from hybridproxy.proxy import errors
 from hybridproxy.proxy.errors import ProxyError
+from hybridproxy.proxy.frontend.parser import HttpMessage, RequestParser
 
-Handler = Callable[["Connection", RawRequestMessage, StreamReader], Awaitable[None]]
+Handler = Callable[["Connection", HttpMessage], Awaitable[None]]
 
-_MAX_HEADERS = 1024
-_WRITE_BUFFER = 2**19
-_LARGE_PIECE, _READ_SIZE = 2**15, 2**18
+_BUFFER = 2**19  # in each direction
+_MAX_PIPELINED = 8
 _LINGER_SECONDS = 30
 # How long a draining proxy waits for a request that may already be on its way.
 _LAST_CALL_SECONDS = 1.0
 
 
-class Connection(web.RequestHandler):
+class Connection(asyncio.Protocol):
     """Has no timer of its own: the listener calls `check` a few times a second."""
 
-    def __init__(self, manager: web.Server, handler: Handler, limits: Limits) -> None:
-        super().__init__(
-            manager,
-            loop=asyncio.get_running_loop(),
-            keepalive_timeout=0,
-            auto_decompress=False,
-            max_line_size=limits.max_header_size,
-            max_field_size=limits.max_header_size,
-            max_headers=_MAX_HEADERS,
-        )
+    def __init__(self, connections: set[Connection], handler: Handler, limits: Limits) -> None:
         self.limits = limits
         self.reusable = True  # whether another request may follow this one
         self.last_request = False  # the proxy is draining: the next answer ends the connection
         self.producer: asyncio.ReadTransport | None = None  # held back while the client is slow
         self.interruption: ProxyError | None = None  # why the proxy cancelled the request
-        self._handler = handler
-        self._payload: StreamReader | None = None  # of the request being served
-        self._unparsed = 0  # bytes of a next request whose headers have not ended
-        self._waiting_since = self._loop.time()  # for the client to send; infinite when not
+        self._connections, self._handler = connections, handler
+        self._loop = asyncio.get_running_loop()
+        self._serving = self._paused = self._lost = False
+        self._waiter: asyncio.Future[None] | None = None
+        self._waiting_since = math.inf  # for the client to send; infinite when not
         self._blocked_since = math.inf  # the same for the client to read
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        assert self.transport
-        self.transport.set_write_buffer_limits(_WRITE_BUFFER)
-        self.address = str((self.peername or ("",))[0]).encode()
-        self._socket = self.transport  # aiohttp forgets its own before the last bytes are out
+        self._socket = cast(asyncio.Transport, transport)
+        self._socket.set_write_buffer_limits(_BUFFER)
+        self._set_option(socket.SO_KEEPALIVE, struct.pack("i", 1))
+        self.address = str((transport.get_extra_info("peername") or ("",))[0]).encode()
+        self._parser = RequestParser()
+        self._task = self._loop.create_task(self._serve())
+        self._task.add_done_callback(self._end)
+        self._connections.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._lost = True
+        self._parser.close()
+        if not self._task.cancel():
+            self._connections.discard(self)
+
+    def _end(self, _: object) -> None:
+        self._close()
+        if self._lost:
+            self._connections.discard(self)
+
+    def _close(self) -> None:
+        self._blocked_since = min(self._blocked_since, self._loop.time())
+        self._socket.close()
 
     def data_received(self, data: bytes) -> None:
-        payload = self._messages[-1][1] if self._messages else self._payload
-        in_body = payload is not None and not payload.is_eof()
-        parsed = self._request_count
-        super().data_received(data)
-        if self._request_count != parsed:
-            self._unparsed = 0
-            if isinstance(last := self._messages[-1][0], _ErrInfo):
-                self._close = True  # ignore what follows
-                if payload and in_body:
-                    payload.set_exception(self._explain(last))
-        elif not in_body and data and not self._close:
-            if not self._unparsed and self._waiter:
-                self._waiting_since = self._loop.time()
-            self._unparsed += len(data)
-            if self._unparsed > self.limits.max_header_size:
-                self._fail(errors.headers_too_large(self.limits.max_header_size))
+        parser = self._parser
+        if parser.stopped:
+            return
+        if not (self._serving or parser.unparsed) and self._waiter:
+            self._waiting_since = self._loop.time()  # no longer idle: a head has begun
+        parser.feed(data, self.limits.max_header_size)
+        if parser.arriving.buffered > _BUFFER or len(parser.queue) > _MAX_PIPELINED:
+            self._paused = True
+            self._socket.pause_reading()
+        if self._serving or parser.queue:
+            self._wake()
 
-    async def start(self) -> None:
-        """Stands in for aiohttp's loop, to spare a task and three objects for each request."""
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def _wait(self, for_data: bool = True) -> None:
+        if for_data:
+            self._resume_reading()
+            self._waiting_since = self._loop.time()
+        self._waiter = self._loop.create_future()
         try:
-            while self.reusable:
-                if self._paused:  # it sends further requests without reading the answers
-                    await self._drain_helper()
-                if not self._messages:
-                    self._waiting_since = self._loop.time()
-                    self._waiter = self._loop.create_future()
-                    await self._waiter
-                self._waiter, self._waiting_since = None, math.inf
-                await self._serve_next()
-            await self._linger()
+            await self._waiter
         finally:
-            self._blocked_since = min(self._blocked_since, self._loop.time())
-            self.force_close()
+            self._waiter, self._waiting_since = None, math.inf
 
-    async def _serve_next(self) -> None:
-        message, self._payload = self._messages.popleft()
-        if self._parser:
-            self._parser.message_consumed()
-        if self._buffer_paused and len(self._messages) <= self._msg_queue_resume_size:
-            self._resume_reading_if_drained()
-        if isinstance(message, _ErrInfo):
-            self._refuse(self._explain(message))
-        elif _size(message) > self.limits.max_header_size:
-            self._refuse(errors.headers_too_large(self.limits.max_header_size))
-        else:
-            if message.should_close or message.version < (1, 1) or self._upgraded:
-                self.reusable = False
-            await self._handler(self, message, self._payload)
-            if not self._payload.is_eof():
-                self.reusable = False
+    def _resume_reading(self) -> None:
+        if self._paused and not self._socket.is_closing():
+            self._paused = False
+            self._socket.resume_reading()
 
-    async def receive(self, payload: StreamReader) -> bytes:
+    async def _serve(self) -> None:
+        parser = self._parser
+        while self.reusable:
+            if self._blocked_since < math.inf:  # it asks on without reading the answers
+                await self._wait(for_data=False)
+            elif not parser.queue:
+                await self._wait()
+            else:
+                await self._answer(parser.queue.popleft())
+        # Closing on a client that is still sending would wipe out the answer before it is read.
+        if (parser.stopped or parser.arriving.method) and not self._socket.is_closing():
+            parser.stopped = True
+            self._resume_reading()
+            if self._socket.can_write_eof():
+                self._socket.write_eof()
+            await asyncio.sleep(min(_LINGER_SECONDS, self.limits.slow_client_timeout))
+
+    async def _answer(self, message: HttpMessage) -> None:
+        self._serving, self.reusable = True, message.keep_alive
+        if message.error:
+            refusal, self.reusable = message.error, False
+            head, body = errors.status_line(refusal) + errors.headers(refusal), errors.body(refusal)
+            head += b"Content-Length: %d\r\nConnection: close\r\n\r\n" % len(body)
+            self.write(head + body)
+            return
+        if not self._parser.queue:
+            self._resume_reading()  # or it would go unnoticed that the client leaves
+        await self._handler(self, message)
+        self._serving, self.reusable = False, self.reusable and message.ended
+
+    async def receive(self, message: HttpMessage) -> bytes:
         """The next piece of a request's body, or nothing at its end."""
-        if payload._buffer and (size := len(payload._buffer[0])) >= _LARGE_PIECE:
-            return payload.read_nowait(size)  # `readany` would copy them all into one
-        self._waiting_since = self._loop.time()
-        try:
-            return await payload.read(_READ_SIZE)
-        finally:
-            self._waiting_since = math.inf
+        while not (message.pieces or message.ended or message.error):
+            await self._wait()
+        if message.error:
+            raise message.error
+        return message.take()
 
     def write(self, data: bytes) -> None:
         if not self._socket.is_closing():
             self._socket.write(data)
 
     def pause_writing(self) -> None:
-        super().pause_writing()
         self._blocked_since = self._loop.time()
         if self.producer:
             self.producer.pause_reading()
 
     def resume_writing(self) -> None:
-        super().resume_writing()
         self._blocked_since = math.inf
         if self.producer and not self.producer.is_closing():
             self.producer.resume_reading()
+        if not self._serving:
+            self._wake()
 
     def check(self, now: float, draining_since: float | None) -> None:
         """Enforce the time limits."""
-        patience = self.limits.slow_client_timeout
+        patience, waited = self.limits.slow_client_timeout, now - self._waiting_since
         if now - self._blocked_since > patience:
             self.reset()
         elif self._socket.is_closing():
@@ -147,64 +161,24 @@ class Connection(web.RequestHandler):
             done = draining_since is not None and not self._socket.get_write_buffer_size()
             if done and now - self._blocked_since > _LAST_CALL_SECONDS:
                 self._socket.abort()
-        elif self._waiter and not self._unparsed:
-            if now - self._waiting_since > self.limits.idle_timeout or (
+        elif waited >= 0 and not (self._serving or self._parser.unparsed):
+            if waited > self.limits.idle_timeout or (
                 draining_since is not None and now - draining_since > _LAST_CALL_SECONDS
             ):
-                self.force_close()
-        elif now - self._waiting_since > patience:
-            self._waiting_since = math.inf
-            if self._waiter:
-                self._fail(errors.too_slow(patience))
-            elif self._payload:
-                self._payload.set_exception(errors.too_slow(patience))
+                self._close()
+        elif waited > patience:
+            self._parser.fail(errors.too_slow(patience))
+            self._wake()
 
     def interrupt(self, why: ProxyError) -> None:
         self.interruption = why
-        if self._task_handler:
-            self._task_handler.cancel()
+        self._task.cancel()
 
     def reset(self) -> None:
         """Close so that the client sees an error, not an end."""
-        with contextlib.suppress(OSError, AttributeError):
-            raw = self._socket.get_extra_info("socket")
-            raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self._set_option(socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._socket.abort()
 
-    def _fail(self, error: ProxyError) -> None:
-        """Refuse the request whose headers are arriving, once those before it are answered."""
-        self._close = True
-        self._messages.append((_ErrInfo(error.status, error, ""), StreamReader(self, 1)))
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    def _explain(self, problem: _ErrInfo) -> ProxyError:
-        if isinstance(problem.exc, ProxyError):
-            return problem.exc
-        if isinstance(problem.exc, LineTooLong):
-            return errors.headers_too_large(self.limits.max_header_size)
-        # The rest of the parser's message quotes the request, which may hold a password.
-        return errors.malformed(problem.message.partition(":")[0].partition("\n")[0][:80])
-
-    def _refuse(self, error: ProxyError) -> None:
-        self.reusable, self._close = False, True
-        body = errors.body(error)
-        head = errors.status_line(error) + errors.headers(error)
-        self.write(b"%bContent-Length: %d\r\nConnection: close\r\n\r\n%b" % (head, len(body), body))
-
-    async def _linger(self) -> None:
-        """Closing on a client that is still sending would wipe out the answer before it is read."""
-        unread = self._close or not (self._payload is None or self._payload.is_eof())
-        if unread and not self._socket.is_closing():
-            self._close = True  # from now on aiohttp drops what arrives
-            self._socket.resume_reading()
-            if self._socket.can_write_eof():
-                self._socket.write_eof()
-            await asyncio.sleep(min(_LINGER_SECONDS, self.limits.slow_client_timeout))
-
-
-def _size(message: RawRequestMessage) -> int:
-    size = len(message.path)
-    for name, value in message.raw_headers:
-        size += len(name) + len(value) + 4
-    return size
+    def _set_option(self, option: int, value: bytes) -> None:
+        with contextlib.suppress(OSError, AttributeError):  # it may be closed already
+            self._socket.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, option, value)

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import socket
-from typing import Any, cast
-
-from aiohttp import web
 
 from hybridproxy.config.server import Limits, ServerKeys
 from hybridproxy.proxy import errors
@@ -22,18 +19,13 @@ class Listener:
         self._handler = handler
         self._limits = config.limits
         self._tls = config.tls.context() if config.tls else None
-        # It only keeps the list of connections: each one calls the handler by itself.
-        self._manager = web.Server(cast(Any, None), handler_cancellation=True)
+        self._connections: set[Connection] = set()
         self._server: asyncio.Server | None = None
         self._draining_since: float | None = None
 
-    @property
-    def _connections(self) -> list[Connection]:
-        return cast(list[Connection], self._manager.connections)
-
     def apply(self, limits: Limits) -> None:
         self._limits = limits
-        for connection in self._connections:
+        for connection in list(self._connections):
             connection.limits = limits
 
     async def open(self, listening: socket.socket) -> None:
@@ -46,7 +38,7 @@ class Listener:
         )
 
     def _connect(self) -> Connection:
-        connection = Connection(self._manager, self._handler, self._limits)
+        connection = Connection(self._connections, self._handler, self._limits)
         connection.last_request = self._draining_since is not None
         return connection
 
@@ -55,7 +47,7 @@ class Listener:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             now = loop.time()
-            for connection in self._connections:
+            for connection in list(self._connections):
                 connection.check(now, self._draining_since)
 
     async def drain(self, seconds: float, hurry: asyncio.Event) -> None:
@@ -63,13 +55,13 @@ class Listener:
         self._draining_since = asyncio.get_running_loop().time()
         if self._server:
             self._server.close()
-        for connection in self._connections:
+        for connection in list(self._connections):
             connection.last_request = True
         await self._emptied(seconds, hurry)
-        for connection in self._connections:
+        for connection in list(self._connections):
             connection.interrupt(errors.shutting_down())
         await self._emptied(_KILL_SECONDS, asyncio.Event())
-        for connection in self._connections:
+        for connection in list(self._connections):
             connection.reset()
 
     async def _emptied(self, seconds: float, hurry: asyncio.Event) -> None:

@@ -10,14 +10,15 @@ import uuid
 from collections.abc import AsyncIterator
 from urllib.parse import unquote_to_bytes
 
-from aiohttp import StreamReader
-from aiohttp.http import RawRequestMessage
+from multidict import CIMultiDict
 
 from hybridproxy.proxy.frontend.connection import Connection
+from hybridproxy.proxy.frontend.parser import HttpMessage
 from hybridproxy.sql.text import decoded, encoded
 
 CREDENTIAL_PARAMS = frozenset({b"user", b"password", b"quota_key"})
 _CREDENTIAL_HEADERS = ("Authorization", "X-ClickHouse-User", "X-ClickHouse-Key")
+_SCHEME_AND_HOST = re.compile(rb"^\w+://[^/?#]*/?")
 _LINE_BREAKS = re.compile(rb"[\x00-\x1f\x7f]")
 # Ids shaped like ClickHouse's own, and far cheaper than a new UUID for each query.
 _ID_START, _id_numbers = str(uuid.uuid4())[:-12].encode(), itertools.count()
@@ -29,15 +30,15 @@ def _unquote(raw: bytes) -> bytes:
 
 
 class Request:
-    def __init__(self, client: Connection, message: RawRequestMessage, body: StreamReader) -> None:
-        self.client = client
-        self.method = message.method
-        self.version = b"HTTP/1.1" if message.version >= (1, 1) else b"HTTP/1.0"
-        self.headers = message.headers
-        self.raw_headers = message.raw_headers
-        self.chunked = message.chunked
-        target = message.path if message.path[0] in "/*" else message.url.raw_path_qs
-        self.target = encoded(target).partition(b"#")[0]
+    def __init__(self, client: Connection, message: HttpMessage) -> None:
+        self.client, self._message = client, message
+        self.method, self.version = message.method, message.version
+        self.raw_headers = message.headers
+        self.headers = CIMultiDict([(name.decode(), decoded(v)) for name, v in message.headers])
+        self.chunked = "Transfer-Encoding" in self.headers
+        self.target = message.target.partition(b"#")[0]
+        if not self.target.startswith(b"/"):
+            self.target = _SCHEME_AND_HOST.sub(b"/", self.target)
         self.path, _, query_string = self.target.partition(b"?")
 
         # Each parameter's name, its value, and both as they were written.
@@ -61,7 +62,6 @@ class Request:
         self.session = self.first.get(b"session_id")
         self.user = self._user()
 
-        self._body = body
         self.held: list[bytes] = []  # the start of the body, as it came
         self.held_size = 0
 
@@ -92,25 +92,25 @@ class Request:
 
     @property
     def all_held(self) -> bool:
-        return self._body.at_eof()
+        return self._message.ended and not self._message.pieces
 
     @property
     def all_arrived(self) -> bool:
-        return self._body.is_eof()
+        return self._message.ended
 
     @property
     def is_short(self) -> bool:
         """Whether the body is all here already, and under any limit."""
-        size = self._body.total_bytes
-        return self._body.is_eof() and size <= min(2**16, self.client.limits.max_statement_size)
+        size = self.held_size + self._message.buffered
+        return self._message.ended and size <= min(2**16, self.client.limits.max_statement_size)
 
     def hold_all(self) -> bytes:
-        body = self._body.read_nowait()
+        body = self._message.take_all()
         self.held, self.held_size = [body], len(body)
         return body
 
     async def hold_more(self) -> bytes:
-        if piece := await self.client.receive(self._body):
+        if piece := await self.client.receive(self._message):
             self.held.append(piece)
             self.held_size += len(piece)
         return piece
@@ -119,5 +119,5 @@ class Request:
         """The whole body. What lies beyond `held` can be read only once."""
         for piece in self.held:
             yield piece
-        while piece := await self.client.receive(self._body):
+        while piece := await self.client.receive(self._message):
             yield piece

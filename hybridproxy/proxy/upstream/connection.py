@@ -26,7 +26,7 @@ def _flush_all() -> None:
 
 
 class Receiver(Protocol):
-    wants_content: bool  # whether the link should collect the body, without its framing
+    wants_content: bool  # whether the connection should collect the body, without its framing
 
     def progress(self, status_line: bytes, lines: bytes) -> None:
         """Progress headers, which come while the query runs, ahead of the other headers."""

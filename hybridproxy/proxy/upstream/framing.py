@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+import httptools
+
 _TIMEOUT = re.compile(rb"\r\nkeep-alive: timeout=(\d+)")
 _RESULT_ROWS = re.compile(rb'\r\nX-ClickHouse-Summary:[^\r]*"result_rows":"(\d+)"', re.IGNORECASE)
 _USUAL_KEEP_ALIVE = 3
-_MAX_SIZE_LINE = 1024
 
 
 class Head(NamedTuple):
@@ -49,41 +50,31 @@ def _value(head: bytes, name: bytes) -> int | None:
 
 
 class Chunks:
-    """Follows chunked framing by hopping from one size line to the next."""
-
-    __slots__ = ("_last", "_line", "_skip", "content")
+    """Follows chunked framing. Its `on_` methods are httptools' callbacks."""
 
     def __init__(self, keep_content: bool) -> None:
         self.content: bytearray | None = bytearray() if keep_content else None
-        self._skip = 0  # what remains of a chunk and its CRLF
-        self._line = b""
-        self._last = False  # past the empty chunk
+        if keep_content:  # without the callback, nothing is copied
+            self.on_body = self._keep
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        # The real head is read apart: httptools would hold each progress header until the next.
+        self._parser.feed_data(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+
+    def _keep(self, piece: bytes) -> None:
+        if self.content is not None:
+            self.content += piece
+
+    def on_message_complete(self) -> None:
+        self._parser = None
+        vars(self).pop("on_body", None)  # both refer back here
 
     def ends_in(self, data: bytes) -> bool:
-        at, size = 0, len(data)
-        while at < size:
-            if self._skip:
-                if self.content is not None and self._skip > 2:
-                    self.content += memoryview(data)[at : at + self._skip - 2]
-                step = min(self._skip, size - at)
-                self._skip -= step
-                at += step
-                continue
-            end = data.find(b"\n", at)
-            if end < 0:
-                self._line += data[at:]
-                if len(self._line) > _MAX_SIZE_LINE:
-                    raise ValueError("no chunk size")
-                break
-            line, self._line, at = self._line + data[at:end], b"", end + 1
-            if self._last:
-                if line == b"\r":
-                    return True
-            elif length := int(line.partition(b";")[0], 16):
-                self._skip = abs(length) + 2
-            else:
-                self._last = True
-        return False
+        try:
+            if parser := self._parser:
+                parser.feed_data(data)
+        except httptools.HttpParserError as error:
+            raise ValueError("not chunked") from error
+        return self._parser is None
 
 
 class Counted:

@@ -27,8 +27,8 @@ class Collector:
 
     wants_content = True
 
-    def __init__(self, link: UpstreamConnection, limit: int) -> None:
-        self._link, self._limit = link, limit
+    def __init__(self, connection: UpstreamConnection, limit: int) -> None:
+        self._connection, self._limit = connection, limit
 
     def progress(self, status_line: bytes, lines: bytes) -> None:
         pass
@@ -37,8 +37,8 @@ class Collector:
         self.more(data, last)
 
     def more(self, data: bytes, last: bool) -> None:
-        if len(self._link.content) > self._limit:
-            self._link.wake()
+        if len(self._connection.content) > self._limit:
+            self._connection.wake()
 
 
 class Replica:
@@ -58,13 +58,13 @@ class Replica:
         """A pooled connection, or a new one. Give it back with `release`."""
         now = self._loop.time()
         while self._idle:
-            link = self._idle.pop()
-            if not link.closed and now < link.expires:
-                return link
-            link.close()
+            connection = self._idle.pop()
+            if not connection.closed and now < connection.expires:
+                return connection
+            connection.close()
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                _, link = await self._loop.create_connection(
+                _, connection = await self._loop.create_connection(
                     lambda: UpstreamConnection(self._host, self._prefix),
                     *self._address,
                     ssl=self.tls,
@@ -73,32 +73,38 @@ class Replica:
             message = f"ClickHouse at {self.url} does not answer: {_cause(error)}"
             self._mark(False, message)
             raise UnreachableError(message) from error
-        return link
+        return connection
 
-    def release(self, link: UpstreamConnection) -> None:
-        keep_alive = link.head.keep_alive if link.head else 0
-        if link.complete and link.sent and keep_alive and not link.closed and not self._retired:
-            link.discard()
+    def release(self, connection: UpstreamConnection) -> None:
+        keep_alive = connection.head.keep_alive if connection.head else 0
+        if (
+            connection.complete
+            and connection.sent
+            and keep_alive
+            and not connection.closed
+            and not self._retired
+        ):
+            connection.discard()
             # Well before the server would close it, perhaps under a write that cannot be retried.
-            link.expires = self._loop.time() + min(keep_alive / 2, _MAX_IDLE_SECONDS)
-            self._idle.append(link)
+            connection.expires = self._loop.time() + min(keep_alive / 2, _MAX_IDLE_SECONDS)
+            self._idle.append(connection)
         else:
-            link.close()
+            connection.close()
 
     async def fetch(self, request: Outgoing, seconds: float) -> Head | None:
         """Send a request whose outcome is all that matters. None if it had none in time."""
-        link = None
+        connection = None
         try:
             async with asyncio.timeout(seconds):
-                link = await self.connect()
-                link.send(request, Collector(link, 2**16))
-                await link.wait()
-                return link.head
+                connection = await self.connect()
+                connection.send(request, Collector(connection, 2**16))
+                await connection.wait()
+                return connection.head
         except (UnreachableError, TimeoutError):
             return None
         finally:
-            if link:
-                self.release(link)
+            if connection:
+                self.release(connection)
 
     async def check(self) -> None:
         now = self._loop.time()
