@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.race import machine, print_table
 from benchmarks.relay_peers import megabytes, node_and_proxy, wrk
-from hybridproxy.config.load import set_watermark
+from hybridproxy.config.edit import set_watermark
 from hybridproxy.model import TableName
 from hybridproxy.proxy.frontend.sockets import allow_many_files
 

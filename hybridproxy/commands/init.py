@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
-import textwrap
 from pathlib import Path
 
 import click
@@ -13,6 +11,7 @@ from pydantic import SecretStr, ValidationError
 
 from hybridproxy.clickhouse.client import connect
 from hybridproxy.commands.options import config_option
+from hybridproxy.config.edit import add_entries
 from hybridproxy.config.fragments import parse_table_name
 from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
@@ -52,13 +51,11 @@ def command(
     found, warehouse = asyncio.run(_study(config.upstream, source, wanted, column, warehouse))
     if found.name in config.hybrid_tables:
         raise HybridError(f"{config_path} has {found.name} already.")
-    text = config_path.read_bytes().decode() if exists else scaffold.head(config.upstream)
+    entries = {"tables": found.entry(next(iter(config.catalogs), "lake"))}
     if not config.catalogs:
         database = config_path.absolute().with_name("catalog.db")
-        text = _with_entry(text, "catalogs", scaffold.catalog(str(database), warehouse))
-    _save(
-        config_path, _with_entry(text, "tables", found.entry(next(iter(config.catalogs), "lake")))
-    )
+        entries = {"catalogs": scaffold.catalog(str(database), warehouse), **entries}
+    add_entries(config_path, entries, None if exists else scaffold.head(config.upstream))
     click.echo(
         f"Wrote {config_path}: {found.name} serves {source}, tiered by {found.key.name}.\n"
         f"Every row is still hot, and nothing in ClickHouse has changed. Next:\n"
@@ -94,34 +91,3 @@ async def _study(
     async with connect(upstream) as clickhouse:
         found = await scaffold.study(clickhouse, source, name, column)
         return found, warehouse or await scaffold.local_warehouse(clickhouse)
-
-
-def _with_entry(text: str, key: str, entry: str) -> str:
-    """Put `entry` first under a top-level key, and change no other line."""
-    newline = "\r\n" if "\r\n" in text else "\n"
-    text += newline * (not text.endswith("\n"))
-    section = re.compile(rf"^{key}: *(?:#.*)?\r?\n(?=(?:\s*#.*\n|\s*\n)*( *))", re.MULTILINE)
-    if not section.search(text):
-        text += f"{key}:{newline}"
-    found = section.search(text)
-    assert found
-    indented = textwrap.indent(entry, found[1] or "  ").replace("\n", newline)
-    return text[: found.end()] + indented + text[found.end() :]
-
-
-def _save(path: Path, text: str) -> None:
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.new")
-    try:
-        draft.touch(target.stat().st_mode if target.exists() else 0o666)
-        draft.write_bytes(text.encode())
-        load(draft)
-        draft.replace(target)
-    except OSError as error:
-        raise HybridError(f"{path}: cannot be written: {error.strerror}.") from None
-    except HybridError:
-        raise HybridError(
-            f"{path}: its layout cannot be added to. Give --config a new file, and copy from it."
-        ) from None
-    finally:
-        draft.unlink(missing_ok=True)

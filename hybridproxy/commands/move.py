@@ -8,7 +8,8 @@ from pathlib import Path
 import click
 
 from hybridproxy.commands.options import config_option
-from hybridproxy.config.load import load, set_watermark
+from hybridproxy.config.edit import set_watermark
+from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName

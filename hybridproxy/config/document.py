@@ -30,7 +30,6 @@ class Document:
     path: Path
     text: str
     encoding: str
-    mark: bytes  # the byte-order mark, if it has one
     root: Node
     _merged: dict[int, Entries] = field(default_factory=dict)  # by the mapping's id
 
@@ -52,8 +51,8 @@ class Document:
 
     @classmethod
     def parse(cls, path: Path, data: bytes) -> Document:
-        mark, encoding, text = decode(path, data)
-        return cls(path, text, encoding, mark, compose(path, text))
+        text, encoding = decode(path, data)
+        return cls(path, text, encoding, compose(path, text))
 
     def values(self) -> Value:
         """Scalars stay text: to YAML alone `no` is false, and `010` is ten or eight."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 from pathlib import Path
 
@@ -15,37 +15,21 @@ from ruamel.yaml.scanner import Scanner
 from hybridproxy.errors import HybridError
 
 QUOTE_IT = "Put the value in single quotes if it starts with one of { [ ` * & ! % @ or holds ': '."
-_MARKS = [
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-]
 _UNSPACED = re.compile(r"[ -]*[\w.]+:[^ \t]")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
-def decode(path: Path, data: bytes) -> tuple[bytes, str, str]:
-    """The byte-order mark, the encoding and the text."""
-    mark, encoding = _encoding(data)
+def decode(path: Path, data: bytes) -> tuple[str, str]:
+    """The text and its encoding. YAML's rule for telling the encoding is JSON's."""
+    encoding = json.detect_encoding(data)
     try:
-        return mark, encoding, data[len(mark) :].decode(encoding)
+        return data.decode(encoding), encoding
     except UnicodeDecodeError as error:
-        line = _line_at(error.object[: error.start].decode(encoding))
+        line = _line_at(error.object[: error.start].decode(error.encoding))
         raise HybridError(
-            f"{path}:{line}: this line is not {encoding.upper()} text. Save the file as UTF-8."
+            f"{path}:{line}: this line is not {error.encoding.upper()} text. "
+            "Save the file as UTF-8."
         ) from None
-
-
-def _encoding(data: bytes) -> tuple[bytes, str]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return mark, encoding
-    # A file starts with ASCII, so UTF-16 shows in the first two bytes.
-    if data[1:2] == b"\0":
-        return b"", "utf-16-le"
-    return b"", "utf-16-be" if data[:1] == b"\0" else "utf-8"
 
 
 def _line_at(text_before: str) -> int:

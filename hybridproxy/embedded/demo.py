@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hybridproxy.config.load import set_value
+from hybridproxy.config.edit import set_value
 from hybridproxy.errors import HybridError
 
 _FORMAT = 1

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hybridproxy.config.document import Document
-from hybridproxy.config.load import set_watermark
+from hybridproxy.config.edit import add_entries, set_watermark
 from hybridproxy.errors import HybridError
 from tests.config.sample import FILE
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 @pytest.mark.parametrize("quote", ["", "'", '"'])
 def test_every_other_byte_stays(tmp_path, encoding, line_end, quote):
@@ -70,3 +70,13 @@ def test_movers_of_different_tables_lose_no_edit(tmp_path):
     with ThreadPoolExecutor(12) as pool:
         list(pool.map(lambda n: set_watermark(path, f"t{n}", "w", "2"), range(12)))
     assert path.read_text() == text(2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_entry_is_added_only_if_the_file_stays_valid(tmp_path, encoding):
+    path = tmp_path / "hybrid.yaml"
+    path.write_bytes("version: 1\r\n".encode(encoding))
+    add_entries(path, {"upstream": "user: é\n"})
+    with pytest.raises(HybridError, match="cannot be added to"):
+        add_entries(path, {"upstream": "user: again\n"})
+    assert path.read_bytes() == "version: 1\r\nupstream:\r\n  user: é\r\n".encode(encoding)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hybridproxy.config.load import set_value
+from hybridproxy.config.edit import set_value
 from hybridproxy.embedded.node import wait_until
 from tests.server import wire
 from tests.support.proxy import proxy
