@@ -16,7 +16,7 @@ LAYERS = [
     {"iceberg"},
     {"clickhouse"},
     {"config"},
-    {"tls", "model"},
+    {"tls", "ipc", "model"},
     {"sql", "errors", "__init__"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}

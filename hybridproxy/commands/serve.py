@@ -22,7 +22,7 @@ from hybridproxy.observability.admin.app import create_app
 from hybridproxy.observability.metrics import Monitor
 from hybridproxy.observability.telemetry import Load, QueryRecord
 from hybridproxy.proxy.frontend import sockets
-from hybridproxy.proxy.process.ipc import Report, SessionMoved
+from hybridproxy.proxy.process.messages import Report, SessionMoved
 from hybridproxy.proxy.process.supervisor import Supervisor
 from hybridproxy.proxy.process.worker import Worker
 from hybridproxy.proxy.records import Records
@@ -62,16 +62,16 @@ def command(config_path: Path, force: bool) -> None:
 class _Service:
     """The main process: a worker like the others, and all that there is only one of."""
 
-    def __init__(self, registry: Registry, children: Supervisor) -> None:
-        self._registry, self._children = registry, children
+    def __init__(self, registry: Registry, supervisor: Supervisor) -> None:
+        self._registry, self._supervisor = registry, supervisor
         self._scheduler = Scheduler(registry)
         self._monitor = Monitor(registry, self._load, lambda: self._scheduler.states)
         self._records = Records(self._record)
         self._worker = Worker(
             registry,
-            children.counters,
+            supervisor.counters,
             self._records.add,
-            lambda session, url: children.tell(SessionMoved(session, url)),
+            lambda session, url: supervisor.tell(SessionMoved(session, url)),
         )
 
     async def run(self, listening: socket.socket, admin_socket: socket.socket) -> None:
@@ -91,31 +91,31 @@ class _Service:
             "Listening on %s://%s. The status page is at http://%s.",
             *(scheme, config.listen, config.admin_listen),
         )
-        children = asyncio.create_task(
-            self._children.run(lambda: self._registry.config, self._heard)
+        workers = asyncio.create_task(
+            self._supervisor.run(lambda: self._registry.config, self._heard)
         )
         try:
             await self._worker.run(listening, self._scheduler.run())
-            await children
+            await workers
         finally:
-            children.cancel()
-            await asyncio.gather(children, return_exceptions=True)
+            workers.cancel()
+            await asyncio.gather(workers, return_exceptions=True)
             self._records.flush()
             await admin.cleanup()
 
     def _stop(self) -> None:
-        log.info("Stopping. Queries still running: %d.", self._children.counters.running)
+        log.info("Stopping. Queries still running: %d.", self._supervisor.counters.running)
         self._worker.stop()
-        self._children.stop()
+        self._supervisor.stop()
 
     def _reload(self) -> None:
         self._registry.reload()
-        self._children.tell("reload")
+        self._supervisor.tell("reload")
 
     def _heard(self, message: Report | SessionMoved) -> None:
         if isinstance(message, SessionMoved):
             self._worker.balancer.pin(*message)
-            self._children.tell(message)
+            self._supervisor.tell(message)
         else:
             self._record(message.records)
 
@@ -129,10 +129,10 @@ class _Service:
         return await handler(request)
 
     def _load(self) -> Load:
-        worker, others = self._worker, self._children.reports.values()
+        worker, others = self._worker, self._supervisor.reports.values()
         return Load(
-            running=self._children.counters.running,
-            queued=self._children.counters.queued,
+            running=self._supervisor.counters.running,
+            queued=self._supervisor.counters.queued,
             cache_bytes=worker.router.cache_bytes + sum(each.cache_bytes for each in others),
             cache_entries=worker.router.cache_entries + sum(each.cache_entries for each in others),
             healthy={replica.url: replica.healthy for replica in worker.balancer.replicas},

@@ -1,4 +1,4 @@
-"""A real ClickHouse server in a child process. The only module that knows of chdb."""
+"""A real ClickHouse server in a process of its own. The only module that knows of chdb."""
 
 from __future__ import annotations
 
@@ -110,9 +110,10 @@ class Endpoint:
     ) -> Reply:
         target = f"{path}?{urllib.parse.urlencode(params)}" if params else path
         data = body.encode() if isinstance(body, str) else body
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 600)) as link:
-            link.request("GET" if data is None else "POST", target, data, dict(headers or {}))
-            reply = link.getresponse()
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, 600)
+        with contextlib.closing(connection):
+            connection.request("GET" if data is None else "POST", target, data, dict(headers or {}))
+            reply = connection.getresponse()
             return Reply(reply.status, {k.lower(): v for k, v in reply.getheaders()}, reply.read())
 
     def sql(self, statement: str, **params: str) -> str:

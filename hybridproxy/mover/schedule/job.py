@@ -1,17 +1,15 @@
-"""One turn of `keep_hot`, as the child process of the scheduler.
+"""One turn of `keep_hot`, in a process that the scheduler starts.
 
-It reads its orders from standard input and writes one JSON event a line to standard output.
+It receives its orders, and sends events back.
 """
 
 from __future__ import annotations
 
 import asyncio
-import json
 import os
-import pickle
-import sys
 import threading
 
+from hybridproxy import ipc
 from hybridproxy.clickhouse.lock import BusyError
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
@@ -36,7 +34,7 @@ class _Events(Progress):
 
 
 def _tell(**event: object) -> None:
-    os.write(sys.stdout.fileno(), json.dumps(event).encode() + b"\n")
+    ipc.inherited_socket().sendall(ipc.frame(event))
 
 
 async def _turn(config: Config, name: TableName, trim_only: bool) -> dict[str, object]:
@@ -69,11 +67,13 @@ async def _turn(config: Config, name: TableName, trim_only: bool) -> dict[str, o
 
 
 def main() -> None:
-    orders = pickle.load(sys.stdin.buffer)
+    orders = ipc.read_blocking(ipc.inherited_socket())
 
     def leave_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os._exit(1)
+        try:
+            ipc.inherited_socket().recv(1)
+        finally:
+            os._exit(1)
 
     threading.Thread(target=leave_with_parent, daemon=True).start()
     os.nice(5)

@@ -1,18 +1,15 @@
-"""Run the mover for each table with `keep_hot`, in a child process: it neither stalls the proxy
-nor leaves its memory behind."""
+"""Run the mover for each table with `keep_hot`, in a process of its own: it neither stalls the
+proxy nor leaves its memory behind."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import json
 import logging
-import pickle
-import sys
 import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from hybridproxy.ipc import spawn
 from hybridproxy.model import TableName
 from hybridproxy.mover.progress import MoverState
 
@@ -51,7 +48,7 @@ class Scheduler:
     async def _take_turn(self, name: TableName) -> None:
         pause = self._registry.config.move_interval
         try:
-            ending = await self._child(name)
+            ending = await self._run_job(name)
         except Exception as error:  # whatever it is, the proxy goes on
             ending = {"error": f"The mover could not run: {error}"}
         state = replace(self.states[name], step="", rows_done=0, rows_total=0)
@@ -69,33 +66,26 @@ class Scheduler:
         self.states = {**self.states, name: state}
         self._due[name] = time.monotonic() + pause
 
-    async def _child(self, name: TableName) -> dict[str, Any]:
-        """Follow its events, and return the last. It ends when its standard input does."""
-        child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "hybridproxy.mover.schedule.job"),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            start_new_session=True,
-            limit=2**24,
-        )
-        assert child.stdin and child.stdout
+    async def _run_job(self, name: TableName) -> dict[str, Any]:
+        """Give it up, which is safe at any moment, if the table loses its `keep_hot`."""
+        job = asyncio.create_task(self._follow_job(name))
         try:
-            # The last good configuration, not the file, which may be broken by now.
-            child.stdin.write(pickle.dumps((self._registry.config, name, name in self._trim_next)))
-            while name in self._policies():
-                with contextlib.suppress(TimeoutError):
-                    line = await asyncio.wait_for(child.stdout.readline(), 1)
-                    if not line:
-                        return {"error": f"The mover ended with status {await child.wait()}."}
-                    if "ended" in (event := json.loads(line)):
-                        return dict(event["ended"])
-                    self._hear(name, event)
-            return {}
+            while name in self._policies() and not job.done():
+                await asyncio.wait([job], timeout=1)
+            return job.result() if job.done() else {}
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                child.kill()  # safe at any moment
-            child.stdin.close()
-            await child.wait()
+            job.cancel()
+            await asyncio.wait([job])
+
+    async def _follow_job(self, name: TableName) -> dict[str, Any]:
+        async with spawn("hybridproxy.mover.schedule.job", new_session=True) as (process, ipc):
+            # The last good configuration, not the file, which may be broken by now.
+            ipc.send((self._registry.config, name, name in self._trim_next))
+            async for event in ipc.messages():
+                if "ended" in event:
+                    return dict(event["ended"])
+                self._hear(name, event)
+            return {"error": f"The mover ended with status {await process.wait()}."}
 
     def _hear(self, name: TableName, event: dict[str, Any]) -> None:
         state = self.states[name]

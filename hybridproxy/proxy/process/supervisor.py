@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import socket
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from hybridproxy.config.schema import Config
+from hybridproxy.ipc import IpcConnection, spawn
 from hybridproxy.proxy.admission import Counters
-from hybridproxy.proxy.process.ipc import Channel, Message, Report, SessionMoved, Start
+from hybridproxy.proxy.process.messages import Message, Report, SessionMoved, Start
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +30,12 @@ class Supervisor:
             self._shared.truncate(Counters.size(workers))
         self.counters = Counters(workers, 0, self._shared.fileno() if self._shared else -1)
         self.reports: dict[int, Report] = {}  # the latest of each
-        self._channels: dict[int, Channel] = {}
+        self._workers: dict[int, IpcConnection] = {}
         self._stopping = False
 
     def tell(self, message: Message) -> None:
-        for channel in self._channels.values():
-            channel.send(message)
+        for ipc in self._workers.values():
+            ipc.send(message)
 
     def stop(self) -> None:
         self._stopping = True
@@ -65,34 +64,19 @@ class Supervisor:
         assert self._shared
         # The socket stays open here too, so that its clients wait for a replacement.
         inherited = self._sockets[number - 1].fileno(), self._shared.fileno()
-        near, far = socket.socketpair()
-        with far:
-            process = await asyncio.create_subprocess_exec(
-                *(
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "hybridproxy.proxy.process.worker_main",
-                    str(far.fileno()),
-                ),
-                pass_fds=(far.fileno(), *inherited),
-            )
-        channel = self._channels[number] = await Channel.over(near)
-        try:
-            channel.send(
-                Start(self._config_path, config, number, self.counters.workers, *inherited)
-            )
-            if self._stopping:
-                channel.send("stop")
-            async for message in channel.messages():
-                if isinstance(message, Report):
-                    self.reports[number] = message
-                if isinstance(message, Report | SessionMoved):
+        async with spawn("hybridproxy.proxy.process.worker_main", *inherited) as (process, ipc):
+            self._workers[number] = ipc
+            try:
+                ipc.send(
+                    Start(self._config_path, config, number, self.counters.workers, *inherited)
+                )
+                if self._stopping:
+                    ipc.send("stop")
+                async for message in ipc.messages():
+                    if isinstance(message, Report):
+                        self.reports[number] = message
                     heard(message)
-            return await process.wait()
-        finally:
-            del self._channels[number]
-            self.reports.pop(number, None)
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
-            await channel.close()
+                return await process.wait()
+            finally:
+                del self._workers[number]
+                self.reports.pop(number, None)

@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import signal
 import socket
-import sys
 
 import uvloop
 
+from hybridproxy.ipc import IpcConnection, inherited_socket
 from hybridproxy.observability import logs
 from hybridproxy.observability.telemetry import QueryRecord
 from hybridproxy.proxy.admission import Counters
-from hybridproxy.proxy.process.ipc import Channel, Report, SessionMoved, Start
+from hybridproxy.proxy.process.messages import Report, SessionMoved, Start
 from hybridproxy.proxy.process.worker import Worker
 from hybridproxy.proxy.records import Records
 from hybridproxy.tables.runtime.registry import Registry
 
 
 async def _work(end: socket.socket) -> None:
-    channel = await Channel.over(end)
-    messages = channel.messages()
+    ipc = await IpcConnection.over(end)
+    messages = ipc.messages()
     start = await anext(messages, None)
     if not isinstance(start, Start):
         return
 
     def report(batch: list[QueryRecord]) -> None:
-        channel.send(Report(batch, worker.router.cache_bytes, worker.router.cache_entries))
+        ipc.send(Report(batch, worker.router.cache_bytes, worker.router.cache_entries))
 
     records = Records(report)
     registry = Registry(start.config_path, start.config, publish=False)
@@ -33,7 +33,7 @@ async def _work(end: socket.socket) -> None:
         registry,
         Counters(start.workers, start.number, start.counters),
         records.add,
-        lambda session, url: channel.send(SessionMoved(session, url)),
+        lambda session, url: ipc.send(SessionMoved(session, url)),
     )
 
     async def obey() -> None:
@@ -48,7 +48,7 @@ async def _work(end: socket.socket) -> None:
 
     await worker.run(socket.socket(fileno=start.listening), obey())
     records.flush()
-    await channel.close()
+    await ipc.aclose()
 
 
 if __name__ == "__main__":
@@ -57,4 +57,4 @@ if __name__ == "__main__":
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     logs.configure()
-    uvloop.run(_work(socket.socket(fileno=int(sys.argv[1]))))
+    uvloop.run(_work(inherited_socket()))

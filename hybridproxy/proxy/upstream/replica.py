@@ -77,13 +77,8 @@ class Replica:
 
     def release(self, connection: UpstreamConnection) -> None:
         keep_alive = connection.head.keep_alive if connection.head else 0
-        if (
-            connection.complete
-            and connection.sent
-            and keep_alive
-            and not connection.closed
-            and not self._retired
-        ):
+        reusable = connection.complete and connection.sent and not connection.closed
+        if reusable and keep_alive and not self._retired:
             connection.discard()
             # Well before the server would close it, perhaps under a write that cannot be retried.
             connection.expires = self._loop.time() + min(keep_alive / 2, _MAX_IDLE_SECONDS)
