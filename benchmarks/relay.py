@@ -1,6 +1,7 @@
 """What the proxy adds to a query that it only relays. Needs `nginx` and `wrk` on PATH.
 
 python -m benchmarks.relay
+python -m benchmarks.relay --against e837f4a    in turns with that release, in place of nginx
 """
 
 import argparse
@@ -9,25 +10,26 @@ import http.client
 import statistics
 
 from benchmarks.race import machine, print_table, race
-from benchmarks.relay_peers import megabytes, nginx, node_and_proxy, wrk
+from benchmarks.relay_peers import megabytes, nginx, node_and_proxy, released_proxy, wrk
+from tests.support.releases import RELEASES
 
 MEGABYTE = (b"x" * 1023 + b"\n") * 1024
 
 
-def select_one(link, _):
-    link.request("POST", "/", b"SELECT 1")
-    assert link.getresponse().read() == b"1\n"
+def select_one(connection, _):
+    connection.request("POST", "/", b"SELECT 1")
+    assert connection.getresponse().read() == b"1\n"
 
 
-def download(link, size):
-    link.request("POST", "/", f"SELECT repeat('x', 1023) FROM numbers({size * 1024})")
-    reply, buffer = link.getresponse(), bytearray(2**20)
+def download(connection, size):
+    connection.request("POST", "/", f"SELECT repeat('x', 1023) FROM numbers({size * 1024})")
+    reply, buffer = connection.getresponse(), bytearray(2**20)
     assert sum(iter(lambda: reply.readinto(buffer), 0)) == size * 2**20
 
 
-def upload(link, size):
-    link.request("POST", "/", iter([b"INSERT INTO db.sink FORMAT TSV\n", *[MEGABYTE] * size]))
-    reply = link.getresponse()
+def upload(connection, size):
+    connection.request("POST", "/", iter([b"INSERT INTO db.sink FORMAT TSV\n", *[MEGABYTE] * size]))
+    reply = connection.getresponse()
     assert (reply.status, reply.read()) == (200, b"")
     assert f'"written_rows":"{size * 1024}"' in reply.getheader("X-ClickHouse-Summary")
 
@@ -36,9 +38,9 @@ def timed(endpoints, action, size, rounds, warm_up=1):
     with contextlib.ExitStack() as stack:
         contenders = {}
         for name, endpoint in endpoints.items():
-            link = http.client.HTTPConnection("127.0.0.1", endpoint.port)
-            stack.callback(link.close)
-            contenders[name] = lambda _, link=link: action(link, size)
+            connection = http.client.HTTPConnection("127.0.0.1", endpoint.port)
+            stack.callback(connection.close)
+            contenders[name] = lambda _, connection=connection: action(connection, size)
         return race(contenders, rounds, warm_up=warm_up)
 
 
@@ -61,13 +63,21 @@ def row(title, results, scale, peer, bound, at_least=False):
     return [title, *figures, f"{ratio:.2f} of {peer}", target, "met" if met else "MISSED"]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--megabytes", type=int, default=1024)
-    options = parser.parse_args()
-    size, rounds = options.megabytes, options.rounds
+def against(commit, size, rounds):
+    with node_and_proxy() as (node, hybrid), released_proxy(node, commit) as released:
+        ends = {commit: released, "proxy": hybrid}
+        small = timed(ends, select_one, 0, 400 * rounds, warm_up=100)
+        rows = [
+            row("`SELECT 1`, median ms", small, 1000, commit, 1.1),
+            row("16 connections, queries/s", throughput(ends, rounds), 1, commit, 0.9, True),
+            row(f"{size} MB result, s", timed(ends, download, size, rounds), 1, commit, 1.1),
+            row(f"{size} MB insert, s", timed(ends, upload, size, rounds), 1, commit, 1.1),
+        ]
+        peaks = {name: megabytes(end.pid, "VmHWM") for name, end in ends.items()}
+    return ends, [*rows, row("Peak resident MB", peaks, 1, commit, 1.1)]
 
+
+def beside_peers(size, rounds):
     with node_and_proxy() as (node, hybrid), nginx(node) as peer:
         ends = {"direct": node, "nginx": peer, "proxy": hybrid}
         small = timed(ends, select_one, 0, 400 * rounds, warm_up=100)
@@ -80,6 +90,19 @@ def main():
         peak = megabytes(hybrid.pid, "VmHWM")
     met = "met" if peak < 150 else "MISSED"
     rows.append(["Peak resident MB", "", "", f"{peak:.0f}", "", "under 150", met])
+    return ends, rows
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--megabytes", type=int, default=1024)
+    parser.add_argument("--against", metavar="COMMIT", choices=[each[:7] for each in RELEASES])
+    options = parser.parse_args()
+    size, rounds = options.megabytes, options.rounds
+    ends, rows = (
+        against(options.against, size, rounds) if options.against else beside_peers(size, rounds)
+    )
     print(machine(), end="\n\n")
     print_table(["", *ends, "Ratio", "Target", ""], rows)
     raise SystemExit(any(each[-1] != "met" for each in rows))

@@ -12,6 +12,7 @@ RELEASES = {"e837f4a093af5a79a316bd97d92563b8010d2f33": ["aiohttp>=3.14,<3.15"]}
 
 def install(commit):
     """The folder that, as PYTHONPATH, makes `python -P -m hybridproxy` run that release."""
+    [commit] = (known for known in RELEASES if known.startswith(commit))
     folder = CACHE / "releases" / commit[:7]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with (folder.parent / "lock").open("w") as lock:
