@@ -86,11 +86,12 @@ class Connection(asyncio.Protocol):
         if for_data:
             self._resume_reading()
             self._waiting_since = self._loop.time()
-        self._waiter = self._loop.create_future()
+        waiter = self._waiter = self._loop.create_future()
         try:
-            await self._waiter
+            await waiter
         finally:
-            self._waiter, self._waiting_since = None, math.inf
+            if self._waiter is waiter:  # a cancelled upload may end after its request
+                self._waiter, self._waiting_since = None, math.inf
 
     def _resume_reading(self) -> None:
         if self._paused and not self._socket.is_closing():
