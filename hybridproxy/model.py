@@ -20,6 +20,11 @@ class TableName(NamedTuple):
     def sql(self) -> str:
         return f"{identifier(self.database)}.{identifier(self.name)}"
 
+    @property
+    def all_rows(self) -> TableName:
+        """The published view of a table that is tiered in place."""
+        return self._replace(name=f"{self.name}__all")
+
     def condition(self, column: str = "name") -> str:
         """What picks this table's rows from a system table."""
         return f"database = {literal(self.database)} AND {column} = {literal(self.name)}"
@@ -42,6 +47,13 @@ class Column:
 
 
 @dataclass(frozen=True)
+class SkipIndex:
+    name: str
+    type: str  # with its arguments, as `type_full` in system.data_skipping_indices
+    expression: str
+
+
+@dataclass(frozen=True)
 class Segment:
     """Reading `relation` under `where` gives exactly this segment's rows, in the table's types."""
 
@@ -57,6 +69,13 @@ class Segment:
     source: TableName | None = None
     underlying: tuple[TableName, ...] = ()  # what `relation` reads, when it is a view
     missing: str = ""  # why it cannot be read at present; a query that needs it must fail
+    # Hot rows that belong to an Iceberg segment and are not there yet. It has that segment's
+    # `where`, and changes with any insert.
+    late: bool = False
+    # Under FINAL, this view stands in for `relation`. It covers the segment's late rows too.
+    final: TableName | None = None
+    # The types in which `underlying[0]` stores the columns that are read by a cast alone.
+    stored: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -69,6 +88,13 @@ class HybridTable:
     revision: str
     watermarks: Mapping[str, str] = field(default_factory=dict)  # name -> value, as people read it
     derived: Mapping[str, str] = field(default_factory=dict)  # column -> the expression it equals
+    in_place: bool = False  # `name` is the first segment's own table
+    skip_indexes: tuple[SkipIndex, ...] = ()  # the first segment's
+
+    @property
+    def view(self) -> TableName:
+        """The published view, which holds every row."""
+        return self.name.all_rows if self.in_place else self.name
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
@@ -117,6 +117,14 @@ class TableConfig(Section):
     """Columns that always equal an expression, such as event_date: toDate(event_time)."""
     keep_hot: Annotated[str, AfterValidator(_checked_period)] | None = None
     """Makes `serve` move and trim by itself, keeping this much hot: 90 days, 6 months."""
+    keep_total: Annotated[str, AfterValidator(_checked_period)] | None = None
+    """Makes `maintain` remove older rows from the lake: 2 years."""
+    keep_snapshots: Seconds | None = None
+    """How long `maintain` keeps superseded snapshots and their files: 7 days."""
+    catalog_upkeep: bool = False
+    """The catalog compacts files and expires snapshots by itself, so `maintain` does neither."""
+    late_rows: Literal["hidden", "visible"] = "hidden"
+    """Whether a row inserted below the watermark is seen at once, or after the next move."""
     allow_gaps: bool = False
     """Rows that match no segment's predicate are meant to be hidden."""
     definer: bool = False
@@ -125,6 +133,10 @@ class TableConfig(Section):
     @property
     def hot_period(self) -> KeepHot | None:
         return _period(self.keep_hot) if self.keep_hot else None
+
+    @property
+    def total_period(self) -> KeepHot | None:
+        return _period(self.keep_total) if self.keep_total else None
 
     @property
     def lake_watermarks(self) -> set[str]:
@@ -194,13 +206,14 @@ class TableKeys(Section):
                 raise KeyProblem(f"{name} is defined twice", "tables", key)
             seen.add(name)
             for index, segment in enumerate(table.segments):
-                self._check_source(name, segment, "tables", key, "segments", index)
+                self._check_source(name, segment, index, key)
         return self
 
-    def _check_source(self, name: TableName, segment: SegmentConfig, *keys: str | int) -> None:
+    def _check_source(self, name: TableName, segment: SegmentConfig, index: int, key: str) -> None:
+        keys = "tables", key, "segments", index
         if segment.iceberg and (catalog := segment.iceberg.catalog) not in self.catalogs:
             problem = f"{catalog} is not under catalogs.{_suggest(catalog, self.catalogs)}"
             raise KeyProblem(problem, *keys, "iceberg", "catalog")
-        if segment.source and parse_table_name(segment.source, name.database) == name:
-            problem = "is the hybrid table itself. The hybrid table needs a name of its own"
+        if index and segment.source and parse_table_name(segment.source, name.database) == name:
+            problem = "is the hybrid table itself, which only the first segment's source may be"
             raise KeyProblem(problem, *keys, "source")

@@ -19,11 +19,37 @@ class Move:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """One way to settle a conflict."""
+
+    keep: str
+    effect: str
+    discarded_rows: int
+    command: str
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """What the ledger cannot explain."""
+
+    kind: str  # one of a fixed set of words, fit for a metric label
+    range: str  # a partition's id; empty if it concerns the whole table
+    cause: str
+    hot_rows: int
+    cold_rows: int
+    choices: tuple[Choice, ...]
+
+
+@dataclass(frozen=True)
 class MoveFacts:
     """What only the mover knows."""
 
     late_rows: int | None = None
     last_move: Move | None = None
+    conflicts: tuple[Conflict, ...] = ()
+    alarms: tuple[str, ...] = ()  # what `check` would refuse now, such as a TTL
+    freed_bytes: int | None = None  # by all trims, on all replicas
+    last_upkeep: float | None = None
 
 
 @dataclass(frozen=True)
@@ -69,3 +95,7 @@ class TableStatus:
     published_at: float | None = None
     axis: str = ""  # what the first watermark is compared with
     refreshed_at: float | None = None  # when the sizes were read
+    conflicts: tuple[Conflict, ...] = ()
+    alarms: tuple[str, ...] = ()
+    freed_bytes: int | None = None
+    last_upkeep: float | None = None
