@@ -1,7 +1,11 @@
-"""Imports point one way, as docs/architecture.md says."""
+"""The source has the shape that docs/architecture.md describes."""
 
 import ast
+import collections
+import graphlib
 from pathlib import Path
+
+import pytest
 
 import hybridproxy
 
@@ -20,21 +24,99 @@ LAYERS = [
     {"sql", "errors", "__init__"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
+PURE_PACKAGES = {"planner", "sql", "model"}
+# Libraries that reach no file, socket, process or clock, but for the calls in IMPURE_CALLS.
+PURE_LIBRARIES = {
+    *("__future__", "abc", "bisect", "cachetools", "collections", "contextlib", "copy"),
+    *("dataclasses", "datetime", "decimal", "enum", "fractions", "functools", "hashlib"),
+    *("itertools", "json", "math", "operator", "re", "string", "threading", "types", "typing"),
+}
+IMPURE_CALLS = {"open", "print", "input", "__import__", "datetime.now", "date.today"}
 
 
-def imports():
-    for path in ROOT.rglob("*.py"):
-        importer = path.relative_to(ROOT).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "hybridproxy":
-                for name in node.names:
-                    imported = f"{node.module}.{name.name}".split(".")[1]
-                    yield importer, "__init__" if imported == "__version__" else imported
+def name_of(path):
+    return ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__")
 
 
-def test_no_import_points_upward():
-    assert {(a, b) for a, b in imports() if DEPTH[b] < DEPTH[a]} == set()
+def package_of(module):
+    return [*module.split("."), "__init__"][1]
 
 
-def test_the_planner_has_no_way_to_do_io():
-    assert {b for a, b in imports() if a == "planner"} == {"planner", "sql", "model"}
+@pytest.fixture(scope="module")
+def nodes():
+    """Every node of every module, so also those in functions and under TYPE_CHECKING."""
+    return {path: list(ast.walk(ast.parse(path.read_bytes()))) for path in ROOT.rglob("*.py")}
+
+
+@pytest.fixture(scope="module")
+def imports(nodes):
+    """Pairs of the importer and the imported module."""
+    own, found = set(map(name_of, nodes)), set()
+    for path, each in nodes.items():
+        for node in each:
+            if isinstance(node, ast.Import):
+                found |= {(name_of(path), alias.name) for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                above = [name_of(path.parents[node.level - 1])] if node.level else []
+                base = ".".join(filter(None, [*above, node.module]))
+                names = (f"{base}.{alias.name}" for alias in node.names)
+                found |= {(name_of(path), name if name in own else base) for name in names}
+    return found
+
+
+@pytest.fixture(scope="module")
+def internal(imports):
+    return {(a, b) for a, b in imports if b.split(".")[0] == "hybridproxy"}
+
+
+def test_there_is_no_import_circle(internal):
+    graph = graphlib.TopologicalSorter()
+    for importer, imported in sorted(internal):
+        graph.add(imported, importer)
+        # Importing a module first runs the packages above it, unless they are running already.
+        while imported := imported.rpartition(".")[0]:
+            if not f"{importer}.".startswith(f"{imported}."):
+                graph.add(imported, importer)
+    try:
+        graph.prepare()
+    except graphlib.CycleError as error:
+        pytest.fail(" imports\n".join(error.args[1]), pytrace=False)
+
+
+def test_no_import_points_upward(internal):
+    assert sorted((a, b) for a, b in internal if DEPTH[package_of(b)] < DEPTH[package_of(a)]) == []
+
+
+def test_only_the_iceberg_layer_imports_its_libraries(imports):
+    users = {a for a, b in imports if b.split(".")[0] in ("pyiceberg", "pyiceberg_core", "pyarrow")}
+    assert users
+    assert sorted(user for user in users if package_of(user) != "iceberg") == []
+
+
+def test_no_two_classes_share_a_name(nodes):
+    homes = collections.defaultdict(list)
+    for path, each in nodes.items():
+        for node in each:
+            if isinstance(node, ast.ClassDef):
+                homes[node.name.lstrip("_")].append(name_of(path))
+    assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
+
+
+def test_the_planner_has_no_way_to_do_io(nodes, imports, internal):
+    def is_pure(pair):
+        if pair in internal:
+            return package_of(pair[1]) in PURE_PACKAGES
+        return pair[1].split(".")[0] in PURE_LIBRARIES
+
+    faults = [
+        each for each in imports if package_of(each[0]) in PURE_PACKAGES and not is_pure(each)
+    ]
+    for path, each in nodes.items():
+        for node in each if package_of(name_of(path)) in PURE_PACKAGES else ():
+            if isinstance(node, ast.AsyncFunctionDef):
+                faults.append((name_of(path), f"async def {node.name}"))
+            elif isinstance(node, ast.Call):
+                called = ".".join(ast.unparse(node.func).split(".")[-2:])
+                if called in IMPURE_CALLS:
+                    faults.append((name_of(path), f"{called}()"))
+    assert sorted(faults) == []
