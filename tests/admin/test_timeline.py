@@ -41,10 +41,10 @@ def test_time_is_marked_at_round_moments(kind, first, last, labels):
 
 def test_a_segment_is_served_from_its_watermark_on():
     timeline = drawn("UInt64", 0, 2500, 9999)
-    (lane,), (published, wished) = timeline.lanes, timeline.marks
+    (lane,), (published, desired) = timeline.lanes, timeline.marks
     assert lane.served.x == published.x
     assert lane.served.width == pytest.approx(0.75 * lane.stored.width)
-    assert (published.label, wished.label) == ("w now", "held later")
+    assert (published.label, desired.label) == ("w now", "held later")
     assert [tick.label for tick in timeline.ticks][:3] == ["0", "2,000", "4,000"]
 
 

@@ -119,7 +119,7 @@ def test_a_sliding_window_computes_only_its_edge(lake, cached):
     assert cold_rows_read(lake, "slide0") > 4 * month
 
 
-def test_a_bound_that_the_guard_implies_changes_nothing(lake, cached):
+def test_a_bound_that_the_segment_predicate_implies_changes_nothing(lake, cached):
     sql = unseen("event_date >= '2024-01-01' AND event_date < '$END'")
     found = [
         outcome(lake, cached, sql.replace("$END", end)) for end in ("2025-11-01", "2025-11-02")

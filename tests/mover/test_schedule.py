@@ -1,6 +1,5 @@
 """keep_hot."""
 
-import time
 from datetime import datetime
 from types import SimpleNamespace
 
@@ -86,6 +85,12 @@ def test_without_keep_hot_serve_moves_and_deletes_nothing(tiering):
     table.move("2025-03-01")
     table.insert("('2025-01-05', 1, 'late')")
     before = table.iceberg().metadata_location, table.hot_partitions()
-    with proxy(table.config(), table.folder):
-        time.sleep(5)
+    # Tables take their turns in the file's order, so this one's run shows that both had theirs.
+    scheduled = tiering(table_keys={"keep_hot": "100 years"}).fill()
+    config = table.config()
+    config["tables"] |= scheduled.config()["tables"]
+    ran = "hybridproxy_mover_last_success_timestamp_seconds"
+    with proxy(config, table.folder) as hybrid:
+        wait_until(lambda: hybrid.metric(ran, table=scheduled.name), "the scheduled table's run")
+        assert hybrid.metric("hybridproxy_mover_running", table=table.name) is None
     assert (table.iceberg().metadata_location, table.hot_partitions()) == before

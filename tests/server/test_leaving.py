@@ -1,6 +1,6 @@
 """A client that leaves stops its query, and nobody else's."""
 
-import time
+import signal
 
 import pytest
 
@@ -55,10 +55,19 @@ def test_an_id_is_only_ever_text(tiered, hybrid):
 
 @pytest.mark.parametrize("caller", [{}, BI, {"user": "default", "password": "wrong"}])
 def test_a_borrowed_id_does_not_kill_its_owner(tiered, hybrid, caller):
-    query_id = f"owned-{caller.get('password')}"
+    def serving(count):
+        """A request counts until the proxy has done all that it will do to stop its query."""
+        wait_until(lambda: hybrid.metric("hybridproxy_running_queries") == count, "the proxy", 20)
+
+    node, query_id = tiered.initiator, f"owned-{caller.get('password')}"
     with wire.connected(hybrid, wire.head(query=wire.slow(60), query_id=query_id)):
-        wait_until(lambda: wire.runs(tiered.initiator, query_id), "the query to start")
-        with wire.connected(hybrid, wire.head(query="SELECT 1", query_id=query_id, **caller)):
-            time.sleep(0.001)
-        time.sleep(1)
-        assert wire.runs(tiered.initiator, query_id)
+        wait_until(lambda: wire.runs(node, query_id), "the query to start")
+        serving(1)
+        node.process.send_signal(signal.SIGSTOP)  # so that the borrower leaves before its refusal
+        try:
+            with wire.connected(hybrid, wire.head(query="SELECT 1", query_id=query_id, **caller)):
+                serving(2)
+        finally:
+            node.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: hybrid.metric("hybridproxy_running_queries") < 2, "the proxy", 20)
+        assert wire.runs(node, query_id)

@@ -96,7 +96,8 @@ def slow(seconds, table=None):
 
 
 def runs(node, query_id):
-    return node.sql(f"SELECT count() FROM system.processes WHERE query_id = '{query_id}'") == "1\n"
+    where = f"query_id = '{query_id}' AND NOT is_cancelled"
+    return node.sql(f"SELECT count() FROM system.processes WHERE {where}") == "1\n"
 
 
 def logged(node, columns, query_id):

@@ -13,7 +13,7 @@ from hybridproxy.embedded import sample
 from hybridproxy.embedded.node import EmbeddedNode, running, shards, wait_until
 
 WATERMARK = "2025-07-01"
-# Both segments hold June and July, so a missing guard shows as doubled rows.
+# Both segments hold June and July, so a missing segment predicate shows as doubled rows.
 HOT_HOLDS_FROM, COLD_HOLDS_UNTIL = "2025-06-01", "2025-08-01"
 
 

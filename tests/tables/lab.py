@@ -41,6 +41,7 @@ class Served:
         self._thread.start()
 
     async def _run(self):
+        self._loop = asyncio.get_running_loop()
         task = asyncio.create_task(self.registry.run())
         while not self._stop.is_set() and not task.done():
             await asyncio.sleep(0.02)
@@ -77,6 +78,11 @@ class Served:
         except Exception as error:
             raise AssertionError(f"{self.registry.status} {self.error!r}") from error
         return holds()
+
+    def reconcile(self):
+        """Returns when the registry has done all that it sees fit to do, and seen the result."""
+        for _ in range(2):
+            asyncio.run_coroutine_threadsafe(self.registry.refresh(), self._loop).result(60)
 
     def ready(self):
         self.until(lambda: self.registry.ready)

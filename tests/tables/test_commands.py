@@ -54,7 +54,7 @@ def test_commands_say_when_clickhouse_is_not_there(lab):
         assert (result.returncode, "does not answer" in result.stderr) == (1, True)
 
 
-def test_status_shows_the_wish_the_fact_and_the_sizes(lab):
+def test_status_shows_desired_and_published_watermarks_and_sizes(lab):
     lab.table("hot", "day >= '2025-06-01'")
     lab.lake(lab.days("day < '2025-08-01'"))
     path = lab.file(lab.config(None, "2025-09-01"))

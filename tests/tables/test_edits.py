@@ -1,7 +1,5 @@
 """Saving the file: what is applied, what is held, and what is left alone."""
 
-import time
-
 import pytest
 
 from hybridproxy.clickhouse.lock import BusyError
@@ -14,9 +12,9 @@ def copy(lab, table, where):
     lab.sql(f"INSERT INTO {table} SELECT * FROM ({DAYS}) WHERE {where}")
 
 
-def settle():
-    """Long enough for a registry to have done what it must not do."""
-    time.sleep(2.5)
+def refused_locks(lab):
+    name = "QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING"
+    return int(lab.sql(f"SELECT sum(value) FROM system.errors WHERE name = '{name}'"))
 
 
 def test_safe_edits_apply_in_both_directions_under_readers(lab):
@@ -197,7 +195,8 @@ def test_proxies_with_differing_files_do_not_fight(lab):
         served.ready().edit(w=value)
         for each in (one, other, follower):
             each.publishes(w=value)
-    settle()
+    for each in (one, other, one, other, follower):
+        each.reconcile()
     assert {each.table.revision[:2] for each in (one, other, follower)} == {"3-"}
     assert one.status.watermarks[0].state == "stale"
 
@@ -214,7 +213,7 @@ def test_a_held_edit_does_not_undo_a_later_move_past_it(lab):
     lab.with_publisher(config, move)
     copy(lab, "cold", "toMonth(day) IN (8, 9)")
     served.until(lambda: served.status.watermarks[0].state == "stale")
-    settle()
+    served.reconcile()
     assert (served.table.watermarks, served.status.holds) == ({"w": "2025-10-01"}, ())
 
 
@@ -238,7 +237,7 @@ def test_keep_hot_is_not_pulled_back_by_the_file(lab):
     served = lab.serve(lab.config(None, keep_hot="90 days"))
     served.edit(w="2025-03-01")
     served.until(lambda: "keep_hot" in served.status.watermarks[0].reason)
-    settle()
+    served.reconcile()
     assert served.table.watermarks == {"w": "2025-07-01"}
 
 
@@ -275,9 +274,12 @@ def test_an_edit_waits_for_whoever_holds_the_watermarks(lab):
             with pytest.raises(BusyError):
                 async with publisher.deployment.lock(lab.name, "watermarks", wait=0):
                     pass
+            before, published = refused_locks(lab), {"w": "2025-07-01"}
             served.edit(w="2025-06-01")
-            settle()
-            assert served.table.watermarks == {"w": "2025-07-01"}
+            served.until(
+                lambda: refused_locks(lab) > before + 1 or served.table.watermarks != published
+            )
+            assert served.table.watermarks == published
 
     lab.with_publisher(config, hold)
     served.publishes(w="2025-06-01")

@@ -65,23 +65,23 @@ def test_the_printed_grants_are_enough(lab):
     catalog = {**lab.stack.catalog, "warehouse": f"file://{node.folder}/warehouse"}
     lab.lake(lab.days("day < '2025-07-01'"), load_catalog("lake", **catalog))
     config = lab.config(None, definer=True)
-    config["upstream"] = {"url": node.url, "user": "keeper", "password": "keeper"}
+    config["upstream"] = {"url": node.url, "user": "service", "password": "service"}
     config["tables"]["granted.t"]["segments"][0]["source"] = "cluster(main, granted.hot)"
 
     def start_with(grants):
         node.stop()
-        node.users = account("keeper", *grants)
+        node.users = account("service", *grants)
         node.start()
 
     with running([node]):
         node.sql("CREATE DATABASE granted")
         node.sql("CREATE TABLE granted.hot (day Date, id UInt64) ENGINE = Memory")
         start_with(["SELECT ON granted.*"])
-        with pytest.raises(HybridError, match="the account keeper lacks") as refusal:
+        with pytest.raises(HybridError, match="the account service lacks") as refusal:
             lab.publish(config)
-        assert "GRANT SELECT ON system.row_policies TO keeper;" in str(refusal.value)
-        assert "the account keeper lacks" in run("check", "-c", lab.file(config)).stderr
-        start_with(re.findall(r"GRANT (.*) TO keeper;", str(refusal.value)))
+        assert "GRANT SELECT ON system.row_policies TO service;" in str(refusal.value)
+        assert "the account service lacks" in run("check", "-c", lab.file(config)).stderr
+        start_with(re.findall(r"GRANT (.*) TO service;", str(refusal.value)))
         checked = run("check", "-c", lab.file(config))
         assert checked.returncode == 0, checked.stderr
         assert not checked.stderr

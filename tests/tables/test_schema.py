@@ -46,7 +46,7 @@ def test_alias_and_materialized_columns_are_as_in_the_plain_table(lab, stored):
         assert lab.sql(query.format("t")) == lab.sql(query.format("plain"))
 
 
-def test_a_guard_may_use_an_alias_column(lab):
+def test_a_segment_predicate_may_use_an_alias_column(lab):
     for table in ("hot", "cold"):
         lab.table(table)
     lab.sql("ALTER TABLE hot ADD COLUMN month UInt32 ALIAS toYYYYMM(day)")
