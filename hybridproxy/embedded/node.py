@@ -34,11 +34,24 @@ _CONFIG = """<clickhouse>
   <http_port>{node.port}</http_port>
   <tcp_port>{node.tcp_port}</tcp_port>
   <users_config>users.xml</users_config>
-  <query_log><database>system</database><table>query_log</table></query_log>
+  <query_log>
+    <table>query_log</table><flush_interval_milliseconds>60000</flush_interval_milliseconds>
+  </query_log>
+  <background_distributed_schedule_pool_size>1</background_distributed_schedule_pool_size>
+  <background_merges_mutations_concurrency_ratio>16</background_merges_mutations_concurrency_ratio>
+  <memory_worker_period_ms>1000</memory_worker_period_ms>
+  {idle}
   <remote_servers>{clusters}</remote_servers>
   {node.extra_config}
 </clickhouse>
 """
+# By default each table asks three pools for work about once a second, for its first minute.
+# Merges and mutations back off less, since that is also how long they wait for a busy pool.
+_IDLE = "".join(
+    f"<{key}>{factor}</{key}>"
+    for pool, factor in (("processing", 1.3), ("move_processing", 9), ("streaming_processing", 9))
+    for key in [f"background_{pool}_pool_task_sleep_seconds_when_no_work_multiplier"]
+)
 _USERS = """<clickhouse>
   <profiles>
     <default><implicit_select>0</implicit_select></default>
@@ -150,7 +163,7 @@ class EmbeddedNode(Endpoint):
         require_engine()
         self.folder.mkdir(parents=True, exist_ok=True)
         clusters = "".join(_cluster_xml(name, shards) for name, shards in self.clusters.items())
-        config = _CONFIG.format(node=self, clusters=clusters)
+        config = _CONFIG.format(node=self, clusters=clusters, idle=_IDLE)
         (self.folder / "config.xml").write_text(config)
         self.write_users()
         with self.log.open("ab") as log:
