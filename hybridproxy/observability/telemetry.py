@@ -23,6 +23,11 @@ class QueryRecord(NamedTuple):
     detail: str = ""
     cache: str = "off"
     planning_seconds: float = 0.0
+    error: str = ""  # ClickHouse's name for it; a query can fail after its status 200 was sent
+
+    @property
+    def failed(self) -> bool:
+        return self.status >= 400 or bool(self.error)
 
 
 @dataclass(frozen=True)

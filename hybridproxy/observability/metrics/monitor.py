@@ -75,7 +75,7 @@ class Monitor:
     def record(self, query: QueryRecord) -> None:
         _log(query)
         self.plans[query.kind] += 1
-        self.failures[query.kind] += query.status >= 400
+        self.failures[query.kind] += query.failed
         self._durations[query.kind].observe(query.seconds)
         if query.kind == "passthrough":
             return
@@ -122,6 +122,8 @@ def _log(query: QueryRecord) -> None:
         "status": query.status,
         "seconds": round(query.seconds, 6),
     }
+    if query.error:
+        fields["error"] = query.error
     if query.kind != "passthrough":
         fields |= {"reason": query.reason, "cache": query.cache}
     # Past the logging module, which would cost more than all the rest of `record`.
