@@ -55,8 +55,10 @@ async def measure(path, rounds):
 
     async def route(query, days):
         sql = query.replace("$DAY", str(datetime.date(2025, 6, 1) - datetime.timedelta(days)))
-        call = QueryRequest(sql, lambda statement, _: server.execute(statement), replica=server.url)
-        if (kind := (await router.route(call)).kind) != "pushdown":
+        request = QueryRequest(
+            sql, lambda statement, _: server.execute(statement), replica=server.url
+        )
+        if (kind := (await router.route(request)).attempts[0].kind) != "pushdown":
             raise SystemExit(f"Planned as {kind}: {sql}")
 
     try:

@@ -46,6 +46,7 @@ class Code(enum.IntEnum):
     AUTHENTICATION_FAILED = 516
     CLUSTER_DOESNT_EXIST = 701
     QUERY_WAS_CANCELLED_BY_CLIENT = 735
+    NOTHING_TO_KILL = 785
     STD_EXCEPTION = 1001
 
 
@@ -58,6 +59,15 @@ NOT_AUTHENTICATED = frozenset(
         Code.IP_ADDRESS_NOT_ALLOWED,
         Code.AUTHENTICATION_FAILED,
     }
+)
+# Limits, cancellation, authentication, the network and storage: another wording would not help.
+NOT_ABOUT_THE_STATEMENT = NOT_AUTHENTICATED.union(
+    {Code.TOO_MANY_ROWS, Code.TOO_MANY_BYTES, Code.TOO_MANY_ROWS_OR_BYTES, Code.QUOTA_EXCEEDED},
+    {Code.TIMEOUT_EXCEEDED, Code.TOO_SLOW, Code.MEMORY_LIMIT_EXCEEDED, Code.SESSION_IS_LOCKED},
+    {Code.TOO_MANY_SIMULTANEOUS_QUERIES, Code.QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING},
+    {Code.QUERY_WAS_CANCELLED, Code.QUERY_WAS_CANCELLED_BY_CLIENT},
+    {Code.FUNCTION_THROW_IF_VALUE_IS_NON_ZERO},
+    {Code.SOCKET_TIMEOUT, Code.NETWORK_ERROR, Code.ALL_CONNECTION_TRIES_FAILED, Code.S3_ERROR},
 )
 
 # Once rows have been sent, a failure can only be told at the end of the body.

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from hybridproxy.model import HybridTable
 from hybridproxy.planner.plan import NotApplicable, Plan, QueryError, Verdict
+from hybridproxy.sql.statements import find_tables
 
 
 def view_plan(
@@ -28,13 +28,10 @@ def view_plan(
     return Plan("view", statement, verdicts, why_not, error)
 
 
-def unread_plan(text: str, tables: Iterable[HybridTable], why_not: NotApplicable) -> Plan:
-    """For a text that was not parsed, by its words alone."""
-    named, modified = [], False
-    for table in tables:
-        name = rf"(?<![\w$]){re.escape(table.name.name)}(?![\w$])"
-        if re.search(name, text):
-            named.append(table)
-            modifier = rf"{name}[`\"]?\s+(?i:(AS\s+)?(\S+\s+)?(FINAL|SAMPLE)\b)"
-            modified |= bool(re.search(modifier, text))
-    return view_plan(named, why_not, None, modified) if named else Plan("passthrough")
+def unread_plan(
+    text: str, tables: Collection[HybridTable], why_not: NotApplicable, params: Mapping[str, str]
+) -> Plan:
+    """For a text that was not parsed, by its tokens alone."""
+    found = find_tables(text, {table.name.name for table in tables}, params)
+    named = [table for table in tables if table.name.name in found]
+    return view_plan(named, why_not, None, any(found.values())) if named else Plan("passthrough")

@@ -14,9 +14,9 @@ from hybridproxy.planner.probes import Probes
 from hybridproxy.planner.prune.segments import surviving
 from hybridproxy.planner.rewrite.rewriter import Kept, Rewriter, repairs
 from hybridproxy.planner.rewrite.scan import Scan
-from hybridproxy.planner.statement import Target, read_statement
 from hybridproxy.sql.lexer import SqlError
 from hybridproxy.sql.parser import parse_query
+from hybridproxy.sql.statements import Target, read_statement
 from hybridproxy.sql.tree import Name, Subquery, walk
 
 MAX_LENGTH = 256 * 1024  # ClickHouse's own default max_query_size
@@ -91,8 +91,7 @@ class Planner:
         bound, context = self._bound, self._context
         if isinstance(bound, NotApplicable):
             query = self._text[self.statement.query_at :]
-            text = "\n".join([query, *context.params.values()])
-            return unread_plan(text, context.tables.values(), bound)
+            return unread_plan(query, context.tables.values(), bound, context.params)
         if not bound or not bound.mentions:
             return Plan("passthrough")
         tables = _tables(bound)

@@ -1,29 +1,37 @@
-"""The way of a request: read, admit, plan, send, relay."""
+"""The way of an HTTP request: read it, admit it, route it, and run the route's attempts.
+
+A native-protocol front end would stand beside `_Exchange`. It would share the router, admission
+and `retry.decide`, and bring its own way to read a query, send an attempt and write a result.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Sequence
 
 from hybridproxy.clickhouse.errors import UnreachableError
 from hybridproxy.observability.telemetry import QueryRecord
 from hybridproxy.planner.plan import NotApplicable
-from hybridproxy.proxy import errors, side_queries
+from hybridproxy.proxy import errors
 from hybridproxy.proxy.admission import Admission
 from hybridproxy.proxy.errors import ProxyError
+from hybridproxy.proxy.frontend import translate
 from hybridproxy.proxy.frontend.connection import Connection
 from hybridproxy.proxy.frontend.parser import HttpMessage
 from hybridproxy.proxy.frontend.request import Request
-from hybridproxy.proxy.frontend.response import PASSTHROUGH, ResponseWriter
-from hybridproxy.proxy.frontend.statement import RequestStatement, read
+from hybridproxy.proxy.frontend.response import ResponseWriter
+from hybridproxy.proxy.frontend.statement import RequestStatement, kind_of, read
+from hybridproxy.proxy.retry import Failure, Situation, Step, decide
+from hybridproxy.proxy.side_queries import SideQueries
 from hybridproxy.proxy.upstream import cancel, outgoing
 from hybridproxy.proxy.upstream.balancer import Balancer
 from hybridproxy.proxy.upstream.connection import UpstreamConnection
 from hybridproxy.proxy.upstream.outgoing import Outgoing
 from hybridproxy.proxy.upstream.replica import Replica
-from hybridproxy.router.request import Route
+from hybridproxy.router.request import QueryRequest
+from hybridproxy.router.route import PASSTHROUGH, Attempt, Route
 from hybridproxy.router.router import Router
 from hybridproxy.sql.text import decoded
 
@@ -34,8 +42,8 @@ _QUERY_PATHS = (b"/", b"/query")
 _PAGES = (b"/ping", b"/replicas_status", b"/play", b"/dashboard", b"/favicon.ico")
 _RECORDED_TEXT = 4096
 _CLIENT_LEFT = 499
-_READONLY = 164
-_PLANS = 3  # that may go unconfirmed, before the view is used
+_KEEPS_CHANGING = NotApplicable("stale", "row policies or the definition keep changing")
+_PLANNING_FAILED = NotApplicable("error", "planning failed; see the proxy's log")
 
 
 class Relay:
@@ -56,22 +64,21 @@ class Relay:
         await _Exchange(self, Request(client, message)).run()
 
 
-class _LostError(Exception):
-    """The connection to ClickHouse ended before the response did."""
-
-
 class _Exchange:
     def __init__(self, relay: Relay, request: Request) -> None:
         self._relay, self._request = relay, request
-        self._delivery = ResponseWriter(request)
+        self._writer = ResponseWriter(request)
         self._statement = RequestStatement(b"")
-        self._concerns = False
-        self._planning_seconds = 0.0
-        self._next: Route | None = None  # what to send after an error that was withheld
-        self._add_readonly = False
+        self._concerns = False  # whether the router has a say
+        self._route = PASSTHROUGH
+        self._attempts: Sequence[Attempt] = PASSTHROUGH.attempts  # this one, and those after it
+        self._failures: list[Failure | int] = []
+        self._failed_replicas: list[Replica] = []
+        self._step = Step.PLAN_ANEW
+        self._repeatable = self._adds_readonly = False
 
     async def run(self) -> None:
-        request, delivery = self._request, self._delivery
+        request, writer = self._request, self._writer
         started, clock = time.time(), time.perf_counter()
         is_query = not (
             request.method == "OPTIONS"
@@ -81,204 +88,181 @@ class _Exchange:
         try:
             if not request.all_arrived and "Expect" in request.headers:
                 request.client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            await (self._query() if is_query else self._balance())
+            await (self._query() if is_query else self._serve())
         except ProxyError as error:
-            delivery.refuse(error)
+            writer.fail(error)
         except asyncio.CancelledError:
             if request.client.interruption:
                 request.client.reusable = False
-                delivery.refuse(request.client.interruption)
+                writer.fail(request.client.interruption)
             raise
         except Exception:
             log.exception("Cannot serve the query %s.", decoded(request.query_id))
-            delivery.refuse(errors.internal())
+            writer.fail(errors.internal())
         finally:
             self._relay.long_bodies.discard(request)
-            delivery.withhold = None  # it refers back here
+            writer.withhold = None  # it refers back here
             if is_query:
                 self._relay.record(self._record(started, time.perf_counter() - clock))
 
     async def _query(self) -> None:
-        relay, request = self._relay, self._request
+        relay, request, balancer = self._relay, self._request, self._relay.balancer
         self._statement = statement = await read(request, relay.long_bodies)
-        self._concerns = relay.router.concerns(side_queries.searchable(request, statement))
-        if statement.is_kill:  # it must get through when every place is taken
-            await self._balance(await self._kill_target())
+        kind = kind_of(statement.text)
+        self._concerns = relay.router.concerns(translate.searchable(request, statement), kind)
+        if kind == "kill":  # it must get through when every place is taken
+            target = await cancel.find_target(statement.text, balancer.replicas, balancer.upstream)
+            await self._serve(target)
             return
         ticket = await relay.admission.enter(request.user)
         try:
-            await self._balance()
+            await self._serve()
         finally:
             relay.admission.leave(ticket)
 
-    async def _kill_target(self) -> Replica | None:
-        balancer = self._relay.balancer
-        if len(balancer.replicas) == 1:
-            return None
-        return await cancel.find_target(self._statement.text, balancer.replicas, balancer.upstream)
-
-    async def _balance(self, preferred: Replica | None = None) -> None:
-        """A replica that cannot be reached is skipped. Only a read is ever sent twice."""
-        request, resent, why = self._request, False, ""
-        failed: list[Replica] = []
-        while replica := preferred or self._relay.balancer.choose(request, failed):
-            preferred = None
+    async def _serve(self, preferred: Replica | None = None) -> None:
+        """The one loop that runs attempts. `_retries` sets each further step."""
+        self._replica = preferred or self._relay.balancer.choose(self._request, ())
+        self._writer.withhold = self._retries
+        while True:
+            replica = self._replica
             replica.running += 1
             try:
-                await self._serve_on(replica)
-                return
+                if await self._attempt(replica):
+                    self._writer.finish()
+                    return
             except UnreachableError as error:
-                why = str(error)
-                failed.append(replica)
-            except _LostError:
-                if resent or not self._may_resend():
-                    raise errors.replica_lost(replica.url) from None
-                resent, why = True, f"ClickHouse at {replica.url} closed the connection"
-                if len(self._relay.balancer.replicas) > len(failed) + 1:
-                    failed.append(replica)
+                if not self._retries(Failure.UNREACHABLE):
+                    raise errors.no_replica(error) from None
             finally:
                 replica.running -= 1
-        raise errors.no_replica(why)
 
-    def _may_resend(self) -> bool:
-        request = self._request
-        return (
-            not self._delivery.status
-            and self._statement.complete
-            and request.all_held
-            and not request.session  # the next server would lack the session's state
-            and (request.read_only or self._statement.only_reads)
+    def _retries(self, failure: Failure | int) -> bool:
+        """Ask `decide`, and get ready for the step that it names."""
+        request, router, balancer = self._request, self._relay.router, self._relay.balancer
+        attempts = [self._attempts[0], *router.still_valid(self._route, self._attempts[1:])]
+        failed = [*self._failed_replicas, self._replica]
+        situation = Situation(
+            decoded(self._statement.text),
+            attempts,
+            self._failures,
+            other_replica=any(replica not in failed for replica in balancer.replicas),
+            repeatable=self._repeatable,
+            responded=bool(self._writer.status),
+            in_session=bool(request.session),
+            read_only=request.read_only,
+            added_readonly=self._adds_readonly,
+            confirms_first=bool(self._route.premises and self._route.premises.before_sending),
         )
+        self._step = decide(failure, situation)
+        self._failures.append(failure)
+        if self._step is Step.NEXT_ATTEMPT:
+            router.abandon(attempts[0])
+            self._attempts = attempts[1:]
+        elif self._step is Step.OTHER_REPLICA:
+            self._failed_replicas, self._replica = failed, balancer.choose(request, failed)
+        return self._step is not Step.GIVE_UP
 
-    async def _serve_on(self, replica: Replica) -> None:
-        for _ in range(_PLANS):
-            route = await self._plan(replica) if self._concerns else PASSTHROUGH
-            if await self._follow(replica, route):
-                return
-        changing = NotApplicable("stale", "row policies or the definition keep changing")
-        await self._follow(replica, self._unplanned(changing))
-
-    def _unplanned(self, declined: NotApplicable) -> Route:
-        text = side_queries.searchable(self._request, self._statement)
-        return self._relay.router.unplanned(decoded(text), declined)
-
-    async def _follow(self, replica: Replica, first: Route) -> bool:
-        """Send a route and its fallbacks. False, with nothing delivered, if it is not confirmed."""
-        delivery, confirm = self._delivery, first.confirm
-        if confirm and (first.refusal or not self._request.all_held):
-            if not await confirm():
-                return False
-            confirm = None
-        self._next, self._add_readonly = first, True
-        while route := self._next:
-            self._next, delivery.route, delivery.withheld = None, route, False
-            if route.refusal:
-                raise errors.of_query(route.refusal)
-            try:
-                if not await self._send(replica, self._outgoing(route), confirm):
-                    return False
-            finally:
-                if route.finished:
-                    await route.finished()
-            confirm = None
-        delivery.finish()
-        return True
-
-    async def _plan(self, replica: Replica) -> Route:
-        request, statement = self._request, self._statement
-        unplannable = statement.unplannable
-        if request.path not in _QUERY_PATHS or request.method not in ("GET", "POST"):
-            unplannable = "it is not a GET or a POST to /"
-        if unplannable:
-            return self._unplanned(NotApplicable("request", f"not planned, because {unplannable}"))
-        call = side_queries.make_call(request, statement, replica, self._relay.balancer.upstream)
+    async def _attempt(self, replica: Replica) -> bool:
+        """Whether the client has its response. If not, the next step is set."""
+        request, writer, router = self._request, self._writer, self._relay.router
+        unconfirmed = None
+        if self._concerns and self._step not in (Step.NEXT_ATTEMPT, Step.WITHOUT_READONLY):
+            side_query = SideQueries(
+                request, self._statement, replica, self._relay.balancer.upstream
+            )
+            query = translate.query_request(request, self._statement, replica.url, side_query.run)
+            self._route = await self._plan(query)
+            self._attempts, premises = self._route.attempts, self._route.premises
+            if premises and request.all_held and not premises.before_sending:
+                unconfirmed = query
+            elif premises and not await router.confirm(query, self._route):
+                return not self._retries(Failure.UNCONFIRMED)
+        attempt = self._attempts[0]
+        writer.attempt, writer.holds_end, writer.withheld = attempt, self._route.alters, False
+        if attempt.error:
+            raise errors.of_query(attempt.error)
+        self._repeatable = self._statement.complete and request.all_held
+        may_add = bool(attempt.external_tables) and self._step is not Step.WITHOUT_READONLY
+        self._adds_readonly = may_add and outgoing.needs_readonly(request)
+        message = outgoing.of_attempt(request, self._statement, attempt, self._adds_readonly)
         try:
-            route = await self._relay.router.route(call)
+            failure = await self._send(replica, message, unconfirmed)
+        finally:
+            if self._route.alters:
+                await router.catch_up()
+        if failure and not self._retries(failure):
+            raise errors.replica_lost(replica.url)
+        return not failure and not writer.withheld
+
+    async def _plan(self, query: QueryRequest) -> Route:
+        request, router, why = self._request, self._relay.router, self._statement.unplannable
+        if request.path not in _QUERY_PATHS or request.method not in ("GET", "POST"):
+            why = "it is not a GET or a POST to /"
+        if why:
+            return await router.unplanned(
+                query, NotApplicable("request", f"not planned, because {why}")
+            )
+        if self._step is Step.USE_VIEW:
+            return await router.unplanned(query, _KEEPS_CHANGING)
+        try:
+            return await router.route(query)
         except UnreachableError:
             raise
         except Exception:
             log.exception("Cannot plan the query %s.", decoded(request.query_id))
-            return self._unplanned(NotApplicable("error", "planning failed; see the proxy's log"))
-        self._planning_seconds = route.planning_seconds  # a fallback route does not repeat it
-        return route
-
-    def _outgoing(self, route: Route) -> Outgoing:
-        request = self._request
-        if route.statement is None and not route.external_tables:
-            self._add_readonly = False
-            message = outgoing.as_it_came(request)
-        else:
-            self._add_readonly = (
-                self._add_readonly
-                and request.read_only
-                and bool(route.external_tables)
-                and request.first.get(b"readonly", b"0") == b"0"
-            )
-            message = outgoing.rewritten(request, self._statement, route, self._add_readonly)
-        may_retry = (route.retry or self._add_readonly) and request.all_held
-        self._delivery.withhold = self._try_next if may_retry else None
-        return message
-
-    def _try_next(self, code: int) -> bool:
-        route = self._delivery.route
-        if code == _READONLY and self._add_readonly:
-            self._next, self._add_readonly = route, False  # the account is read-only as it is
-        elif route.retry:
-            self._next, self._add_readonly = route.retry(code), True
-        return self._next is not None
+            return await router.unplanned(query, _PLANNING_FAILED)
 
     async def _send(
-        self, replica: Replica, message: Outgoing, confirm: Callable[[], Awaitable[bool]] | None
-    ) -> bool:
-        client = self._request.client
-        link = await replica.connect()
-        link.send(message, self._delivery)
+        self, replica: Replica, message: Outgoing, unconfirmed: QueryRequest | None
+    ) -> Failure | None:
+        request, client = self._request, self._request.client
+        connection = await replica.connect()
+        connection.send(message, self._writer)
         try:
-            if confirm:  # while ClickHouse is already at work
-                link.hold()
-                if not await confirm():
-                    return False
-            client.producer = link.transport
-            if confirm:
-                link.resume()
-            await (link.wait() if message.stream is None else _upload_and_wait(link, message))
+            if unconfirmed:  # while ClickHouse is already at work
+                connection.hold()
+                if not await self._relay.router.confirm(unconfirmed, self._route):
+                    return Failure.UNCONFIRMED
+            client.producer = connection.transport
+            if unconfirmed:
+                connection.resume()
+            await (_upload_and_wait(connection, message) if message.stream else connection.wait())
         finally:
             client.producer = None
-            if link.ended:
-                replica.release(link)
+            if connection.ended:
+                replica.release(connection)
             else:
                 upstream = self._relay.balancer.upstream
-                await cancel.stop(link, replica, self._request, self._request.query_id, upstream)
-        if not link.complete and not self._delivery.withheld:
-            raise _LostError
-        return True
+                await cancel.stop(connection, replica, request, request.query_id, upstream)
+        return None if connection.complete or self._writer.withheld else Failure.CONNECTION_LOST
 
     def _record(self, started: float, seconds: float) -> QueryRecord:
-        request, route = self._request, self._delivery.route
-        named = route.kind != "passthrough"
+        request, attempt = self._request, self._writer.attempt
+        named = attempt.kind != "passthrough"
         return QueryRecord(
             started,
             seconds,
             decoded(request.query_id),
             request.user,
-            self._delivery.status or _CLIENT_LEFT,
-            route.kind,
+            self._writer.status or _CLIENT_LEFT,
+            attempt.kind,
             self._statement.text[:_RECORDED_TEXT].decode(errors="replace") if named else "",
-            route.read,
-            route.pruned,
-            route.reason,
-            route.detail,
-            route.cache,
-            self._planning_seconds,
+            attempt.read,
+            attempt.pruned,
+            attempt.reason,
+            attempt.detail,
+            attempt.cache,
+            self._route.planning_seconds,
         )
 
 
-async def _upload_and_wait(link: UpstreamConnection, message: Outgoing) -> None:
-    """ClickHouse may answer, with progress or an error, long before the body has ended."""
-    upload = asyncio.create_task(link.upload(message))
-    upload.add_done_callback(lambda _: None if link.sent else link.wake())
+async def _upload_and_wait(connection: UpstreamConnection, message: Outgoing) -> None:
+    """ClickHouse may respond, with progress or an error, long before the body has ended."""
+    upload = asyncio.create_task(connection.upload(message))
+    upload.add_done_callback(lambda _: None if connection.sent else connection.wake())
     try:
-        await link.wait()
+        await connection.wait()
     finally:
         upload.cancel()
     if upload.done() and not upload.cancelled():

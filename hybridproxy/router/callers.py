@@ -21,9 +21,7 @@ _PROBE = (
 )
 # These change how a result travels or is logged, never its rows.
 _INERT = re.compile(
-    r"param_.*|query_id|session_(id|timeout|check)|close_session|quota_key|(de)?compress(ion)?"
-    r"|log_comment|(default_|output_)?format|buffer_size|wait_end_of_query|stacktrace|readonly"
-    r"|http_.*|enable_http_compression|client_protocol_version"
+    r"log_comment|readonly|(default_|output_)?format|(enable_http_)?compression|http_.*"
     r"|output_format_(json|pretty|csv|tsv|parquet|arrow)_.*"
 )
 
@@ -47,15 +45,12 @@ class Callers:
         self._callers.forget()
         self._rights.forget()
 
-    async def identify(self, call: QueryRequest, runner: ProbeRunner) -> Caller:
+    async def identify(self, request: QueryRequest, runner: ProbeRunner) -> Caller:
         """Raises ClickHouseError, for a wrong password among other things."""
-        sent = {name: value for name, value in call.params.items() if not _INERT.fullmatch(name)}
-        probe = functools.partial(_probe, call.identity, sent, runner)
-        if runner.in_session:
-            return await probe()
-        return await self._callers.get(
-            (call.identity, call.replica, frozenset(sent.items())), probe
-        )
+        sent = {n: value for n, value in request.settings.items() if not _INERT.fullmatch(n)}
+        probe = functools.partial(_probe, request.identity, sent, runner)
+        key = (request.identity, request.replica, request.database, frozenset(sent.items()))
+        return await (probe() if request.in_session else self._callers.get(key, probe))
 
     async def may_read_segments(
         self, caller: Caller, table: HybridTable, runner: ProbeRunner
@@ -72,7 +67,7 @@ class Callers:
 async def _probe(identity: str, sent: Mapping[str, str], runner: ProbeRunner) -> Caller:
     rows = await runner.rows(_PROBE)
     if not rows:
-        raise ClickHouseError(0, "The caller's settings hide the answer to a side query.")
+        raise ClickHouseError(0, "The caller's settings hide the result of a side query.")
     user, database, roles, zone, changed = rows[0]
     settings = {name: value for name, value in changed if not _INERT.fullmatch(name)} | dict(sent)
     settings.pop("database", None)

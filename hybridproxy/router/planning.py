@@ -1,4 +1,4 @@
-"""Gather a call's context, and plan it, from the plan cache where possible."""
+"""Gather a query's context, and plan it, from the plan cache where possible."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
-from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.errors import NOT_AUTHENTICATED, ClickHouseError
 from hybridproxy.model import HybridTable, TableName
 from hybridproxy.planner.context import Context, SegmentKey
 from hybridproxy.planner.functions import Functions
@@ -30,9 +30,8 @@ from hybridproxy.tables.runtime.registry import Registry
 
 T = TypeVar("T")
 
-OFF_THE_LOOP = 4096  # characters
+_OFF_THE_LOOP = 4096  # characters
 _MAX_PLAN_CHARACTERS = 16 * 2**20
-_AUTHENTICATION_FAILED = frozenset({192, 193, 194, 195, 516})
 
 
 class _Remembered(NamedTuple):
@@ -53,66 +52,64 @@ class Planning:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self.callers = Callers()
-        self._answers = ProbeCache()
+        self._probes = ProbeCache()
         self._plans: LRUCache[Hashable, _Remembered] = LRUCache(
             _MAX_PLAN_CHARACTERS, lambda remembered: remembered.size
         )
 
     async def plan(
-        self, call: QueryRequest, runner: ProbeRunner, metadata: ReplicaMetadata, caching: bool
+        self, request: QueryRequest, runner: ProbeRunner, metadata: ReplicaMetadata, caching: bool
     ) -> Planned:
-        params = {
-            n.removeprefix("param_"): v for n, v in call.params.items() if n.startswith("param_")
-        }
+        params = request.parameters
         tables = {
             name: table
             for name, table in self._registry.tables.items()
-            if name.name in call.text or name.name in params.values()
+            if name.name in request.text or name.name in params.values()
         }
         context = Context(
             tables,
             Functions([]),
-            database=call.params.get("database", "default"),
+            database=request.database or "default",
             params=params,
-            shadows=call.external_tables,
+            shadows=request.external_tables,
             caching=caching,
         )
         caller, policies = None, await metadata.policies.latest()
         try:
-            caller = await self.callers.identify(call, runner)
+            caller = await self.callers.identify(request, runner)
             context = dataclasses.replace(
                 context, database=caller.database, settings=caller.settings
             )
-            context = await self._inform(context, caller, call, runner, metadata, policies)
+            context = await self._inform(context, caller, request, runner, metadata, policies)
         except ClickHouseError as error:
-            if not caller and error.code in _AUTHENTICATION_FAILED:
+            if not caller and error.code in NOT_AUTHENTICATED:
                 context = dataclasses.replace(context, tables={})
                 return Planned(
                     Plan("view", not_applicable=_UNKNOWN_CALLER), context, None, policies
                 )
             doubt = NotApplicable("error", f"a side query failed with code {error.code}")
             context = dataclasses.replace(context, doubts=dict.fromkeys(tables, doubt))
-        plan = await self._plan(call, context, caller, runner)
+        plan = await self._plan(request, context, caller, runner)
         if runner.in_session and (shadows := await _temporary(plan.bare_names, runner)):
             context = dataclasses.replace(context, shadows=context.shadows | shadows)
-            plan = await self._plan(call, context, caller, runner)
+            plan = await self._plan(request, context, caller, runner)
         return Planned(plan, context, caller, policies)
 
     async def _inform(
         self,
         context: Context,
         caller: Caller,
-        call: QueryRequest,
+        request: QueryRequest,
         runner: ProbeRunner,
         metadata: ReplicaMetadata,
         policies: list[Policy] | None,
     ) -> Context:
         functions, caching = await metadata.functions(), context.caching
-        boxes: dict[SegmentKey, Hyperrectangles] = {}
+        hyperrectangles: dict[SegmentKey, Hyperrectangles] = {}
         filters: dict[TableName, str] = {}
         doubts: dict[TableName, NotApplicable] = {}
         for name, table in context.tables.items():
-            found = self._staleness(table, call) or _policy(policies, table, caller, functions)
+            found = self._staleness(table, request) or _policy(policies, table, caller, functions)
             others = not found and any(policy.covers(name) for policy in policies or ())
             if others and not await metadata.lets_unlisted_read(table):
                 found = NotApplicable("row_policy", f"no row policy on {name} admits the caller")
@@ -125,17 +122,17 @@ class Planning:
                 continue
             if found:
                 filters[name] = found
-            boxes |= await metadata.boxes(table)
+            hyperrectangles |= await metadata.hyperrectangles(table)
             caching &= not touch_segments(policies or [], table)
         snapshots = {
             key: snapshot
-            for key in boxes
+            for key in hyperrectangles
             if (snapshot := self._registry.snapshot(*key)) is not None
         }
         return dataclasses.replace(
             context,
             functions=functions,
-            hyperrectangles=boxes,
+            hyperrectangles=hyperrectangles,
             snapshots=snapshots,
             caching=caching,
             server_timezone=caller.server_timezone,
@@ -143,38 +140,41 @@ class Planning:
             doubts=doubts,
         )
 
-    def _staleness(self, table: HybridTable, call: QueryRequest) -> NotApplicable | None:
-        if self._registry.is_fresh(table.name) and self._registry.serves(call.replica):
+    def _staleness(self, table: HybridTable, request: QueryRequest) -> NotApplicable | None:
+        if self._registry.is_fresh(table.name) and self._registry.serves(request.replica):
             return None
         return NotApplicable(
             "stale", f"the definition of {table.name} has not been confirmed lately"
         )
 
     async def _plan(
-        self, call: QueryRequest, context: Context, caller: Caller | None, runner: ProbeRunner
+        self, request: QueryRequest, context: Context, caller: Caller | None, runner: ProbeRunner
     ) -> Plan:
         scope = (caller and caller.key, *(table.revision for table in context.tables.values()))
-        key = (call.text, call.complete, scope, _variable_part(context))
+        key = (request.text, request.complete, scope, _variable_part(context))
         known: _Remembered | None = self._plans.get(key)
         if known and known.expires > time.monotonic():
             return known.plan
 
-        async def run(work: Callable[[], T]) -> T:
-            return await asyncio.to_thread(work) if len(call.text) > OFF_THE_LOOP else work()
+        text = request.text
+        planner = await compute(text, lambda: Planner(text, context, request.complete))
 
-        planner = await run(lambda: Planner(call.text, context, call.complete))
+        async def work(probes: Probes) -> Plan:
+            return await compute(text, lambda: planner.plan(probes))
 
-        async def attempt(facts: Probes) -> Plan:
-            return await run(lambda: planner.plan(facts))
-
-        plan, expires = await self._answers.settle(attempt, runner.rows, scope, context.params)
-        size = 2000 + 3 * (len(call.text) + len(plan.statement or ""))
+        plan, expires = await self._probes.settle(work, runner.rows, scope, context.params)
+        size = 2000 + 3 * (len(request.text) + len(plan.statement or ""))
         if planner.statement.reads and size < _MAX_PLAN_CHARACTERS // 8:
             self._plans[key] = _Remembered(plan, expires, size)
         return plan
 
 
 _UNKNOWN_CALLER = NotApplicable("rights", "ClickHouse does not accept the caller's credentials")
+
+
+async def compute(text: str, work: Callable[[], T]) -> T:
+    """Work on a long statement would hold up every other query."""
+    return await asyncio.to_thread(work) if len(text) > _OFF_THE_LOOP else work()
 
 
 def _variable_part(context: Context) -> Hashable:

@@ -1,4 +1,4 @@
-"""Put the planner's questions to ClickHouse, and remember the answers for a while."""
+"""Run the planner's probes on ClickHouse, and remember their results for a while."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ T = TypeVar("T")
 
 LIFETIME = 600
 _LIFETIME_BY_THE_CLOCK = CLOCK_MARGIN / 3
-_LIFETIME_OF_A_REFUSAL = 5
+_LIFETIME_OF_AN_ERROR = 5
 _MAX_CHARACTERS = 8 * 2**20
 
 
-class _Answer(NamedTuple):
+class _ProbeResult(NamedTuple):
     rows: Rows | None
     expires: float
     size: int
@@ -32,42 +32,42 @@ def used_params(sql: str, params: Mapping[str, str]) -> Hashable:
 
 class ProbeCache:
     def __init__(self) -> None:
-        self._known: LRUCache[Hashable, _Answer] = LRUCache(_MAX_CHARACTERS, lambda a: a.size)
+        self._known: LRUCache[Hashable, _ProbeResult] = LRUCache(_MAX_CHARACTERS, lambda a: a.size)
 
     async def settle(
         self,
-        attempt: Callable[[Probes], Awaitable[T]],
-        ask: Callable[[str], Awaitable[Rows]],
+        work: Callable[[Probes], Awaitable[T]],
+        run: Callable[[str], Awaitable[Rows]],
         scope: Hashable,
         params: Mapping[str, str],
     ) -> tuple[T, float]:
-        """Repeat `attempt` until it has no question left. Also gives when its result expires."""
+        """Repeat `work` until it needs no further probe. Also gives when its result expires."""
         expires = time.monotonic() + LIFETIME
 
         def recall(question: str) -> Rows | None:
             nonlocal expires
-            answer = self._known[scope, question, used_params(question, params)]
-            if answer.expires < started:
+            known = self._known[scope, question, used_params(question, params)]
+            if known.expires < started:
                 raise KeyError(question)
-            expires = min(expires, answer.expires)
-            return answer.rows
+            expires = min(expires, known.expires)
+            return known.rows
 
         async def learn(question: str, by_the_clock: bool) -> None:
             nonlocal expires
             until = time.monotonic() + (_LIFETIME_BY_THE_CLOCK if by_the_clock else LIFETIME)
             try:
-                rows: Rows | None = await ask(question)
+                rows: Rows | None = await run(question)
             except (ClickHouseError, OverflowError):
-                rows, until = None, time.monotonic() + _LIFETIME_OF_A_REFUSAL
-            facts.answers[question], expires = rows, min(expires, until)
+                rows, until = None, time.monotonic() + _LIFETIME_OF_AN_ERROR
+            probes.answers[question], expires = rows, min(expires, until)
             if (size := 500 + len(question) + len(str(rows))) <= _MAX_CHARACTERS:
                 key = (scope, question, used_params(question, params))
-                self._known[key] = _Answer(rows, until, size)
+                self._known[key] = _ProbeResult(rows, until, size)
 
-        started, facts = time.monotonic(), Probes(recall)
+        started, probes = time.monotonic(), Probes(recall)
         while True:
-            result = await attempt(facts)
-            if not facts.open:
+            result = await work(probes)
+            if not probes.open:
                 return result, expires
-            questions, facts.open = facts.open, {}
+            questions, probes.open = probes.open, {}
             await asyncio.gather(*(learn(*question) for question in questions.items()))

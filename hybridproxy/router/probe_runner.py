@@ -9,22 +9,22 @@ from hybridproxy.clickhouse.client import json_rows
 from hybridproxy.planner.probes import Rows
 from hybridproxy.router.request import QueryRequest
 
-MAX_ANSWER = 4 * 2**20
+_MAX_RESULT = 4 * 2**20
 _AT_ONCE = 4
 
 
 class ProbeRunner:
-    def __init__(self, call: QueryRequest) -> None:
-        self._ask = call.ask
-        self.in_session = "session_id" in call.params  # which runs one query at a time
+    def __init__(self, request: QueryRequest) -> None:
+        self._side_query = request.side_query
+        self.in_session = request.in_session
         self._turn = asyncio.Semaphore(1 if self.in_session else _AT_ONCE)
 
-    async def body(self, statement: str, limit: int = MAX_ANSWER) -> bytes:
+    async def body(self, statement: str, limit: int = _MAX_RESULT) -> bytes:
         async with self._turn:
-            return await self._ask(statement, limit)
+            return await self._side_query(statement, limit)
 
-    async def rows(self, question: str) -> Rows:
-        body = await self.body(f"{question} FORMAT JSONCompactEachRow")
+    async def rows(self, query: str) -> Rows:
+        body = await self.body(f"{query} FORMAT JSONCompactEachRow")
         with contextlib.suppress(ValueError):
             return json_rows(body)
         return []

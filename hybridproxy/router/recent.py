@@ -1,4 +1,4 @@
-"""Answers that are trusted for a few seconds, and renewed ahead for as long as they are used."""
+"""Values that are trusted for a few seconds, and renewed ahead for as long as they are used."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Recent(Generic[T]):
     async def _renew(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> None:
         try:
             await asyncio.sleep(_PAUSE_SECONDS)
-            with contextlib.suppress(HybridError, OverflowError):  # the answer expires as it is
+            with contextlib.suppress(HybridError, OverflowError):  # the value expires as it is
                 await self._fetch(key, fetch)
         finally:
             del self._renewing[key]

@@ -24,10 +24,12 @@ class ReplicaMetadata:
         self.server = server
         self.policies = PolicyReader(server)
         self._turn = asyncio.Lock()
-        self._answers = ProbeCache()
+        self._probes = ProbeCache()
         self._functions: tuple[Functions, float] | None = None
         self._unlisted: dict[TableName, tuple[float, bool]] = {}
-        self._boxes: dict[TableName, tuple[str, float, dict[SegmentKey, Hyperrectangles]]] = {}
+        self._hyperrectangles: dict[
+            TableName, tuple[str, float, dict[SegmentKey, Hyperrectangles]]
+        ] = {}
 
     async def functions(self) -> Functions:
         if not self._functions or self._functions[1] < time.monotonic():
@@ -47,22 +49,22 @@ class ReplicaMetadata:
             self._unlisted[table.name] = (time.monotonic() + (LIFETIME if lets else 5), lets)
         return lets
 
-    async def boxes(self, table: HybridTable) -> dict[SegmentKey, Hyperrectangles]:
+    async def hyperrectangles(self, table: HybridTable) -> dict[SegmentKey, Hyperrectangles]:
         def known() -> dict[SegmentKey, Hyperrectangles] | None:
-            revision, expires, boxes = self._boxes.get(table.name, ("", 0.0, {}))
-            return boxes if revision == table.revision and expires > time.monotonic() else None
+            revision, expires, found = self._hyperrectangles.get(table.name, ("", 0.0, {}))
+            return found if revision == table.revision and expires > time.monotonic() else None
 
-        async def attempt(facts: Probes) -> dict[SegmentKey, Hyperrectangles]:
+        async def work(probes: Probes) -> dict[SegmentKey, Hyperrectangles]:
             return {
-                (table.name, s.name): find_hyperrectangles(table, s, catalog, facts)
+                (table.name, s.name): find_hyperrectangles(table, s, catalog, probes)
                 for s in table.segments
             }
 
-        if boxes := known():
-            return boxes
+        if found := known():
+            return found
         catalog = await self.functions()
         async with self._turn:
-            if not (boxes := known()):
-                boxes, expires = await self._answers.settle(attempt, self.server.rows, (), {})
-                self._boxes[table.name] = (table.revision, expires, boxes)
-        return boxes
+            if not (found := known()):
+                found, expires = await self._probes.settle(work, self.server.rows, (), {})
+                self._hyperrectangles[table.name] = (table.revision, expires, found)
+        return found

@@ -95,3 +95,16 @@ def test_an_early_refusal_reaches_a_client_that_is_still_sending(tiered, notes, 
     answer = notes.request(DATA * 20, {**params, "query": STATEMENT})
     assert (answer.status, wire.code(answer)) == (expected.status, wire.code(expected))
     assert stored() == b""
+
+
+@pytest.mark.parametrize(
+    ("source", "path"),
+    [("", "/query/"), ("SELECT * FROM input('n Int32, note String')", "/")],
+    ids=["unplanned", "unparsed"],
+)
+def test_words_in_the_data_are_not_taken_for_sql(notes, stored, source, path):
+    data = b"1\tdb.notes FINAL\n2\tnotes AS n SAMPLE 0.1\n"
+    statement = f"INSERT INTO db.notes_new {source} FORMAT TSV\n".encode()
+    answer = notes.request(statement + data, path=path)
+    assert answer.status == 200, answer.text
+    assert stored() == data

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from hybridproxy.router.request import ExternalTable
+from hybridproxy.router.route import ExternalTable
 
 _BOUNDARY = re.compile(r';\s*boundary=(?:"([^"]+)"|([^";\s]+))')
 _DISPOSITION = re.compile(rb"^content-disposition:(.*)$", re.IGNORECASE | re.MULTILINE)

@@ -7,10 +7,9 @@ from urllib.parse import quote
 
 from hybridproxy.proxy import errors
 from hybridproxy.proxy.frontend.request import Request
+from hybridproxy.proxy.retry import Failure
 from hybridproxy.proxy.upstream.framing import Head
-from hybridproxy.router.request import TOO_FEW_ROWS, Route
-
-PASSTHROUGH = Route("passthrough")
+from hybridproxy.router.route import PASSTHROUGH
 
 _EXPOSE = b"Access-Control-Expose-Headers: X-Hybrid-Plan,X-Hybrid-Segments,X-Hybrid-Cache\r\n"
 # ClickHouse's own default, so that a page can read the proxy's errors as it reads ClickHouse's.
@@ -25,10 +24,11 @@ class ResponseWriter:
 
     def __init__(self, request: Request) -> None:
         self._request, self._client = request, request.client
-        self.route = PASSTHROUGH
+        self.attempt = PASSTHROUGH.attempts[0]
+        self.holds_end = False  # until `finish`
         self.status = 0  # once any byte has gone to the client, what it was told
-        # Given an exception code, whether to keep that error from the client and try again.
-        self.withhold: Callable[[int], bool] | None = None
+        # Given a failure, whether to keep it from the client because there is another step.
+        self.withhold: Callable[[Failure | int], bool] | None = None
         self.withheld = False
         self._head_done = False
         self._end = b""
@@ -39,13 +39,13 @@ class ResponseWriter:
         self._client.write(lines)
 
     def begin(self, head: Head, data: bytes, last: bool) -> None:
-        code = head.code
-        if self.route.min_rows and not code and head.result_rows() < self.route.min_rows:
-            code = TOO_FEW_ROWS
-        if code and not self.status and self.withhold and self.withhold(code):
+        failure: Failure | int = head.code
+        if not failure and (needed := self.attempt.min_rows) and head.result_rows() < needed:
+            failure = Failure.TOO_FEW_ROWS
+        if failure and self.withhold and self.withhold(failure):
             self.withheld = True
             return
-        if code == TOO_FEW_ROWS:
+        if failure is Failure.TOO_FEW_ROWS:
             raise ValueError("rows may be missing, and it is too late to ask again")
         self.status, self._head_done = head.status, True
         if not (head.chunked or head.length is not None or last):
@@ -55,17 +55,16 @@ class ResponseWriter:
     def more(self, data: bytes, last: bool) -> None:
         if self.withheld:
             return
-        if last and self.route.finished:
+        if last and self.holds_end:
             self._end = data
         else:
             self._client.write(data)
 
     def finish(self) -> None:
-        """Send the end of the response, if it was kept back for `Route.finished`."""
         if self._end:
             self._client.write(self._end)
 
-    def refuse(self, error: errors.ProxyError) -> None:
+    def fail(self, error: errors.ProxyError) -> None:
         body = errors.body(error)
         lines = errors.headers(error) + b"X-ClickHouse-Query-Id: %b\r\n" % self._request.query_id
         if "Origin" in self._request.headers:
@@ -84,11 +83,11 @@ class ResponseWriter:
         self.status, self._head_done = error.status, True
 
     def _own_headers(self) -> bytes:
-        route, client = self.route, self._client
-        lines = b"X-Hybrid-Plan: %b\r\n" % route.kind.encode()
-        if route is not PASSTHROUGH and route.kind != "passthrough":
-            names = ",".join(dict.fromkeys(quote(segment) for _, segment in route.read))
-            lines += f"X-Hybrid-Segments: {names}\r\nX-Hybrid-Cache: {route.cache}\r\n".encode()
+        attempt, client = self.attempt, self._client
+        lines = b"X-Hybrid-Plan: %b\r\n" % attempt.kind.encode()
+        if attempt.kind != "passthrough":
+            names = ",".join(dict.fromkeys(quote(segment) for _, segment in attempt.read))
+            lines += f"X-Hybrid-Segments: {names}\r\nX-Hybrid-Cache: {attempt.cache}\r\n".encode()
         if "Origin" in self._request.headers:
             lines += _EXPOSE
         if client.last_request or not self._request.all_arrived:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 
@@ -11,20 +10,12 @@ from hybridproxy.clickhouse.errors import Code
 from hybridproxy.proxy.errors import ProxyError
 from hybridproxy.proxy.frontend import decoding, forms
 from hybridproxy.proxy.frontend.request import Request
+from hybridproxy.sql.statements import StatementKind, awaits_data, classify
+from hybridproxy.sql.text import decoded
 
 # Enough for any statement under ClickHouse's default max_query_size.
 _HEAD_SIZE = 2**18
 _LONG_BODIES_AT_ONCE = 16  # bounds the memory that limits.max_statement_size can take
-
-_BLANKS = rb"(?:\s++|(?:--|#)[^\n]*+|/\*(?:[^*/]|\*(?!/)|/(?!\*))*+\*/)*+"
-_INSERT = re.compile(_BLANKS + rb"INSERT\b", re.IGNORECASE)
-_DATA_FOLLOWS = re.compile(rb"\b(?:FORMAT\s+\w+|VALUES)\s*\Z", re.IGNORECASE)
-_READ = re.compile(
-    _BLANKS + rb"[(\s]*(?:SELECT|WITH|FROM|SHOW|DESC|DESCRIBE|EXISTS|EXPLAIN)\b", re.IGNORECASE
-)
-# A write may hide behind a harmless start: WITH ... INSERT, or SELECT ... PARALLEL WITH DROP.
-_MAY_WRITE = re.compile(rb"\b(?:INSERT|PARALLEL)\b", re.IGNORECASE)
-_KILL = re.compile(_BLANKS + rb"KILL\s+QUERY\b", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -36,12 +27,18 @@ class RequestStatement:
     unplannable: str = ""  # why the request can only be sent as it came
 
     @property
-    def only_reads(self) -> bool:
-        return self.complete and bool(_READ.match(self.text)) and not _MAY_WRITE.search(self.text)
+    def external_tables(self) -> list[bytes]:
+        return [part.name for part in self.form or () if part.is_file]
 
     @property
-    def is_kill(self) -> bool:
-        return bool(_KILL.match(self.text))
+    def form_parameters(self) -> list[tuple[bytes, bytes]]:
+        """ClickHouse takes no setting from a form, only query parameters."""
+        fields = (part for part in self.form or () if not part.is_file)
+        return [(part.name, part.content) for part in fields if part.name.startswith(b"param_")]
+
+
+def kind_of(text: bytes) -> StatementKind:
+    return classify(decoded(text[:_HEAD_SIZE]))
 
 
 def _packing(request: Request) -> tuple[str, bool]:
@@ -60,7 +57,7 @@ async def read(request: Request, long_bodies: set[Request]) -> RequestStatement:
     is_form = content_type.startswith("multipart/form-data")
     if request.all_held and not is_form:
         return RequestStatement(in_url)
-    if in_url and not is_form and _INSERT.match(in_url) and _DATA_FOLLOWS.search(in_url[-200:]):
+    if in_url and not is_form and len(in_url) < _HEAD_SIZE and awaits_data(decoded(in_url)):
         return RequestStatement(in_url, complete=False)
 
     start = in_url + b"\n" if in_url and not is_form else in_url
@@ -115,7 +112,7 @@ async def _read_head(
         async with contextlib.aclosing(plain_body(request, arriving())) as pieces:
             async for piece in pieces:
                 head += piece
-                if len(head) > _HEAD_SIZE and _INSERT.match(start + head[:_HEAD_SIZE]):
+                if len(head) > _HEAD_SIZE and kind_of(start + head[:_HEAD_SIZE]) == "insert":
                     long_bodies.discard(request)
                     return bytes(head[:_HEAD_SIZE]), False
                 check_room(len(head))

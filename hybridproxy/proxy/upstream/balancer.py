@@ -37,10 +37,11 @@ class Balancer:
         for replica in known.values():
             replica.retire()
 
-    def choose(self, request: Request, failed: Collection[Replica]) -> Replica | None:
+    def choose(self, request: Request, failed: Collection[Replica]) -> Replica:
+        """Some replica must be left that has not failed."""
         left = [replica for replica in self.replicas if replica not in failed]
-        if len(self.replicas) == 1 or not left:
-            return left[0] if left else None
+        if len(self.replicas) == 1:
+            return left[0]
         # With none known to be healthy, trying is the quickest way to see one come back.
         left = [replica for replica in left if replica.healthy] or left
         if request.session:

@@ -1,4 +1,4 @@
-"""Stops a query whose answer nobody wants. A closed connection alone would not."""
+"""Stops a query whose result nobody wants. A closed connection alone would not."""
 
 from __future__ import annotations
 
@@ -7,57 +7,56 @@ import logging
 import re
 
 from hybridproxy.clickhouse.client import connect
+from hybridproxy.clickhouse.errors import Code
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.proxy.frontend.request import CREDENTIAL_PARAMS, Request
 from hybridproxy.proxy.upstream import outgoing
 from hybridproxy.proxy.upstream.connection import UpstreamConnection
-from hybridproxy.proxy.upstream.outgoing import Outgoing
 from hybridproxy.proxy.upstream.replica import Replica
 from hybridproxy.sql.quote import literal
-from hybridproxy.sql.text import decoded, encoded
+from hybridproxy.sql.text import decoded
 
 log = logging.getLogger(__name__)
 
-# How long to wait for the query to end by itself before each attempt. The first wait lets
+# How long to wait for the query to end by itself before each KILL. The first wait lets
 # ClickHouse refuse a duplicate id, so that the query that holds the id is left alone. The
 # later ones catch a query that had not started yet.
 _WAITS = (0.2, 0.5, 1, 2, 4)
-_ANSWER_SECONDS = 5
-_ACCESS_DENIED, _NOTHING_TO_KILL = 497, 785
+_RESPONSE_SECONDS = 5
 _NAMED_ID = re.compile(rb"\bquery_id\s*=\s*('[^'\\]*')")
 
 
 async def stop(
-    link: UpstreamConnection,
+    connection: UpstreamConnection,
     replica: Replica,
     request: Request,
     query_id: bytes,
     upstream: Upstream,
 ) -> None:
-    """Returns once the query that runs on `link` has ended, and releases the link."""
-    link.discard()
+    """Returns once the query that runs on `connection` has ended, and releases it."""
+    connection.discard()
     try:
         # Without the end of its body, a statement fails as soon as the connection closes.
-        for seconds in _WAITS if link.sent else ():
-            await asyncio.wait([link.wait()], timeout=seconds)
-            if link.ended or not await _kill(replica, request, query_id, upstream):
+        for seconds in _WAITS if connection.sent else ():
+            await asyncio.wait([connection.wait()], timeout=seconds)
+            if connection.ended or not await _kill(replica, request, query_id, upstream):
                 break
     finally:
-        replica.release(link)
+        replica.release(connection)
 
 
 async def _kill(replica: Replica, request: Request, query_id: bytes, upstream: Upstream) -> bool:
     by_id = f"KILL QUERY WHERE query_id = {literal(decoded(query_id))}"
     code = await _as_caller(replica, request, f"{by_id} AND user = currentUser()")
-    if code != _ACCESS_DENIED:
+    if code != Code.ACCESS_DENIED:
         return code is not None
     # This form needs no right to system.processes, where the server is recent enough.
-    if await _as_caller(replica, request, by_id) in (0, _NOTHING_TO_KILL):
+    if await _as_caller(replica, request, by_id) in (0, Code.NOTHING_TO_KILL):
         return True
     # A denial shows that the credentials were accepted, so the name is truly the caller's.
     try:
-        async with asyncio.timeout(_ANSWER_SECONDS), connect(upstream, replica.url) as own:
+        async with asyncio.timeout(_RESPONSE_SECONDS), connect(upstream, replica.url) as own:
             await own.execute(f"{by_id} AND user = {literal(request.user)}")
     except (HybridError, TimeoutError) as error:
         log.warning(
@@ -72,26 +71,24 @@ async def _kill(replica: Replica, request: Request, query_id: bytes, upstream: U
 async def _as_caller(replica: Replica, request: Request, statement: str) -> int | None:
     """ClickHouse's exception code, 0 for success, or None if it did not answer."""
     credentials = [written for name, _, written in request.params if name in CREDENTIAL_PARAMS]
-    body = [encoded(statement)]
-    headers = outgoing.headers(request, outgoing.BODY_HEADERS) + outgoing.length(body)
-    kill = Outgoing("POST", b"/?" + b"&".join(credentials), b"HTTP/1.1", headers, body)
-    head = await replica.fetch(kill, _ANSWER_SECONDS)
+    kill = outgoing.as_caller(request, "POST", credentials, statement, outgoing.BODY_HEADERS)
+    head = await replica.fetch(kill, _RESPONSE_SECONDS)
     return head.code if head else None
 
 
 async def find_target(kill: bytes, replicas: list[Replica], upstream: Upstream) -> Replica | None:
     """The replica that runs the query that a caller's own KILL QUERY names by id."""
-    if not (named := _NAMED_ID.search(kill)):
+    if len(replicas) == 1 or not (named := _NAMED_ID.search(kill)):
         return None
     count = f"SELECT count() FROM system.processes WHERE query_id = {decoded(named[1])}"
 
     async def runs_it(replica: Replica) -> bool:
         try:
-            async with asyncio.timeout(_ANSWER_SECONDS), connect(upstream, replica.url) as own:
+            async with asyncio.timeout(_RESPONSE_SECONDS), connect(upstream, replica.url) as own:
                 return bool(await own.value(count))
         except (HybridError, TimeoutError):
             return False
 
     healthy = [replica for replica in replicas if replica.healthy]
-    answers = await asyncio.gather(*map(runs_it, healthy))
-    return next((replica for replica, runs in zip(healthy, answers, strict=True) if runs), None)
+    found = await asyncio.gather(*map(runs_it, healthy))
+    return next((replica for replica, runs in zip(healthy, found, strict=True) if runs), None)

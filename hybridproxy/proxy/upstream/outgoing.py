@@ -9,7 +9,7 @@ from urllib.parse import quote_from_bytes
 from hybridproxy.proxy.frontend import forms
 from hybridproxy.proxy.frontend.request import Request
 from hybridproxy.proxy.frontend.statement import RequestStatement, plain_body
-from hybridproxy.router.request import Route
+from hybridproxy.router.route import Attempt
 from hybridproxy.sql.text import encoded
 
 # Headers about one hop, and those that are written afresh.
@@ -38,7 +38,7 @@ def param(name: bytes, value: bytes) -> bytes:
     return f"{quote_from_bytes(name)}={quote_from_bytes(value, '(),*:')}".encode()
 
 
-def headers(request: Request, without: Container[bytes]) -> bytes:
+def _headers(request: Request, without: Container[bytes]) -> bytes:
     lines = [b"%b: %b\r\n" % line for line in request.raw_headers if line[0].lower() not in without]
     # The last address is the one that ClickHouse trusts, so a caller cannot choose it.
     forwarded = request.client.address
@@ -48,7 +48,7 @@ def headers(request: Request, without: Container[bytes]) -> bytes:
 
 
 def _headers_with_id(request: Request, without: Container[bytes]) -> bytes:
-    return b"%bX-ClickHouse-Query-Id: %b\r\n" % (headers(request, without), request.query_id)
+    return b"%bX-ClickHouse-Query-Id: %b\r\n" % (_headers(request, without), request.query_id)
 
 
 def _target(request: Request, without: Container[bytes] = (), add: Iterable[bytes] = ()) -> bytes:
@@ -61,13 +61,17 @@ def _target(request: Request, without: Container[bytes] = (), add: Iterable[byte
     return request.path + b"?" + b"&".join([*kept, *add])
 
 
-def length(body: Sequence[bytes]) -> bytes:
+def _length(body: Sequence[bytes]) -> bytes:
     return b"Content-Length: %d\r\n" % sum(map(len, body))
 
 
-def as_it_came(request: Request) -> Outgoing:
-    blank_id = not request.chose_id and b"query_id" in request.first
-    return _with_its_body(request, _target(request) if blank_id else request.target)
+def as_caller(
+    request: Request, method: str, params: list[bytes], statement: str, without: Container[bytes]
+) -> Outgoing:
+    """A statement of the proxy's own, under the caller's credentials."""
+    body = [encoded(statement)]
+    lines = _headers(request, without) + _length(body)
+    return Outgoing(method, b"/?" + b"&".join(params), b"HTTP/1.1", lines, body)
 
 
 def _with_its_body(request: Request, target: bytes) -> Outgoing:
@@ -85,11 +89,18 @@ def _with_its_body(request: Request, target: bytes) -> Outgoing:
     return Outgoing(request.method, target, request.version, lines, (), stream, declared is None)
 
 
-def rewritten(
-    request: Request, statement: RequestStatement, route: Route, add_readonly: bool
+def needs_readonly(request: Request) -> bool:
+    """External tables need a POST, so a setting must then say what a GET said."""
+    return request.read_only and request.first.get(b"readonly", b"0") == b"0"
+
+
+def of_attempt(
+    request: Request, statement: RequestStatement, attempt: Attempt, add_readonly: bool
 ) -> Outgoing:
-    """External tables need a POST, so `add_readonly` says in a setting what a GET said."""
-    text = statement.text if route.statement is None else encoded(route.statement)
+    if attempt.statement is None:
+        blank_id = not request.chose_id and b"query_id" in request.first
+        return _with_its_body(request, _target(request) if blank_id else request.target)
+    text = encoded(attempt.statement)
     if not statement.complete and not statement.from_body:
         return _with_its_body(request, _target(request, [b"query"], [param(b"query", text)]))
 
@@ -101,8 +112,8 @@ def rewritten(
         return Outgoing(method, _target(request, _BODY_PARAMS), version, lines, (), stream, True)
 
     body = [text]
-    if statement.form is not None or route.external_tables:
-        tables = [part for table in route.external_tables for part in forms.table_parts(table)]
+    if statement.form is not None or attempt.external_tables:
+        tables = [part for table in attempt.external_tables for part in forms.table_parts(table)]
         content_type, body = forms.build(
             [*forms.query_parts(text), *(statement.form or ()), *tables]
         )
@@ -110,9 +121,9 @@ def rewritten(
         added = [b"readonly=2"] if add_readonly else []
     elif request.read_only and len(text) <= _MAX_URL_STATEMENT:
         body, added = [], [param(b"query", text)]
-    counted = [_WAIT] if route.min_rows else []
+    counted = [_WAIT] if attempt.min_rows else []
     target = _target(request, [*_BODY_PARAMS, *counted], [*added, *(b"%b=1" % n for n in counted)])
-    return Outgoing(method, target, version, lines + length(body), body)
+    return Outgoing(method, target, version, lines + _length(body), body)
 
 
 async def _spliced(request: Request, head: bytes, replaced: int) -> AsyncIterator[bytes]:

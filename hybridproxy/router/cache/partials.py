@@ -17,7 +17,7 @@ from hybridproxy.router.cache.store import Store
 from hybridproxy.router.planning import Planned
 from hybridproxy.router.probe_cache import used_params
 from hybridproxy.router.probe_runner import ProbeRunner
-from hybridproxy.router.request import CacheOutcome, ExternalTable
+from hybridproxy.router.route import CacheOutcome, ExternalTable
 from hybridproxy.sql.text import decoded, encoded
 
 MAX_PARTIAL = 32 * 2**20
@@ -53,13 +53,11 @@ class Partials:
         self._too_large: TTLCache[Hashable, bool] = TTLCache(4096, 3600)
         self._failed: TTLCache[Hashable, bool] = TTLCache(4096, 30)
 
-    def give_up(self, reuse: Reuse, planned: Planned) -> None:
-        for branch in reuse.branches:
-            self._failed[_shape(branch, planned)] = True
+    def give_up(self, keys: Sequence[Hashable]) -> None:
+        self._failed.update(dict.fromkeys(keys, True))
 
-    def is_worth_trying(self, reuse: Reuse, planned: Planned) -> bool:
-        shapes = [_shape(branch, planned) for branch in reuse.branches]
-        return not any(shape in self._too_large or shape in self._failed for shape in shapes)
+    def is_worth_trying(self, keys: Sequence[Hashable]) -> bool:
+        return not any(key in self._too_large or key in self._failed for key in keys)
 
     async def assemble(
         self, reuse: Reuse, planned: Planned, runner: ProbeRunner
@@ -68,10 +66,9 @@ class Partials:
         pieces = [list(self._pieces(branch, planned)) for branch in reuse.branches]
         pairs = [(b, p) for b, each in zip(reuse.branches, pieces, strict=True) for p in each]
         missing = [(branch, piece) for branch, piece in pairs if piece.native is None]
-        structures, _ = await asyncio.gather(
-            asyncio.gather(*(self._structure(each, planned, runner) for each in reuse.branches)),
-            asyncio.gather(*(self._fill(*pair, planned, runner) for pair in missing)),
-        )
+        if missing:
+            await asyncio.gather(*(self._fill(*pair, planned, runner) for pair in missing))
+        structures = [await self._structure(each, planned, runner) for each in reuse.branches]
         statement, tables = reuse.template, []
         for branch, structure, each in zip(reuse.branches, structures, pieces, strict=True):
             natives = [piece.native for piece in each if piece.native is not None]
@@ -156,6 +153,10 @@ class Partials:
 
 def _live_edge(branch: Reusable) -> str:
     return branch.edge.sql if branch.edge and branch.edge.follows_clock else ""
+
+
+def cache_keys(reuse: Reuse, planned: Planned) -> tuple[Hashable, ...]:
+    return tuple(_shape(branch, planned) for branch in reuse.branches)
 
 
 def _shape(branch: Reusable, planned: Planned) -> Hashable:

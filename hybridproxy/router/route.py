@@ -1,0 +1,53 @@
+"""What the router tells a front end to do. It is all plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Literal, NamedTuple
+
+from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, Code
+from hybridproxy.model import PlanKind, TableName
+from hybridproxy.planner.plan import QueryError
+from hybridproxy.router.policies import Policy
+
+CacheOutcome = Literal["hit", "partial", "miss", "off"]
+
+
+class ExternalTable(NamedTuple):
+    name: str
+    structure: str
+    native: bytes
+
+
+class Attempt(NamedTuple):
+    kind: PlanKind
+    statement: str | None = None  # stands in for the request's text; None sends that as it came
+    read: tuple[tuple[TableName, str], ...] = ()  # (table, segment), in file order
+    pruned: tuple[tuple[TableName, str], ...] = ()
+    reason: str = ""  # why no better kind: one of a fixed set of words, fit for a metric label
+    detail: str = ""  # the same for people; it quotes no literal
+    error: QueryError | None = None  # send nothing, and tell the client this
+    external_tables: tuple[ExternalTable, ...] = ()
+    min_rows: int = 0  # a result with fewer is a failure, which the client must not see
+    final_errors: frozenset[Code] = NOT_ABOUT_THE_STATEMENT  # any other leads to the next attempt
+    cache: CacheOutcome = "off"
+    cache_keys: tuple[Hashable, ...] = ()  # for `Router.abandon`
+
+
+class Premises(NamedTuple):
+    """What planning took for granted. No byte goes to the client until it is confirmed."""
+
+    policies: list[Policy] | None
+    revisions: Mapping[TableName, str]
+    readable: tuple[TableName, ...] = ()  # by the caller, though the statement does not name them
+    before_sending: bool = False  # otherwise the first attempt may run meanwhile
+
+
+class Route(NamedTuple):
+    attempts: tuple[Attempt, ...]  # the cheapest first; the first to succeed is the result
+    premises: Premises | None = None
+    alters: bool = False  # await `Router.catch_up` before the response ends
+    planning_seconds: float = 0.0  # side queries that read rows are not planning
+
+
+PASSTHROUGH = Route((Attempt("passthrough"),))
