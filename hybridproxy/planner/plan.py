@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from hybridproxy.model import PlanKind, TableName
-
-if TYPE_CHECKING:
-    from hybridproxy.planner.caching.reuse import Reuse
+from hybridproxy.planner.caching.reuse import Reuse
 
 Reason = Literal[
     "syntax",
@@ -36,6 +34,13 @@ class NotApplicable:
     detail: str
 
 
+class NotApplicableError(Exception):
+    """Ends a rule early."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        self.why_not = NotApplicable(reason, detail)
+
+
 @dataclass(frozen=True)
 class Verdict:
     table: TableName
@@ -58,7 +63,7 @@ class Shortcut:
 
     plan: Plan
     question: str
-    rows: int  # 0 if its rows cannot be told from the result
+    rows: int = 0  # 0 if its rows cannot be told from the result
     counted: str = ""  # a still cheaper statement, which is right only if it gives `rows` rows
 
     @property

@@ -1,4 +1,8 @@
-"""Plan a statement: the cheapest kind that is provably exact."""
+"""Plan a statement: the cheapest kind that is provably exact.
+
+The phases are parse, bind, prune, rewrite and print. A SELECT that no rule splits reads its
+segments in place of the table. Where even that is in doubt, the published view answers.
+"""
 
 from __future__ import annotations
 
@@ -6,20 +10,46 @@ import dataclasses
 
 from hybridproxy.model import HybridTable, PlanKind
 from hybridproxy.planner.analyze.bind import Bound, bind
+from hybridproxy.planner.caching.cache_partials import cache_partials
 from hybridproxy.planner.caching.reuse import Reuse
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.fall_back import unread_plan, view_plan
-from hybridproxy.planner.plan import NotApplicable, Plan, QueryError, Shortcut, Verdict
+from hybridproxy.planner.plan import (
+    NotApplicable,
+    NotApplicableError,
+    Plan,
+    QueryError,
+    Shortcut,
+    Verdict,
+)
 from hybridproxy.planner.probes import Probes
 from hybridproxy.planner.prune.segments import surviving
+from hybridproxy.planner.rewrite.latest_rows import latest_rows
+from hybridproxy.planner.rewrite.pushdown_aggregation import (
+    aggregates,
+    is_distinct,
+    pushdown_aggregation,
+    pushdown_distinct,
+)
+from hybridproxy.planner.rewrite.pushdown_limit import has_limit, pushdown_limit
 from hybridproxy.planner.rewrite.rewriter import Kept, Rewriter, repairs
 from hybridproxy.planner.rewrite.scan import Scan
+from hybridproxy.planner.rewrite.split import Rules
 from hybridproxy.sql.lexer import SqlError
 from hybridproxy.sql.parser import parse_query
 from hybridproxy.sql.statements import Target, read_statement
 from hybridproxy.sql.tree import Name, Subquery, walk
 
 MAX_LENGTH = 256 * 1024  # ClickHouse's own default max_query_size
+
+RULES = Rules(
+    split=(
+        (aggregates, pushdown_aggregation),
+        (is_distinct, pushdown_distinct),
+        (has_limit, pushdown_limit),
+    ),
+    branch=(latest_rows, cache_partials),
+)
 
 _WORST_FIRST: tuple[PlanKind, ...] = ("union", "pushdown", "single")
 _NO_RULE = NotApplicable(
@@ -37,9 +67,7 @@ class Planner:
         if statement.query_at is None:
             return
         if len(text) > MAX_LENGTH or not complete:
-            self._bound = NotApplicable(
-                "size", f"the statement is longer than {MAX_LENGTH} characters"
-            )
+            self._bound = NotApplicable("size", f"the statement has over {MAX_LENGTH} characters")
             return
         try:
             query = parse_query(text, statement.query_at, context.params)
@@ -108,44 +136,53 @@ class Planner:
         for mention, segments in kept.items():
             if error := Scan(mention, list(segments), context).error():
                 return Plan("view", verdicts=_verdicts(bound, kept), error=error)
-        return self._rewrite(bound, kept, probes)
+        try:
+            return self._rewrite(bound, kept, probes)
+        except NotApplicableError as refusal:
+            return self._view(bound, refusal.why_not)
 
     def _rewrite(self, bound: Bound, kept: Kept, probes: Probes, spared: bool = False) -> Plan:
         statement, context = self.statement, self._context
         if not statement.returns_rows:
             context = dataclasses.replace(context, caching=False)
-        rewrite = Rewriter(bound, kept, context, probes, statement.reads).run()
-        if isinstance(rewrite, NotApplicable):
-            return self._view(bound, rewrite)
-        template = rewrite.edits.text()
-        reuse = Reuse(template, tuple(rewrite.reusable)) if rewrite.reusable else None
-        text = reuse.live() if reuse else template
+        rewrite = Rewriter(bound, kept, context, probes, statement.reads).run(RULES)
+        text = str(tree := rewrite.edits.splice())
         limit = bound.settings.get("max_query_size", str(MAX_LENGTH))
         if limit.isdigit() and 0 < int(limit) < len(text.encode(errors="replace")):
-            return self._view(bound, NotApplicable("size", "the rewrite would pass max_query_size"))
-        kind = next(each for each in _WORST_FIRST if each in rewrite.kinds.values())
+            raise NotApplicableError("size", "the rewrite would pass max_query_size")
         reasons = [
-            rewrite.why_not.get(m, _NO_RULE) for m, r in rewrite.kinds.items() if r == "union"
+            rewrite.why_not.get(m, _NO_RULE) for m, k in rewrite.kinds.items() if k == "union"
         ]
-        shortcut = None
-        if rewrite.first_alone and not spared and statement.reads:
-            alone, uses = rewrite.first_alone
-            narrowed = {**kept, **{mention: {alone.segment: ()} for mention in uses}}
-            sharing = {other for each in uses for other in bound.mentions[each.source]}
-            if sharing == set(uses):
-                rows = rewrite.rows if statement.returns_rows else 0
-                cheaper = self._rewrite(bound, narrowed, probes, spared=True)
-                shortcut = Shortcut(cheaper, alone.question, rows, rewrite.counted)
+        reuse = Reuse(tree, bound.settings)
+        uncached = (split.not_reusable for split, _ in rewrite.splits if split.not_reusable)
         return Plan(
-            kind,
+            next(each for each in _WORST_FIRST if each in rewrite.kinds.values()),
             text,
             _verdicts(bound, kept, spared),
             not_applicable=reasons[0] if reasons else None,
             fallback=self._fallback(bound, kept, probes) if statement.reads else None,
-            shortcut=shortcut,
-            reuse=reuse,
-            not_reusable=rewrite.not_reusable or Plan.not_reusable,
+            shortcut=None if spared else self._shortcut(bound, kept, probes, rewrite),
+            reuse=reuse if reuse.branches else None,
+            not_reusable=next(uncached, Plan.not_reusable),
         )
+
+    def _shortcut(
+        self, bound: Bound, kept: Kept, probes: Probes, rewrite: Rewriter
+    ) -> Shortcut | None:
+        """The plan for when the latest rows all lie in the first segment."""
+        for split, uses in rewrite.splits if self.statement.reads else ():
+            sharing = {other for each in uses for other in bound.mentions[each.source]}
+            if (alone := split.first_alone) and sharing == set(uses):
+                narrowed = {**kept, **{mention: {alone.segment: ()} for mention in uses}}
+                cheaper = self._rewrite(bound, narrowed, probes, spared=True)
+                whole = split.input.scope.select is bound.query.only_select()
+                if not whole or not self.statement.returns_rows:
+                    return Shortcut(cheaper, alone.question)
+                last = alone.unfiltered and rewrite.edits.splice(
+                    also=[split.over(alone.unfiltered)]
+                )
+                return Shortcut(cheaper, alone.question, split.shown, str(last))
+        return None
 
     def _fallback(self, bound: Bound, kept: Kept, probes: Probes) -> Plan | None:
         refused = NotApplicable("error", "ClickHouse refused the rewritten statement")
@@ -156,15 +193,16 @@ class Planner:
         }
         if all(node in sources for node in walk(bound.query) if isinstance(node, Subquery)):
             return last
-        sealed = Rewriter(bound, kept, self._context, probes, reads=True).run(sealed=True)
-        if isinstance(sealed, NotApplicable):
+        try:
+            sealed = Rewriter(bound, kept, self._context, probes, reads=True).run(None).edits
+        except NotApplicableError:
             return last
-        return Plan("union", sealed.edits.text(), _verdicts(bound, kept), refused, fallback=last)
+        return Plan("union", str(sealed.splice()), _verdicts(bound, kept), refused, fallback=last)
 
     def _view(self, bound: Bound, why_not: NotApplicable) -> Plan:
         edits = repairs(bound)
         modified = any(source.final or source.sample for source in bound.mentions)
-        statement = edits.text() if edits else None
+        statement = str(edits.splice()) if edits else None
         return view_plan(_tables(bound), why_not, statement, modified)
 
 

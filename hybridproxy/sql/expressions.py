@@ -55,21 +55,10 @@ _QUANTIFIED = {("equals", "ANY", True): "in", ("notEquals", "ALL", True): "notIn
 _OTHER = {"->": LAMBDA, "?": TERNARY, "IS": IS, "[": ACCESS, ".": ACCESS, "::": ACCESS}
 _NOT_AN_ALIAS = frozenset(
     {"ALL", "AND", "ANTI", "ANY", "ARRAY", "AS", "ASOF", "BETWEEN", "CROSS", "EXCEPT", "FETCH"}
-    | {
-        "FINAL",
-        "FORMAT",
-        "FROM",
-        "FULL",
-        "GLOBAL",
-        "GROUP",
-        "HAVING",
-        "ILIKE",
-        "INNER",
-        "INTERSECT",
-    }
+    | {"FINAL", "FORMAT", "FROM", "FULL", "GLOBAL", "GROUP", "HAVING", "ILIKE", "INNER"}
     | {"INTO", "JOIN", "LEFT", "LIKE", "LIMIT", "LOCAL", "NATURAL", "NOT", "OFFSET", "ON", "ONLY"}
     | {"ORDER", "PARALLEL", "PASTE", "PREWHERE", "QUALIFY", "RIGHT", "SAMPLE", "SELECT", "SEMI"}
-    | {"SETTINGS", "STREAM", "UNION", "USING", "WHERE", "WINDOW", "WITH"}
+    | {"SETTINGS", "STREAM", "UNION", "USING", "WHERE", "WINDOW", "WITH", "INTERSECT"}
 )
 _UNIT_NAMES = "NANOSECOND MICROSECOND MILLISECOND SECOND MINUTE HOUR DAY WEEK MONTH QUARTER YEAR"
 _UNITS = frozenset(f"{unit}{plural}" for unit in _UNIT_NAMES.split() for plural in ("", "S"))

@@ -21,19 +21,8 @@ from hybridproxy.sql.tree import (
 
 _JOIN_KINDS = ("INNER", "LEFT", "RIGHT", "FULL", "CROSS", "PASTE")
 _JOIN_WORDS = ("GLOBAL", "LOCAL", "NATURAL", "ALL", "ANY", "ASOF", "SEMI", "ANTI", "OUTER")
-_AFTER_A_SETTING = (
-    ",",
-    ";",
-    "FORMAT",
-    "SETTINGS",
-    "UNION",
-    "EXCEPT",
-    "INTERSECT",
-    "INTO",
-    "SELECT",
-    "WITH",
-    "VALUES",
-)
+_SET_OPERATORS = ("UNION", "EXCEPT", "INTERSECT")
+_AFTER_A_SETTING = (",", ";", "FORMAT", "SETTINGS", "INTO", "SELECT", "WITH", "VALUES")
 
 
 def parse_query(text: str, start: int = 0, params: Mapping[str, str] | None = None) -> Query:
@@ -65,7 +54,7 @@ class QueryParser(ExpressionParser):
         depth, start = self._depth, self.token.start
         self.descend()
         members = [self._member()]
-        while self.accept_any("UNION", "EXCEPT", "INTERSECT"):
+        while self.accept_any(*_SET_OPERATORS):
             self.accept_any("ALL", "DISTINCT")
             members.append(self._member())
         self._depth = depth
@@ -264,6 +253,7 @@ class QueryParser(ExpressionParser):
     def settings(self) -> dict[str, str]:
         def setting() -> tuple[str, str]:
             name = self.identifier()
-            return name, self.skip_until(*_AFTER_A_SETTING) if self.accept("=") else "1"
+            ends = (*_AFTER_A_SETTING, *_SET_OPERATORS)
+            return name, self.skip_until(*ends) if self.accept("=") else "1"
 
         return dict(self.separated(setting))

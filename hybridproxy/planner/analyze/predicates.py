@@ -26,10 +26,10 @@ class Predicate:
     edits: Edits
 
     def qualified(self, qualifier: str) -> str:
-        return resolved.qualified(self.expr, self.edits, qualifier)
+        return str(resolved.qualified(self.expr, self.edits, qualifier))
 
     def render(self, expr: ResolvedExpr, swap: Callable[[ResolvedExpr], str | None]) -> str:
-        return resolved.render(expr, self.edits, swap)
+        return str(resolved.render(expr, self.edits, swap))
 
 
 def read_predicate(text: str, table: HybridTable, functions: Functions) -> Predicate | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hybridproxy.sql.quote import identifier
-from hybridproxy.sql.splice import Edits
+from hybridproxy.sql.splice import Edits, Sql, concat
 from hybridproxy.sql.tree import Name, Node
 
 # Traits. An expression has those of all its parts. Plain integers, since enum.Flag is slow.
@@ -51,7 +51,7 @@ class ResolvedExpr:
         return [self]
 
 
-def render(expr: ResolvedExpr, edits: Edits, swap: Callable[[ResolvedExpr], str | None]) -> str:
+def render(expr: ResolvedExpr, edits: Edits, swap: Callable[[ResolvedExpr], str | None]) -> Sql:
     """The user's text for the expression, with whatever `swap` gives in place of a part."""
     if (swapped := swap(expr)) is not None:
         return swapped
@@ -59,11 +59,11 @@ def render(expr: ResolvedExpr, edits: Edits, swap: Callable[[ResolvedExpr], str 
     for child, arg in zip(expr.node.children(), expr.args, strict=False):
         text = render(arg, edits, swap)
         stands_alone = arg.node is child or (arg.kind == "column" and isinstance(child, Name))
-        parts.append((child.start, child.end, text if stands_alone else f"({text})"))
-    return edits.text(expr.node.start, expr.node.end, parts)
+        parts.append((child.start, child.end, text if stands_alone else concat("(", text, ")")))
+    return edits.splice(expr.node.start, expr.node.end, parts)
 
 
-def qualified(expr: ResolvedExpr, edits: Edits, qualifier: str) -> str:
+def qualified(expr: ResolvedExpr, edits: Edits, qualifier: str) -> Sql:
     """With each column spelled out in full, so that no alias can capture it."""
 
     def column(part: ResolvedExpr) -> str | None:

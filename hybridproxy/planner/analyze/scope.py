@@ -191,7 +191,7 @@ class Scope:
         if isinstance(node, tree.Sort):
             return self._combine(node, "sort", tuple(map(self.resolve, node.children())), 0)
         if isinstance(node, Subquery):
-            return self._leaf(node, resolved.LOOKUP | self._subquery_traits(node))
+            return self._leaf(node, resolved.LOOKUP | resolved.VOLATILE * self.may_vary(node))
         return self._leaf(node, _UNKNOWN if isinstance(node, Star) else 0)
 
     def _define(self, alias: Alias) -> ResolvedExpr:
@@ -214,14 +214,13 @@ class Scope:
             expr.traits &= ~resolved.LOCAL
         return expr
 
-    def _subquery_traits(self, subquery: Subquery) -> int:
-        """Each segment's branch would run it anew, and must get the same rows."""
-        for node in tree.walk(subquery):
-            if isinstance(node, Select) and (node.limit or node.limit_by or node.distinct_on):
-                return resolved.VOLATILE
-            if isinstance(node, Call) and self.functions.nature(node.name) == "volatile":
-                return resolved.VOLATILE
-        return 0
+    def may_vary(self, rows: Node) -> bool:
+        """Each segment's branch would compute them anew, and must get the same."""
+        return any(
+            (isinstance(node, Select) and (node.limit or node.limit_by or node.distinct_on))
+            or (isinstance(node, Call) and self.functions.nature(node.name) == "volatile")
+            for node in tree.walk(rows)
+        )
 
     def _call(self, call: Call) -> ResolvedExpr:
         name = call.name if call.operator else self.functions.canonical(call.name)

@@ -31,9 +31,7 @@ class Slicing:
     column: str
     domain: OrderedDomain
     slices: list[Slice]
-    rects: list[
-        Hyperrectangle
-    ]  # for each slice, the range of every date and time column that has one
+    rects: list[Hyperrectangle]  # for each slice, the ranges of its date and time columns
 
     def runs(self, chosen: Sequence[bool]) -> tuple[Run, ...]:
         pairs = zip(self.slices, chosen, strict=True)

@@ -6,19 +6,22 @@ Dates, times and integers are counted in ordinals: days, seconds, fractions of a
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hybridproxy.sql.quote import literal
+from hybridproxy.sql.types import parse_type
 
 Point = Any  # an ordinal, or the bytes of a String; one domain never mixes the two
 
 _DAY = 86_400_000_000
-_WRAPPED = re.compile(r"(?:Nullable|LowCardinality)\((.*)\)")
-_INTEGER = re.compile(r"(U?)Int(8|16|32|64)")
-_DATETIME = re.compile(r"DateTime(?:64\((\d)(?:, ('.*'))?\)|\(('.*')\))?")
+_ORDINALS = {
+    "Date": (0, 2**16 - 1),
+    "Date32": (-(2**21), 2**22),
+    "DateTime": (0, 2**32 - 1),
+    "DateTime64": (-(2**63), 2**63 - 1),
+}
 
 
 @dataclass(frozen=True)
@@ -108,31 +111,17 @@ class OrderedDomain:
         return f"{opening}{literal(zone)})"
 
 
-def inner_type(kind: str) -> str:
-    while found := _WRAPPED.fullmatch(kind):
-        kind = found[1]
-    return kind
-
-
 @functools.lru_cache(maxsize=1024)
 def domain_of(column_type: str) -> OrderedDomain | None:
     """None for types whose order cannot be used: a Float has NaN, an Enum has two orders."""
-    kind = inner_type(column_type)
-    if kind == "String":
-        return OrderedDomain(kind)
-    if found := _INTEGER.fullmatch(kind):
-        count = 2 ** int(found[2])
-        return (
-            OrderedDomain(kind, 0, count - 1)
-            if found[1]
-            else OrderedDomain(kind, -count // 2, count // 2 - 1)
-        )
-    if kind in ("Date", "Date32"):
-        least, greatest = (0, 65_535) if kind == "Date" else (-(2**21), 2**22)
-        return OrderedDomain(kind, least, greatest, _DAY * 1000)
-    if found := _DATETIME.fullmatch(kind):
-        zoneless = not (found[2] or found[3])
-        if found[1] is None:
-            return OrderedDomain(kind, 0, 2**32 - 1, 10**9, zoneless)
-        return OrderedDomain(kind, -(2**63), 2**63 - 1, 10 ** (9 - int(found[1])), zoneless)
-    return None
+    kind = parse_type(column_type).core
+    name, bits = str(kind), kind.name.removeprefix("U").removeprefix("Int")
+    if name == "String":
+        return OrderedDomain(name)
+    if bits in ("8", "16", "32", "64"):
+        least = 0 if name.startswith("U") else -(2 ** (int(bits) - 1))
+        return OrderedDomain(name, least, least + 2 ** int(bits) - 1)
+    if kind.name not in _ORDINALS:
+        return None
+    unit = _DAY * 1000 if kind.is_date else 10 ** (9 - kind.scale)
+    return OrderedDomain(name, *_ORDINALS[kind.name], unit, kind.is_time and not kind.zone)

@@ -209,7 +209,7 @@ def _sql(expr: ResolvedExpr, edits: Edits, later: bool) -> str:
             return f"addSeconds({_sql(part, edits, False)}, {CLOCK_MARGIN})"
         return None
 
-    return resolved.render(expr, edits, swap)
+    return str(resolved.render(expr, edits, swap))
 
 
 def _sign(subject: str, constant: str) -> str:

@@ -34,6 +34,7 @@ from hybridproxy.planner.prune.key_condition import (
 )
 from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.tree import Literal
+from hybridproxy.sql.types import parse_type
 
 _PROBES = 2048  # values tried in one round of bisection
 
@@ -62,7 +63,7 @@ class _Finder:
     ) -> None:
         self._predicate, self._probes = predicate, probes
         self._domains = {c.name: domain for c in table.columns if (domain := domain_of(c.type))}
-        self._nullable = {c.name for c in table.columns if "Nullable" in c.type}
+        self._nullable = {c.name for c in table.columns if parse_type(c.type).nullable}
         self._derived: list[tuple[str, str, Subject]] = []  # column = function(origin)
         for column, text in table.derived.items():
             if expression := read_predicate(text, table, functions):

@@ -7,7 +7,6 @@ It also tells which conditions a segment predicate implies. Without them, projec
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator, Mapping
 
 from hybridproxy.model import HybridTable, Segment
@@ -18,7 +17,6 @@ from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.analyze.scope import Scope, TableExpression
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.probes import Probes
-from hybridproxy.planner.prune.domain import inner_type
 from hybridproxy.planner.prune.evaluator import RangeEvaluator
 from hybridproxy.planner.prune.key_condition import (
     Compare,
@@ -30,10 +28,7 @@ from hybridproxy.planner.prune.key_condition import (
 )
 from hybridproxy.sql.quote import literal
 from hybridproxy.sql.splice import Edits
-
-# Types in which `x = c` means that x is c converted to the type.
-_EXACT_EQUALITY = re.compile(r"U?Int\d+|String|UUID|Bool|IPv[46]|Enum\d+\(.*")
-
+from hybridproxy.sql.types import parse_type
 
 # The segments that are left, each with the conditions that all its rows are known to meet.
 Survivors = Mapping[Segment, Collection[ResolvedExpr]]
@@ -131,13 +126,13 @@ def _equality_tests(
             constants = leaf.constants
         else:
             continue
-        kind = types[leaf.column]
+        kind = parse_type(types[leaf.column]).core
         if not predicate or leaf.subject.kind != "column" or any(c.traits for c in constants):
             continue
-        if _EXACT_EQUALITY.fullmatch(inner_type(kind)) and (
-            about := _about(predicate, predicate.expr, leaf.column, negated=False)
-        ):
-            target = literal(f"Nullable({inner_type(kind)})")
+        # In these types, `x = c` means that x is c converted to the type.
+        exact = kind.is_integer or kind.is_enum or kind.name in ("String", "UUID", "IPv4", "IPv6")
+        if exact and (about := _about(predicate, predicate.expr, leaf.column, negated=False)):
+            target = literal(f"Nullable({kind})")
             values = ", ".join(
                 f"CAST({resolved.render(c, edits, lambda _: None)}, {target})" for c in constants
             )

@@ -14,8 +14,9 @@ from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.analyze.scope import Scope
 from hybridproxy.planner.functions import Aggregate
-from hybridproxy.planner.plan import NotApplicable
-from hybridproxy.planner.rewrite.branch_input import UNMOVABLE, refuse
+from hybridproxy.planner.plan import NotApplicableError
+from hybridproxy.planner.rewrite.branch_input import UNMOVABLE, require_movable
+from hybridproxy.sql.splice import Sql, concat, join
 from hybridproxy.sql.tree import Call, Literal
 
 # Plain forms come first: -State keeps ClickHouse from using projections.
@@ -53,41 +54,42 @@ _TAKES_A_NULL = re.compile(
 
 @dataclass(frozen=True)
 class PartialAggregate:
-    partial: str
+    partial: Sql
     merge: Callable[[str], str]  # given the partial's column
     needs_rows: bool = False  # over no rows the partial is a default that would pass for a value
-    explicit: str = ""  # the partial as aggregate_functions_null_for_empty rewrites it, if it does
+    explicit: Sql = ""  # the partial as aggregate_functions_null_for_empty rewrites it, if it does
 
 
 def split_aggregate(
-    expr: ResolvedExpr, scope: Scope, sql: Callable[[ResolvedExpr], str]
-) -> PartialAggregate | NotApplicable:
+    expr: ResolvedExpr, scope: Scope, sql: Callable[[ResolvedExpr], Sql]
+) -> PartialAggregate:
     call = expr.node
     assert isinstance(call, Call)
     for arg in expr.args:
-        if why_not := refuse(arg, UNMOVABLE | resolved.AGGREGATE | resolved.WINDOW):
-            return why_not
+        require_movable(arg, UNMOVABLE | resolved.AGGREGATE | resolved.WINDOW)
     function = _spelled_out(call, scope)
     if function is None or call.detail or any(map(is_always_null, expr.args)):
-        return NotApplicable("aggregate", f"this use of {expr.name} is not known to merge exactly")
+        raise NotApplicableError(
+            "aggregate", f"this use of {expr.name} is not known to merge exactly"
+        )
     base, combinators = function
     name = base + "".join(combinators)
     texts = [sql(arg) for arg in expr.args if not _is_star(arg)]
     count = len(call.parameters)
-    parameters = f"({', '.join(texts[:count])})" if count else ""
-    arguments = f"({', '.join(texts[count:])})"
+    parameters = f"({join(', ', texts[:count])})" if count else ""
+    arguments = concat(f"{parameters}(", join(", ", texts[count:]), ")")
     null_for_empty = scope.settings.on("aggregate_functions_null_for_empty")
 
-    def explicit(partial: str) -> str:
+    def explicit(called: str) -> Sql:
         rewritten = null_for_empty and not _NEVER_NULL.fullmatch(base)
-        return f"{base}OrNull{partial.removeprefix(base)}" if rewritten else ""
+        return concat(f"{base}OrNull{called.removeprefix(base)}", arguments) if rewritten else ""
 
     if (plain := _PLAIN_MERGES.get(name)) and not count:
         # That setting turns the sum of no counts into NULL, though not a count.
         shape = "ifNull({}({}), 0)" if null_for_empty and base == "count" else "{}({})"
-        partial = name + arguments
+        partial = concat(name, arguments)
         return PartialAggregate(
-            partial, lambda p: shape.format(plain, p), plain != "sum", explicit(partial)
+            partial, lambda p: shape.format(plain, p), plain != "sum", explicit(name)
         )
     stored, kept = "Merge" in combinators, combinators[-1:] == ("State",)
     inner = combinators[:-1] if kept else combinators
@@ -96,11 +98,12 @@ def split_aggregate(
         or (stored and (kept or combinators[-1] != "Merge"))
         or (null_for_empty and combinators)
     ):
-        return NotApplicable("aggregate", f"{name} is not known to merge exactly")
-    partial = (name if kept else f"{name}State") + parameters + arguments
+        raise NotApplicableError("aggregate", f"{name} is not known to merge exactly")
+    called = name if kept else f"{name}State"
+    partial = concat(called, arguments)
     merging = name if stored else base + "".join(inner) + ("MergeState" if kept else "Merge")
     return PartialAggregate(
-        partial, lambda p: f"{merging}{parameters}({p})", explicit=explicit(partial)
+        partial, lambda p: f"{merging}{parameters}({p})", False, explicit(called)
     )
 
 

@@ -16,25 +16,27 @@ from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.analyze.joins import can_go_into_branches
 from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.analyze.scope import Scope, TableExpression
-from hybridproxy.planner.plan import NotApplicable
+from hybridproxy.planner.operators import Expression, SegmentScan
+from hybridproxy.planner.plan import NotApplicableError
+from hybridproxy.planner.probes import Probes
 from hybridproxy.planner.rewrite.scan import Scan
 from hybridproxy.sql import tree
-from hybridproxy.sql.splice import Edit, Edits
-from hybridproxy.sql.tree import Alias, ArrayJoin, Call, Name, Node, Select, Source
+from hybridproxy.sql.splice import Edit, Edits, Sql
+from hybridproxy.sql.tree import Alias, ArrayJoin, Call, Name, Node, Source
 
 UNMOVABLE = resolved.VOLATILE | resolved.OPAQUE | resolved.LOCAL
 _NOT_PER_ROW = UNMOVABLE | resolved.AGGREGATE | resolved.WINDOW
 
 
-def refuse(expr: ResolvedExpr, traits: int = UNMOVABLE) -> NotApplicable | None:
+def require_movable(expr: ResolvedExpr, traits: int = UNMOVABLE) -> None:
     if not expr.traits & traits:
-        return None
+        return
     culprit = [part for part in expr.walk() if part.traits & traits][-1]
     if isinstance(culprit.node, Call):
-        return NotApplicable("function", f"{culprit.name} cannot be moved into the segments")
+        raise NotApplicableError("function", f"{culprit.name} cannot be moved into the segments")
     if isinstance(culprit.node, tree.Subquery):
-        return NotApplicable("expression", "a subquery might give each segment different rows")
-    return NotApplicable("expression", "a name or matcher is not understood")
+        raise NotApplicableError("expression", "a subquery might give each segment different rows")
+    raise NotApplicableError("expression", "a name or matcher is not understood")
 
 
 def hybrid_below(scope: Scope) -> TableExpression | None:
@@ -66,6 +68,7 @@ class BranchInput:
     mention: TableExpression
     scan: Scan
     edits: Edits
+    probes: Probes
     prewhere: list[ResolvedExpr] = field(default_factory=list)
     where: list[ResolvedExpr] = field(default_factory=list)
     implied: Mapping[Segment, Collection[ResolvedExpr]] = field(default_factory=dict)
@@ -79,11 +82,12 @@ class BranchInput:
     def joined(self) -> bool:
         return len(self.scope.select.sources) > 1
 
-    def sql(self, expr: ResolvedExpr) -> str:
+    def sql(self, expr: ResolvedExpr) -> Sql:
         self.traits |= expr.traits
-        return resolved.qualified(expr, self.edits, self.qualifier)
+        sql = resolved.qualified(expr, self.edits, self.qualifier)
+        return Expression(expr, sql, self.edits.source)
 
-    def tables(self, segment: Segment) -> str:
+    def _joins(self, segment: Segment) -> Sql:
         select = self.scope.select
         changes: list[Edit] = []
         for source in select.sources[1:]:
@@ -93,17 +97,16 @@ class BranchInput:
             # A lookup table may exist on the initiator alone.
             join = source.join if isinstance(source, Source) and segment.distributed else None
             if join and "GLOBAL" not in join.words:
-                word = self.edits.text(join.start, join.keyword_end)
+                word = self.edits.splice(join.start, join.keyword_end)
                 changes.append((join.start, join.keyword_end, f"GLOBAL {word}"))
-        joins = self.edits.text(select.sources[0].end, select.from_end, changes)
-        return f"FROM {self.scan.relation(segment, self.qualifier)}{joins}"
+        return self.edits.splice(select.sources[0].end, select.from_end, changes)
 
-    def rows(self, segment: Segment, also: Sequence[str] = ()) -> str:
+    def rows(self, segment: Segment, also: Sequence[Sql] = ()) -> SegmentScan:
         needless = self.implied.get(segment, ())
         prewhere = list(map(self.sql, self.prewhere))  # whole, since it acts before FINAL
         where = [self.sql(expr) for expr in self.where if expr not in needless]
-        filters = self.scan.filters(segment, self.qualifier, prewhere, [*where, *also])
-        return self.tables(segment) + filters
+        joins = self._joins(segment)
+        return self.scan.read(segment, self.qualifier, prewhere, [*where, *also], joins)
 
 
 def _expressions(source: Source | ArrayJoin) -> list[Node]:
@@ -112,29 +115,28 @@ def _expressions(source: Source | ArrayJoin) -> list[Node]:
     return [source.join.on] if source.join and source.join.on else []
 
 
-def branch_input(
-    scope: Scope, mention: TableExpression, scan: Scan, edits: Edits
-) -> BranchInput | NotApplicable:
-    branch = BranchInput(scope, mention, scan, edits)
+def branch_input(scope: Scope, scan: Scan, edits: Edits, probes: Probes) -> BranchInput:
+    mention = scan.mention
+    branch = BranchInput(scope, mention, scan, edits, probes)
     if scope.select.unusual or not scan.movable:
-        return NotApplicable("shape", "the clauses or a segment's predicate cannot be rearranged")
-    if mention.table and any(column.name == branch.qualifier for column in mention.table.columns):
-        return NotApplicable("names", "the table's name is also a column's")
+        raise NotApplicableError("shape", "the clauses or a segment predicate cannot be moved")
+    if branch.qualifier in (mention.columns or ()):
+        raise NotApplicableError("names", "the table's name is also a column's")
     level: Scope | None = scope
     while level:
         select = level.select
         if select.prewhere and level is not mention.scope:
-            return NotApplicable("shape", "PREWHERE stands over a subquery")
+            raise NotApplicableError("shape", "PREWHERE stands over a subquery")
         branch.prewhere += level.resolve(select.prewhere).conjuncts() if select.prewhere else []
         branch.where[:0] = level.resolve(select.where).conjuncts() if select.where else []
         level = level.inputs[0].inner
     for expr in (*branch.prewhere, *branch.where):
-        if why_not := refuse(expr, _NOT_PER_ROW):
-            return why_not
-    return _check_joins(branch) or branch
+        require_movable(expr, _NOT_PER_ROW)
+    _check_joins(branch)
+    return branch
 
 
-def _check_joins(branch: BranchInput) -> NotApplicable | None:
+def _check_joins(branch: BranchInput) -> None:
     scope = branch.scope
     wrapped = branch.mention.scope is not scope
     for source in scope.select.sources[1:]:
@@ -142,25 +144,21 @@ def _check_joins(branch: BranchInput) -> NotApplicable | None:
             renames = [item for item in source.items if not isinstance(item, Alias)]
             ours = branch.prewhere or branch.scan.restrictions(branch.scan.segments[0], "t")
             if wrapped or (renames and ours) or not all(map(_is_plain(scope), renames)):
-                return NotApplicable("join", "this ARRAY JOIN cannot go into the segments")
+                raise NotApplicableError("join", "this ARRAY JOIN cannot go into the segments")
         elif not source.join or not can_go_into_branches(source.join, scope):
-            return NotApplicable("join", "only LEFT and INNER joins of all rows are split")
+            raise NotApplicableError("join", "only LEFT and INNER joins of all rows are split")
         elif source.join.using and (wrapped or not all(map(_is_plain(scope), source.join.using))):
-            return NotApplicable("join", "USING names something other than a column of the table")
+            raise NotApplicableError("join", "USING names more than the table's columns")
         elif not isinstance(source.table, Name) and _may_vary(source.table, scope):
-            return NotApplicable(
-                "join", "the joined rows might differ from one segment to the next"
-            )
+            raise NotApplicableError("join", "the joined rows might differ between segments")
         for node in _expressions(source):
-            if why_not := refuse(scope.resolve(node.value if isinstance(node, Alias) else node)):
-                return why_not
+            require_movable(scope.resolve(node.value if isinstance(node, Alias) else node))
     for other in scope.inputs[1:]:
         cte = other.inner.select if other.inner else None
         if other.over_hybrid or (cte and _may_vary(cte, scope)):
-            return NotApplicable("join", "the joined rows are not an ordinary table's")
+            raise NotApplicableError("join", "the joined rows are not an ordinary table's")
     if wrapped and branch.joined and _exposes_a_column(branch):
-        return NotApplicable("names", "dissolving the subquery would make a name ambiguous")
-    return None
+        raise NotApplicableError("names", "dissolving the subquery would make a name ambiguous")
 
 
 def _is_plain(scope: Scope) -> Callable[[Node], bool]:
@@ -168,14 +166,8 @@ def _is_plain(scope: Scope) -> Callable[[Node], bool]:
 
 
 def _may_vary(table: Node, scope: Scope) -> bool:
-    for node in tree.walk(table):
-        if isinstance(node, Select) and (node.limit or node.limit_by or node.distinct_on):
-            return True
-        if isinstance(node, Call) and scope.functions.nature(node.name) == "volatile":
-            return True
-        if isinstance(node, Call) and node.name.startswith("generate"):
-            return True
-    return False
+    calls = [node for node in tree.walk(table) if isinstance(node, Call)]
+    return scope.may_vary(table) or any(call.name.startswith("generate") for call in calls)
 
 
 def _exposes_a_column(branch: BranchInput) -> bool:

@@ -1,87 +1,37 @@
-"""The merge query of a split: the user's own SELECT, over the columns that the branches export."""
+"""The merge query: the user's own SELECT, over the columns that the branches export."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
-from hybridproxy.model import Segment
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.analyze.resolved import ResolvedExpr
-from hybridproxy.planner.plan import NotApplicable
-from hybridproxy.planner.rewrite.branch_input import BranchInput, refuse
+from hybridproxy.planner.plan import NotApplicableError
+from hybridproxy.planner.rewrite.branch_input import BranchInput, require_movable
 from hybridproxy.planner.rewrite.names import Names
-from hybridproxy.planner.rewrite.scan import is_mergetree
 from hybridproxy.sql import tree
 from hybridproxy.sql.quote import identifier
-from hybridproxy.sql.splice import Edit
+from hybridproxy.sql.splice import Edit, Sql, concat, join
 from hybridproxy.sql.tree import Alias, Call, Literal, Name, Node, Sort, Star
 
 PREFIX = "_hp_"
 _EXPORT = re.compile(rf"{PREFIX}\d+")
 
 
-class NotApplicableError(Exception):
-    """Ends the walk over an expression early. The rule that began it returns the value."""
-
-    def __init__(self, why_not: NotApplicable) -> None:
-        self.why_not = why_not
-
-
-@dataclass
-class Split:
-    """A branch is `SELECT head FROM ... WHERE ... tail`. `outer` lacks only its FROM."""
-
-    head: str
-    tail: str
-    merge: list[Edit]
-    latest: tuple[ResolvedExpr, int] | None = None  # ORDER BY this column DESC LIMIT this many
-    shown: int = 0  # of those, the rows that are left after the offset
-    groups: bool = False  # by keys
-    follows_clock: bool = False
-    computed_on: Collection[str] = ()
-    explicit_head: str = ""  # with what aggregate_functions_null_for_empty would add, spelled out
-
-    def branch(
-        self,
-        branch: BranchInput,
-        segment: Segment,
-        also: Sequence[str] = (),
-        more_settings: str = "",
-    ) -> str:
-        """Read-only accounts have its SETTINGS ignored, so no answer may depend on them."""
-        head, settings = self.head, []
-        if segment.distributed and self.explicit_head:
-            # A shard would apply that setting a second time, and then miss its own columns.
-            head = self.explicit_head
-            settings.append("aggregate_functions_null_for_empty = 0")
-        rows = branch.rows(segment, also)
-        # The merge query merges anyway. A subquery would inherit this, so there must be none.
-        alone = not branch.traits & resolved.LOOKUP and not branch.joined and not also
-        if self.groups and alone and segment.distributed and is_mergetree(segment):
-            settings.append(f"distributed_group_by_no_merge = 1{more_settings}")
-            # Nearly every row passes the predicate, so reading its column first is wasted.
-            if not branch.where and not branch.scan.restrictions(segment, branch.qualifier):
-                settings.append("optimize_move_to_prewhere = 0")
-        sql = f"SELECT {head} {rows}{self.tail}"
-        return f"({sql} SETTINGS {', '.join(settings)})" if settings else sql
-
-
 @dataclass
 class Exports:
     """The columns of a branch."""
 
-    columns: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
+    columns: dict[Hashable, tuple[str, Sql]] = field(default_factory=dict)
 
-    def add(self, key: Hashable, sql: Callable[[], str]) -> str:
-        if key not in self.columns:
-            self.columns[key] = (f"{PREFIX}{len(self.columns)}", sql())
-        return identifier(self.columns[key][0])
+    def add(self, key: Hashable, sql: Sql) -> str:
+        return identifier(self.columns.setdefault(key, (f"{PREFIX}{len(self.columns)}", sql))[0])
 
-    def head(self, instead: Mapping[str, str] | None = None) -> str:
-        columns = self.columns.values()
-        return ", ".join(f"{(instead or {}).get(sql, sql)} AS {name}" for name, sql in columns)
+    def head(self, instead: Mapping[Hashable, Sql] | None = None) -> Sql:
+        listed = [((instead or {}).get(k, sql), name) for k, (name, sql) in self.columns.items()]
+        return join(", ", [concat(sql, f" AS {name}") for sql, name in listed])
 
 
 class MergeQuery:
@@ -96,18 +46,14 @@ class MergeQuery:
                 self.items.append(self.resolve(item))
             elif columns := self.scope.expand(item):
                 self._starred[item] = columns
-                self.items += map(self._checked, columns.values())
+                for column in columns.values():
+                    require_movable(column)
+                    self.items.append(column)
             else:
-                raise NotApplicableError(
-                    NotApplicable("expression", "a * or matcher is not understood")
-                )
+                raise NotApplicableError("expression", "a * or matcher is not understood")
 
     def resolve(self, node: Node) -> ResolvedExpr:
-        return self._checked(self.scope.resolve(node))
-
-    def _checked(self, expr: ResolvedExpr) -> ResolvedExpr:
-        if why_not := refuse(expr):
-            raise NotApplicableError(why_not)
+        require_movable(expr := self.scope.resolve(node))
         return expr
 
     def position(self, node: Node) -> int | None:
@@ -125,9 +71,7 @@ class MergeQuery:
             and 0 < int(node.text) <= len(self.items)
         ):
             return int(node.text) - 1
-        raise NotApplicableError(
-            NotApplicable("expression", "a number may or may not be a position")
-        )
+        raise NotApplicableError("expression", "a number may or may not be a position")
 
     def element(self, node: Node) -> ResolvedExpr:
         position = self.position(node)
@@ -138,10 +82,10 @@ class MergeQuery:
         select = self.select
         filled = any(sort.fill is not None for sort in select.order_by)
 
-        def lift(expr: ResolvedExpr) -> str:
+        def lift(expr: ResolvedExpr) -> Sql:
             sql = resolved.render(expr, self.branch.edits, swap)
             if filled or swap(expr) is None:
-                self.computed_on.update(_EXPORT.findall(sql))
+                self.computed_on.update(_EXPORT.findall(str(sql)))
             return sql
 
         changes = [self._withs(), *self._items(lift)]
@@ -159,19 +103,17 @@ class MergeQuery:
                 ):
                     continue
                 if isinstance(node, Name) and isinstance(expr.node, Literal):
-                    raise NotApplicableError(
-                        NotApplicable("expression", "a constant might become a position")
-                    )
+                    raise NotApplicableError("expression", "a constant might become a position")
                 changes.append((node.start, node.end, lift(expr)))
         return changes
 
     def _withs(self) -> Edit:
         """Aliases of row values go, since their columns are no longer there."""
-        select, text = self.select, self.branch.edits.text
+        select, text = self.select, self.branch.edits.splice
         kept = [text(node.start, node.end) for node in select.withs if self._stays(node)]
         opening = "WITH RECURSIVE" if select.recursive else "WITH"
-        clause = f"{opening} {', '.join(kept)} " if kept else ""
-        return select.start, select.select_at + len("SELECT"), f"{clause}SELECT"
+        clause = concat(f"{opening} ", join(", ", kept), " ") if kept else ""
+        return select.start, select.select_at + len("SELECT"), concat(clause, "SELECT")
 
     def _stays(self, node: Node) -> bool:
         if not isinstance(node, Alias):
@@ -189,21 +131,19 @@ class MergeQuery:
             and not self.scope.resolve(name).traits & resolved.ROW
         )
 
-    def _items(self, lift: Callable[[ResolvedExpr], str]) -> list[Edit]:
+    def _items(self, lift: Callable[[ResolvedExpr], Sql]) -> list[Edit]:
         changes: list[Edit] = []
         given: dict[str, str] = {}
 
-        def named(name: str | None, expr: ResolvedExpr) -> str:
+        def named(name: str | None, expr: ResolvedExpr) -> Sql:
             sql = lift(expr)
-            if name and given.setdefault(name, sql) != sql:
-                raise NotApplicableError(
-                    NotApplicable("names", "two different columns have one name")
-                )
-            return f"{sql} AS {identifier(name)}" if name else sql
+            if name and given.setdefault(name, str(sql)) != str(sql):
+                raise NotApplicableError("names", "two different columns have one name")
+            return concat(sql, f" AS {identifier(name)}") if name else sql
 
         for item in self.select.items:
             if item in self._starred:
-                text = ", ".join(named(*column) for column in self._starred[item].items())
+                text = join(", ", [named(*column) for column in self._starred[item].items()])
             elif isinstance(item, Name) and self._is_constant_with(item):
                 continue
             elif not self.scope.named and not isinstance(item, Alias):
@@ -211,8 +151,6 @@ class MergeQuery:
             elif name := self._names.of(item, self.scope):
                 text = named(name, self.resolve(item))
             else:
-                raise NotApplicableError(
-                    NotApplicable("names", "ClickHouse did not tell the column names")
-                )
+                raise NotApplicableError("names", "ClickHouse did not tell the column names")
             changes.append((item.start, item.end, text))
         return changes

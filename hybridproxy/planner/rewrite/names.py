@@ -52,15 +52,15 @@ class Names:
 
     def _query(self, scope: Scope) -> str:
         """Without the filters where they cannot matter, so that one answer serves many."""
-        select, text = scope.select, self._stand_in().text
+        select, text = scope.select, self._stand_in().splice
         dropped: list[Edit] = []
         filters = [node for node in (select.prewhere, select.where) if node]
         defines = any(isinstance(node, Alias) for each in filters for node in tree.walk(each))
         if filters and not defines and not any(is_numbered(i, scope) for i in select.items):
             dropped.append((select.from_end, select.filters_end, " "))
-        withs = ", ".join(text(node.start, node.end) for node in scope.withs)
+        withs = ", ".join(str(text(node.start, node.end)) for node in scope.withs)
         query = text(select.start, select.end, dropped)
-        return f"WITH {withs} SELECT * FROM ({query}\n)" if withs else query
+        return f"WITH {withs} SELECT * FROM ({query}\n)" if withs else str(query)
 
 
 def _obvious(node: Node, scope: Scope) -> str | None:

@@ -10,17 +10,18 @@ ROLLUP, CUBE, TOTALS, windows, ORDER BY and LIMIT belong to the merge query alon
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Iterator
 
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.analyze.scope import Scope
-from hybridproxy.planner.plan import NotApplicable
+from hybridproxy.planner.plan import NotApplicableError
 from hybridproxy.planner.rewrite.aggregates import is_always_null, split_aggregate
-from hybridproxy.planner.rewrite.branch_input import refuse
-from hybridproxy.planner.rewrite.merge_query import Exports, MergeQuery, NotApplicableError, Split
+from hybridproxy.planner.rewrite.branch_input import require_movable
+from hybridproxy.planner.rewrite.merge_query import Exports, MergeQuery
 from hybridproxy.planner.rewrite.pushdown_limit import branch_limit
+from hybridproxy.planner.rewrite.split import Split
+from hybridproxy.sql.splice import Sql, concat
 from hybridproxy.sql.tree import Call, Node
 
 _AFTER_GROUPING = resolved.AGGREGATE | resolved.WINDOW
@@ -41,13 +42,11 @@ def pushdown_aggregation(merge: MergeQuery) -> Split:
     keys = _export_keys(merge, found, exports)
     # A branch without rows must send none, if the merge query would take its defaults for data.
     needs_rows = bool(select.group_by) and not keys
-    explicit: dict[str, str] = {}
+    explicit: dict[Hashable, Sql] = {}
     clauses = [*merge.items, *map(merge.scope.resolve, select.after_filters())]
     shifted = any(_is_extreme_of_arithmetic(part) for clause in clauses for part in clause.walk())
     if shifted and (select.totals or select.grouping):
-        raise NotApplicableError(
-            NotApplicable("aggregate", "min or max of arithmetic has a subtotal")
-        )
+        raise NotApplicableError("aggregate", "min or max of arithmetic has a subtotal")
     keeps_empty = shifted and not select.group_by
 
     def swap(expr: ResolvedExpr) -> str | None:
@@ -55,13 +54,11 @@ def pushdown_aggregation(merge: MergeQuery) -> Split:
         if expr.kind != "aggregate":
             return _key_or_part(expr, keys)
         split = split_aggregate(expr, merge.scope, branch.sql)
-        if isinstance(split, NotApplicable):
-            raise NotApplicableError(split)
         if split.explicit:
-            explicit[split.partial] = split.explicit
-        partial = exports.add(split.partial, lambda: split.partial)
+            explicit[str(split.partial)] = split.explicit
+        partial = exports.add(str(split.partial), split.partial)
         if split.needs_rows and keeps_empty:
-            rows = exports.add("count()", lambda: "count()")
+            rows = exports.add("count()", "count()")
             merged = f"{expr.name}If({partial}, {rows} > 0)"
             if _is_extreme_of_arithmetic(expr):
                 return f"if(sum({rows}) = 0, {split.merge(partial)}, {merged})"
@@ -73,10 +70,18 @@ def pushdown_aggregation(merge: MergeQuery) -> Split:
     if by_all:
         changes.append((select.group_by[0].start, select.group_by[0].end, ", ".join(keys.values())))
     if not exports.columns:
-        raise NotApplicableError(NotApplicable("shape", "nothing is computed from the rows"))
+        raise NotApplicableError("shape", "nothing is computed from the rows")
     tail = f" GROUP BY {', '.join(keys.values())}" if keys else " HAVING count() > 0" * needs_rows
     explicit_head = exports.head(explicit) if explicit else ""
-    return Split(exports.head(), tail, changes, groups=bool(keys), explicit_head=explicit_head)
+    return Split(
+        branch,
+        exports.head(),
+        tail,
+        changes,
+        merge.computed_on,
+        groups=bool(keys),
+        explicit_head=explicit_head,
+    )
 
 
 def _is_extreme_of_arithmetic(expr: ResolvedExpr) -> bool:
@@ -85,18 +90,23 @@ def _is_extreme_of_arithmetic(expr: ResolvedExpr) -> bool:
     return expr.name in ("min", "max") and any(arg.name in arithmetic for arg in expr.args)
 
 
-def split_distinct(merge: MergeQuery) -> Split:
+def is_distinct(scope: Scope) -> bool:
+    return scope.select.distinct
+
+
+def pushdown_distinct(merge: MergeQuery) -> Split:
     select = merge.select
     if select.having or select.qualify or select.totals:
-        raise NotApplicableError(NotApplicable("shape", "DISTINCT follows a further filter"))
+        raise NotApplicableError("shape", "DISTINCT follows a further filter")
     exports = Exports()
     keys = _export_keys(merge, merge.items, exports)
     later = [merge.resolve(n) for n in select.after_filters() if not merge.scope.is_shorthand(n)]
     if not keys or any(t.traits & resolved.WINDOW for t in later):
-        raise NotApplicableError(NotApplicable("shape", "DISTINCT is over constants or windows"))
+        raise NotApplicableError("shape", "DISTINCT is over constants or windows")
     changes = merge.edits(lambda expr: _key_or_part(expr, keys, strict=True))
     rows = None if select.order_by or select.limit_by else branch_limit(merge, select.limit)
-    return Split(f"DISTINCT {exports.head()}", f" LIMIT {rows}" if rows else "", changes)
+    head, tail = concat("DISTINCT ", exports.head()), f" LIMIT {rows}" if rows else ""
+    return Split(merge.branch, head, tail, changes, merge.computed_on)
 
 
 def _export_keys(
@@ -104,14 +114,11 @@ def _export_keys(
 ) -> dict[Hashable, str]:
     keys = {}
     for expr in found:
-        if why_not := refuse(expr, _AFTER_GROUPING):
-            raise NotApplicableError(why_not)
+        require_movable(expr, _AFTER_GROUPING)
         if (merge.select.grouping or merge.select.totals) and _may_be_folded(expr):
-            raise NotApplicableError(
-                NotApplicable("shape", "a key may be constant, which subtotals show")
-            )
+            raise NotApplicableError("shape", "a key may be constant, which subtotals show")
         if expr.traits & resolved.ROW:  # constants stay in the merge query, where they are constant
-            keys[expr.key] = exports.add(expr.key, functools.partial(merge.branch.sql, expr))
+            keys[expr.key] = exports.add(expr.key, merge.branch.sql(expr))
     return keys
 
 
@@ -133,7 +140,7 @@ def _key_or_part(expr: ResolvedExpr, keys: dict[Hashable, str], strict: bool = F
     if expr.key in keys:
         return keys[expr.key]
     if expr.kind != "call" or (strict and expr.name == "arrayJoin"):
-        raise NotApplicableError(NotApplicable("shape", "a column is neither a key nor aggregated"))
+        raise NotApplicableError("shape", "a column is neither a key nor aggregated")
     return None
 
 
@@ -141,9 +148,7 @@ def _keys(merge: MergeQuery, node: Node) -> list[ResolvedExpr]:
     if isinstance(node, Call) and node.name == "tuple":
         if merge.select.grouping == "SETS":
             return [merge.element(element) for element in node.args]
-        raise NotApplicableError(
-            NotApplicable("shape", "a tuple in GROUP BY may or may not be unpacked")
-        )
+        raise NotApplicableError("shape", "a tuple in GROUP BY may or may not be unpacked")
     return [merge.element(node)]
 
 
@@ -163,5 +168,5 @@ def _all_keys(merge: MergeQuery) -> list[ResolvedExpr]:
         part.name in ("grouping", "lambda") or part.traits & resolved.LOCAL for part in found
     )
     if unclear or len(constants) == len(found) or (constants and merge.select.grouping):
-        raise NotApplicableError(NotApplicable("shape", "the keys of GROUP BY ALL are not certain"))
+        raise NotApplicableError("shape", "the keys of GROUP BY ALL are not certain")
     return found

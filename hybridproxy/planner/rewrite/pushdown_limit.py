@@ -9,9 +9,16 @@ from __future__ import annotations
 
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.analyze.resolved import ResolvedExpr
-from hybridproxy.planner.plan import NotApplicable
-from hybridproxy.planner.rewrite.merge_query import Exports, MergeQuery, NotApplicableError, Split
+from hybridproxy.planner.analyze.scope import Scope
+from hybridproxy.planner.plan import NotApplicableError
+from hybridproxy.planner.rewrite.merge_query import Exports, MergeQuery
+from hybridproxy.planner.rewrite.split import Split
+from hybridproxy.sql.splice import Sql, concat, join
 from hybridproxy.sql.tree import Limit, Literal, Node, Parameter
+
+
+def has_limit(scope: Scope) -> bool:
+    return bool(scope.select.limit or scope.select.limit_by)
 
 
 def pushdown_limit(merge: MergeQuery) -> Split:
@@ -20,32 +27,30 @@ def pushdown_limit(merge: MergeQuery) -> Split:
     every = [*merge.items, *map(merge.resolve, nodes)]
     filled = any(sort.fill is not None for sort in select.order_by)
     if filled or select.having or select.qualify or select.totals or select.distinct_on:
-        raise NotApplicableError(
-            NotApplicable("shape", "rows are added or dropped before the LIMIT")
-        )
+        raise NotApplicableError("shape", "rows are added or dropped before the LIMIT")
     if any(expr.traits & (resolved.WINDOW | resolved.EXPANDS) for expr in every):
-        raise NotApplicableError(NotApplicable("shape", "a window or arrayJoin needs every row"))
+        raise NotApplicableError("shape", "a window or arrayJoin needs every row")
     exports = Exports()
 
     def swap(expr: ResolvedExpr) -> str | None:
         if expr.kind == "call" or not expr.traits & resolved.ROW:
             return None
-        return exports.add(expr.key, lambda: branch.sql(expr))
+        return exports.add(expr.key, branch.sql(expr))
 
     changes = merge.edits(swap)
     order = _order(merge)
-    sorts = ", ".join(f"{branch.sql(expr)}{direction}" for expr, direction in order)
+    sorts = join(", ", [concat(branch.sql(expr), direction) for expr, direction in order])
     limits, rows = _limits(merge)
     if not exports.columns or not limits or (select.limit and select.limit.ties and not order):
-        raise NotApplicableError(NotApplicable("shape", "no LIMIT can be repeated in the segments"))
+        raise NotApplicableError("shape", "no LIMIT can be repeated in the segments")
     latest = None
     if rows and order and not select.limit_by and not branch.joined:
         first = select.order_by[0]
         if first.descending and order[0][0].kind == "column" and not order[0][0].path:
             latest = (order[0][0], rows)
-    tail = (f" ORDER BY {sorts}" if order else "") + limits
+    tail = concat(" ORDER BY " * bool(order), sorts, limits)
     shown = branch_limit(merge, Limit(select.limit.count)) if select.limit else None
-    return Split(exports.head(), tail, changes, latest, shown or 0)
+    return Split(branch, exports.head(), tail, changes, merge.computed_on, latest, shown or 0)
 
 
 def _order(merge: MergeQuery) -> list[tuple[ResolvedExpr, str]]:
@@ -54,24 +59,25 @@ def _order(merge: MergeQuery) -> list[tuple[ResolvedExpr, str]]:
         direction = merge.branch.edits.source[sort.value.end : sort.end]
         sorted_by = merge.items if merge.scope.is_shorthand(sort) else [merge.element(sort.value)]
         if not all(expr.traits & resolved.ROW for expr in sorted_by):
-            raise NotApplicableError(NotApplicable("shape", "the order holds a constant"))
+            raise NotApplicableError("shape", "the order holds a constant")
         found += [(expr, f" {direction.strip(' ')}".rstrip(" ")) for expr in sorted_by]
     return found
 
 
-def _limits(merge: MergeQuery) -> tuple[str, int | None]:
+def _limits(merge: MergeQuery) -> tuple[Sql, int | None]:
     by, limit = merge.select.limit_by, merge.select.limit
-    text, rows = "", branch_limit(merge, limit)
+    text: Sql = ""
+    rows = branch_limit(merge, limit)
     if by:
         keys = [merge.element(node) for node in by.by]
         each = branch_limit(merge, by)
         if not each or not all(key.traits & resolved.ROW for key in keys):
             return "", None
-        text = f" LIMIT {each} BY {', '.join(map(merge.branch.sql, keys))}"
+        text = concat(f" LIMIT {each} BY ", join(", ", map(merge.branch.sql, keys)))
         if by.offset:  # rows that the merge query skips would use up the branch's limit
             return text, None
     if rows and limit:
-        text += f" LIMIT {rows}{' WITH TIES' * limit.ties}"
+        text = concat(text, f" LIMIT {rows}", " WITH TIES" * limit.ties)
     return text, rows
 
 
@@ -88,5 +94,5 @@ def _whole_number(node: Node, merge: MergeQuery) -> int | None:
     value = merge.resolve(node).node
     text = value.text if isinstance(value, Literal) else ""
     if isinstance(value, Parameter) and value.type in ("UInt32", "UInt64", "Int32", "Int64"):
-        text = merge.branch.scan.params.get(value.name, "")
+        text = merge.branch.scan.context.params.get(value.name, "")
     return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else None

@@ -5,26 +5,22 @@ events FINAL PREWHERE p WHERE w   ->   events_hot AS events FINAL PREWHERE p WHE
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from fractions import Fraction
 
 from hybridproxy.model import HybridTable, Segment
-from hybridproxy.planner.analyze.predicates import read_predicate
+from hybridproxy.planner.analyze.predicates import Predicate, read_predicate
 from hybridproxy.planner.analyze.scope import TableExpression
 from hybridproxy.planner.context import Context
+from hybridproxy.planner.operators import Expression, SegmentScan
 from hybridproxy.planner.plan import QueryError
+from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.sql.quote import identifier
-
-_MERGES_ROWS = re.compile(r"(Replacing|Collapsing|Summing|Aggregating|Coalescing|Graphite)Merge")
-
-
-def conjunction(keyword: str, conditions: Sequence[str]) -> str:
-    return f" {keyword} {' AND '.join(f'({c})' for c in conditions)}" if conditions else ""
+from hybridproxy.sql.splice import Sql, concat
 
 
-def is_mergetree(segment: Segment) -> bool:
-    return segment.direct and segment.engine.endswith("MergeTree")
+def is_direct_merge_tree(segment: Segment) -> bool:
+    return segment.direct and is_merge_tree(segment.engine)
 
 
 def _fraction(text: str) -> Fraction | None:
@@ -43,24 +39,26 @@ class Scan:
     ) -> None:
         assert mention.table
         self.table: HybridTable = mention.table
-        self.source = mention.source
+        self.mention, self.source, self.context = mention, mention.source, context
         # A query that can match nothing still needs a table, for its types and its errors.
         self.segments = list(segments) or [self.table.segments[0]]
         self.void = not segments
-        self.params = context.params
-        self._context = context
+
+    def parse(self, text: str) -> Predicate | None:
+        return read_predicate(text, self.table, self.context.functions)
 
     @property
     def movable(self) -> bool:
         """Whether the predicates can be told apart from the names of the query around them."""
-        return all(
-            read_predicate(segment.where, self.table, self._context.functions)
-            for segment in self.segments
-        )
+        return all(self.parse(segment.where) for segment in self.segments)
 
     @property
     def distributed(self) -> bool:
         return any(segment.distributed for segment in self.segments)
+
+    def is_cacheable(self, segment: Segment) -> bool:
+        known = (self.table.name, segment.name) in self.context.snapshots
+        return known and self.context.caching and not self.void
 
     def error(self) -> QueryError | None:
         first = self.table.segments[0]
@@ -68,13 +66,13 @@ class Scan:
             named = f"Segment {segment.name} of {self.table.name}"
             if segment.missing:
                 return QueryError("UNKNOWN_TABLE", f"{named} cannot be read: {segment.missing}")
-            if self.source.final and _MERGES_ROWS.search(segment.engine) and not segment.direct:
+            if self.source.final and merging_mode(segment.engine) and not segment.direct:
                 advice = "is read through a view, which ignores FINAL. Use SETTINGS final = 1"
                 return QueryError("ILLEGAL_FINAL", f"{named} {advice}")
             if self.source.sample and first.sampling_key and self._sample(segment, "t") is None:
                 advice = "can only be sampled by a ratio, such as SAMPLE 0.1"
                 return QueryError("SAMPLING_NOT_SUPPORTED", f"{named} {advice}")
-        if self.source.final and not _MERGES_ROWS.search(first.engine):
+        if self.source.final and not merging_mode(first.engine):
             return QueryError("ILLEGAL_FINAL", f"Storage {first.engine} doesn't support FINAL")
         if self.source.sample and not first.sampling_key:
             message = f"Storage {self.table.name} doesn't support sampling"
@@ -84,38 +82,34 @@ class Scan:
     def relation(self, segment: Segment, qualifier: str) -> str:
         text = f"{segment.relation.sql} AS {identifier(qualifier)}"
         # Rows in Iceberg were final when they were exported.
-        if self.source.final and segment.direct and _MERGES_ROWS.search(segment.engine):
+        if self.source.final and segment.direct and merging_mode(segment.engine):
             text += " FINAL"
         if self.source.sample and self._samples_natively(segment):
             text += " SAMPLE {} OFFSET {}".format(*self.source.sample)
         return text
 
-    def predicate(self, segment: Segment, qualifier: str) -> str:
-        predicate = read_predicate(segment.where, self.table, self._context.functions)
-        return (
-            "0"
-            if self.void
-            else predicate.qualified(qualifier)
-            if predicate
-            else f"{segment.where}\n"
-        )
+    def predicate(self, segment: Segment, qualifier: str) -> Sql:
+        if self.void or not (found := self.parse(segment.where)):
+            return "0" if self.void else f"{segment.where}\n"
+        return Expression(found.expr, found.qualified(qualifier), found.edits.source)
 
     def restrictions(self, segment: Segment, qualifier: str) -> list[str]:
         """The caller's row policy, and SAMPLE where the segment cannot do it by itself."""
         found = self._sample(segment, qualifier) or []
-        if text := self._context.policies.get(self.table.name):
-            policy = read_predicate(text, self.table, self._context.functions)
+        if text := self.context.policies.get(self.table.name):
+            policy = self.parse(text)
             assert policy  # else the table is in doubt, and is not planned
             found.insert(0, policy.qualified(qualifier))
         return found
 
-    def filters(
-        self, segment: Segment, qualifier: str, prewhere: Sequence[str], where: Sequence[str]
-    ) -> str:
-        ours = [self.predicate(segment, qualifier), *self.restrictions(segment, qualifier)]
-        if is_mergetree(segment):
-            return conjunction("PREWHERE", prewhere) + conjunction("WHERE", [*ours, *where])
-        return conjunction("WHERE", [*ours, *prewhere, *where])
+    def read(
+        self, segment: Segment, name: str, prewhere: list[Sql], where: list[Sql], joins: Sql = ""
+    ) -> SegmentScan:
+        tables = concat(self.relation(segment, name), joins)
+        ours = [self.predicate(segment, name), *self.restrictions(segment, name)]
+        if is_direct_merge_tree(segment):
+            return SegmentScan(tables, prewhere, [*ours, *where])
+        return SegmentScan(tables, [], [*ours, *prewhere, *where])
 
     def sample_factor(self) -> float:
         size = _fraction(self.source.sample[0]) if self.source.sample else None
@@ -134,7 +128,7 @@ class Scan:
         if self._samples_natively(segment) or not size or (size == 1 and not offset):
             return []
         first = self.table.segments[0]
-        if not (sampled := read_predicate(first.sampling_key, self.table, self._context.functions)):
+        if not (sampled := self.parse(first.sampling_key)):
             return None
         key = f"({sampled.qualified(qualifier)})"
         universe = f"bitShiftLeft(toUInt256(1), 8 * byteSize({key}))"

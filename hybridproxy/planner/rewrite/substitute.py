@@ -12,11 +12,12 @@ from hybridproxy.model import Segment
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.analyze.joins import filters_before_join
 from hybridproxy.planner.analyze.scope import Scope, TableExpression
-from hybridproxy.planner.plan import NotApplicable
+from hybridproxy.planner.operators import Branch, Union, conjunction
+from hybridproxy.planner.plan import NotApplicableError
 from hybridproxy.planner.rewrite.branch_input import UNMOVABLE
-from hybridproxy.planner.rewrite.scan import Scan, conjunction, is_mergetree
+from hybridproxy.planner.rewrite.scan import Scan, is_direct_merge_tree
 from hybridproxy.sql.quote import identifier, literal
-from hybridproxy.sql.splice import Edits
+from hybridproxy.sql.splice import Edits, Sql, concat
 from hybridproxy.sql.tree import Alias, Call, Name, Node, Select, Star, walk
 
 # MergeTree's own; in other segments each has its type's default.
@@ -54,15 +55,14 @@ def can_inline(mention: TableExpression, scan: Scan, words: Collection[str]) -> 
 
 def inline(mention: TableExpression, scan: Scan, edits: Edits) -> None:
     select, segment = mention.scope.select, scan.segments[0]
-    prewhere, where = ([edits.text(n.start, n.end)] if n else [] for n in _filters(select))
-    filters = scan.filters(segment, mention.qualifier, prewhere, where)
-    relation = scan.relation(segment, mention.qualifier)
-    edits.replace(mention.source.start, select.filters_end, relation + filters)
+    prewhere, where = ([edits.splice(n.start, n.end)] if n else [] for n in _filters(select))
+    rows = scan.read(segment, mention.qualifier, prewhere, where)
+    edits.replace(mention.source.start, select.filters_end, rows)
 
 
 def unite(
     mention: TableExpression, scan: Scan, edits: Edits, words: Collection[str], sealed: bool
-) -> NotApplicable | None:
+) -> None:
     scope, qualifier = mention.scope, mention.qualifier
     stars, names = _stars(scope), list(mention.columns or ())
     # A pattern matches MATERIALIZED and ALIAS columns too, which `*` leaves out.
@@ -75,31 +75,24 @@ def unite(
         if patterns or _is_named(name, words) or ((stars or natural) and name in shown)
     ]
     virtual = _virtual(mention, words)
-    prewhere = _take_prewhere(mention, scan, edits) if mention is scope.inputs[0] else []
-    if isinstance(prewhere, NotApplicable):
-        return prewhere
+    prewhere = _take_prewhere(mention, edits) if mention is scope.inputs[0] else []
 
-    def branch(segment: Segment) -> str:
+    def branch(segment: Segment) -> Branch:
         items = [f"{identifier(qualifier)}.{identifier(name)}" for name in columns]
         items += [f"{_virtual_value(name, segment, scan, qualifier)} AS {name}" for name in virtual]
-        filters = scan.filters(segment, qualifier, prewhere, [])
-        return f"SELECT {', '.join(items) or 1} FROM {scan.relation(segment, qualifier)}{filters}"
+        return Branch(", ".join(items) or "1", scan.read(segment, qualifier, prewhere, []))
 
-    union = " UNION ALL ".join(map(branch, scan.segments))
-    edits.replace(
-        mention.source.start,
-        mention.source.end,
-        f"{'view' * sealed}({union}) AS {identifier(qualifier)}",
-    )
+    union = Union(list(map(branch, scan.segments)))
+    rows = concat("view" * sealed, union, f" AS {identifier(qualifier)}")
+    edits.replace(mention.source.start, mention.source.end, rows)
     for star in stars:
-        matcher = edits.text(star.start, star.matcher_end)
+        matcher = str(edits.splice(star.start, star.matcher_end))
         hidden = [] if star in patterns else [name for name in columns if name not in shown]
         is_list = matcher.endswith(")") and star not in patterns
         is_ours = not star.qualifier or star.qualifier in mention.qualifiers
         if (extra := [*hidden, *virtual]) and is_ours and not is_list:
             hiding = f"{matcher} EXCEPT ({', '.join(map(identifier, extra))})"
             edits.replace(star.start, star.matcher_end, hiding)
-    return None
 
 
 def _filters(select: Select) -> tuple[Node | None, Node | None]:
@@ -109,11 +102,11 @@ def _filters(select: Select) -> tuple[Node | None, Node | None]:
 def merge_prewhere(select: Select, edits: Edits) -> None:
     """Views and subqueries refuse PREWHERE."""
     if select.prewhere:
-        texts = [edits.text(node.start, node.end) for node in _filters(select) if node]
+        texts = [edits.splice(node.start, node.end) for node in _filters(select) if node]
         edits.replace(select.from_end, select.filters_end, conjunction("WHERE", texts))
 
 
-def _take_prewhere(mention: TableExpression, scan: Scan, edits: Edits) -> list[str] | NotApplicable:
+def _take_prewhere(mention: TableExpression, edits: Edits) -> list[Sql]:
     """PREWHERE acts before FINAL and before joins. Without those it is only a WHERE."""
     scope, select = mention.scope, mention.scope.select
     if not select.prewhere or select.unusual:
@@ -121,11 +114,11 @@ def _take_prewhere(mention: TableExpression, scan: Scan, edits: Edits) -> list[s
     expr = scope.resolve(select.prewhere)
     defines = any(isinstance(node, Alias) for node in walk(select.prewhere, into_queries=False))
     if not defines and not expr.traits & (UNMOVABLE | resolved.FOREIGN | resolved.AGGREGATE):
-        where = [edits.text(select.where.start, select.where.end)] if select.where else []
+        where = [edits.splice(select.where.start, select.where.end)] if select.where else []
         edits.replace(select.from_end, select.filters_end, conjunction("WHERE", where) or " ")
         return [resolved.qualified(expr, edits, mention.qualifier)]
     if not prewhere_is_a_where(mention):
-        return NotApplicable("expression", "a PREWHERE that must act first is not understood")
+        raise NotApplicableError("expression", "a PREWHERE that must act first is not understood")
     merge_prewhere(select, edits)
     return []
 
@@ -192,7 +185,9 @@ def _virtual_value(name: str, segment: Segment, scan: Scan, qualifier: str) -> s
     if name == "_sample_factor":
         return f"toFloat64({scan.sample_factor()})"
     native = (
-        segment.direct and segment.distributed if name == "_shard_num" else is_mergetree(segment)
+        segment.direct and segment.distributed
+        if name == "_shard_num"
+        else is_direct_merge_tree(segment)
     )
     kind = literal(_OF_PARTS.get(name, "UInt32"))
     return f"{identifier(qualifier)}.{name}" if native else f"defaultValueOfTypeName({kind})"

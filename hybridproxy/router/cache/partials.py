@@ -11,7 +11,7 @@ from cachetools import TTLCache
 
 from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.model import Snapshot, TableName
-from hybridproxy.planner.caching.reuse import WHEN_BULKY, Reusable, Reuse
+from hybridproxy.planner.caching.reuse import Reusable, Reuse
 from hybridproxy.planner.caching.slices import Slice
 from hybridproxy.router.cache.store import Store
 from hybridproxy.router.planning import Planned
@@ -25,8 +25,7 @@ MAX_PARTIAL = 32 * 2**20
 # it can be handed back does not pay off.
 _BYTES_PER_SECOND = 200 * 2**20
 _ALWAYS_KEPT = 2**20
-# ClickHouse copies external tables to every shard, needed there or not, by default through ZSTD.
-_BULKY, _PACK_LIGHTLY = 2**18, ", network_compression_method = 'LZ4'"
+_BULKY = 2**18
 
 CurrentSnapshot = Callable[[TableName, str], Snapshot | None]
 
@@ -69,20 +68,16 @@ class Partials:
         if missing:
             await asyncio.gather(*(self._fill(*pair, planned, runner) for pair in missing))
         structures = [await self._structure(each, planned, runner) for each in reuse.branches]
-        statement, tables = reuse.template, []
+        tables = []
         for branch, structure, each in zip(reuse.branches, structures, pieces, strict=True):
             natives = [piece.native for piece in each if piece.native is not None]
             if not structure or len(natives) < len(each):
                 return None
             # Native is a series of blocks, so results can simply follow each other.
-            tables.append(ExternalTable(branch.marker, structure, b"".join(natives)))
-            parts = [f"SELECT * FROM {branch.marker}", _live_edge(branch)]
-            statement = statement.replace(branch.marker, " UNION ALL ".join(filter(None, parts)))
-            # Where it is the only branch, the subquery would cost a tenth of the time.
-            statement = statement.replace(f"({parts[0]})", f" {branch.marker} ")
+            tables.append(ExternalTable(branch.name, structure, b"".join(natives)))
         is_bulky = sum(len(table.native) for table in tables) > _BULKY
-        statement = statement.replace(WHEN_BULKY, _PACK_LIGHTLY if is_bulky else "")
-        whole = not missing and not any(map(_live_edge, reuse.branches))
+        statement = reuse.sql([table.name for table in tables], is_bulky)
+        whole = not missing and not any(branch.live_edge for branch in reuse.branches)
         outcome: CacheOutcome = (
             "hit" if whole else "partial" if len(missing) < len(pairs) else "miss"
         )
@@ -151,10 +146,6 @@ class Partials:
         piece.native = await self.store.compute(piece.key, piece.covers, work, 2 * len(sql))
 
 
-def _live_edge(branch: Reusable) -> str:
-    return branch.edge.sql if branch.edge and branch.edge.follows_clock else ""
-
-
 def cache_keys(reuse: Reuse, planned: Planned) -> tuple[Hashable, ...]:
     return tuple(_shape(branch, planned) for branch in reuse.branches)
 
@@ -162,7 +153,7 @@ def cache_keys(reuse: Reuse, planned: Planned) -> tuple[Hashable, ...]:
 def _shape(branch: Reusable, planned: Planned) -> Hashable:
     """All that decides a piece's rows, but for the slices that it covers."""
     assert planned.caller
-    text = "\n".join((branch.before, *branch.conditions, branch.after, branch.settings))
+    text = branch.shape
     params = used_params(text, planned.context.params)
     return (
         planned.caller.key,
