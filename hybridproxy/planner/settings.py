@@ -66,7 +66,7 @@ class Settings:
         # For side queries, so that they see what the statement will see.
         self.clause = f" SETTINGS {', '.join(asked)}" if asked else ""
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._values
 
     def get(self, name: str, default: str = "") -> str:
