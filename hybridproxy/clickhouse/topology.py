@@ -9,10 +9,11 @@ from typing import NamedTuple
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, is_denied
 from hybridproxy.clickhouse.settings import QUIET
-from hybridproxy.model import TableName
-from hybridproxy.sql.lexer import unquote
+from hybridproxy.model import SkipIndex, TableName
+from hybridproxy.sql.lexer import tokens_of, unquote
 from hybridproxy.sql.quote import literal
 from hybridproxy.sql.table_functions import TableFunction
+from hybridproxy.sql.types import split_arguments
 
 _HERE = "system.tables"
 
@@ -25,6 +26,23 @@ class TableEngine(NamedTuple):
     sampling_key: str = ""
     sorting_key: str = ""
     partition_key: str = ""
+    create_table_query: str = ""
+
+    @property
+    def skip_indexes(self) -> tuple[SkipIndex, ...]:
+        """From the CREATE statement, since system.data_skipping_indices needs a grant."""
+        text = self.create_table_query
+        tokens = tokens_of(text) if " INDEX " in text else []
+        start = next((at for at, token in enumerate(tokens) if token.key == "("), 0)
+        found = []
+        for item in split_arguments(tokens[start + 1 :]):
+            words = {token.text: at for at, token in enumerate(item) if token.kind == "word"}
+            if item[0].text == "INDEX" and {"TYPE", "GRANULARITY"} <= words.keys():
+                kind, end = words["TYPE"], words["GRANULARITY"]
+                expression = text[item[2].start : item[kind - 1].end]
+                full = text[item[kind + 1].start : item[end - 1].end]
+                found.append(SkipIndex(unquote(item[1].text), full, expression))
+        return tuple(found)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from hybridproxy.config.fragments import fill
 from hybridproxy.config.tables import IcebergRef
-from hybridproxy.model import Column, HybridTable, Segment, TableName, digest
+from hybridproxy.model import Column, HybridTable, Segment, SkipIndex, TableName, digest
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.watermarks import Watermark
@@ -39,6 +39,8 @@ class SegmentDefinition(_Stored):
     sorting_key: str = ""
     missing: str = ""
     held_rows: bool = False  # its Iceberg table was seen with rows, so it may not vanish
+    local: TableName | None = None  # the table behind a Distributed one
+    stored: dict[str, str] = {}  # `table`'s types of the columns that `view` reads by a cast alone
 
     @property
     def relation(self) -> TableName:
@@ -56,13 +58,25 @@ class Definition(_Stored):
     segments: tuple[SegmentDefinition, ...]
     watermarks: dict[str, Watermark] = {}
     columns: tuple[Column, ...] = ()
+    ephemeral: tuple[Column, ...] = ()  # the EPHEMERAL columns that defaults of the others read
     comments: dict[str, str] = {}
+    skip_indexes: tuple[SkipIndex, ...] = ()
     declared: dict[str, str] = {}  # `derived`, as the file has it
     derived: dict[str, str] = {}  # that, and what the columns' own expressions say
     allow_gaps: bool = False
     definer: bool = False
     # When a segment other than Iceberg gained rows: the time, its name and its new predicate.
     retreats: tuple[tuple[float, str, str], ...] = ()
+
+    @property
+    def in_place(self) -> bool:
+        """Whether it bears the name of its first segment's own table."""
+        return self.segments[0].table == self.name
+
+    @property
+    def view(self) -> TableName:
+        """The hybrid view, whose comment holds this definition."""
+        return self.name.all_rows if self.in_place else self.name
 
     def predicates(self) -> dict[str, str]:
         """Each segment's predicate, with the watermarks filled in."""
@@ -82,7 +96,11 @@ class Definition(_Stored):
 
     def objects(self) -> set[TableName]:
         """The hybrid view and all that it reads."""
-        return {self.name, *(name for s in self.segments for name in (s.relation, s.table))}
+        return {self.view, *(name for s in self.segments for name in (s.relation, s.table))}
+
+    def sources(self) -> set[TableName]:
+        """The tables whose ALTERs it must follow. Those behind Distributed may be elsewhere."""
+        return {name for s in self.segments for name in (s.table, s.local) if name}
 
     def segment(self, name: str) -> SegmentDefinition:
         return next(segment for segment in self.segments if segment.name == name)
@@ -113,12 +131,22 @@ class Definition(_Stored):
                 source=segment.table if is_merge_tree(segment.engine) else None,
                 missing=segment.missing,
                 underlying=() if segment.direct else (segment.table,),
+                stored=segment.stored,
             )
             for segment in self.segments
         )
         revision = f"{self.serial}-{digest(self.model_dump_json())}"
         values = {name: watermark.value for name, watermark in self.watermarks.items()}
-        return HybridTable(self.name, self.columns, segments, revision, values, self.derived)
+        return HybridTable(
+            self.name,
+            self.columns,
+            segments,
+            revision,
+            values,
+            self.derived,
+            self.in_place,
+            self.skip_indexes,
+        )
 
 
 def newest(found: Iterable[Definition | None], known: Definition | None) -> Definition | None:

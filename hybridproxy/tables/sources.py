@@ -13,11 +13,12 @@ from hybridproxy.clickhouse.topology import engine_of, topology_of
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.commits import Commits
 from hybridproxy.iceberg.storage import Commit
-from hybridproxy.model import Column, TableName
+from hybridproxy.model import Column, SkipIndex, TableName
 from hybridproxy.sql.engines import is_lake, may_forward
 from hybridproxy.sql.table_functions import TableFunction
 from hybridproxy.tables.definition import SegmentDefinition
 from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.predicates import columns_in
 
 _SOURCE_SECONDS = 20
 _DESCRIBE_SETTINGS = {
@@ -33,6 +34,9 @@ class SegmentSource:
     sql: str = ""  # what reads it, after FROM
     columns: tuple[Column, ...] = ()
     comments: Mapping[str, str] = field(default_factory=dict)
+    ephemeral: tuple[Column, ...] = ()  # those that the defaults of `columns` read
+    skip_indexes: tuple[SkipIndex, ...] = ()
+    local: TableName | None = None  # the table behind a Distributed one
     engine: str = ""
     sampling_key: str = ""
     sorting_key: str = ""
@@ -48,24 +52,46 @@ class SegmentSource:
 
 async def describe(clickhouse: ClickHouse, what: str) -> tuple[tuple[Column, ...], dict[str, str]]:
     """The columns that can be read, and their comments."""
+    source = await described(clickhouse, what)
+    return source.columns, dict(source.comments)
+
+
+async def described(clickhouse: ClickHouse, what: str) -> SegmentSource:
+    """As far as DESCRIBE tells."""
     rows = await clickhouse.rows(f"DESCRIBE {what}", _DESCRIBE_SETTINGS)
-    rows = [row for row in rows if row[2] != "EPHEMERAL"]
-    return tuple(Column(*row[:4]) for row in rows), {row[0]: row[4] for row in rows if row[4]}
+    columns = [Column(*row[:4]) for row in rows if row[2] != "EPHEMERAL"]
+    unread = [Column(*row[:4]) for row in rows if row[2] == "EPHEMERAL"]
+    ephemeral: list[Column] = []
+    while unread:
+        named = columns_in(" ".join(each.default_expression for each in [*columns, *ephemeral]))
+        if not (read := [each for each in unread if each.name in named]):
+            break
+        ephemeral += read
+        unread = [each for each in unread if each not in read]
+    comments = {row[0]: row[4] for row in rows if row[4] and row[2] != "EPHEMERAL"}
+    return SegmentSource(what, tuple(columns), comments, tuple(ephemeral))
 
 
 async def inspect(
     clickhouse: ClickHouse, table: TableName, call: TableFunction | None = None
 ) -> SegmentSource:
     """`call` is the function that `table` keeps, if it is known."""
-    columns, comments = await describe(clickhouse, table.sql)
+    source = await described(clickhouse, table.sql)
     found = await engine_of(clickhouse, table)
-    distributed = may_forward(found.engine)
+    distributed, local = may_forward(found.engine), None
     if distributed and (topology := await topology_of(clickhouse, table, call)).remote:
-        found = await topology.engine(clickhouse)
+        found, local = await topology.engine(clickhouse), topology.local
     elif call and found.engine == "Proxy":
         found, distributed = found._replace(engine=call.local.name), not is_lake(call.name)
-    keys = found.sampling_key, found.sorting_key
-    return SegmentSource(table.sql, columns, comments, found.engine, *keys, distributed)
+    return replace(
+        source,
+        skip_indexes=found.skip_indexes,
+        local=local,
+        engine=found.engine,
+        sampling_key=found.sampling_key,
+        sorting_key=found.sorting_key,
+        distributed=distributed,
+    )
 
 
 async def inspect_commit(
@@ -73,9 +99,7 @@ async def inspect_commit(
 ) -> SegmentSource:
     """Through a table function, so that nothing is created."""
     function = commit.function(catalog)
-    return SegmentSource(
-        function, *await describe(clickhouse, function), engine="Iceberg", commit=commit
-    )
+    return replace(await described(clickhouse, function), engine="Iceberg", commit=commit)
 
 
 async def open_source(
@@ -101,8 +125,7 @@ async def open_source(
                 catalog = commits.config.catalogs[segment.iceberg.catalog]
                 return await inspect_commit(clickhouse, commit, catalog)
             elif call:
-                described = await describe(clickhouse, call.local.sql)
-                return SegmentSource(call.local.sql, *described, engine=call.local.name)
+                return replace(await described(clickhouse, call.local.sql), engine=call.local.name)
             return replace(await inspect(clickhouse, segment.table, call), commit=commit)
     except TimeoutError:
         return SegmentSource(problem=f"{segment.label} gave no answer in {_SOURCE_SECONDS} s")

@@ -16,10 +16,10 @@ from hybridproxy.model import digest
 from hybridproxy.sql.table_functions import TableFunction
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.ddl import views
-from hybridproxy.tables.ddl.objects import ReplicaObjects
+from hybridproxy.tables.ddl.objects import ReplicaObjects, check_names
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
-from hybridproxy.tables.sources import SegmentSource, describe, open_source
+from hybridproxy.tables.sources import SegmentSource, described, open_source
 from hybridproxy.tables.validate.check_casts import check_casts
 
 
@@ -48,6 +48,8 @@ class Build:
 
     async def resolve(self, draft: Definition) -> Definition:
         """Open each source, and give the definition their present columns and facts."""
+        for replica in self.replicas:
+            check_names(replica.inventory, draft, replica.clickhouse.url)
         for segment in draft.segments:
             await self._open_everywhere(draft, segment)
         first = draft.segments[0]
@@ -56,7 +58,12 @@ class Build:
             everywhere = [self._sources[replica, first.name].columns for replica in self.replicas]
             names = set.intersection(*({column.name for column in each} for each in everywhere))
             columns = tuple(column for column in everywhere[0] if column.name in names)
-            draft = draft.but(columns=columns, comments=dict(self.source(first).comments))
+            draft = draft.but(
+                columns=columns,
+                ephemeral=self.source(first).ephemeral,
+                comments=dict(self.source(first).comments),
+                skip_indexes=self.source(first).skip_indexes,
+            )
         elif not draft.columns or not self._is_published(first):
             problem = f"segment {first.name} cannot be read: {self.source(first).problem}."
             raise TableError(draft.name, problem, "segments", 0, "source")
@@ -71,13 +78,22 @@ class Build:
     async def put_hybrid_view(self, definition: Definition) -> None:
         body, mark = views.hybrid_view(definition), definition.model_dump_json()
         for replica in self.replicas:
-            if replica.published != definition:
-                try:
-                    await replica.replace("VIEW", definition.name, body, mark)
-                except UnreachableError as error:
-                    if all(other.published != definition for other in self.replicas):
-                        raise
-                    self.problems[replica.clickhouse.url] = str(error)
+            try:
+                if replica.published != definition or definition.view not in replica.inventory:
+                    await replica.replace("VIEW", definition.view, body, mark)
+                if not definition.in_place and replica.holds_definition(definition.name.all_rows):
+                    await replica.drop(definition.name.all_rows)
+            except UnreachableError as error:
+                if all(other.published != definition for other in self.replicas):
+                    raise
+                self.problems[replica.clickhouse.url] = str(error)
+
+    def is_displaced(self, definition: Definition) -> bool:
+        """Whether somebody's table has taken the hybrid view's name."""
+        return any(
+            definition.view in replica.inventory and not replica.holds_definition(definition.view)
+            for replica in self.replicas
+        )
 
     def _is_published(self, segment: SegmentDefinition) -> bool:
         published = (replica.published for replica in self.replicas)
@@ -114,7 +130,8 @@ class Build:
             anew = self._renew and engine.startswith("IcebergS3")
             await replica.put("TABLE", segment.table, f"ENGINE = {engine}", facts, anew)
         elif call := self._calls.get(segment.origin):
-            listed = views.column_list(*await describe(replica.clickhouse, call.local.sql))
+            source = await described(replica.clickhouse, call.local.sql)
+            listed = views.column_list(source.columns + source.ephemeral, source.comments)
             body = call.definition(listed, views.CLUSTER_SETTING in segment.settings)
             facts = {"identity": identity, "columns": digest(listed)}
             await replica.put("TABLE", segment.table, body, facts)
@@ -122,14 +139,16 @@ class Build:
     def _with_facts(self, draft: Definition, segment: SegmentDefinition) -> SegmentDefinition:
         source, first = self.source(segment), segment is draft.segments[0]
         if not source.columns:
-            return segment.but(missing=source.problem) if source.absent else segment
+            return segment.but(missing=source.problem, stored={}) if source.absent else segment
         same = all(
             _reads_the_same(self._sources[replica, segment.name], draft)
             for replica in self.replicas
         )
+        direct = (same or (first and not source.lake)) and not (segment.settings or segment.iceberg)
         return segment.but(
-            direct=(same or (first and not source.lake))
-            and not (segment.settings or segment.iceberg),
+            direct=direct,
+            local=source.local,
+            stored={} if direct or segment.settings else views.cast_alone(draft, source),
             distributed=source.distributed or views.CLUSTER_SETTING in segment.settings,
             engine=source.engine,
             sampling_key=source.sampling_key,

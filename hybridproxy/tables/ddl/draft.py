@@ -32,7 +32,7 @@ def outline(
         definer=table.definer,
     )
     existing = {(s.name, old.identity(s)): s for s in old.segments} if old else {}
-    taken = {segment.view for segment in existing.values()}
+    taken = {segment.view for segment in existing.values()} | {draft.view}
     placed = []
     for segment in segments:
         identity = draft.identity(segment)

@@ -18,7 +18,7 @@ from hybridproxy.clickhouse.settings import QUIET, S3_RETRIES
 from hybridproxy.model import TableName, digest
 from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.quote import literal
-from hybridproxy.tables.definition import Definition
+from hybridproxy.tables.definition import Definition, newest
 from hybridproxy.tables.errors import ForeignObjectError, TableError
 
 _MARK = "hybridproxy "
@@ -28,6 +28,7 @@ _COMMENT = f"if(comment != '', comment, extract(create_table_query, {literal(_WR
 _DDL_SETTINGS = {
     "iceberg_delete_data_on_drop": "0",
     "s3_retry_attempts": S3_RETRIES,  # a table keeps those of the request that created it
+    "flatten_nested": "0",  # the columns are declared as DESCRIBE gave them
     "max_query_size": str(2**26),
     "max_ast_elements": str(2**22),
 }
@@ -50,7 +51,12 @@ class Object:
             mark = json.loads(text[len(_MARK) :]) if text.startswith(_MARK) else {}
         except ValueError:
             return {}
-        return mark if isinstance(mark, dict) and mark.get("name") == list(self.name) else {}
+        if not isinstance(mark, dict):
+            return {}
+        names = [list(self.name)]
+        if "segments" in mark:
+            names.append([self.name.database, self.name.name.removesuffix("__all")])
+        return mark if mark.get("name") in names else {}
 
     @functools.cached_property
     def definition(self) -> Definition | None:
@@ -67,7 +73,28 @@ Inventory = dict[TableName, Object]
 
 
 def definition_in(inventory: Inventory, name: TableName) -> Definition | None:
-    return inventory[name].definition if name in inventory else None
+    """It is under the name itself, or under NAME__all."""
+    found = (inventory[view].definition for view in (name, name.all_rows) if view in inventory)
+    return newest((each for each in found if each and each.name == name), None)
+
+
+def check_names(inventory: Inventory, draft: Definition, url: str) -> None:
+    """Raises unless the hybrid view's name is free or ours, and a table in place is a table."""
+
+    def is_hybrid_view(name: TableName) -> bool:
+        definition = inventory[name].definition if name in inventory else None
+        return definition is not None and definition.name == draft.name
+
+    if draft.view in inventory and not is_hybrid_view(draft.view):
+        raise foreign(draft.name, inventory[draft.view], url)
+    if draft.in_place and is_hybrid_view(draft.name):
+        hot = (definition_in(inventory, draft.name) or draft).segments[0].table
+        problem = (
+            "is the published view, so it cannot be its own source. To tier the hot table under "
+            f"this name, run: RENAME TABLE {draft.name.sql} TO {draft.view.sql}, "
+            f"{hot.sql} TO {draft.name.sql}"
+        )
+        raise TableError(draft.name, problem, "segments", 0, "source")
 
 
 async def survey(
@@ -102,8 +129,6 @@ class ReplicaObjects:
     async def open(self) -> None:
         await self._run("SELECT 1", QUIET)
         self.inventory = await survey(self.clickhouse, [self.owner])
-        if self.owner in self.inventory and not self.published:
-            raise foreign(self.owner, self.inventory[self.owner], self.clickhouse.url)
 
     @property
     def published(self) -> Definition | None:
@@ -132,10 +157,17 @@ class ReplicaObjects:
         )
         self.inventory[name] = Object(name, "View" if kind == "VIEW" else "", comment, 0)
 
+    def holds_definition(self, name: TableName) -> bool:
+        found = self.inventory[name].definition if name in self.inventory else None
+        return found is not None and found.name == self.owner
+
     async def drop_all_but(self, needed: Collection[TableName]) -> None:
         for name in [name for name in self.inventory if name not in needed and self.mark(name)]:
-            kind = "VIEW" if self.inventory.pop(name).engine == "View" else "TABLE"
-            await self._run(f"DROP {kind} IF EXISTS {name.sql}", _DDL_SETTINGS)
+            await self.drop(name)
+
+    async def drop(self, name: TableName) -> None:
+        kind = "VIEW" if self.inventory.pop(name).engine == "View" else "TABLE"
+        await self._run(f"DROP {kind} IF EXISTS {name.sql}", _DDL_SETTINGS)
 
     async def _run(self, statement: str, settings: Mapping[str, str]) -> None:
         while True:
@@ -151,8 +183,11 @@ class ReplicaObjects:
 
 
 def foreign(owner: TableName, found: Object, url: str) -> ForeignObjectError:
+    advice = "Choose another name for the hybrid table, or RENAME that object."
+    if found.name == owner and found.engine != "View":
+        advice += " To tier that table under its own name, make it the first segment's source."
     return ForeignObjectError(
         owner,
         f"{found.name} already exists on {url} ({found.engine}), and hybridproxy did not create "
-        "it. Nothing was touched. Choose another name for the hybrid table, or RENAME that object.",
+        f"it. Nothing was touched. {advice}",
     )

@@ -55,8 +55,13 @@ def typed_select(definition: Definition, source: SegmentSource, *, standalone: b
     }
     stored, origin = _stored(definition), f"FROM {source.sql} AS {_STORED}"
     finished = [f"{sql} AS {identifier(name)}" for name, sql in exact.items()]
+    unstored = ", ".join(
+        f"{_with_default(definition, source, column, None)} AS {identifier(column.name)}"
+        for column in definition.ephemeral
+    )
+    select = f"WITH {unstored} SELECT" if unstored else "SELECT"
     if standalone:
-        return f"SELECT {', '.join(finished)}, {_STORED}._file AS _file {origin}"
+        return f"{select} {', '.join(finished)}, {_STORED}._file AS _file {origin}"
     computed = [c for c in stored if c.name not in reads or _needs_default(definition, source, c)]
     if not any(column.default_expression for column in computed):
         items = (f"{reads.get(c.name, zero(c.type))} AS {identifier(c.name)}" for c in stored)
@@ -68,7 +73,7 @@ def typed_select(definition: Definition, source: SegmentSource, *, standalone: b
         reads[column.name] = read_as(identifier(column.name), finished_type, column.type)
     inner = [*finished, *(f"{reads[c.name]} AS _column{i}" for i, c in enumerate(stored))]
     outer = (f"_column{i} AS {identifier(c.name)}" for i, c in enumerate(stored))
-    return f"SELECT {', '.join(outer)} FROM (SELECT {', '.join(inner)} {origin})"
+    return f"SELECT {', '.join(outer)} FROM ({select} {', '.join(inner)} {origin})"
 
 
 def casts(definition: Definition, source: SegmentSource) -> dict[str, str]:
@@ -84,6 +89,22 @@ def casts(definition: Definition, source: SegmentSource) -> dict[str, str]:
     if problems:
         raise UncastableError("; ".join(problems))
     return reads
+
+
+def cast_alone(definition: Definition, source: SegmentSource) -> dict[str, str]:
+    """The stored types of the columns that no default can stand in for, in any commit."""
+    types = {column.name: column.type for column in source.columns}
+    return {
+        column.name: types[column.name]
+        for column in _stored(definition)
+        if column.name in types
+        if not (column.default_expression and _may_be_unset(types[column.name]))
+    }
+
+
+def _may_be_unset(stored_type: str) -> bool:
+    kind = parse_type(stored_type)
+    return kind.nullable or kind.core.is_container
 
 
 def select_from(source: SegmentSource, expressions: Collection[str]) -> str:
@@ -124,7 +145,8 @@ def _stored(definition: Definition) -> list[Column]:
 
 def _view(definition: Definition, select: str, definer: bool = False) -> str:
     security = "DEFINER = CURRENT_USER SQL SECURITY DEFINER" if definer else "SQL SECURITY INVOKER"
-    return f"({column_list(definition.columns, definition.comments)}) {security} AS ({select})"
+    columns = column_list(definition.columns + definition.ephemeral, definition.comments)
+    return f"({columns}) {security} AS ({select})"
 
 
 def _with_default(

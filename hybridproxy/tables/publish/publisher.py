@@ -91,7 +91,12 @@ class Publisher:
             async with self._building(name) as (build, old):
                 if expect and not (old and change.starts_from(expect, old)):
                     raise OvertakenError(name)
-                old = old and await self._refresh(build, old)
+                if old and build.is_displaced(old):  # as when a table goes in place
+                    gone = old.segments[0].but(missing="it was renamed")
+                    renamed = not await build.clickhouse.value(f"EXISTS {gone.table.sql}")
+                    old = old.but(segments=(gone, *old.segments[1:])) if renamed else old
+                elif old:
+                    old = await self._refresh(build, old)
                 new = await self._draft(build, name, old, change)
                 if not old or (old.layout(), old.allow_gaps) != (new.layout(), new.allow_gaps):
                     await _expressions(build, new).check_predicates(new)

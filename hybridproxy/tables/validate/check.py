@@ -9,7 +9,7 @@ from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.model import TableName
 from hybridproxy.sql.quote import identifier
 from hybridproxy.tables.ddl.draft import functions_of, outline
-from hybridproxy.tables.ddl.objects import definition_in, foreign
+from hybridproxy.tables.ddl.objects import check_names
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import TableError
@@ -36,11 +36,10 @@ async def check_table(deployment: Deployment, name: TableName) -> CheckResult:
     """Raises HybridError for what `serve` would refuse, or could not read."""
     table = deployment.config.hybrid_tables[name]
     inventories = await deployment.survey([name])
-    for url, inventory in inventories.items():
-        if name in inventory and not definition_in(inventory, name):
-            raise foreign(name, inventory[name], url)
     published, clickhouse = await deployment.read(name), deployment.clickhouse
     found = CheckResult(draft := outline(name, table, published, ()))
+    for url, inventory in inventories.items():
+        check_names(inventory, draft, url)
     found.warnings += [
         f"{url} does not answer." for url in deployment.replicas.urls if url not in inventories
     ]
@@ -52,7 +51,7 @@ async def check_table(deployment: Deployment, name: TableName) -> CheckResult:
             found.sources[segment.name] = await _open(deployment, draft, segment)
         first = found.sources[draft.segments[0].name]
         expressions = Expressions(clickhouse, first.sql)
-        draft = draft.but(columns=first.columns, watermarks={})
+        draft = draft.but(columns=first.columns, ephemeral=first.ephemeral, watermarks={})
         draft = draft.but(derived=await expressions.find_derived(draft))
         found.definition = draft = await expressions.type_watermarks(draft, table.watermarks)
         await expressions.check_predicates(draft)

@@ -50,7 +50,9 @@ def naming_grants(config: Config, name: TableName) -> Iterator[None]:
 
 
 async def check_publishing_rights(clickhouse: ClickHouse, config: Config, name: TableName) -> None:
-    grant = f"{_rights_beside(config, name)} ON {'.'.join(map(readable, name))}"
+    source = config.hybrid_tables[name].segments[0].source or ""
+    view = name.all_rows if parse_table_name(source, name.database) == name else name
+    grant = f"{_rights_beside(config, name)} ON {'.'.join(map(readable, view))}"
     if not await has_grant(clickhouse, grant):
         raise _lacking(config, name, grant)
 
