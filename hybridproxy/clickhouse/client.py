@@ -49,6 +49,15 @@ def _rows(body: bytes) -> list[list[Any]]:
     return [json.loads(line.decode(errors="surrogateescape")) for line in body.splitlines()]
 
 
+class _HttpClient(AsyncClient):
+    # Parameters of the URL that the library would otherwise refuse to send.
+    valid_transport_settings = AsyncClient.valid_transport_settings | {
+        "default_format",
+        "close_session",
+        "send_progress_in_http_headers",
+    }
+
+
 class ClickHouse:
     """One server, under one account. Use it in `async with`, or `close` it.
 
@@ -131,7 +140,7 @@ class ClickHouse:
         if self._ca_file:
             variables |= {"SSL_CERT_FILE": os.devnull, "SSL_CERT_DIR": os.devnull}
         with _environment(variables):
-            return AsyncClient(
+            return _HttpClient(
                 url.scheme,
                 url.hostname or "",
                 url.port or (443 if url.scheme == "https" else 80),

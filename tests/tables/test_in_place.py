@@ -74,7 +74,8 @@ def test_ephemeral_nested_and_oddly_named_columns(lab, flatten):
     odd = ["`_stored`", "`_column0`", "`a.b`", "`it's \\` \\\\`", "`select`", "`{w}`", "`é ü`"]
     columns = (
         "day Date, id UInt64, raw String EPHEMERAL 'abc', twice String EPHEMERAL concat(raw, raw), "
-        "size UInt64 DEFAULT length(twice), n Nested(k String, v Int32), first String ALIAS n.k[1], "
+        "size UInt64 DEFAULT length(twice), n Nested(k String, v Int32), "
+        "first String ALIAS n.k[1], "
         "code LowCardinality(UInt8), " + ", ".join(f"{name} Int64 DEFAULT id + 1" for name in odd)
     )
     for name in ("hot", "plain"):
