@@ -19,7 +19,11 @@ _COMMANDS = {
     "explain": "Show how a query would be planned.",
     "status": "Show watermarks, holds and segment sizes.",
     "move": "Export rows to Iceberg, verify them, and advance a watermark.",
-    "trim": "Free the hot partitions that Iceberg is verified to hold.",
+    "trim": "Free the hot rows that Iceberg is verified to hold.",
+    "resolve": "Show a table's conflicts, or settle them.",
+    "delete": "Delete rows from every segment.",
+    "maintain": "Compact the lake, and remove old rows and snapshots.",
+    "remove": "Drop what was published for a table.",
 }
 
 

@@ -65,15 +65,13 @@ class Segment:
     engine: str = ""  # of the table that stores the rows, looked up through Distributed
     sampling_key: str = ""
     sorting_key: str = ""
+    partition_key: str = ""
     # Where FINAL and SAMPLE go when `relation` is a view of a MergeTree-family table.
     source: TableName | None = None
     underlying: tuple[TableName, ...] = ()  # what `relation` reads, when it is a view
     missing: str = ""  # why it cannot be read at present; a query that needs it must fail
-    # Hot rows that belong to an Iceberg segment and are not there yet. It has that segment's
-    # `where`, and changes with any insert.
-    late: bool = False
-    # Under FINAL, this view stands in for `relation`. It covers the segment's late rows too.
-    final: TableName | None = None
+    late: bool = False  # it holds late rows, so its snapshot does not tell what it gives
+    final: str = ""  # true of the rows that FINAL shows, where `relation` cannot take FINAL
     # The types in which `underlying[0]` stores the columns that are read by a cast alone.
     stored: Mapping[str, str] = field(default_factory=dict, compare=False)
 
@@ -90,6 +88,13 @@ class HybridTable:
     derived: Mapping[str, str] = field(default_factory=dict)  # column -> the expression it equals
     in_place: bool = False  # `name` is the first segment's own table
     skip_indexes: tuple[SkipIndex, ...] = ()  # the first segment's
+    allow_gaps: bool = False
+    access: str = ""  # a digest of the row policies that the Iceberg segments' views apply
+    hot_tables: tuple[TableName, ...] = ()  # whose policies those are
+    erasures: int = 0  # when it grows, nothing that was remembered of the table may be kept
+    # Where late rows are visible: the table while none waits, and a query that tells if any does.
+    settled: HybridTable | None = None
+    has_late_rows: str = ""
 
     @property
     def view(self) -> TableName:
@@ -130,3 +135,9 @@ class Checksum:
 
     def __add__(self, other: Checksum) -> Checksum:
         return Checksum(self.rows + other.rows, (self.checksum + other.checksum) % 2**64)
+
+    def __neg__(self) -> Checksum:
+        return Checksum(-self.rows, -self.checksum % 2**64)
+
+    def __sub__(self, other: Checksum) -> Checksum:
+        return self + -other

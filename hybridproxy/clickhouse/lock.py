@@ -18,7 +18,7 @@ from hybridproxy.errors import HybridError
 
 _ANSWER_SECONDS = 10
 _HOLD = "SELECT sleepEachRow(0.025) FROM numbers(1e15)"
-_HOLD_SETTINGS = {
+HOLD_SETTINGS = {
     "max_block_size": "1",
     "buffer_size": "1",
     "wait_end_of_query": "0",
@@ -94,7 +94,7 @@ async def _start(replica: ClickHouse, query_id: str) -> asyncio.Task[None]:
     running = asyncio.get_running_loop().create_future()
 
     async def hold() -> None:
-        async with replica.stream(_HOLD, {**_HOLD_SETTINGS, "query_id": query_id}) as chunks:
+        async with replica.stream(_HOLD, {**HOLD_SETTINGS, "query_id": query_id}) as chunks:
             running.set_result(None)
             async for _ in chunks:
                 pass

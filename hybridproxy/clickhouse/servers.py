@@ -20,7 +20,7 @@ from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.sql.quote import literal
 
-_SERVER = "concat(hostName(), ':', toString(tcpPort()))"
+SERVER_NAME = "concat(hostName(), ':', toString(tcpPort()))"
 # url() reads no further than the status line.
 _TO_THE_END = {"wait_end_of_query": "1", "send_progress_in_http_headers": "0"}
 
@@ -81,7 +81,7 @@ async def servers_of(
         servers = {}
         for url in upstream.urls:
             replica = await connections.enter_async_context(connect(upstream, url))
-            name = await replica.value(f"SELECT {_SERVER}")
+            name = await replica.value(f"SELECT {SERVER_NAME}")
             servers[name] = Server(name, 1, replica)
         yield list(servers.values())
 
@@ -106,7 +106,7 @@ async def _through(initiator: ClickHouse, topology: Topology, upstream: Upstream
             server = Server("", shard, initiator, f"{scheme}://{address}:{port}", headers)
             try:
                 [[server.name]] = await server.rows(
-                    f"SELECT {_SERVER} FROM system.tables WHERE {topology.local.condition()}"
+                    f"SELECT {SERVER_NAME} FROM system.tables WHERE {topology.local.condition()}"
                 )
             except (ClickHouseError, ValueError) as error:
                 failure = str(error)
@@ -130,7 +130,7 @@ async def _http_ports(initiator: ClickHouse, topology: Topology) -> tuple[str, d
     """The scheme that the initiator itself is reached by comes first."""
 
     async def ports(scheme: str) -> tuple[str, dict[str, int]]:
-        select = f"SELECT {_SERVER} AS server, getServerPort('{scheme}_port') AS port"
+        select = f"SELECT {SERVER_NAME} AS server, getServerPort('{scheme}_port') AS port"
         return scheme, dict(
             map(tuple, await initiator.rows(topology.on_every_server(select), EXACT))
         )

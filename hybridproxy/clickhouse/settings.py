@@ -12,6 +12,14 @@ EXACT = {
     "use_query_cache": "0",
     "final": "0",
     "limit": "0",
+    "max_execution_time": "0",
+    "max_result_rows": "0",
+    "max_result_bytes": "0",
+    "max_rows_to_read": "0",
+    "max_bytes_to_read": "0",
+    "max_partitions_to_read": "-1",
+    "force_primary_key": "0",
+    "force_index_by_date": "0",
     "read_overflow_mode": "throw",
     "timeout_overflow_mode": "throw",
     "result_overflow_mode": "throw",
@@ -20,4 +28,12 @@ EXACT = {
     "s3_retry_attempts": S3_RETRIES,
     "cancel_http_readonly_queries_on_client_close": "1",
     "readonly": "2",
+}
+
+WRITING = {
+    **{name: value for name, value in EXACT.items() if name != "readonly"},
+    "async_insert": "0",
+    "optimize_on_insert": "0",
+    "max_partitions_per_insert_block": "0",
+    "allow_suspicious_low_cardinality_types": "1",
 }

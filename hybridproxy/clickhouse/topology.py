@@ -9,10 +9,11 @@ from typing import NamedTuple
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, is_denied
 from hybridproxy.clickhouse.settings import QUIET
+from hybridproxy.clickhouse.table_functions import TableFunction
 from hybridproxy.model import SkipIndex, TableName
+from hybridproxy.sql.engines import is_replicated, merging_mode
 from hybridproxy.sql.lexer import tokens_of, unquote
 from hybridproxy.sql.quote import literal
-from hybridproxy.sql.table_functions import TableFunction
 from hybridproxy.sql.types import split_arguments
 
 _HERE = "system.tables"
@@ -27,6 +28,14 @@ class TableEngine(NamedTuple):
     sorting_key: str = ""
     partition_key: str = ""
     create_table_query: str = ""
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """Of a MergeTree engine, without those of replication."""
+        if not merging_mode(self.engine):
+            return ()
+        given = TableFunction.parse(self.engine_full).arguments
+        return given[2:] if is_replicated(self.engine) else given
 
     @property
     def skip_indexes(self) -> tuple[SkipIndex, ...]:

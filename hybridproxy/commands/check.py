@@ -13,7 +13,7 @@ from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.tables.deployment import Deployment
-from hybridproxy.tables.errors import located
+from hybridproxy.tables.errors import located, ready_to_paste
 from hybridproxy.tables.publish.desired import DesiredState
 from hybridproxy.tables.validate.check import CheckResult, check_table, hold_on
 
@@ -35,6 +35,12 @@ async def _check(path: Path, config: Config) -> list[str]:
         for name, table in config.hybrid_tables.items():
             try:
                 found = await check_table(deployment, name)
+                if any(segment.iceberg for segment in table.segments):
+                    from hybridproxy.mover.preflight.check import check_moves  # slow to import
+
+                    faults, warnings = await check_moves(deployment, name, found)
+                    problems += [ready_to_paste(fault, path) for fault in faults]
+                    found.warnings += warnings
             except HybridError as error:
                 problems.append(located(error, path, config))
                 continue

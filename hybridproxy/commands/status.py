@@ -70,7 +70,8 @@ async def _status(deployment: Deployment, path: Path, name: TableName) -> TableS
         desired.hold = located(hold, path, deployment.config)
     lagging = ", ".join(await deployment.lagging(name))
     error = lagging and f"These replicas are down or behind: {lagging}"
-    return table_status(desired, published, await measure(deployment, published, report), error)
+    sizes = await measure(deployment, published, report)
+    return table_status(desired, published, sizes, error)
 
 
 def _show(console: Console, table: TableStatus) -> None:
@@ -94,13 +95,22 @@ def _show(console: Console, table: TableStatus) -> None:
     if table.late_rows is not None:
         console.print(f"  Late rows: {table.late_rows:,}")
     if move := table.last_move:
-        when = f"{datetime.fromtimestamp(move.at, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        when = _when(move.at)
         console.print(f"  Last move: {move.watermark} to {move.value}, {move.rows:,} rows, {when}")
+    if table.freed_bytes:
+        console.print(f"  Freed: {decimal(table.freed_bytes)}")
+    if table.last_upkeep:
+        console.print(f"  Last upkeep: {_when(table.last_upkeep)}")
     notes = [f"{w.name}: {w.reason}" for w in table.watermarks if w.reason and w.state != "held"]
     notes += [f"Segment {s.name} cannot be read: {s.missing}" for s in table.segments if s.missing]
+    notes += [*table.alarms, *(conflict.text for conflict in table.conflicts)]
     for note in filter(None, [*notes, *table.holds, table.error]):
         console.print(note, style="yellow", soft_wrap=True)
     console.print()
+
+
+def _when(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _grid(*headings: str) -> Table:

@@ -2,41 +2,32 @@
 
 from __future__ import annotations
 
-import asyncio
 from pathlib import Path
 
 import click
 
+from hybridproxy.commands.movers import run_mover
 from hybridproxy.commands.options import config_option
-from hybridproxy.config.load import load
-from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
-from hybridproxy.model import TableName
-from hybridproxy.mover.terminal import Terminal
-from hybridproxy.mover.trim.run import TrimOutcome, trim
-from hybridproxy.tables.deployment import Deployment
+from hybridproxy.mover.trim.run import trim
+from hybridproxy.tables.errors import ready_to_paste
 
 
 @click.command("trim")
 @click.argument("table")
 @click.option("--dry-run", is_flag=True, help="Verify and say what would be freed, but free none.")
+@click.option("--force", is_flag=True, help="Go on though readers of the hot table lose history.")
 @config_option
-def command(table: str, dry_run: bool, config_path: Path) -> None:
-    """Free the hot partitions whose every row is verified to be in Iceberg.
+def command(table: str, dry_run: bool, force: bool, config_path: Path) -> None:
+    """Free the hot rows that are verified to be in Iceberg.
 
-    It first waits out trim_grace and the queries that began earlier. It fails if a partition
-    below the watermark has to stay, as one with late rows does.
+    It first waits out trim_grace and the queries that began earlier. It fails if rows below the
+    watermark have to stay, as late rows do.
     """
-    config = load(config_path)
-    name = config.find_table(table)
-    outcome = asyncio.run(_trim(config, name, dry_run))
-    summary = outcome.summary(name, "would free" if dry_run else "freed")
-    if outcome.kept:
+    name, outcome = run_mover(config_path, table, trim, dry_run=dry_run, force=force)
+    summary = ready_to_paste(
+        outcome.summary(name, "would free" if dry_run else "freed"), config_path
+    )
+    if outcome.kept or (outcome.readers and not dry_run):
         raise HybridError(summary)
     click.echo(summary)
-
-
-async def _trim(config: Config, name: TableName, dry_run: bool) -> TrimOutcome:
-    with Terminal() as progress:
-        async with Deployment(config) as deployment:
-            return await trim(deployment, name, progress, dry_run=dry_run)

@@ -20,16 +20,24 @@ _PERIOD = re.compile(r"\s*([1-9]\d*)\s*(?:(h|d|w|y)|(hour|day|week|month|year)s?
 _UNITS = {"h": "hour", "d": "day", "w": "week", "y": "year"}
 
 
-class KeepHot(NamedTuple):
+class Period(NamedTuple):
     count: int  # type: ignore[assignment]
     unit: str  # hour, day, week, month or year
 
+    @property
+    def hours(self) -> float:
+        """On average."""
+        return (
+            self.count
+            * {"hour": 1, "day": 24, "week": 168, "month": 730.5, "year": 8766}[self.unit]
+        )
 
-def _period(text: str) -> KeepHot:
+
+def _period(text: str) -> Period:
     found = _PERIOD.fullmatch(text.lower())
     if not found:
         raise ValueError("write it like 36 hours, 90 days, 6 weeks, 3 months or 1 year")
-    return KeepHot(int(found[1]), found[3] or _UNITS[found[2]])
+    return Period(int(found[1]), found[3] or _UNITS[found[2]])
 
 
 def _checked_period(text: str) -> str:
@@ -121,6 +129,8 @@ class TableConfig(Section):
     """Makes `maintain` remove older rows from the lake: 2 years."""
     keep_snapshots: Seconds | None = None
     """How long `maintain` keeps superseded snapshots and their files: 7 days."""
+    time_unit: Literal["seconds", "milliseconds", "microseconds", "nanoseconds"] | None = None
+    """For `keep_hot` and `keep_total`, where the watermark is an integer since 1970."""
     catalog_upkeep: bool = False
     """The catalog compacts files and expires snapshots by itself, so `maintain` does neither."""
     late_rows: Literal["hidden", "visible"] = "hidden"
@@ -131,12 +141,17 @@ class TableConfig(Section):
     """The view reads with the proxy's rights, for accounts that may read only the hybrid name."""
 
     @property
-    def hot_period(self) -> KeepHot | None:
+    def hot_period(self) -> Period | None:
         return _period(self.keep_hot) if self.keep_hot else None
 
     @property
-    def total_period(self) -> KeepHot | None:
+    def total_period(self) -> Period | None:
         return _period(self.keep_total) if self.keep_total else None
+
+    @property
+    def has_upkeep(self) -> bool:
+        """Whether `serve` runs `maintain`."""
+        return bool(self.keep_total) or self.keep_snapshots is not None
 
     @property
     def lake_watermarks(self) -> set[str]:
@@ -160,8 +175,15 @@ class TableConfig(Section):
         if unused:
             problem = f"no segment uses it. Write {{{min(unused)}}} in a where, without quotes"
             raise KeyProblem(problem, "watermarks", min(unused))
-        if self.keep_hot and len(self.lake_watermarks) != 1:
-            raise KeyProblem("needs an iceberg segment that one watermark bounds", "keep_hot")
+        for key in ("keep_hot", "keep_total"):
+            if getattr(self, key) and len(self.lake_watermarks) != 1:
+                raise KeyProblem("needs an iceberg segment that one watermark bounds", key)
+        hot, total = self.hot_period, self.total_period
+        if hot and total and total.hours < hot.hours:
+            raise KeyProblem(f"is shorter than keep_hot, which is {self.keep_hot}", "keep_total")
+        kinds = [bool(segment.iceberg) for segment in self.segments]
+        if self.late_rows == "visible" and kinds != [False, True]:
+            raise KeyProblem("visible needs two segments: a source, then iceberg", "late_rows")
         return self
 
 

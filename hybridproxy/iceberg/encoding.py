@@ -3,7 +3,7 @@
     UInt64     ->  decimal(20, 0)
     Enum8(..)  ->  string            toString(x)
 
-The way back is tables/casts.py.
+The way back is tables/ddl/casts.py.
 """
 
 from __future__ import annotations
@@ -61,6 +61,26 @@ def iceberg_type(kind: Type, *, binary: bool, ids: Iterator[int] | None = None) 
     if core.name not in _SCALARS:
         raise UnstorableError(f"Iceberg has no type from which {kind} reads back unchanged")
     return _SCALARS[core.name]
+
+
+def split_types(kind: Type) -> list[ice.IcebergType]:
+    """The types of the readable field and of the exact one, for a column that needs both."""
+    if kind.is_opaque:
+        return [ice.StringType(), ice.BinaryType()]
+    return [ice.TimestamptzType(), ice.LongType()] if kind.needs_exact_field else []
+
+
+def encode_readable(sql: str, kind: Type) -> str:
+    if kind.is_opaque:
+        return f"toValidUTF8(ifNull(toJSONString({sql}), 'null'))"
+    return f"toDateTime64({sql}, 6, 'UTC')"
+
+
+def encode_exact(sql: str, kind: Type) -> str:
+    """The state of any() is the one binary form of a value that SQL can also read back."""
+    if kind.is_opaque:
+        return f"CAST(initializeAggregation('anyState', tuple({sql})), 'String')"
+    return f"reinterpretAsInt64({sql})"
 
 
 def is_utf8(sql: str, kind: Type, depth: int = 0) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import io
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ from hybridproxy.model import Checksum
 
 _ARROW = {
     "default_format": "ArrowStream",
+    "max_bytes_before_external_sort": str(2**29),
     "output_format_arrow_compression_method": "none",
     "output_format_arrow_string_as_string": "0",  # so that the cast to a string checks the text
     "output_format_arrow_low_cardinality_as_dictionary": "0",
@@ -39,10 +40,11 @@ async def export(
     row_bytes: int,
     files: DataFiles,
     advance: Callable[[int], None],
+    session: Mapping[str, str],
 ) -> Exported:
     """The statement gives the files' columns and then each row's hash."""
     block_rows = max(16, min(65536, _BLOCK_BYTES // max(1, row_bytes)))
-    settings = {**EXACT, **_ARROW, "max_block_size": str(block_rows)}
+    settings = {**EXACT, **_ARROW, **session, "max_block_size": str(block_rows)}
     async with clickhouse.stream(statement, settings) as chunks:
         body = _Body(chunks)
         try:

@@ -1,54 +1,124 @@
 """What movers must remember, kept in a property of the Iceberg table and committed with its data.
 
-Rows have no identity, so "is this hot row in Iceberg already?" is answered by counting equal rows
-on both sides. That is right only for cold rows that the hot table still mirrors: a late row may
-equal one that was trimmed. Every cold row counts as mirrored until the ledger says otherwise.
+A range is the cold rows of one hot partition. While the hot table still holds exported rows of it,
+the range is in handover and has a record: their count and checksum. The copies of those rows in
+the lake are its mirror. A range without a record is cold, and any hot row in it is late.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import Literal
+import base64
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from hybridproxy.errors import HybridError
+from hybridproxy.iceberg.field_map import FieldMap
+from hybridproxy.model import Checksum, TableName
 
 PROPERTY = "hybridproxy.ledger"
+MAX_RANGES = 5000  # in handover at once; packed, they stay well under Glue's 512 KB
+_MAX_VANISHED = 100
+_PACKED_FROM = 4096
+
+
+class RangeRecord(BaseModel):
+    rows: int = 0
+    checksum: int = 0
+    columns: str = ""  # a digest of the types that were hashed; under others only `rows` holds
+    # Rows that satisfy it were cold already, so of those only the ones in `files` are mirrored.
+    since: str = ""
+    files: list[str] = []
+    stamp: str = ""  # of the parts, when they last held exactly these rows
+    # For engines that merge rows: each shard's first block and last mutation, and the lake's rows.
+    blocks: dict[str, tuple[int, int]] = {}
+    stored: int = 0
+    doubt: str = ""  # why no hot row beyond these can be taken for late
+
+    @property
+    def held(self) -> Checksum:
+        return Checksum(self.rows, self.checksum)
+
+    def hold(self, rows: Checksum, columns: str) -> None:
+        self.rows, self.checksum, self.columns, self.stamp = rows.rows, rows.checksum, columns, ""
+
+    def add(self, rows: Checksum, columns: str) -> None:
+        """Negative rows are taken away."""
+        self.hold(self.held + rows, columns if self.columns == columns or not self.rows else "")
 
 
 class Trimmed(BaseModel):
-    """The cold rows of one hot partition that the hot table no longer holds."""
+    """A partition's trimmed rows, from which its record is made anew. Version 1 had only these."""
 
-    where: str  # the Iceberg segment's predicate at the time
+    where: str
     at: float
-    but: list[str] = []  # names of the files exported since, which are mirrored
+    but: list[str] = []  # names of the files exported since
+
+
+class PartRows(NamedTuple):
+    server: str
+    name: str
+    range: str
+    rows: int
+    checksum: int
 
 
 class Trim(BaseModel):
     """A trim under way. Whoever finds it undoes it, or finishes it if it is `final`."""
 
-    parts: list[str]
+    parts: list[str] = []  # that are detached whole
     sessions: list[str] = []  # in which statements about them may still arrive
     final: bool = False
+    ranges: list[str] = []
+    # A mutation deletes the rows that satisfy `where` from these parts. It cannot be undone.
+    where: str = ""
+    mutated: list[PartRows] = []
+
+
+class Restore(BaseModel):
+    """Verified rows wait in a staging table, and the records count them as hot already."""
+
+    staging: str
+    ranges: list[str]
 
 
 class SourceLedger(BaseModel):
-    partition_key: str
-    trimmed: dict[str, Trimmed] = {}  # by partition id
-    mirrored: list[str] | None = None  # partitions with mirrored rows; None until surveyed
+    """Of one hot table."""
+
+    partition_key: str  # gives a row's range
+    by_partition: bool = True  # a range's id is the partition's own
+    predicate: str = ""  # the Iceberg segment's, when the records were last brought up to date
+    ranges: dict[str, RangeRecord] = {}
+    # Records of ranges that left the hot table other than by a trim, in case the rows return.
+    vanished: dict[str, RangeRecord] = {}
+    copies: dict[str, int] = {}  # how many lake rows of a range are copies that no query reads
+    unmerged: dict[str, list[str]] = {}  # files of trimmed late rows, still to be merged by key
+    uuids: list[str] = []  # of the table on each server
+    recreated: bool = False  # so a single row that the lake has too is a conflict
+    trimmed: dict[str, Trimmed] = {}
     trim: Trim | None = None
+    restore: Restore | None = None
 
-    def note_export(self, partition: str, files: list[str]) -> None:
-        if trimmed := self.trimmed.get(partition):
-            trimmed.but += files
-        if self.mirrored is not None and partition not in self.mirrored:
-            self.mirrored.append(partition)
+    def note_trim(self, name: str, *, vanished: bool = False, merges: bool = False) -> None:
+        """The range is cold. `merges` says that its carried rows add to older ones."""
+        if not (record := self.ranges.pop(name, None)):
+            return
+        if merges and record.files:
+            self.unmerged[name] = record.files
+        if vanished and record.rows:
+            self.vanished = dict([*self.vanished.items(), (name, record)][-_MAX_VANISHED:])
 
-    def note_trim(self, partitions: Collection[str], where: str, at: float) -> None:
-        self.trimmed |= {partition: Trimmed(where=where, at=at) for partition in partitions}
-        if self.mirrored is not None:
-            self.mirrored = [each for each in self.mirrored if each not in partitions]
+    def file_lists(self) -> list[list[str]]:
+        records = (*self.ranges.values(), *self.vanished.values())
+        return [*(record.files for record in records), *self.unmerged.values()]
+
+    @property
+    def unsettled(self) -> list[str]:
+        """The ranges whose rows are on their way out of the hot table, or into it."""
+        return [name for step in (self.trim, self.restore) if step for name in step.ranges]
 
 
 class LastMove(BaseModel):
@@ -58,28 +128,60 @@ class LastMove(BaseModel):
     rows: int
 
 
+class SnapshotRef(NamedTuple):
+    id: int
+    sequence: int
+    at_ms: int
+
+
 class Ledger(BaseModel):
-    version: Literal[1] = 1
-    # The name of a tag. Each commit demands it and replaces it, so a stale ledger commits nothing.
+    version: Literal[1, 2] = 2
+    # Each commit replaces it. During a run it names a tag, which the next commit demands.
     token: str = ""
     # Runs that may have left files behind, each with the batches that it did commit.
     runs: dict[str, list[int]] = {}
+    owner: TableName | None = None
     sources: dict[str, SourceLedger] = {}  # by hot table
     last_move: LastMove | None = None
+    # As published at `watermarks_at`. A view that is older has gone back in time.
+    watermarks: dict[str, str] = {}
+    watermarks_at: float = 0
+    snapshot: SnapshotRef | None = None  # the current one must descend from it
+    exports: int = 0  # counts the commits that changed data
+    accepted: float = 0  # when an operator last accepted a lake that had gone back
+    fields: FieldMap | None = None
+    deleting: bool = False  # a delete has begun and not ended
+    erasures: int = 0
+    has_trimmed: bool = False
+    freed_bytes: int = 0
+    last_upkeep: float | None = None
 
     @classmethod
     def of(cls, properties: Mapping[str, str], table: str) -> Ledger:
         try:
-            return cls.model_validate_json(properties.get(PROPERTY, "{}"))
-        except ValidationError as error:
+            stored: dict[str, Any] = json.loads(properties.get(PROPERTY, "{}"))
+            if "packed" in stored:
+                stored = json.loads(zlib.decompress(base64.b64decode(stored["packed"])))
+            ledger = cls.model_validate(stored)
+        except (ValueError, TypeError, zlib.error) as error:
             raise HybridError(
                 f"Iceberg table {table}: this version cannot read the property {PROPERTY}. "
                 "Use the hybridproxy that wrote it, or restore it from an earlier metadata file."
             ) from error
+        if ledger.version == 1 and (move := ledger.last_move):
+            ledger.watermarks, ledger.watermarks_at = {move.watermark: move.value}, move.at
+        return ledger
 
-    def substitute(self, old_file: str, new_files: list[str]) -> None:
-        """The rows of a rewritten file stay as mirrored as they were."""
+    def text(self) -> str:
+        text = json.dumps({**self.model_dump(mode="json", exclude_defaults=True), "version": 2})
+        if len(text) < _PACKED_FROM:
+            return text
+        packed = base64.b64encode(zlib.compress(text.encode(), 9)).decode()
+        return json.dumps({"version": 2, "packed": packed})
+
+    def substitute(self, old_files: list[str], new_files: list[str]) -> None:
+        """The rows of rewritten files stay as mirrored as they were."""
         for source in self.sources.values():
-            for trimmed in source.trimmed.values():
-                if old_file in trimmed.but:
-                    trimmed.but = [name for name in trimmed.but if name != old_file] + new_files
+            for files in source.file_lists():
+                if any(old in files for old in old_files):
+                    files[:] = [*(name for name in files if name not in old_files), *new_files]

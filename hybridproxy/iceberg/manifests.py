@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pyiceberg.conversions import from_bytes
+from pyiceberg.manifest import DataFile as IcebergFile
 from pyiceberg.manifest import DataFileContent, ManifestEntry
 from pyiceberg.schema import Schema, index_by_id
-from pyiceberg.table import Table
+from pyiceberg.table import Table, TableProperties, snapshots
 from pyiceberg.types import DateType, NestedField, TimestampType, TimestamptzType
+from pyiceberg.utils.properties import property_as_bool
 
-from hybridproxy.iceberg.storage import Commit
+from hybridproxy.iceberg.ledger import Ledger, SnapshotRef
+from hybridproxy.iceberg.storage import Ancestry, Commit, StoredField
 from hybridproxy.model import DataFile, Snapshot, digest
 
 _DAY = 86_400_000_000
@@ -60,7 +63,33 @@ class CommitReader:
             with_null=frozenset(column for file in files for column in file.has_null),
             dates=frozenset(f.name for f in schema.fields if isinstance(f.field_type, DateType)),
             properties=dict(table.io.properties),
+            uuid=str(table.metadata.table_uuid),
+            ancestry=ancestry_of(table),
+            fields={f.field_id: StoredField(f.name, f.doc or "") for f in schema.fields},
+            ledger=Ledger.of(table.properties, ".".join(table.name())),
+            deletes_metadata=property_as_bool(
+                table.properties, TableProperties.METADATA_DELETE_AFTER_COMMIT_ENABLED, False
+            ),
         )
+
+
+def reference_to(snapshot: snapshots.Snapshot) -> SnapshotRef:
+    return SnapshotRef(snapshot.snapshot_id, snapshot.sequence_number or 0, snapshot.timestamp_ms)
+
+
+def ancestry_of(table: Table) -> Ancestry:
+    others, line = {each.snapshot_id: each for each in table.snapshots()}, []
+    wanted = table.metadata.current_snapshot_id
+    while wanted in others:
+        line.append(snapshot := others.pop(wanted))
+        wanted = snapshot.parent_snapshot_id
+    return Ancestry(tuple(map(reference_to, line)), wanted is not None, frozenset(others))
+
+
+def live_files(table: Table, snapshot: snapshots.Snapshot | None) -> Iterator[IcebergFile]:
+    """Its data files and its delete files."""
+    for manifest in snapshot.manifests(table.io) if snapshot else ():
+        yield from (entry.data_file for entry in manifest.fetch_manifest_entry(table.io))
 
 
 def _files(table: Table, entries: list[ManifestEntry]) -> Iterator[_File]:

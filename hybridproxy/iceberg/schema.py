@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -20,13 +20,22 @@ from pyiceberg.transforms import IdentityTransform, MonthTransform
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import UnmovableError
-from hybridproxy.iceberg.encoding import UnstorableError, encode, iceberg_type, is_utf8
-from hybridproxy.model import Column, TableName
-from hybridproxy.sql.lexer import unquote
+from hybridproxy.iceberg.encoding import (
+    UnstorableError,
+    encode,
+    encode_exact,
+    encode_readable,
+    iceberg_type,
+    is_utf8,
+    split_types,
+)
+from hybridproxy.iceberg.field_map import EXACT_SUFFIX, NOTE, ColumnField, FieldMap
+from hybridproxy.iceberg.table import IcebergTable
+from hybridproxy.model import Column, SkipIndex, TableName
+from hybridproxy.sql.lexer import tokens_of, unquote
 from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.types import parse_type
 
-_NOTE = "ClickHouse "
 _PROPERTIES = {
     "format-version": "2",
     TableProperties.PARQUET_COMPRESSION: "zstd",
@@ -48,68 +57,100 @@ class Exportable(Protocol):
     def sorting_key(self) -> tuple[str, ...]: ...
     @property
     def time_column(self) -> str: ...
+    @property
+    def skip_indexes(self) -> tuple[SkipIndex, ...]: ...
 
 
 @dataclass(frozen=True)
 class Layout:
+    """The columns of the data files, and the expression that gives each."""
+
     source: Exportable
-    schema: Schema  # of the data files: the hot table's columns alone
+    schema: Schema
+    items: tuple[str, ...]
+    bloom_filters: tuple[str, ...]  # fields
 
     @classmethod
-    def of(cls, source: Exportable, table: Table) -> Layout:
-        fields = {field.name: field for field in table.schema().fields}
-        return cls(source, Schema(*(fields[column.name] for column in source.columns)))
+    def of(
+        cls, source: Exportable, table: Table, fields: FieldMap, others: Mapping[int, str] = {}
+    ) -> Layout:
+        """`others` are the ClickHouse types of further fields, which rewritten rows keep."""
+        stored, items = {field.field_id: field for field in table.schema().fields}, {}
+        for column in source.columns:
+            field, name = fields.columns[column.name], identifier(column.name)
+            kind = parse_type(column.type)
+            if field.readable in stored:
+                items[field.readable] = encode_readable(name, kind)
+            items[field.id] = (
+                encode_exact(name, kind)
+                if field.readable
+                else encode(name, kind, stored[field.id].field_type)
+            )
+        for number, kind_name in others.items():
+            other = f"_hp_other_{number}"
+            items[number] = encode(other, parse_type(kind_name), stored[number].field_type)
+        indexed = {
+            unquote(token.text)
+            for index in source.skip_indexes
+            if re.match(r"bloom_filter|set\b", index.type)
+            for token in tokens_of(index.expression)
+        }
+        filtered = (fields.columns[c.name].id for c in source.columns if c.name in indexed)
+        return cls(
+            source,
+            Schema(*(stored[number] for number in items)),
+            tuple(f"{sql} AS _hp_{number}" for number, sql in items.items()),
+            tuple(stored[number].name for number in filtered),
+        )
 
     def select(self, rows: str, row_hash: str, *, by_month: bool = False) -> str:
         """`rows` begins with FROM. `by_month` keeps few files open when they span many months."""
-        items = [
-            f"{encode(identifier(column.name), parse_type(column.type), field.field_type)} "
-            f"AS _hp_{field.field_id}"
-            for column, field in zip(self.source.columns, self.schema.fields, strict=True)
-        ]
-        month = [f"toYYYYMM({identifier(self.source.time_column)}, 'UTC')"] if by_month else []
+        time = self.source.time_column
+        month = [f"toYYYYMM({identifier(time)}, 'UTC')"] if by_month and time else []
         order = ", ".join([*month, *self.source.sorting_key])
-        return f"SELECT {', '.join(items)}, {row_hash} AS _hp_row {rows}" + (
+        return f"SELECT {', '.join(self.items)}, {row_hash} AS _hp_row {rows}" + (
             f" ORDER BY {order}" if order else ""
         )
 
 
-def check(source: Exportable, table: Table | None) -> None:
+def check(source: Exportable, table: Table | None, fields: FieldMap | None) -> None:
     """Refuse, before anything is written, what could not be read back."""
-    fields = {field.name: field for field in table.schema().fields} if table else {}
+    names = {column.name for column in source.columns}
     for column in source.columns:
-        with _blaming(source, column):
-            kind = parse_type(column.type)
-            if not (field := fields.get(column.name)):
-                iceberg_type(kind, binary=False)
-                continue
-            encode("x", kind, field.field_type)
-            written_as = (field.doc or "").removeprefix(_NOTE)
-            if written_as.startswith("AggregateFunction(") and written_as != column.type:
-                raise UnstorableError(f"Iceberg holds states of another type, {written_as}")
-    if table is None:
+        if split_types(parse_type(column.type)) and column.name + EXACT_SUFFIX in names:
+            taken = f"the name {column.name}{EXACT_SUFFIX} is needed for its exact values"
+            raise UnmovableError(source.table, f"in column {column.name}, {taken}")
+    if table is None or fields is None:
         return
+    for column in source.columns:
+        field = fields.columns[column.name]
+        if not field.id or field.readable or field.type != column.type:
+            continue
+        try:
+            encode("x", parse_type(column.type), table.schema().find_type(field.id))
+        except UnstorableError as error:
+            raise UnmovableError(source.table, f"in column {column.name}, {error}") from None
     if table.format_version > 2:
         raise UnmovableError(
             source.table, "PyIceberg cannot write to an Iceberg table of version 3"
         )
+    written = {number for field in fields.columns.values() for number in field.ids}
     for partition in table.spec().fields:
-        name = table.schema().find_column_name(partition.source_id)
-        if name not in {column.name for column in source.columns}:
+        if partition.source_id not in written:
+            name = table.schema().find_column_name(partition.source_id)
             raise UnmovableError(
                 source.table, f"Iceberg is partitioned by {name}, which it does not have"
             )
 
 
 async def binary_columns(
-    clickhouse: ClickHouse, source: Exportable, table: Table | None
+    clickhouse: ClickHouse, source: Exportable, fields: FieldMap | None
 ) -> set[str]:
-    """Of the columns that Iceberg does not have yet, those with text that is not UTF-8."""
-    known = {field.name for field in table.schema().fields} if table else set()
+    """Of the columns that need a new field, those with text that is not UTF-8."""
     checks = {
         column.name: valid
         for column in source.columns
-        if column.name not in known
+        if not fields or _needs_field(fields.columns[column.name], column)
         if (valid := is_utf8(identifier(column.name), parse_type(column.type)))
     }
     if not checks:
@@ -121,7 +162,7 @@ async def binary_columns(
 
 def create(catalog: Catalog, name: str, source: Exportable, binary: Collection[str]) -> Table:
     ids = itertools.count(1)
-    schema = Schema(*(_field(column, binary, ids) for column in source.columns))
+    schema = Schema(*(f for c in source.columns for f in _fields(c, c.name, binary, ids)))
     fields = {field.name: field for field in schema.fields}
     time = fields.get(source.time_column)
     months = [
@@ -148,33 +189,95 @@ def create(catalog: Catalog, name: str, source: Exportable, binary: Collection[s
         return catalog.load_table(name)
 
 
-def evolve(table: Table, source: Exportable, binary: Collection[str]) -> None:
-    """Follow the columns that the hot table has gained, lost or widened."""
-    fields = {field.name: field for field in table.schema().fields}
-    nullable = {column.name: parse_type(column.type).nullable for column in source.columns}
-    with table.update_schema() as update:
+def evolve(
+    lake: IcebergTable, source: Exportable, fields: FieldMap, binary: Collection[str]
+) -> dict[str, ColumnField]:
+    """Make the schema follow the columns, and commit their fields in the ledger.
+
+    A column whose values must be converted gets new fields, which are returned. They count as
+    retired until a rewrite of the files has filled them.
+    """
+    fields = fields.model_copy(deep=True)
+    stored = {field.field_id: field for field in lake.table.schema().fields}
+    transaction = lake.table.transaction()
+    with transaction.update_schema() as update:
+        for number in stored.keys() & fields.retired:
+            update.delete_column((stored.pop(number).name,))
+    # Columns may have swapped names, so each goes by way of a name that is free.
+    renames = {
+        number: name + EXACT_SUFFIX * bool(field.readable and number == field.id)
+        for name, field in fields.columns.items()
+        for number in field.ids
+        if field.name != name and number in stored
+    }
+    for step in ({n: f"_hp_{n}" for n in renames}, renames):
+        for number, name in step.items():
+            with transaction.update_schema() as update:
+                update.rename_column((stored[number].name,), name)
+            stored[number] = stored[number].model_copy(update={"name": name})
+    added, kept = {}, dict[int, bool]()
+    with transaction.update_schema() as update:
         for column in source.columns:
-            if column.name not in fields:
-                wanted = _field(column, binary, itertools.count(1))
-                update.add_column((column.name,), wanted.field_type, wanted.doc)
-            elif wider := _widened(fields[column.name], column):
-                update.update_column((column.name,), field_type=wider)
-        for field in fields.values():
-            if field.required and nullable.get(field.name, True):
-                update.make_column_optional((field.name,))
+            field = fields.columns[column.name]
+            field.name = column.name
+            if _needs_field(field, column):
+                name = f"{column.name}__converting" if field.id else column.name
+                taken = {each.name for each in stored.values()}
+                name = next(n for n in (name + "_" * i for i in range(99)) if n not in taken)
+                added[column] = _fields(column, name, binary, itertools.count(1))
+                for new in added[column]:
+                    update.add_column((new.name,), new.field_type, new.doc)
+                continue
+            kept |= dict.fromkeys(field.ids, parse_type(column.type).nullable)
+            if not field.readable and (wider := _widened(stored[field.id], column)):
+                update.update_column((stored[field.id].name,), field_type=wider)
+        for number, each in stored.items():
+            if each.required and kept.get(number, True):
+                update.make_column_optional((each.name,))
+    ids = {each.name: each.field_id for each in transaction.table_metadata.schema().fields}
+    fields.retired, converting = [], {}
+    for column, made in added.items():
+        *readable, exact = (ids[each.name] for each in made)
+        old = fields.columns[column.name]
+        field = old.model_copy(update={"id": exact, "readable": sum(readable), "type": column.type})
+        if old.id:
+            converting[column.name] = field.model_copy(update={"name": ""})
+            fields.retired += field.ids
+        else:
+            fields.columns[column.name] = field
+    change, known = lake.staged(transaction), lake.ledger.fields
+    if change.updates or not known or (known.columns, known.retired) != (fields.columns, []):
+        if change.updates:
+            lake.begin()
+            change = lake.staged(transaction)
+        fields.serial += 1
+        lake.ledger.fields = fields
+        lake.commit(change) if change.updates else lake.save()
+    return converting
 
 
-def _field(column: Column, binary: Collection[str], ids: Iterator[int]) -> ice.NestedField:
+def _needs_field(field: ColumnField, column: Column) -> bool:
+    return not field.id or field.type != column.type
+
+
+def _fields(
+    column: Column, name: str, binary: Collection[str], ids: Iterator[int]
+) -> list[ice.NestedField]:
+    """The last is the one that queries read."""
     kind = parse_type(column.type)
-    stored = iceberg_type(kind, binary=column.name in binary, ids=ids)
-    return ice.NestedField(next(ids), column.name, stored, not kind.nullable, _NOTE + column.type)
+    types = split_types(kind) or [iceberg_type(kind, binary=column.name in binary, ids=ids)]
+    return [
+        ice.NestedField(next(ids), name + suffix, stored, not kind.nullable, NOTE + column.type)
+        for suffix, stored in zip(("", EXACT_SUFFIX), types, strict=False)
+    ]
 
 
 def _widened(field: ice.NestedField, column: Column) -> ice.IcebergType | None:
     """Another writer's narrow column may hold wrapped values, which widening would expose."""
-    if not (field.doc or "").startswith(_NOTE):
+    kind = parse_type(column.type)
+    if not (field.doc or "").startswith(NOTE) or split_types(kind):
         return None
-    old, new = field.field_type, iceberg_type(parse_type(column.type), binary=False)
+    old, new = field.field_type, iceberg_type(kind, binary=False)
     if isinstance(old, ice.DecimalType) and isinstance(new, ice.DecimalType):
         return new if old.scale == new.scale and old.precision < new.precision else None
     return new if (old, new) in _PROMOTIONS else None
@@ -187,14 +290,9 @@ def _sorted_alike(source: Exportable) -> Iterator[str]:
         kind = types.get(name)
         if not kind or kind.is_container:
             return
-        if kind.name != "String" and iceberg_type(kind, binary=False) == ice.StringType():
+        stored, *exact = split_types(kind) or [iceberg_type(kind, binary=False)]
+        if kind.name != "String" and stored == ice.StringType():
             return
         yield name
-
-
-@contextlib.contextmanager
-def _blaming(source: Exportable, column: Column) -> Iterator[None]:
-    try:
-        yield
-    except UnstorableError as error:
-        raise UnmovableError(source.table, f"in column {column.name}, {error}") from None
+        if exact:  # rows that other engines take for equal differ in it
+            return

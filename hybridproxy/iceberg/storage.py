@@ -2,14 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from hybridproxy.clickhouse.settings import S3_RETRIES
 from hybridproxy.errors import HybridError
-from hybridproxy.model import Snapshot
-from hybridproxy.sql.quote import literal
+from hybridproxy.iceberg.field_map import FieldMap
+from hybridproxy.iceberg.ledger import Ledger, SnapshotRef
+from hybridproxy.model import Snapshot, digest
+from hybridproxy.sql.quote import among, literal
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Ancestry:
+    """The current snapshot and those of its ancestors that have not expired, newest first."""
+
+    snapshots: tuple[SnapshotRef, ...]
+    cut_off: bool  # the oldest had a parent
+    others: frozenset[int]  # the table's snapshots that are not among them
+
+    def has(self, snapshot: SnapshotRef) -> bool:
+        """Another writer's delete descends from a snapshot. A rollback or a restore does not."""
+        if snapshot in self.snapshots:
+            return True
+        if not self.snapshots or self.snapshots[-1][1:] <= snapshot[1:]:
+            return False
+        return self.cut_off or snapshot.id not in self.others
+
+
+class StoredField(NamedTuple):
+    name: str
+    doc: str
 
 
 @dataclass(frozen=True)
@@ -21,6 +48,35 @@ class Commit:
     with_null: frozenset[str]  # columns that may read as NULL
     dates: frozenset[str]  # columns of Iceberg's type date
     properties: Mapping[str, str] = field(repr=False)  # the storage's, as the catalog gave them
+    uuid: str
+    ancestry: Ancestry
+    fields: Mapping[int, StoredField]  # the top level of the schema, by id
+    ledger: Ledger
+    deletes_metadata: bool  # other writers remove older metadata files as they commit
+
+    def named(self, fields: FieldMap | None) -> Commit:
+        """With its facts under the names of the columns, in place of the fields' own."""
+        if not fields:
+            return self
+        names = {
+            self.fields[each.id].name: name
+            for name, each in fields.columns.items()
+            if each.id in self.fields
+        }
+
+        def renamed(facts: Mapping[str, _T]) -> dict[str, _T]:
+            return {names[name]: fact for name, fact in facts.items() if name in names}
+
+        files = tuple(replace(file, spans=renamed(file.spans)) for file in self.snapshot.files)
+        meaning = [(name, each.id, each.type, each.filled) for name, each in fields.columns.items()]
+        reading = digest(self.snapshot.reading, meaning)
+        return replace(
+            self,
+            snapshot=replace(self.snapshot, files=files, reading=reading),
+            lacking=renamed(self.lacking),
+            with_null=frozenset(renamed(dict.fromkeys(self.with_null))),
+            dates=frozenset(renamed(dict.fromkeys(self.dates))),
+        )
 
     def engine(self, own: Mapping[str, str]) -> str:
         """For CREATE TABLE. ClickHouse masks the secret wherever it shows an engine."""
@@ -60,6 +116,15 @@ class Commit:
             return f"{scheme}{endpoint.rstrip('/')}/{bucket}/{key}/"
         region = _property(properties, "region")
         return f"https://{bucket}.s3{'.' + region if region else ''}.amazonaws.com/{key}/"
+
+
+def spellings(location: str) -> set[str]:
+    """What ClickHouse's `_path` may be for a file. It differs by storage and by version."""
+    return {location, _path(location), "/" + _path(location).lstrip("/")}
+
+
+def in_files(locations: Iterable[str], path: str = "_path") -> str:
+    return among(path, sorted(each for location in locations for each in spellings(location)))
 
 
 def _path(location: str) -> str:

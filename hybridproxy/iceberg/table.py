@@ -9,14 +9,15 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pyarrow.fs import FileSelector
+from pyarrow.fs import FileInfo, FileSelector
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.io.pyarrow import PyArrowFileIO
-from pyiceberg.manifest import DataFile
+from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.serializers import ToOutputFile
-from pyiceberg.table import Table
+from pyiceberg.table import StaticTable, Table, Transaction
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.update import (
+    AssertCurrentSchemaId,
     AssertRefSnapshotId,
     AssertTableUUID,
     RemoveSnapshotRefUpdate,
@@ -29,6 +30,7 @@ from pyiceberg.table.update import (
 
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.ledger import PROPERTY, Ledger
+from hybridproxy.iceberg.manifests import ancestry_of, live_files, reference_to
 
 FILE_PREFIX = "hybridproxy-"
 _COMMIT_ATTEMPTS = 8
@@ -40,18 +42,22 @@ class SupersededError(HybridError):
 
 
 @dataclass(frozen=True)
-class StagedSnapshot:
-    """A snapshot that is written but not committed."""
+class Contents:
+    """The files of one snapshot, by whole path."""
 
-    added: Sequence[DataFile]
-    removed: Sequence[DataFile]
-    parent: int | None
+    data: dict[str, DataFile]
+    deletes: frozenset[str]
+
+
+@dataclass(frozen=True)
+class StagedChange:
+    """Written but not committed. Without `added` it is no snapshot, and cannot be made again."""
+
     updates: tuple[TableUpdate, ...]
-
-
-def file_name(file: DataFile) -> str:
-    """What ClickHouse calls `_file`."""
-    return file.file_path.rpartition("/")[2]
+    parent: int | None
+    added: Sequence[DataFile] | None = None
+    removed: Sequence[str] = ()
+    read: Contents | None = None  # from which the removed files' rows were rewritten
 
 
 def _stands_at(reference: str, snapshot: int | None) -> AssertRefSnapshotId:
@@ -65,10 +71,21 @@ class IcebergTable:
         self.ledger = Ledger.of(table.properties, self.name)
         self.run = secrets.token_hex(6)
         self._batches = itertools.count()
+        self._stored = self.ledger.text()
 
-    def files(self) -> dict[str, DataFile]:
-        """The data files of the current snapshot, by name."""
-        return {file_name(task.file): task.file for task in self.table.scan().plan_files()}
+    @property
+    def is_changed(self) -> bool:
+        """Whether `end` has anything to commit."""
+        return bool(self.ledger.runs) or self.ledger.text() != self._stored
+
+    def contents(self, metadata: str = "") -> Contents:
+        """By default, of the latest metadata file that this run has seen."""
+        table = self.table
+        if metadata not in ("", table.metadata_location):
+            table = StaticTable.from_metadata(metadata, table.io.properties)
+        files = list(live_files(table, table.current_snapshot()))
+        data = {file.file_path: file for file in files if file.content == DataFileContent.DATA}
+        return Contents(data, frozenset(file.file_path for file in files) - data.keys())
 
     def begin(self) -> None:
         """Shut earlier runs out, and delete what they wrote but never committed."""
@@ -76,13 +93,22 @@ class IcebergTable:
             return
         self.ledger.runs[self.run] = []
         self.commit()
-        for run in [run for run in self.ledger.runs if run != self.run]:
-            self._sweep(run, keep=self.ledger.runs.pop(run))
+        self._sweep_others()
+
+    def save(self) -> None:
+        """Commit the ledger, within this run."""
+        if self.run in self.ledger.runs:
+            self.commit()
+        else:
+            self.begin()
 
     def end(self) -> None:
-        """Commit the ledger, once every batch of this run is committed."""
-        self.ledger.runs.pop(self.run, None)
-        self.commit()
+        """Commit the ledger and drop the tag, once every batch of this run is committed."""
+        if self.ledger.runs.keys() - {self.run}:
+            self.begin()
+        if self.is_changed:
+            self.ledger.runs.pop(self.run, None)
+            self.commit()
 
     def new_batch(self) -> int:
         return next(self._batches)
@@ -96,23 +122,36 @@ class IcebergTable:
         with contextlib.suppress(OSError):
             self._sweep(self.run, only=batch)
 
-    def stage(
-        self, added: Sequence[DataFile] = (), removed: Sequence[DataFile] = ()
-    ) -> StagedSnapshot:
+    def staged(self, transaction: Transaction) -> StagedChange:
         # PyIceberg's own commit cannot carry a second condition on a reference, so take its
         # updates and send them to the catalog with ours.
+        return StagedChange(transaction._updates, self.table.metadata.current_snapshot_id)
+
+    def stage(
+        self,
+        added: Sequence[DataFile] = (),
+        removed: Sequence[str] = (),
+        read: Contents | None = None,
+    ) -> StagedChange:
+        """A snapshot. It is refused if it would undo what another writer did since `read`."""
+        now = self.contents() if removed else None
+        if now and read and (now.deletes - read.deletes or set(removed) - now.data.keys()):
+            raise HybridError(
+                f"Another writer has changed files of {self.name} that were being rewritten. "
+                "Its change is kept. Run the command again."
+            )
         transaction = self.table.transaction()
         update = transaction.update_snapshot()
         with update.overwrite() if removed else update.merge_append() as snapshot:
             for file in added:
                 snapshot.append_data_file(file)
-            for file in removed:
-                snapshot.delete_data_file(file)
-        return StagedSnapshot(
-            added, removed, self.table.metadata.current_snapshot_id, transaction._updates
-        )
+            for path in removed:
+                assert now
+                snapshot.delete_data_file(now.data[path])
+        staged = self.staged(transaction)
+        return StagedChange(staged.updates, staged.parent, added, removed, read)
 
-    def preview(self, change: StagedSnapshot) -> str:
+    def preview(self, change: StagedChange) -> str:
         """Write a metadata file with the change in it. Its version and its time are old, so a
         reader that picks from the folder without a catalog passes it over."""
         # A table bucket takes it only in this folder, and named like the others. ClickHouse
@@ -130,13 +169,19 @@ class IcebergTable:
         ToOutputFile.table_metadata(oldest, self.table.io.new_output(location), overwrite=True)
         return location
 
-    def commit(self, change: StagedSnapshot | None = None) -> None:
+    def commit(self, change: StagedChange | None = None) -> None:
         """Commit the ledger and the change as one, unless another mover has committed."""
         for attempt in range(1, _COMMIT_ATTEMPTS + 1):
+            if self.ledger.snapshot and not ancestry_of(self.table).has(self.ledger.snapshot):
+                raise HybridError(f"{self.name} has been rolled back. See: hybridproxy status")
             if change is None and self.ledger.token not in self.table.metadata.refs:
-                # With no tag to compete for, first movers compete for the main branch.
+                # With no tag to compete for, movers compete for the main branch.
                 change = self.stage()
             successor = self.ledger.model_copy(update={"token": FILE_PREFIX + secrets.token_hex(8)})
+            if change and (change.added or change.removed):
+                head = update_table_metadata(self.table.metadata, change.updates).current_snapshot()
+                assert head
+                successor.snapshot, successor.exports = reference_to(head), successor.exports + 1
             try:
                 self.table.catalog.commit_table(self.table, *self._fenced(change, successor))
                 refusal = None
@@ -145,62 +190,71 @@ class IcebergTable:
             self.table.refresh()
             token = Ledger.of(self.table.properties, self.name).token
             if token == successor.token:  # a client that retries can be refused its own commit
-                self.ledger.token = token
+                ledger = self.ledger
+                ledger.token, ledger.snapshot = token, successor.snapshot
+                ledger.version, ledger.exports = 2, successor.exports
+                self._stored = ledger.text()
                 return
             if token != self.ledger.token or refusal is None:
                 raise SupersededError(
                     f"Another mover has taken over {self.name}, so this one stops. Nothing is lost."
                 )
-            if attempt == _COMMIT_ATTEMPTS:
+            if attempt == _COMMIT_ATTEMPTS or (change and change.added is None):
                 raise HybridError(f"Other writers keep changing {self.name}: {refusal}")
             if change:
-                change = self.stage(change.added, change.removed)
+                change = self.stage(change.added or (), change.removed, change.read)
 
-    def _fenced(
-        self, change: StagedSnapshot | None, ledger: Ledger
-    ) -> tuple[tuple[TableRequirement, ...], tuple[TableUpdate, ...]]:
-        metadata = self.table.metadata
-        requirements: list[TableRequirement] = [AssertTableUUID(uuid=metadata.table_uuid)]
-        updates = list(change.updates if change else ())
-        if change:
-            requirements.append(_stands_at(MAIN_BRANCH, change.parent))
-        if tag := metadata.refs.get(self.ledger.token):
-            requirements.append(_stands_at(self.ledger.token, tag.snapshot_id))
-            updates.append(RemoveSnapshotRefUpdate.model_validate({"ref-name": self.ledger.token}))
-        head = next(
-            (each.snapshot_id for each in updates if isinstance(each, SetSnapshotRefUpdate)),
-            metadata.current_snapshot_id,
-        )
-        updates += [
-            SetSnapshotRefUpdate.model_validate(
-                {"ref-name": ledger.token, "type": SnapshotRefType.TAG, "snapshot-id": head}
-            ),
-            SetPropertiesUpdate(updates={PROPERTY: ledger.model_dump_json()}),
-        ]
-        return tuple(requirements), tuple(updates)
-
-    def _folder(self, run: str) -> str:
-        return f"{self.table.location().rstrip('/')}/data/{FILE_PREFIX}{run}"
-
-    def _sweep(self, run: str, keep: Sequence[int] = (), only: int | None = None) -> None:
-        written = self._listed(self._folder(run), rf"{FILE_PREFIX}{run}-(\d+)-")
-        doomed = [
-            location
-            for location, name in written
-            if int(name[1]) not in keep and only in (None, int(name[1]))
-        ]
-        previews = self._listed(self.table.metadata_location.rpartition("/")[0], _PREVIEW)
-        for location in [*doomed, *(location for location, _ in previews)]:
-            with contextlib.suppress(FileNotFoundError):
-                self.table.io.delete(location)
-
-    def _listed(self, folder: str, pattern: str) -> list[tuple[str, re.Match[str]]]:
+    def listed(self, folder: str, pattern: str) -> list[tuple[str, re.Match[str], FileInfo]]:
         """The files whose names match. Iceberg's own FileIO cannot list."""
         io = PyArrowFileIO(self.table.io.properties)
         scheme, host, path = io.parse_location(folder, io.properties)
         selector = FileSelector(path, allow_not_found=True)
         return [
-            (f"{folder}/{file.base_name}", name)
+            (f"{folder}/{file.base_name}", name, file)
             for file in io.fs_by_scheme(scheme, host).get_file_info(selector)
             if (name := re.match(pattern, file.base_name))
         ]
+
+    def delete(self, location: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self.table.io.delete(location)
+
+    def _fenced(
+        self, change: StagedChange | None, ledger: Ledger
+    ) -> tuple[tuple[TableRequirement, ...], tuple[TableUpdate, ...]]:
+        metadata = self.table.metadata
+        requirements: list[TableRequirement] = [AssertTableUUID(uuid=metadata.table_uuid)]
+        updates = list(change.updates if change else ())
+        if change:
+            schema = {"current-schema-id": metadata.current_schema_id}
+            requirements.append(_stands_at(MAIN_BRANCH, change.parent))
+            requirements.append(AssertCurrentSchemaId.model_validate(schema))
+        if tag := metadata.refs.get(self.ledger.token):
+            requirements.append(_stands_at(self.ledger.token, tag.snapshot_id))
+            updates.append(RemoveSnapshotRefUpdate.model_validate({"ref-name": self.ledger.token}))
+        # A tag that outlasted the run would stop some catalogs' own expiry of snapshots.
+        if self.run in ledger.runs:
+            head = next(
+                (each.snapshot_id for each in updates if isinstance(each, SetSnapshotRefUpdate)),
+                metadata.current_snapshot_id,
+            )
+            reference = {"ref-name": ledger.token, "type": SnapshotRefType.TAG, "snapshot-id": head}
+            updates.append(SetSnapshotRefUpdate.model_validate(reference))
+        updates.append(SetPropertiesUpdate(updates={PROPERTY: ledger.text()}))
+        return tuple(requirements), tuple(updates)
+
+    def _folder(self, run: str) -> str:
+        return f"{self.table.location().rstrip('/')}/data/{FILE_PREFIX}{run}"
+
+    def _sweep_others(self) -> None:
+        for run in [run for run in self.ledger.runs if run != self.run]:
+            self._sweep(run, keep=self.ledger.runs.pop(run))
+
+    def _sweep(self, run: str, keep: Sequence[int] = (), only: int | None = None) -> None:
+        for location, name, _ in self.listed(self._folder(run), rf"{FILE_PREFIX}{run}-(\d+)-"):
+            if int(name[1]) not in keep and only in (None, int(name[1])):
+                self.delete(location)
+        if only is None:  # a batch deletes its own, and another's may be in use
+            folder = self.table.metadata_location.rpartition("/")[0]
+            for location, _, _ in self.listed(folder, _PREVIEW):
+                self.delete(location)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -27,7 +27,11 @@ from hybridproxy.errors import HybridError
 
 FILE_BYTES = 384 * 2**20  # unless the table has write.target-file-size-bytes
 # ClickHouse skips, and shares out among its threads, whole row groups.
-_GROUP_ROWS = 2**18
+_GROUP_ROWS = 2**17
+_PAGE_ROWS = 2**13  # a granule of MergeTree; the page index skips these
+_FALSE_POSITIVES = 0.005
+# In the name of each file, so that `maintain` can tell those of an earlier layout.
+LAYOUT_MARK = "-v2.parquet"
 _BUFFER_BYTES = 48 * 2**20
 _OPEN_FILES = 16
 
@@ -35,17 +39,22 @@ WrittenFile = DataFile
 _Key = tuple[Any, ...]
 
 
+def file_bytes(table: Table) -> int:
+    return int(table.properties.get(TableProperties.WRITE_TARGET_FILE_SIZE_BYTES, FILE_BYTES))
+
+
 class DataFiles:
     """Takes rows in the order of `schema`'s columns. Leaving the block closes every file."""
 
-    def __init__(self, table: Table, schema: Schema, stem: str) -> None:
+    def __init__(
+        self, table: Table, schema: Schema, stem: str, bloom_filters: Collection[str] = ()
+    ) -> None:
+        self._bloom_filters = bloom_filters
         self.written: list[DataFile] = []
         self._table, self._schema, self._spec = table, schema, table.spec()
         self._arrow: pa.Schema = schema_to_pyarrow(schema, include_field_ids=True)
-        self._locations = (f"{stem}{number}.parquet" for number in itertools.count())
-        self._file_bytes = int(
-            table.properties.get(TableProperties.WRITE_TARGET_FILE_SIZE_BYTES, FILE_BYTES)
-        )
+        self._locations = (f"{stem}{number}{LAYOUT_MARK}" for number in itertools.count())
+        self._file_bytes = file_bytes(table)
         self._waiting: dict[_Key, list[pa.RecordBatch]] = {}
         self._open: dict[_Key, _OpenFile] = {}  # the least recently written first
 
@@ -95,20 +104,25 @@ class DataFiles:
     def _flush(self, key: _Key) -> None:
         if key not in self._open and len(self._open) >= _OPEN_FILES:
             self._close(next(iter(self._open)))
-        file = self._open.pop(key) if key in self._open else self._create()
-        self._open[key] = file
         rows = pa.Table.from_batches(self._waiting.pop(key))
+        file = self._open.pop(key) if key in self._open else self._create(len(rows))
+        self._open[key] = file
         file.writer.write_table(rows, row_group_size=len(rows))
         if file.stream.tell() >= self._file_bytes:
             self._close(key)
 
-    def _create(self) -> _OpenFile:
+    def _create(self, group_rows: int) -> _OpenFile:
         times = [
             field.name
             for field in self._schema.fields
             if isinstance(field.field_type, TimestampType | TimestamptzType)
         ]
         leaves = [path for path in parquet_path_to_id_mapping(self._schema) if path not in times]
+        filters = {
+            path: {"ndv": group_rows, "fpp": _FALSE_POSITIVES}
+            for path in parquet_path_to_id_mapping(self._schema)
+            if path in self._bloom_filters or path.partition(".")[0] in self._bloom_filters
+        }
         return _OpenFile(
             self._table,
             next(self._locations),
@@ -119,6 +133,9 @@ class DataFiles:
             column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
             store_decimal_as_integer=True,
             store_schema=False,
+            write_page_index=True,
+            max_rows_per_page=_PAGE_ROWS,
+            bloom_filter_options=filters,
         )
 
     def _close(self, key: _Key) -> None:

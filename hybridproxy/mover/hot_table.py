@@ -8,36 +8,29 @@ from dataclasses import dataclass
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import EXACT
-from hybridproxy.clickhouse.topology import Topology, topology_of
+from hybridproxy.clickhouse.topology import TableEngine, Topology, topology_of
 from hybridproxy.errors import UnmovableError
-from hybridproxy.model import Column, TableName
-from hybridproxy.sql.engines import is_merge_tree, is_replicated, merging_mode
-from hybridproxy.sql.lexer import tokenize, unquote
-from hybridproxy.sql.quote import identifier
-from hybridproxy.sql.table_functions import TableFunction
+from hybridproxy.model import Column, SkipIndex, TableName, digest
+from hybridproxy.mover.preflight.keys import follows_from_sorting_key
+from hybridproxy.sql.engines import is_merge_tree, is_replicated
+from hybridproxy.sql.lexer import tokens_of
 from hybridproxy.sql.types import parse_type
+from hybridproxy.tables.merging import Merging
 from hybridproxy.tables.predicates import columns_in
-
-_REFUSED = {
-    "Collapsing": "a later row could no longer cancel one that has moved",
-    "VersionedCollapsing": "a later row could no longer cancel one that has moved",
-    "Coalescing": "a later row could no longer fill in one that has moved",
-    "Graphite": "rows that have moved would no longer be rolled up",
-}
+from hybridproxy.tables.validate.checksum import row_hash
 
 
 @dataclass(frozen=True)
 class HotTable:
     table: TableName  # reading it gives each shard's rows once
     topology: Topology
-    columns: tuple[Column, ...]  # the stored ones
-    engine: str
-    engine_arguments: tuple[str, ...]
-    partition_key: tuple[str, ...]
-    pruning_key: tuple[str, ...]  # the elements of it whose values survive as text
-    sorting_key: tuple[str, ...]
+    engine: TableEngine  # of the table that stores the rows
+    merging: Merging
+    range_key: tuple[str, ...]  # the elements of the partition key that tell ranges apart
+    pruning_key: tuple[str, ...]  # those of them whose values survive as text
     time_column: str  # by which Iceberg is best partitioned; empty if there is none
-    has_ttl: bool
+    uuids: tuple[str, ...]
+    has_patches: bool  # they change rows, and leave the parts' names as they are
     row_bytes: int  # on average, uncompressed
     stored_row_bytes: int
 
@@ -46,119 +39,140 @@ class HotTable:
         return self.topology.local
 
     @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.merging.columns
+
+    @property
+    def sorting_key(self) -> tuple[str, ...]:
+        return self.merging.sorting_key
+
+    @property
+    def skip_indexes(self) -> tuple[SkipIndex, ...]:
+        return self.engine.skip_indexes
+
+    @property
     def replicated(self) -> bool:
-        return is_replicated(self.engine)
+        return is_replicated(self.engine.engine)
 
     @property
-    def merges(self) -> str:
-        """Replacing, Summing and so on; empty if merges change no row."""
-        return merging_mode(self.engine)
+    def has_ttl(self) -> bool:
+        return any(token.key == "TTL" for token in tokens_of(self.engine.engine_full))
 
     @property
-    def version(self) -> str:
-        return self.engine_arguments[0] if self.engine_arguments else ""
+    def plain_engine(self) -> str:
+        """The engine and its keys, without replication, for a table that holds rows a while."""
+        merging = self.merging
+        partition, order = (", ".join(key) for key in (merging.partition_key, merging.sorting_key))
+        return (
+            f"{merging.mode}MergeTree({', '.join(merging.arguments)}) "
+            f"PARTITION BY ({partition}) ORDER BY ({order}) SETTINGS allow_nullable_key = 1"
+        )
 
     @property
-    def is_void(self) -> str:
-        """True of a row that FINAL still shows and a merge removes: one whose sums are all 0."""
-        if self.merges != "Summing":
-            return "0"
-        keys = columns_in(" ".join(self.sorting_key + self.partition_key))
-        named = columns_in(" ".join(self.engine_arguments))
-        zeros = [
-            f"ifNull({identifier(column.name)} = 0, 1)"
-            for column in self.columns
-            if parse_type(column.type).core.is_number
-            and (column.name in named if named else column.name not in keys)
-        ]
-        return " AND ".join(zeros) or "0"
+    def hash(self) -> str:
+        return row_hash(self.columns)
 
     @property
-    def names(self) -> str:
-        return ", ".join(identifier(column.name) for column in self.columns)
+    def hashed_types(self) -> str:
+        """Checksums that were taken under another value cannot be compared."""
+        return digest([column.type for column in self.columns])[:8]
 
     @property
-    def partition_id(self) -> str:
-        """What `_partition_id` would be, for a row anywhere."""
-        return f"partitionID({', '.join(self.partition_key)})" if self.partition_key else "'all'"
+    def range_id(self) -> str:
+        """For a row anywhere. As a rule it is what `_partition_id` would be."""
+        return f"partitionID({', '.join(self.range_key)})" if self.range_key else "'all'"
+
+    @property
+    def by_partition(self) -> bool:
+        return self.range_key == self.merging.partition_key
+
+    @property
+    def hot_range_id(self) -> str:
+        return "_partition_id" if self.by_partition else self.range_id
+
+    async def check_predicate(self, clickhouse: ClickHouse, predicate: str) -> None:
+        """Rows that merge with each other must lie on one side of it."""
+        merging = self.merging
+        if merging.mode and not await follows_from_sorting_key(clickhouse, merging, predicate):
+            names = ", ".join(_columns_in(predicate, self.columns)) or predicate
+            in_key = set(_columns_in(" ".join(self.sorting_key), self.columns))
+            raise UnmovableError(
+                self.table,
+                f"it is a {self.engine.engine}, and {predicate} cuts through a value of its "
+                f"ORDER BY ({', '.join(self.sorting_key)}). Choose a watermark at which that "
+                "changes, such as midnight for toDate()"
+                if in_key.intersection(_columns_in(predicate, self.columns))
+                else f"it is a {self.engine.engine} whose ORDER BY lacks {names}, so rows that "
+                "merge into one could end up in different segments. Tier it by a column of its "
+                "ORDER BY",
+            )
 
 
 async def describe(
     clickhouse: ClickHouse, table: TableName, columns: Sequence[Column], predicate: str
 ) -> HotTable:
     """Raises if moving rows out of the table could change an answer."""
-    stored = tuple(column for column in columns if column.default_kind != "ALIAS")
     topology = await topology_of(clickhouse, table)
-    local = topology.local
+    local, ours = topology.local, topology.local.condition("table")
     select = f"""
-        SELECT engine, engine_full, partition_key, sorting_key, timezone() AS zone, kinds, sizes
+        SELECT toString(uuid) AS id, timezone() AS zone, kinds, sizes,
+            {", ".join(TableEngine._fields)}
         FROM system.tables AS t,
             (SELECT groupArray([name, type]) AS kinds FROM system.columns
-             WHERE {local.condition("table")} AND default_kind NOT IN ('ALIAS', 'EPHEMERAL')) AS c,
-            (SELECT [sum(rows), sum(data_uncompressed_bytes), sum(data_compressed_bytes)] AS sizes
-             FROM system.parts WHERE {local.condition("table")} AND active) AS p
+             WHERE {ours} AND default_kind NOT IN ('ALIAS', 'EPHEMERAL')) AS c,
+            (SELECT [sum(rows), sum(data_uncompressed_bytes), sum(data_compressed_bytes),
+                countIf(startsWith(partition_id, 'patch-'))] AS sizes
+             FROM system.parts WHERE {ours} AND active) AS p
         WHERE {local.condition()}"""
     shards = await clickhouse.rows(topology.on_every_shard(select), EXACT)
-    if not shards or not is_merge_tree(shards[0][0]):
+    engines = [TableEngine(*shard[4:]) for shard in shards]
+    if not shards or not is_merge_tree((engine := engines[0]).engine):
         raise UnmovableError(
             table, "it is neither a MergeTree table nor a Distributed table over one"
         )
-    engine, engine_full, partition_text, sorting_text, *_ = shards[0]
-    if len({(shard[0], shard[2], shard[3]) for shard in shards}) > 1:
+    if len({(each.engine, each.partition_key, each.sorting_key) for each in engines}) > 1:
         raise UnmovableError(table, f"its shards disagree on the engine or the keys of {local}")
-    types = {column.name: column.type for column in stored}
+    keys = engine.sorting_key, engine.partition_key
+    merging = Merging.of(engine.engine, engine.arguments, columns, *keys)
+    if merging.mode == "Graphite":
+        why = "rows that have moved would no longer be rolled up"
+        raise UnmovableError(table, f"it is a {engine.engine}, and {why}")
+    types = {column.name: column.type for column in merging.columns}
     for shard in shards:
-        if unlike := sorted(dict(dict(shard[5]).items() ^ types.items())):
+        if unlike := sorted(dict(dict(shard[2]).items() ^ types.items())):
             raise UnmovableError(
                 table, f"{local} and the hybrid table differ in {', '.join(unlike)}"
             )
-    partition_key, sorting_key = _elements(partition_text), _elements(sorting_text)
-    if len({shard[4] for shard in shards}) > 1 and any(
-        "DateTime" in types[name] for name in _columns_in(partition_text, stored)
+    partitioned_by = _columns_in(engine.partition_key, merging.columns)
+    if len({shard[1] for shard in shards}) > 1 and any(
+        "DateTime" in types[name] for name in partitioned_by
     ):
         raise UnmovableError(table, "its shards cut partitions in different time zones")
 
     cores = {name: parse_type(kind).core for name, kind in types.items()}
-    times = [name for name, core in cores.items() if core.is_date or core.is_time]
-    named = [*_columns_in(predicate, stored), *_columns_in(partition_text, stored)]
-    rows, raw, compressed = map(sum, zip(*(shard[6] for shard in shards), strict=True))
-    arguments = TableFunction.parse(engine_full).arguments
-    source = HotTable(
+    named = [*_columns_in(predicate, merging.columns), *partitioned_by]
+    rows, raw, compressed, patches = map(sum, zip(*(shard[3] for shard in shards), strict=True))
+    # FINAL merges the rows of a key across partitions, so those must be one range.
+    range_key = tuple(
+        [
+            element
+            for element in merging.partition_key
+            if not merging.mode or await follows_from_sorting_key(clickhouse, merging, element)
+        ]
+    )
+    return HotTable(
         table=table,
         topology=topology,
-        columns=stored,
         engine=engine,
-        engine_arguments=arguments[2:] if is_replicated(engine) else arguments,
-        partition_key=partition_key,
-        pruning_key=await _pruning_key(clickhouse, table, partition_key),
-        sorting_key=sorting_key,
-        time_column=next((name for name in named if name in times), ""),
-        has_ttl=any(token.key == "TTL" for token in tokenize(engine_full)),
+        merging=merging,
+        range_key=range_key,
+        pruning_key=await _pruning_key(clickhouse, table, range_key),
+        time_column=next((n for n in named if cores[n].is_date or cores[n].is_time), ""),
+        uuids=tuple(sorted(shard[0] for shard in shards)),
+        has_patches=bool(patches),
         row_bytes=raw // max(rows, 1) + 1,
         stored_row_bytes=compressed // max(rows, 1) + 1,
     )
-    _check_merges(source, predicate, columns)
-    return source
-
-
-def _check_merges(source: HotTable, predicate: str, columns: Sequence[Column]) -> None:
-    if not source.merges:
-        return
-    if why := _REFUSED.get(source.merges):
-        raise UnmovableError(source.table, f"it is a {source.engine}, and {why}")
-    if source.merges == "Replacing" and len(source.engine_arguments) > 1:
-        why = "a later row could no longer delete one that has moved"
-        raise UnmovableError(source.table, f"it is a {source.engine} with is_deleted, and {why}")
-    # Rows that merge with each other must stay on one side, and within one partition.
-    bare = {unquote(element) for element in source.sorting_key}
-    deciding = [predicate, *(key for key in source.partition_key if key not in source.sorting_key)]
-    for name in _columns_in(" ".join(deciding), columns):
-        if name not in bare:
-            raise UnmovableError(
-                source.table,
-                f"it is a {source.engine} whose ORDER BY lacks {name}, so rows that merge into "
-                "one could end up in different segments or partitions",
-            )
 
 
 async def _pruning_key(
@@ -166,19 +180,12 @@ async def _pruning_key(
 ) -> tuple[str, ...]:
     if not key:
         return ()
-    described = await clickhouse.rows(f"DESCRIBE (SELECT {', '.join(key)} FROM {table.sql})")
+    described = await clickhouse.rows(f"DESCRIBE (SELECT {', '.join(key)} FROM {table.sql})", EXACT)
     return tuple(
         element
         for element, (_, kind, *_) in zip(key, described, strict=True)
         if re.fullmatch(r"U?Int\d+|Date|Date32", kind)
     )
-
-
-def _elements(key: str) -> tuple[str, ...]:
-    listed = TableFunction.parse(key if key.startswith("tuple(") else f"tuple({key})").arguments
-    if len(listed) == 1 and key.startswith("(") and TableFunction.parse(f"f{key}").sql == f"f{key}":
-        return _elements(key[1:-1])
-    return tuple(element.removesuffix(" DESC") for element in listed)
 
 
 def _columns_in(expression: str, columns: Sequence[Column]) -> list[str]:

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.clickhouse.errors import ClickHouseError
-from hybridproxy.clickhouse.settings import EXACT
+from hybridproxy.clickhouse.servers import Server, servers_of
 from hybridproxy.config.fragments import watermarks_in
+from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.catalog import load_table
-from hybridproxy.iceberg.ledger import SourceLedger, Trimmed
+from hybridproxy.iceberg.commits import IcebergError
+from hybridproxy.iceberg.field_map import FieldMap
+from hybridproxy.iceberg.ledger import SourceLedger
+from hybridproxy.iceberg.storage import Commit
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.threads import in_thread
-from hybridproxy.mover.comparison import Comparison
 from hybridproxy.mover.hot_table import HotTable, describe
+from hybridproxy.mover.ranges.comparison import Comparison
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.tables.ddl import views
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.deployment import Deployment
-from hybridproxy.tables.sources import inspect_commit
+from hybridproxy.tables.predicates import columns_in
+from hybridproxy.tables.sources import SegmentSource, inspect_commit, went_back
 
 
 @dataclass
@@ -31,6 +36,7 @@ class TierPair:
     cold: SegmentDefinition
     source: HotTable
     lake: IcebergTable | None  # None until the Iceberg table exists
+    _described: dict[str, SegmentSource] = field(default_factory=dict)
 
     @property
     def clickhouse(self) -> ClickHouse:
@@ -41,89 +47,93 @@ class TierPair:
         return self.definition.predicates()[self.cold.name]
 
     @property
+    def fields(self) -> FieldMap | None:
+        """The definition's, unless this run has committed newer ones."""
+        known, committed = self.cold.fields, self.lake and self.lake.ledger.fields
+        return committed if committed and (not known or committed.serial != known.serial) else known
+
+    @property
     def ledger(self) -> SourceLedger:
         """This hot table's part of the ledger. Changes go out with the lake's next commit."""
-        blank = SourceLedger(partition_key=self.source.partition_id)
-        if not self.lake:
-            return blank
-        ledger = self.lake.ledger.sources.setdefault(str(self.source.table), blank)
-        if ledger.partition_key != blank.partition_key:  # the table was made anew
-            ledger = self.lake.ledger.sources[str(self.source.table)] = blank
-        return ledger
+        source = self.source
+        blank = SourceLedger(partition_key=source.range_id, by_partition=source.by_partition)
+        return self.lake.ledger.sources.setdefault(str(source.table), blank) if self.lake else blank
 
-    @contextlib.asynccontextmanager
+    def servers(self) -> AbstractAsyncContextManager[list[Server]]:
+        return servers_of(self.source.topology, self.clickhouse, self.deployment.config.upstream)
+
+    async def commit(self, metadata: str = "") -> Commit:
+        assert self.lake and self.cold.iceberg
+        location = metadata or self.lake.table.metadata_location
+        return await self.deployment.commits.at(self.cold.iceberg, location)
+
+    async def verified_commit(self) -> Commit | None:
+        """The latest state that a published view has read, if its metadata file is still there."""
+        reference, verified = self.cold.iceberg, self.cold.verified
+        if not reference or not verified:
+            return None
+        pins = await self.deployment.pins(self.definition.name)
+        found = []
+        for location in {*pins, verified.metadata_location}:
+            with contextlib.suppress(IcebergError):
+                found.append(await self.deployment.commits.at(reference, location))
+        good = [each for each in found if each.has_snapshot and not went_back(self.cold, each)]
+        return max(good, key=lambda each: each.ancestry.snapshots[0][1:], default=None)
+
     async def comparison(
-        self, where: str, *, served_cold: bool, metadata: str | None = None
-    ) -> AsyncIterator[Comparison]:
-        """Compare a range with the lake as it is now, or as a metadata file has it."""
+        self, where: str = "", *, metadata: str = "", fields: FieldMap | None = None
+    ) -> Comparison:
+        """Of the rows that satisfy `where`, by default the cold ones, with the lake as it is now
+        or as a metadata file has it."""
+        where = where or self.cold_predicate
         if not self.lake or not (metadata or self.lake.table.current_snapshot()):
-            yield Comparison(self.clickhouse, self.source, "", where, {})
-            return
-        # Rows that the hot side serves are there, whatever was trimmed before.
-        trimmed = await self._trimmed(self.lake) if served_cold else {}
-        metadata = metadata or self.lake.table.metadata_location
-        assert self.cold.iceberg
-        commit = await self.deployment.commits.at(self.cold.iceberg, metadata)
-        catalog = self.deployment.config.catalogs[self.cold.iceberg.catalog]
-        stored = await inspect_commit(self.clickhouse, commit, catalog)
+            return Comparison(self.clickhouse, self.source, "", where)
+        location = metadata or self.lake.table.metadata_location
+        if not (described := self._described.get(location)):
+            assert self.cold.iceberg
+            catalog = self.deployment.config.catalogs[self.cold.iceberg.catalog]
+            described = await inspect_commit(self.clickhouse, await self.commit(location), catalog)
+            self._described = {location: described}
+        stored = described.identified(fields or self.fields)
         iceberg = f"({views.typed_select(self.definition, stored, standalone=True)})"
-        yield Comparison(self.clickhouse, self.source, iceberg, where, trimmed)
+        others = {number: column.type for number, column in stored.other_fields.items()}
+        return Comparison(self.clickhouse, self.source, iceberg, where, others)
 
-    async def note_vanished(self, lake: IcebergTable) -> None:
-        """Count as trimmed the partitions that a TTL or a person has dropped."""
-        ledger = self.ledger
-        mirrored = ledger.mirrored
-        if mirrored is None:
-            async with self.comparison(self.cold_predicate, served_cold=False) as comparison:
-                everything = f"FROM {comparison.iceberg} WHERE {comparison.where}"
-                mirrored = list(
-                    await comparison.checksums(self.source.partition_id, everything, checksum=False)
-                    if comparison.iceberg
-                    else ()
-                )
-        ours = self.source.local.condition("table")
-        stored = f"SELECT DISTINCT partition_id FROM system.parts WHERE {ours}"
-        try:
-            found = await self.clickhouse.rows(
-                self.source.topology.on_every_server(f"{stored} AND active AND rows"), EXACT
-            )
-        except ClickHouseError:
-            return  # a replica that is down may hold them
-        vanished = set(mirrored) - {partition for [partition] in found}
-        if vanished or ledger.mirrored is None:
-            ledger.mirrored = mirrored
-            ledger.note_trim(vanished, self.cold_predicate, await self.clickhouse.clock())
-            await in_thread(lake.commit)
-
-    async def _trimmed(self, lake: IcebergTable) -> dict[str, Trimmed]:
-        recorded = dict(self.ledger.trimmed)
-        files = await in_thread(lake.files) if any(t.but for t in recorded.values()) else {}
-        return {
-            partition: trimmed.model_copy(update={"where": " AND ".join(self._still_gone(trimmed))})
-            for partition, trimmed in recorded.items()
-            # Once another engine has compacted them, any cold row may be one of theirs.
-            if all(name in files for name in trimmed.but)
-        }
-
-    def _still_gone(self, trimmed: Trimmed) -> Iterator[str]:
-        yield f"({trimmed.where})"
-        # To move a watermark back over trimmed rows, somebody had to put them back.
-        for at, segment, predicate in self.definition.retreats:
-            if segment == self.hot.name and at >= trimmed.at:
-                yield f"NOT ifNull(({predicate}), 0)"
+    def claim(self, sources: Sequence[str]) -> None:
+        """Note whose the lake is, and whether the hot table is still the one that it was."""
+        assert self.lake
+        whole, source, name = self.lake.ledger, self.source, str(self.source.table)
+        whole.owner = self.definition.name
+        if name not in whole.sources and len(unused := whole.sources.keys() - set(sources)) == 1:
+            whole.sources[name] = whole.sources.pop(unused.pop())  # it was renamed
+        ledger, known = self.ledger, {column.name for column in self.definition.columns}
+        was_keyed_by = columns_in(ledger.predicate) & (
+            whole.fields.columns.keys() if whole.fields else set()
+        )
+        if ledger.partition_key != source.range_id or was_keyed_by - known:
+            del whole.sources[name]  # its ranges mean nothing now
+            ledger = self.ledger
+            ledger.predicate, ledger.recreated = self.cold_predicate, True
+        # Each replica has a table of its own, so only the loss of all that were known tells.
+        if ledger.uuids and not set(ledger.uuids) & set(source.uuids):
+            ledger.recreated, ledger.uuids = True, []
+            for record in ledger.ranges.values():
+                record.stamp, record.blocks = "", {}
+        ledger.uuids = sorted({*ledger.uuids, *source.uuids})[-64:]
 
 
-async def pairs_of(deployment: Deployment, definition: Definition) -> list[TierPair]:
+async def pairs_of(
+    deployment: Deployment, definition: Definition, *, intact: bool = True
+) -> list[TierPair]:
     """Rows reach Iceberg from the segment that takes inserts, and from a MergeTree segment that
-    shares a watermark with it."""
-    pairs, commits = [], {}
+    shares a watermark with it. With `intact`, a lake that is in conflict as a whole is refused."""
+    pairs, lakes = [], {}
     for cold in definition.segments:
         if not cold.iceberg:
             continue
-        if cold.iceberg not in commits:
+        if cold.iceberg not in lakes:
             table = await in_thread(load_table, deployment.config, cold.iceberg)
-            commits[cold.iceberg] = IcebergTable(table) if table else None
-        lake = commits[cold.iceberg]
+            lakes[cold.iceberg] = IcebergTable(table) if table else None
         for hot in definition.segments:
             adjacent = set(watermarks_in(hot.where)) & set(watermarks_in(cold.where))
             if is_merge_tree(hot.engine) and (adjacent or hot is definition.segments[0]):
@@ -131,5 +141,16 @@ async def pairs_of(deployment: Deployment, definition: Definition) -> list[TierP
                 source = await describe(
                     deployment.clickhouse, hot.table, definition.columns, predicate
                 )
-                pairs.append(TierPair(deployment, definition, hot, cold, source, lake))
+                pairs.append(
+                    TierPair(deployment, definition, hot, cold, source, lakes[cold.iceberg])
+                )
+    for pair in pairs if intact else ():
+        how = pair.lake and went_back(pair.cold, await pair.commit())
+        if why := pair.cold.missing or (how and f"{pair.cold.label} {how}"):
+            raise HybridError(
+                f"Segment {pair.cold.name} of {definition.name}: {why}.\n"
+                f"See what can be done with: hybridproxy resolve {definition.name}"
+            )
+        if pair.lake:
+            pair.claim([str(each.source.table) for each in pairs])
     return pairs

@@ -11,6 +11,16 @@ from hybridproxy.sql.lexer import Token, tokens_of, unquote
 from hybridproxy.sql.quote import identifier
 
 _CONTAINERS = ("Array", "Map", "Tuple", "Nested", "Nullable", "LowCardinality")
+_STORABLE = (
+    "String",
+    "FixedString",
+    "Enum8",
+    "Enum16",
+    "UUID",
+    "IPv4",
+    "IPv6",
+    "AggregateFunction",
+)
 _GEOMETRY = {
     "Point": "Tuple(Float64, Float64)",
     "Ring": "Array(Point)",
@@ -78,6 +88,19 @@ class Type:
     @property
     def is_container(self) -> bool:
         return self.name in ("Array", "Map", "Tuple")
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it, or a type inside it, has no equal in Iceberg."""
+        core = self.core
+        if core.is_container:
+            return self.nullable or not core.args or any(each.is_opaque for each in core.args)
+        return not (core.is_number or core.is_date or core.is_time or core.name in _STORABLE)
+
+    @property
+    def needs_exact_field(self) -> bool:
+        """Whether the field that other engines read cannot hold every value."""
+        return self.is_opaque or self.core.scale > 6
 
     @property
     def scale(self) -> int:

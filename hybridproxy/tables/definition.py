@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
 from hybridproxy.config.fragments import fill
 from hybridproxy.config.tables import IcebergRef
+from hybridproxy.iceberg.field_map import FieldMap
+from hybridproxy.iceberg.ledger import SnapshotRef
 from hybridproxy.model import Column, HybridTable, Segment, SkipIndex, TableName, digest
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.merging import Merging
 from hybridproxy.tables.watermarks import Watermark
 
 
@@ -20,6 +24,17 @@ class _Stored(BaseModel):
 
     def but(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
+
+
+class Verified(_Stored):
+    """A state of the Iceberg table that held every row of its segment."""
+
+    uuid: str
+    snapshot: SnapshotRef
+    metadata_location: str
+    exports: int  # as the ledger had them
+    accepted: float
+    erasures: int
 
 
 class SegmentDefinition(_Stored):
@@ -37,14 +52,37 @@ class SegmentDefinition(_Stored):
     engine: str = ""
     sampling_key: str = ""
     sorting_key: str = ""
+    partition_key: str = ""
+    engine_arguments: tuple[str, ...] = ()
     missing: str = ""
     held_rows: bool = False  # its Iceberg table was seen with rows, so it may not vanish
     local: TableName | None = None  # the table behind a Distributed one
     stored: dict[str, str] = {}  # `table`'s types of the columns that `view` reads by a cast alone
+    fields: FieldMap | None = None
+    verified: Verified | None = None
+    access: str = ""  # the condition that carries the hot table's policies; then it has no table
+    # Views that rest on the ledger change together with the table that they read. So each state
+    # of the ledger has objects of its own, with this in their names.
+    generation: str = ""
+    unmerged: bool = False  # its view merges carried rows into older ones
+    has_late_rows: str = ""  # a query, where late rows are visible
+
+    def _named(self, name: TableName, suffix: str = "") -> TableName:
+        generation = f"__{self.generation}" if self.generation else ""
+        return name._replace(name=f"{name.name}{generation}{suffix}")
+
+    @property
+    def reader(self) -> TableName:
+        """The table that the typed view reads."""
+        return self._named(self.table)
+
+    @property
+    def late_view(self) -> TableName | None:
+        return self._named(self.view, "__late") if self.has_late_rows else None
 
     @property
     def relation(self) -> TableName:
-        return self.table if self.direct else self.view
+        return self.table if self.direct else self._named(self.view)
 
 
 class Definition(_Stored):
@@ -65,6 +103,9 @@ class Definition(_Stored):
     derived: dict[str, str] = {}  # that, and what the columns' own expressions say
     allow_gaps: bool = False
     definer: bool = False
+    late_rows: bool = False  # they are visible
+    policies: str = ""  # a digest of the first segment's row policies, which `access` carries
+    retired: dict[str, float] = {}  # the objects that it stopped reading lately, and when
     # When a segment other than Iceberg gained rows: the time, its name and its new predicate.
     retreats: tuple[tuple[float, str, str], ...] = ()
 
@@ -77,6 +118,17 @@ class Definition(_Stored):
     def view(self) -> TableName:
         """The hybrid view, whose comment holds this definition."""
         return self.name.all_rows if self.in_place else self.name
+
+    @property
+    def merging(self) -> Merging:
+        first = self.segments[0]
+        keys = first.sorting_key, first.partition_key
+        return Merging.of(first.engine, first.engine_arguments, self.columns, *keys)
+
+    @property
+    def hot_tables(self) -> list[TableName]:
+        """The first segment's table, and the one behind it."""
+        return [name for name in (self.segments[0].table, self.segments[0].local) if name]
 
     def predicates(self) -> dict[str, str]:
         """Each segment's predicate, with the watermarks filled in."""
@@ -96,7 +148,8 @@ class Definition(_Stored):
 
     def objects(self) -> set[TableName]:
         """The hybrid view and all that it reads."""
-        return {self.view, *(name for s in self.segments for name in (s.relation, s.table))}
+        names = ((s.relation, None if s.access else s.reader, s.late_view) for s in self.segments)
+        return {self.view, *(name for each in names for name in each if name)}
 
     def sources(self) -> set[TableName]:
         """The tables whose ALTERs it must follow. Those behind Distributed may be elsewhere."""
@@ -104,6 +157,9 @@ class Definition(_Stored):
 
     def segment(self, name: str) -> SegmentDefinition:
         return next(segment for segment in self.segments if segment.name == name)
+
+    def index(self, segment: SegmentDefinition) -> int:
+        return [each.name for each in self.segments].index(segment.name)
 
     def moved(self, name: str, text: str) -> Definition:
         """With one watermark at the value that a person typed."""
@@ -117,8 +173,8 @@ class Definition(_Stored):
         return self.but(watermarks={**self.watermarks, name: watermark})
 
     def to_table(self) -> HybridTable:
-        predicates = self.predicates()
-        segments = tuple(
+        predicates, hidden = self.predicates(), self.merging.hidden
+        segments = [
             Segment(
                 name=segment.name,
                 where=predicates[segment.name],
@@ -128,24 +184,44 @@ class Definition(_Stored):
                 engine=segment.engine,
                 sampling_key=segment.sampling_key,
                 sorting_key=segment.sorting_key,
+                partition_key=segment.partition_key,
                 source=segment.table if is_merge_tree(segment.engine) else None,
                 missing=segment.missing,
-                underlying=() if segment.direct else (segment.table,),
+                underlying=() if segment.direct or segment.access else (segment.reader,),
+                late=segment.unmerged,
+                final=f"NOT ({hidden})" if hidden and segment.iceberg else "",
                 stored=segment.stored,
             )
             for segment in self.segments
-        )
-        revision = f"{self.serial}-{digest(self.model_dump_json())}"
-        values = {name: watermark.value for name, watermark in self.watermarks.items()}
-        return HybridTable(
+        ]
+        table = HybridTable(
             self.name,
             self.columns,
-            segments,
-            revision,
-            values,
+            tuple(segments),
+            f"{self.serial}-{digest(self.model_dump_json())}",
+            {name: watermark.value for name, watermark in self.watermarks.items()},
             self.derived,
             self.in_place,
             self.skip_indexes,
+            self.allow_gaps,
+            self.policies,
+            tuple(self.hot_tables) if any(s.iceberg for s in self.segments) else (),
+            sum(s.verified.erasures for s in self.segments if s.verified),
+        )
+        cold = self.segments[-1]
+        if not cold.late_view:
+            return table
+        late = replace(segments[-1], relation=cold.late_view, late=True, stored={})
+        if self.merging.mode:
+            segments[-1] = late
+        else:
+            segments.append(replace(late, name=f"{cold.name}-late"))
+        return replace(
+            table,
+            segments=tuple(segments),
+            revision=f"{table.revision}-late",
+            settled=table,
+            has_late_rows=cold.has_late_rows,
         )
 
 

@@ -59,6 +59,23 @@ class Deployment:
         inventories = await self.survey([name])
         return self.remember(name, [definition_in(each, name) for each in inventories.values()])
 
+    async def read_all(self) -> list[Definition]:
+        """Of the file's tables, those that are published."""
+        names = list(self.config.hybrid_tables)
+        inventories = (await self.survey(names)).values()
+        found = (self.remember(n, [definition_in(each, n) for each in inventories]) for n in names)
+        return [definition for definition in found if definition]
+
+    def forget(self, name: TableName) -> None:
+        self._known.pop(name, None)
+
+    async def pins(self, name: TableName) -> set[str]:
+        """The Iceberg metadata files that the table's objects read, on any replica."""
+        marks = (
+            each.mark for found in (await self.survey([name])).values() for each in found.values()
+        )
+        return {m["snapshot"] for m in marks if m.get("owner") == list(name) and "snapshot" in m}
+
     async def lagging(self, name: TableName) -> list[str]:
         """The replicas that are down, or whose view is not the current one."""
         inventories = await self.survey([name])

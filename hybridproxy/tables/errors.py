@@ -11,7 +11,7 @@ from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 
-_ENDS_WITH_COMMAND = re.compile(r": hybridproxy \w+.*\Z")
+_COMMAND = re.compile(r"(?m)(: |^ +)hybridproxy \w+(?!.* --config ).*$")
 
 
 class TableError(HybridError):
@@ -34,13 +34,13 @@ class OvertakenError(TableError):
 def located(error: Exception, path: Path, config: Config) -> str:
     """The message, behind the file and line that it concerns."""
     if not isinstance(error, TableError):
-        return str(error)
+        return ready_to_paste(str(error), path)
     line = locate(path, "tables", config.key_of(error.table), *error.keys)
     return f"{line}: {ready_to_paste(str(error), path)}"
 
 
 def ready_to_paste(message: str, path: Path) -> str:
-    """Give --config to the command that a message ends with."""
-    if path == Path("hybrid.yaml") or not _ENDS_WITH_COMMAND.search(message):
+    """Give --config to each command that ends a line of the message."""
+    if path == Path("hybrid.yaml"):
         return message
-    return f"{message} --config {shlex.quote(str(path))}"
+    return _COMMAND.sub(lambda found: f"{found[0]} --config {shlex.quote(str(path))}", message)

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import GONE, ClickHouseError, UnreachableError, brief, is_denied
 from hybridproxy.clickhouse.settings import QUIET, S3_RETRIES
+from hybridproxy.clickhouse.table_functions import TableFunction
 from hybridproxy.clickhouse.topology import engine_of, topology_of
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.commits import Commits
+from hybridproxy.iceberg.field_map import ColumnField, FieldMap
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.model import Column, SkipIndex, TableName
 from hybridproxy.sql.engines import is_lake, may_forward
-from hybridproxy.sql.table_functions import TableFunction
 from hybridproxy.tables.definition import SegmentDefinition
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.predicates import columns_in
@@ -40,7 +41,13 @@ class SegmentSource:
     engine: str = ""
     sampling_key: str = ""
     sorting_key: str = ""
+    partition_key: str = ""
+    engine_arguments: tuple[str, ...] = ()
     distributed: bool = False
+    # Once `identified`, `columns` go by the hybrid table's names, and these tell their fields.
+    fields: Mapping[str, ColumnField] = field(default_factory=dict)
+    field_names: Mapping[str, str] = field(default_factory=dict)
+    other_fields: Mapping[int, Column] = field(default_factory=dict)  # which no column claims
     commit: Commit | None = None
     absent: bool = False  # the table does not exist
     problem: str = ""  # why it cannot be read, whether absent or not
@@ -48,6 +55,50 @@ class SegmentSource:
     @property
     def lake(self) -> bool:
         return is_lake(self.engine)
+
+    @property
+    def facts(self) -> dict[str, object]:
+        """What a definition notes of it."""
+        names = "local distributed engine sampling_key sorting_key partition_key engine_arguments"
+        return {name: getattr(self, name) for name in names.split()}
+
+    def identified(self, fields: FieldMap | None) -> SegmentSource:
+        if not fields or not self.commit:
+            return self
+        described = {column.name: column for column in self.columns}
+        stored = {
+            number: described[each.name]
+            for number, each in self.commit.fields.items()
+            if each.name in described
+        }
+        own = {name: stored[each.id] for name, each in fields.columns.items() if each.id in stored}
+        claimed = {*fields.retired, *(n for each in fields.columns.values() for n in each.ids)}
+        others = {number: column for number, column in stored.items() if number not in claimed}
+        columns = [replace(column, name=name) for name, column in own.items()]
+        # `n.a` of a Nested column may lie in another writer's list of structs.
+        columns += [column for column in others.values() if column.name not in fields.columns]
+        return replace(
+            self,
+            columns=tuple(columns),
+            commit=self.commit.named(fields),
+            fields=fields.columns,
+            field_names={name: column.name for name, column in own.items()},
+            other_fields=others,
+        )
+
+
+def went_back(segment: SegmentDefinition, commit: Commit) -> str:
+    """How the Iceberg table has lost rows that were verified to be in it, if it has."""
+    verified, ledger = segment.verified, commit.ledger
+    if ledger.snapshot and not commit.ancestry.has(ledger.snapshot):
+        return f"was rolled back past snapshot {ledger.snapshot.id}, which holds exported rows"
+    if not verified or ledger.accepted > verified.accepted:
+        return ""
+    if verified.uuid != commit.uuid:
+        return "is not the table that the rows were exported to"
+    if not commit.ancestry.has(verified.snapshot):
+        return f"has gone back to before snapshot {verified.snapshot.id}, which was verified"
+    return ""
 
 
 async def describe(clickhouse: ClickHouse, what: str) -> tuple[tuple[Column, ...], dict[str, str]]:
@@ -90,6 +141,8 @@ async def inspect(
         engine=found.engine,
         sampling_key=found.sampling_key,
         sorting_key=found.sorting_key,
+        partition_key=found.partition_key,
+        engine_arguments=found.arguments,
         distributed=distributed,
     )
 
@@ -107,10 +160,10 @@ async def open_source(
     commits: Commits,
     segment: SegmentDefinition,
     call: TableFunction | None,
-    attach: Callable[[Commit | None], Awaitable[None]] | None = None,
+    attach: Callable[[], Awaitable[None]] | None = None,
 ) -> SegmentSource:
-    """A source that cannot be read has a `problem`. `attach` keeps a function or an Iceberg commit
-    as the segment's table. Without it nothing is created, and they are read as functions."""
+    """A source that cannot be read has a `problem`. `attach` keeps a function as the segment's
+    table. Without it nothing is created."""
     try:
         commit = await commits.current(segment.iceberg) if segment.iceberg else None
         # An Iceberg table that is not there yet is empty. One that had rows must not pass for that.
@@ -118,15 +171,17 @@ async def open_source(
             return SegmentSource(absent=True, problem=f"{segment.label} held rows, and is gone")
         if segment.iceberg and not commit:
             return SegmentSource()
+        if commit and (how := went_back(segment, commit)):  # its readers stay where they are
+            return SegmentSource(problem=f"{segment.label} {how}. See: hybridproxy status")
         async with asyncio.timeout(_SOURCE_SECONDS):
-            if attach:
-                await attach(commit)
-            elif commit and segment.iceberg:
+            if commit and segment.iceberg:
                 catalog = commits.config.catalogs[segment.iceberg.catalog]
                 return await inspect_commit(clickhouse, commit, catalog)
+            if attach:
+                await attach()
             elif call:
                 return replace(await described(clickhouse, call.local.sql), engine=call.local.name)
-            return replace(await inspect(clickhouse, segment.table, call), commit=commit)
+            return await inspect(clickhouse, segment.table, call)
     except TimeoutError:
         return SegmentSource(problem=f"{segment.label} gave no answer in {_SOURCE_SECONDS} s")
     except HybridError as error:

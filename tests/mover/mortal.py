@@ -15,7 +15,7 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from hybridproxy.cli import main
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.commands import move, trim  # noqa: F401 - loaded once, in the fork server
+from hybridproxy.commands import delete, maintain, move, resolve, trim  # noqa: F401 - loaded once, in the fork server
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.writer import DataFiles
 from tests.support.forks import CONTEXT

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hybridproxy.config.tables import KeepHot
+from hybridproxy.config.tables import Period
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
@@ -24,7 +24,7 @@ def due(kind, value, count, unit):
         name=TableName("db", "t"), timezone="Europe/Berlin", watermarks={"w": watermark}
     )
     now = datetime.fromisoformat("2025-03-30T22:45:10Z").timestamp()  # 00:45 on the 31st, after DST
-    return due_value(definition, "w", KeepHot(count, unit), now)
+    return due_value(definition, "w", Period(count, unit), now)
 
 
 @pytest.mark.parametrize(

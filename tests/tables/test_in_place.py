@@ -22,7 +22,7 @@ def test_the_real_table_is_untouched_and_the_view_follows_it(lab):
     before = lab.sql("SHOW CREATE t")
     served = lab.serve(in_place(lab, None))
     assert served.table.in_place and served.table.view == TableName(lab.database, "t__all")
-    assert served.table.segments[1].stored == {"day": "Nullable(Date32)", "id": "Nullable(Int64)"}
+    assert served.table.segments[1].stored == {"day": "Date32", "id": "Int64"}
     assert lab.sql("SHOW CREATE t") == before
     assert lab.sql(TOTAL.format("t__all")) == WHOLE
     lab.sql("ALTER TABLE t ADD COLUMN more UInt8 DEFAULT 2, ADD INDEX `a b` id + 1 TYPE set(5)")

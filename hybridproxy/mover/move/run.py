@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from hybridproxy.clickhouse.servers import servers_of
+from rich.filesize import decimal
+
+from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg import schema
-from hybridproxy.iceberg.catalog import open_catalog
 from hybridproxy.iceberg.ledger import LastMove
-from hybridproxy.iceberg.table import IcebergTable, SupersededError
-from hybridproxy.iceberg.threads import in_thread
-from hybridproxy.model import TableName
-from hybridproxy.mover.comparison import KEYS_AT_ONCE
+from hybridproxy.model import Checksum, TableName
+from hybridproxy.mover.conflicts import complaint, describe_conflicts
 from hybridproxy.mover.lock import mover_lock
-from hybridproxy.mover.move.assess import Need, assess
-from hybridproxy.mover.move.transfer import Transfer
-from hybridproxy.mover.pair import TierPair, pairs_of
+from hybridproxy.mover.move.back import bring_back
+from hybridproxy.mover.move.export import export_before_move
+from hybridproxy.mover.move.late_rows import carry_late_rows
+from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.preflight.readers import losing_history
+from hybridproxy.mover.preflight.run import check_pair
+from hybridproxy.mover.preflight.ttl import ttl_faults
 from hybridproxy.mover.progress import Progress
-from hybridproxy.mover.trim.parts import PartRemover
+from hybridproxy.mover.ranges.assess import assess
+from hybridproxy.mover.ranges.catch_up import catch_up
+from hybridproxy.mover.ranges.comparison import HotRange
+from hybridproxy.mover.recover import recover
+from hybridproxy.mover.resolve import settle
+from hybridproxy.mover.run import MoverRun, mover_run
+from hybridproxy.sql.quote import identifier
+from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
-from hybridproxy.tables.validate.check import preview
+from hybridproxy.tables.status.model import Conflict
 from hybridproxy.tables.validate.coverage import can_match
 from hybridproxy.tables.validate.verify import HeldError, handovers
 
-_ROUNDS = 3
+_ROUNDS = 5
+_SAMPLE_ROWS = 200_000
 
 
 @dataclass
@@ -36,28 +46,43 @@ class MoveOutcome:
     value: str
     rows: int = 0
     late_rows: int = 0
-    partitions: list[str] = field(default_factory=list)  # that were exported from
-    refused: dict[str, str] = field(default_factory=dict)  # partition -> why its late rows stay
+    restored_rows: int = 0
+    partitions: set[str] = field(default_factory=set)  # that were exported from
+    conflicts: list[Conflict] = field(default_factory=list)
+    # Of a dry run.
+    hot_bytes: int = 0
+    lake_bytes: int = 0
+    readers: list[str] = field(default_factory=list)
 
     def summary(self, name: TableName, watermark: str) -> str:
         moved = self.value != self.former
         where = f"moved from {self.former} to" if moved else "stays at"
         late = f", and {self.late_rows:,} late rows carried over" if self.late_rows else ""
-        return f"{name}: {watermark} {where} {self.value}. {self.rows:,} rows exported{late}."
+        back = f" {self.restored_rows:,} rows brought back." if self.restored_rows else ""
+        return f"{name}: {watermark} {where} {self.value}. {self.rows:,} rows exported{late}.{back}"
 
     def forecast(self, name: TableName, watermark: str) -> str:
-        return (
+        back = f", and bring {self.restored_rows:,} back" if self.restored_rows else ""
+        lines = [
             f"{name}: moving {watermark} from {self.former} to {self.value} would export "
             f"{self.rows:,} rows and {self.late_rows:,} late rows from {len(self.partitions):,} "
-            "partitions. Nothing was changed."
-        )
+            f"partitions{back}. Nothing was changed."
+        ]
+        if self.rows:
+            lines.append(
+                f"A trim would then free about {decimal(self.hot_bytes)} on each replica. "
+                f"In the lake the rows would take about {decimal(self.lake_bytes)}."
+            )
+        if self.readers:
+            lines += [
+                "After that trim, these would lose history:",
+                *(f"  {r}" for r in self.readers),
+            ]
+        return "\n".join(lines)
 
     @property
     def complaint(self) -> str:
-        return "\n".join(
-            f"The late rows of partition {partition} stay in the hot table: {reason}."
-            for partition, reason in self.refused.items()
-        )
+        return complaint(self.conflicts)
 
 
 async def move(
@@ -71,17 +96,17 @@ async def move(
     wait: bool = True,
 ) -> MoveOutcome:
     """`choose` gives the value, once it is this mover's turn."""
-    async with mover_lock(deployment, name, progress, dry_run=dry_run, wait=wait) as check_lock:
-        old = await (preview(deployment, name) if dry_run else Publisher(deployment).ensure(name))
+    options = {"dry_run": dry_run, "wait": wait, "publishes": True}
+    async with mover_run(deployment, name, progress, **options) as run:
+        old = run.definition
         new = old.moved(watermark, choose(old))
-        pairs = await pairs_of(deployment, old)
-        for pair in pairs:
-            if pair.cold.missing:
-                raise HybridError(f"Segment {pair.cold.name} of {name}: {pair.cold.missing}")
-            schema.check(pair.source, pair.lake.table if pair.lake else None)
+        for pair in run.pairs:
+            await check_pair(pair, new.predicates()[pair.cold.name])
+            for fails, text in await ttl_faults(pair):
+                if fails:
+                    progress.note(f"Warning: {text}")
         outcome = MoveOutcome(old.watermarks[watermark].value, new.watermarks[watermark].value)
-        run = _Move(deployment, pairs, watermark, progress, check_lock, outcome, dry_run)
-        await run.perform(old, new)
+        await _MoveRun(run, watermark, outcome).perform(old, new)
         return outcome
 
 
@@ -96,138 +121,114 @@ async def force(
 
 
 @dataclass
-class _Move:
-    deployment: Deployment
-    pairs: Sequence[TierPair]
+class _MoveRun:
+    run: MoverRun
     watermark: str
-    progress: Progress
-    check_lock: Callable[[], None]
     outcome: MoveOutcome
-    dry_run: bool
 
     async def perform(self, old: Definition, new: Definition) -> None:
-        if not self.dry_run:
-            await self._recover()
+        run, outcome = self.run, self.outcome
+        await recover(run)
         if new.predicates() != old.predicates():
             await self._advance(old, new)
-        await self._carry_late_rows()
-        if not self.dry_run:
-            await self._finish()
-
-    async def _recover(self) -> None:
-        for pair in self.pairs:
-            if pair.lake:
-                if pair.ledger.trim:
-                    self.progress.step("Settling a trim that was cut short")
-                    upstream = self.deployment.config.upstream
-                    async with servers_of(
-                        pair.source.topology, pair.clickhouse, upstream
-                    ) as servers:
-                        await PartRemover(pair, pair.lake, servers).settle()
-                await pair.note_vanished(pair.lake)
+        for pair in run.pairs:
+            if pair.lake and pair.lake.table.current_snapshot() and not run.dry_run:
+                if pair.lake.ledger.fields or outcome.rows:
+                    await run.transfer(pair)  # other engines see a change of columns now
+            rows, found = await carry_late_rows(run, pair, outcome.partitions)
+            outcome.late_rows += rows
+            outcome.partitions |= {need.range.id for need in found.needs}
+            outcome.conflicts += await describe_conflicts(pair, found.conflicts)
+        rows = outcome.rows + outcome.late_rows
+        for pair in run.with_lakes if rows or outcome.value != outcome.former else ():
+            assert pair.lake
+            pair.lake.ledger.last_move = LastMove(
+                at=await pair.clickhouse.clock(),
+                watermark=self.watermark,
+                value=outcome.value,
+                rows=rows,
+            )
+        await run.finish()
 
     async def _advance(self, old: Definition, new: Definition) -> None:
-        pairs = {(pair.hot.name, pair.cold.name): pair for pair in self.pairs}
-        ours, all_ours = [], True
+        run, outcome = self.run, self.outcome
+        pairs = {(pair.hot.name, pair.cold.name): pair for pair in run.pairs}
+        forward = []
         for handover in handovers(old, new):
+            if not await can_match(run.deployment.clickhouse, new, handover.rows):
+                continue
             if pair := pairs.get((handover.loser.name, handover.gainer.name)):
-                ours.append((pair, handover.rows))
-            elif await can_match(self.deployment.clickhouse, new, handover.rows):
-                all_ours = False
-        for attempt in range(_ROUNDS + 1):
-            exported = sum([await self._reconcile(*each, served_cold=False) for each in ours])
-            self.outcome.rows += exported
-            if self.dry_run:
+                forward.append((pair, handover.rows))
+            elif (pair := pairs.get((handover.gainer.name, handover.loser.name))) and pair.lake:
+                await self._retreat(pair, handover.rows, new.predicates()[pair.cold.name])
+        for attempt in range(1, _ROUNDS + 1):
+            exported, needed = {}, False
+            for pair, rows in forward:
+                needs, exported[pair.hot.name] = await export_before_move(run, pair, rows)
+                outcome.rows += sum(need.rows for need in needs)
+                outcome.partitions |= {need.range.id for need in needs}
+                needed |= bool(needs)
+                if run.dry_run and needs:
+                    await self._forecast(pair, rows, [need.range for need in needs])
+            if run.dry_run:
                 return
-            # If rows keep arriving, those that come after a verified export count as late.
-            outrun = attempt == _ROUNDS and exported and all_ours
             try:
-                await self._publish(old, verify=not outrun)
+                await self._publish(old, exported)
                 return
-            except HeldError:
-                if attempt == _ROUNDS or not ours or (attempt and not exported):
+            except HeldError as error:
+                if not forward or (attempt > 1 and not needed):
                     raise
+                if attempt == _ROUNDS:
+                    raise HybridError(
+                        f"{error}\nRows keep arriving below {outcome.value}. Choose an earlier "
+                        "value, or move when they have stopped. What was exported is kept."
+                    ) from None
 
-    async def _publish(self, old: Definition, *, verify: bool) -> None:
-        self.progress.step("Verifying and publishing")
-        self.check_lock()
-        published = await Publisher(self.deployment).set_watermark(
-            old.name, self.watermark, self.outcome.value, expect=old, verify=verify
+    async def _retreat(self, pair: TierPair, rows: str, cold_then: str) -> None:
+        run = self.run
+        touched = await (await pair.comparison(rows)).cold_checksums(checksum=False)
+        for conflict in (await assess(pair)).conflicts if not run.dry_run else ():
+            # Somebody has put the rows back by hand, to this very end.
+            comparison = await pair.comparison()
+            if conflict.kind == "restored" and conflict.range.id in touched:
+                hot = await comparison.total(comparison.hot([conflict.range]), checksum=False)
+                if await comparison.shared_rows(conflict.range) == hot.rows:
+                    await settle(run, pair, conflict, "both")
+        carried, found = await carry_late_rows(run, pair)
+        self.outcome.late_rows += carried * (not run.dry_run)
+        if in_the_way := [each for each in found.conflicts if each.range.id in touched]:
+            raise HybridError(complaint(await describe_conflicts(pair, in_the_way)))
+        self.outcome.restored_rows += await bring_back(run, pair, rows, cold_then)
+
+    async def _publish(self, old: Definition, exported: dict[str, dict[str, Checksum]]) -> None:
+        run = self.run
+        run.progress.step("Verifying and publishing")
+        run.check_lock()
+        run.published(
+            await Publisher(run.deployment).set_watermark(
+                old.name, self.watermark, self.outcome.value, expect=old
+            )
         )
-        for pair in self.pairs:
-            pair.definition = published
+        for pair in run.pairs:
+            await catch_up(pair, exported.get(pair.hot.name, {}))
+        run.note_watermarks()
 
-    async def _carry_late_rows(self) -> None:
-        for pair in self.pairs:
-            for _ in range(100):
-                carried = await self._reconcile(pair, pair.cold_predicate, served_cold=True)
-                self.outcome.late_rows += carried
-                # New versions of old rows go over a limited number at a time.
-                if self.dry_run or pair.source.merges != "Replacing" or carried < KEYS_AT_ONCE:
-                    break
-
-    async def _reconcile(self, pair: TierPair, rows: str, *, served_cold: bool) -> int:
-        """Give Iceberg what it needs of a range, and return the number of rows."""
-        self.progress.step("Looking for late rows" if served_cold else "Comparing with Iceberg")
-        # What has just been verified by checksum can only have gained rows since.
-        verified: Collection[str] = self.outcome.partitions if served_cold else ()
-        async with pair.comparison(rows, served_cold=served_cold) as comparison:
-            partitions = await comparison.partitions()
-            needs = await assess(comparison, partitions, served_cold=served_cold, by_count=verified)
-        self.outcome.refused |= {need.partition.id: need.reason for need in needs if need.reason}
-        if not (needs := [need for need in needs if not need.reason]):
-            return 0
-        self.outcome.partitions = sorted({*self.outcome.partitions, *_ids(needs)})
-        total = sum(need.rows for need in needs)
-        if self.dry_run:
-            return total
-        lake = await self._prepare(pair)
-        what = "Carrying late rows over" if served_cold else "Exporting"
-        self.progress.step(f"{what} to {lake.name}", total)
-        shape = schema.Layout.of(pair.source, lake.table)
-        transfer = Transfer(pair, lake, shape, rows, served_cold, self.progress, self.check_lock)
-        await transfer.meet(needs)
-        return transfer.rows
-
-    async def _prepare(self, pair: TierPair) -> IcebergTable:
-        reference, source = pair.cold.iceberg, pair.source
-        assert reference
-        table = pair.lake.table if pair.lake else None
-        binary = await schema.binary_columns(pair.clickhouse, source, table)
-        if pair.lake:
-            await in_thread(schema.evolve, pair.lake.table, source, binary)
-            return pair.lake
-        catalog = await in_thread(open_catalog, self.deployment.config, reference.catalog)
-        lake = IcebergTable(
-            await in_thread(schema.create, catalog, reference.table, source, binary)
+    async def _forecast(self, pair: TierPair, rows: str, ranges: list[HotRange]) -> None:
+        source, count = pair.source, sum(each.rows for each in ranges)
+        plain = [
+            c for c in source.columns if not parse_type(c.type).is_opaque and "Aggr" not in c.type
+        ]
+        sample = f"SELECT {', '.join(identifier(c.name) for c in plain)} FROM {source.table.sql}"
+        parquet = await pair.clickhouse.execute(
+            f"{sample} WHERE {rows} LIMIT {_SAMPLE_ROWS} FORMAT Parquet",
+            {**EXACT, "output_format_parquet_compression_method": "zstd", "max_threads": "1"},
         )
-        if lake.table.current_snapshot():
-            raise SupersededError(f"Another writer has just created {lake.name}. Move again.")
-        self.progress.note(f"Created the Iceberg table {lake.name} at {lake.table.location()}")
-        for each in self.pairs:
-            if each.cold.iceberg == reference:
-                each.lake = lake
-                each.ledger.mirrored = []
-        return lake
-
-    async def _finish(self) -> None:
-        outcome = self.outcome
-        rows = outcome.rows + outcome.late_rows
-        moved = rows or outcome.value != outcome.former
-        for lake, pair in {pair.lake: pair for pair in self.pairs if pair.lake}.items():
-            if moved:
-                lake.ledger.last_move = LastMove(
-                    at=await pair.clickhouse.clock(),
-                    watermark=self.watermark,
-                    value=outcome.value,
-                    rows=rows,
-                )
-            if moved or lake.ledger.runs:
-                await in_thread(lake.begin)
-                await in_thread(lake.end)
-        if self.pairs:
-            await Publisher(self.deployment).follow(self.pairs[0].definition.name)
-
-
-def _ids(needs: Sequence[Need]) -> list[str]:
-    return [need.partition.id for need in needs]
+        unsampled = (
+            source.stored_row_bytes * (len(source.columns) - len(plain)) / len(source.columns)
+        )
+        self.outcome.hot_bytes += count * source.stored_row_bytes
+        self.outcome.lake_bytes += int(
+            count * (len(parquet) / min(count or 1, _SAMPLE_ROWS) + unsampled)
+        )
+        partitions = [partition for each in ranges for partition in each.partitions]
+        self.outcome.readers += await losing_history(pair, partitions)

@@ -1,4 +1,4 @@
-"""One turn of `keep_hot`, in a process that the scheduler starts.
+"""One turn of a table's policies, in a process that the scheduler starts.
 
 It receives its orders, and sends events back.
 """
@@ -14,12 +14,17 @@ from hybridproxy.clickhouse.lock import BusyError
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
+from hybridproxy.mover.maintain.run import maintain
 from hybridproxy.mover.move.run import move
 from hybridproxy.mover.progress import Progress
+from hybridproxy.mover.run import published
 from hybridproxy.mover.schedule.policy import due_value
-from hybridproxy.mover.trim.run import grace_left, published, trim
+from hybridproxy.mover.trim.run import grace_left, trim
+from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
+
+_DAY = 86_400
 
 
 class _Events(Progress):
@@ -38,32 +43,44 @@ def _tell(**event: object) -> None:
 
 
 async def _turn(config: Config, name: TableName, trim_only: bool) -> dict[str, object]:
-    table, events, problems = config.hybrid_tables[name], _Events(), []
-    [watermark], period = table.lake_watermarks, table.hot_period
-    assert period
+    table, events = config.hybrid_tables[name], _Events()
+    ending: dict[str, object] = {}
+    problems: list[str] = []
     async with Deployment(config) as deployment:
-        if not trim_only:
-            await Publisher(deployment).ensure(name)
-            now = await deployment.clickhouse.clock()
+        definition = await Publisher(deployment).ensure(name)
+        now = await deployment.clickhouse.clock()
+        if (period := table.hot_period) and not trim_only:
+            [watermark] = table.lake_watermarks
             moved = await move(
                 deployment,
                 name,
                 watermark,
-                lambda definition: due_value(definition, watermark, period, now),
+                lambda current: due_value(current, watermark, period, now, table.time_unit),
                 events,
                 wait=False,
             )
             if moved.value != moved.former or moved.late_rows:
                 events.note(moved.summary(name, watermark))
-            problems += [moved.complaint] if moved.refused else []
-        if grace := await grace_left(deployment, await published(deployment, name)):
-            ending: dict[str, object] = {"grace": grace}
-        else:
-            ending = {}
-            trimmed = await trim(deployment, name, events, wait=False)
+            problems += [moved.complaint] if moved.conflicts else []
+        if period and (grace := await grace_left(deployment, await published(deployment, name))):
+            ending = {"grace": grace}
+        elif period:
+            trimmed = await trim(deployment, name, events, scheduled=True)
+            problems += [trimmed.summary(name)] if trimmed.readers else []
             if trimmed.partitions or trimmed.kept:
                 events.note(trimmed.summary(name))
+        if table.has_upkeep and not ending and await _is_upkeep_due(deployment, definition, now):
+            events.note((await maintain(deployment, name, events, wait=False)).summary(name))
     return {**ending, "error": "\n".join(problems)} if problems else {**ending, "done": True}
+
+
+async def _is_upkeep_due(deployment: Deployment, definition: Definition, now: float) -> bool:
+    """Daily, or as often as snapshots expire. The ledger tells, whichever proxy ran it last."""
+    keep = deployment.config.hybrid_tables[definition.name].keep_snapshots
+    lakes = (segment.iceberg for segment in definition.segments if segment.iceberg)
+    commits = [await deployment.commits.current(reference) for reference in lakes]
+    period = min(_DAY, _DAY if keep is None else keep)
+    return any(now - (each.ledger.last_upkeep or 0) >= period for each in commits if each)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Where `keep_hot` wants a watermark to stand."""
+"""Where `keep_hot` wants a watermark to stand, and which rows `keep_total` lets go."""
 
 from __future__ import annotations
 
@@ -6,30 +6,63 @@ import calendar
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from hybridproxy.config.tables import KeepHot
+from hybridproxy.config.tables import Period, TableConfig
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.watermarks import Watermark
+
+_PER_SECOND = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 
 
-def due_value(definition: Definition, name: str, period: KeepHot, now: float) -> str:
-    """The start of the day, or for hours of the hour, in which the period begins. Never back."""
+def due_value(
+    definition: Definition, name: str, period: Period, now: float, unit: str | None = None
+) -> str:
+    """Never back."""
+    watermark, due = definition.watermarks[name], _start_of(definition, name, period, now, unit)
+    return due.value if due and due.key > watermark.key else watermark.value
+
+
+def past_retention(definition: Definition, table: TableConfig, now: float) -> str:
+    """True of the rows that are older than `keep_total`. Empty if there can be none."""
+    if not (period := table.total_period):
+        return ""
+    [name] = table.lake_watermarks
+    start = _start_of(definition, name, period, now, table.time_unit, "keep_total")
+    if start and not start.subject:
+        problem = f"keep_total needs a predicate that compares a column with {{{name}}}."
+        raise TableError(definition.name, problem, "keep_total")
+    return f"({start.subject}) < {start.literal}" if start else ""
+
+
+def _start_of(
+    definition: Definition,
+    name: str,
+    period: Period,
+    now: float,
+    unit: str | None,
+    key: str = "keep_hot",
+) -> Watermark | None:
+    """The start of the day, or for hours of the hour, in which the period begins."""
     watermark = definition.watermarks[name]
     kind = parse_type(watermark.type)
-    if not (kind.is_date or kind.is_time):
-        problem = f"keep_hot needs a date or a time, but {name} is of type {watermark.type}."
-        raise TableError(definition.name, problem, "keep_hot")
+    if not (kind.is_date or kind.is_time or (kind.is_integer and unit)):
+        advice = " If it counts time since 1970, say in what: time_unit: seconds" * kind.is_integer
+        problem = f"{key} needs a date or a time, but {name} is of type {watermark.type}.{advice}"
+        raise TableError(definition.name, problem, key)
     zone = ZoneInfo(watermark.zone or definition.timezone)
-    by_hour = kind.is_time and period.unit == "hour"
     try:
-        start = _before(datetime.fromtimestamp(now, zone), period).replace(minute=0, second=0)
-        due = watermark.at(f"{start:%Y-%m-%d %H:%M:%S%z}" if by_hour else f"{start:%Y-%m-%d}")
+        start = _before(datetime.fromtimestamp(int(now), zone), period).replace(minute=0, second=0)
+        if kind.is_date or period.unit != "hour":
+            start = start.replace(hour=0, fold=0)
+        if kind.is_integer and unit:
+            return watermark.at(str(max(int(start.timestamp()), 0) * _PER_SECOND[unit]))
+        return watermark.at(f"{start:%Y-%m-%d}" if kind.is_date else f"{start:%Y-%m-%d %H:%M:%S%z}")
     except (ValueError, OverflowError):  # before the type's first day
-        return watermark.value
-    return due.value if due.key > watermark.key else watermark.value
+        return None
 
 
-def _before(now: datetime, period: KeepHot) -> datetime:
+def _before(now: datetime, period: Period) -> datetime:
     if period.unit == "hour":
         return (now.astimezone(UTC) - timedelta(hours=period.count)).astimezone(now.tzinfo)
     if period.unit in ("day", "week"):

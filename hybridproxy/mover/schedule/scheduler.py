@@ -1,4 +1,4 @@
-"""Run the mover for each table with `keep_hot`, in a process of its own: it neither stalls the
+"""Run the mover for each table with a policy, in a process of its own: it neither stalls the
 proxy nor leaves its memory behind."""
 
 from __future__ import annotations
@@ -43,7 +43,11 @@ class Scheduler:
 
     def _policies(self) -> dict[TableName, str]:
         tables = self._registry.config.hybrid_tables
-        return {name: table.keep_hot for name, table in tables.items() if table.keep_hot}
+        return {
+            name: f"{table.keep_hot} {table.keep_total} {table.keep_snapshots}"
+            for name, table in tables.items()
+            if table.keep_hot or table.has_upkeep
+        }
 
     async def _take_turn(self, name: TableName) -> None:
         pause = self._registry.config.move_interval
@@ -67,7 +71,7 @@ class Scheduler:
         self._due[name] = time.monotonic() + pause
 
     async def _run_job(self, name: TableName) -> dict[str, Any]:
-        """Give it up, which is safe at any moment, if the table loses its `keep_hot`."""
+        """Give it up, which is safe at any moment, if the table loses its policies."""
         job = asyncio.create_task(self._follow_job(name))
         try:
             while name in self._policies() and not job.done():

@@ -15,13 +15,18 @@ from typing import NamedTuple
 from hybridproxy.clickhouse.errors import ClickHouseError, Code
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import Trim
+from hybridproxy.iceberg.ledger import PartRows, Trim
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.mover.mutation import leaders, on_each, wait_for_mutations
 from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.run import MoverRun
+from hybridproxy.mover.trim.straddling import commands, note_outcome
 from hybridproxy.sql.quote import literal
 
 _SESSION_SECONDS = 20
+# A merge has taken the part, or a lightweight update has patched it.
+_CHANGED = (Code.NO_SUCH_DATA_PART, Code.PART_IS_TEMPORARILY_LOCKED, Code.SUPPORT_IS_DISABLED)
 
 
 class Part(NamedTuple):
@@ -38,6 +43,7 @@ class PartRemover:
     """Every statement runs in a session that the ledger names. The next mover closes it, and it
     expires by itself, so nothing that a paused or killed mover has sent takes effect afterwards."""
 
+    run: MoverRun
     pair: TierPair
     lake: IcebergTable
     servers: Sequence[Server]
@@ -48,50 +54,96 @@ class PartRemover:
         listed = [self._list(server, "parts", "rows", "active AND rows") for server in self.servers]
         return dict(zip((n.name for n in self.servers), await asyncio.gather(*listed), strict=True))
 
-    async def free(
-        self, parts: Mapping[str, Sequence[Part]], confirm: Callable[[], Awaitable[None]]
+    async def detach(
+        self,
+        ranges: Mapping[str, Mapping[str, Sequence[Part]]],
+        confirm: Callable[[], Awaitable[None]],
     ) -> set[str]:
-        """Drop the parts of each partition that no merge has touched, and return those partitions.
-        `confirm` has the last word before it is final."""
-        ledger, everywhere = self.pair.ledger, [part for each in parts.values() for part in each]
-        await self._check_names_are_free({part.name for part in everywhere})
-        trim = ledger.trim = Trim(parts=sorted({part.name for part in everywhere}))
+        """Drop the parts, by server, of each range that no merge has touched, and return those
+        ranges. `confirm` has the last word before it is final."""
+        names = {
+            name: {part.name for each in parts.values() for part in each}
+            for name, parts in ranges.items()
+        }
+        everywhere = sorted(set().union(*names.values()))
+        await self._check_names_are_free(everywhere)
+        trim = self.pair.ledger.trim = Trim(parts=everywhere, ranges=sorted(ranges))
         await self._take_charge(trim)
         freed = set()
         try:
-            for partition in sorted({part.partition for part in everywhere}):
-                if await self._detach(partition, parts):
-                    freed.add(partition)
+            await self._announce()
+            for name in sorted(ranges):
+                if await self._detach(ranges[name]):
+                    freed.add(name)
                 else:
-                    await self._put_back({p.name for p in everywhere if p.partition == partition})
+                    await self._put_back(names[name])
             await confirm()
         except HybridError:
             await asyncio.gather(self.settle(), return_exceptions=True)  # or else the next run does
             raise
-        trim.parts = [part.name for part in everywhere if part.partition in freed]
-        trim.final = True
-        ledger.note_trim(freed, self.pair.cold_predicate, await self.pair.clickhouse.clock())
+        trim.parts, trim.final = sorted(part for name in freed for part in names[name]), True
+        for name in freed:
+            self.pair.ledger.note_trim(name, merges=self.pair.source.merging.adds)
         await self.settle()
         return freed
 
+    async def mutate(
+        self, parts: list[PartRows], confirm: Callable[[], Awaitable[None]]
+    ) -> set[str]:
+        """Delete the cold rows of these parts, and return the ranges that have none left."""
+        await confirm()
+        ranges = sorted({part.range for part in parts})
+        trim = Trim(ranges=ranges, where=self.pair.cold_predicate, mutated=parts)
+        self.pair.ledger.trim = trim
+        await self._take_charge(trim)
+        await self._announce()
+        return await self._finish_mutation(trim, interrupted=False)
+
     async def settle(self) -> None:
-        """Undo the trim that the ledger says is under way, or finish it if it is final."""
+        """Undo the trim that the ledger says is under way, or finish it if it cannot be undone."""
         if not (trim := self.pair.ledger.trim):
             return
         await self._take_charge(trim)
+        if trim.mutated:
+            await self._finish_mutation(trim, interrupted=True)
+            return
         if trim.final:
             await self._on_each(lambda server: self._drop_detached(server, trim.parts))
         else:
             await self._put_back(trim.parts)
         self.pair.ledger.trim = None
-        await in_thread(self.lake.commit)
+        await in_thread(self.lake.save)
+
+    async def _finish_mutation(self, trim: Trim, *, interrupted: bool) -> set[str]:
+        source = self.pair.source
+        if trim.where == self.pair.cold_predicate:
+            active = await self.active()
+
+            def delete(server: Server) -> Awaitable[None]:
+                names = [part.name for part in active[server.name] if self._leads(server)]
+                return self._execute(server, commands(trim, server, names))
+
+            await self._on_each(delete)
+        await wait_for_mutations(source, self.servers)
+        freed = await note_outcome(self.pair, self.servers, trim, interrupted=interrupted)
+        self.pair.ledger.trim = None
+        await in_thread(self.lake.save)
+        return freed
+
+    async def _announce(self) -> None:
+        """Views that show late rows must know that these ranges are about to lose rows."""
+        if self.pair.source.merging.adds:
+            await self._keeping_alive(self.run.let_proxies_follow(), self.servers)
+        elif self.run.definition.late_rows:
+            await self.run.follow()
 
     async def _take_charge(self, trim: Trim) -> None:
         earlier, self._session = list(trim.sessions), f"hybridproxy-{secrets.token_hex(8)}"
-        await self._on_each(lambda server: server.execute("SELECT 1", self._settings(check=False)))
+        await in_thread(self.lake.begin)
+        await on_each(self.servers, lambda s: s.execute("SELECT 1", self._settings(check=False)))
         trim.sessions.append(self._session)
-        await in_thread(self.lake.commit)
-        await self._on_each(lambda server: _close(server, earlier))
+        await in_thread(self.lake.save)
+        await on_each(self.servers, lambda server: _close(server, earlier))
 
     async def _check_names_are_free(self, names: Collection[str]) -> None:
         for server in self.servers:
@@ -101,15 +153,15 @@ class PartRemover:
                     f"{taken[0].name}, which trim could mistake for its own. Attach or drop it."
                 )
 
-    async def _detach(self, partition: str, parts: Mapping[str, Sequence[Part]]) -> bool:
+    async def _detach(self, parts: Mapping[str, Sequence[Part]]) -> bool:
         def detach(server: Server) -> Awaitable[None]:
-            mine = [part for part in parts[server.name] if part.partition == partition]
-            return self._alter(server, "DETACH PART", mine if self._leads(server) else [])
+            mine = parts[server.name] if self._leads(server) else []
+            return self._alter(server, "DETACH PART", mine)
 
         try:
             await self._on_each(detach)
         except ClickHouseError as error:
-            if error.cause in (Code.NO_SUCH_DATA_PART, Code.PART_IS_TEMPORARILY_LOCKED):
+            if error.cause in _CHANGED:
                 return False
             raise
         return True
@@ -133,12 +185,12 @@ class PartRemover:
         await self._alter(server, "DROP DETACHED PART", await self._detached(server, names))
 
     def _leads(self, server: Server) -> bool:
-        """Replicated tables pass DETACH and ATTACH on, so only one replica of a shard gets them."""
-        first = next(each for each in self.servers if each.shard == server.shard)
-        return server is first or not self.pair.source.replicated
+        return server in leaders(self.pair.source, self.servers)
 
     async def _alter(self, server: Server, action: str, parts: Iterable[Part]) -> None:
-        commands = ", ".join(f"{action} {literal(part.name)}" for part in parts)
+        await self._execute(server, ", ".join(f"{action} {literal(part.name)}" for part in parts))
+
+    async def _execute(self, server: Server, commands: str) -> None:
         statement = f"ALTER TABLE {self.pair.source.local.sql} {commands}"
         try:
             # With nothing to do, keep the session alive.
@@ -158,6 +210,8 @@ class PartRemover:
             "session_check": str(int(check)),
             "allow_drop_detached": "1",
             "alter_sync": "2",
+            "mutations_sync": "0",
+            "allow_nondeterministic_mutations": "1",
             "max_query_size": str(2**24),
         }
 
@@ -178,10 +232,23 @@ class PartRemover:
         )
 
     async def _on_each(self, work: Callable[[Server], Awaitable[None]]) -> None:
-        """Side by side. A failure is raised only when all have ended."""
-        for result in await asyncio.gather(*map(work, self.servers), return_exceptions=True):
-            if isinstance(result, BaseException):
-                raise result
+        """A server that has done its share keeps its session for as long as the others need."""
+        idle: list[Server] = []
+
+        async def then_idle(server: Server) -> None:
+            await work(server)
+            idle.append(server)
+
+        await self._keeping_alive(on_each(self.servers, then_idle), idle)
+
+    async def _keeping_alive(self, work: Awaitable[None], idle: Sequence[Server]) -> None:
+        task = asyncio.ensure_future(work)
+        try:
+            while not (await asyncio.wait([task], timeout=_SESSION_SECONDS / 4))[0]:
+                await asyncio.gather(*(self._execute(s, "") for s in idle), return_exceptions=True)
+            task.result()
+        finally:
+            task.cancel()
 
 
 def _spanned(part: Part, active: Iterable[Part]) -> bool:

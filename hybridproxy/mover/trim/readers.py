@@ -10,7 +10,8 @@ from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.progress import Progress
-from hybridproxy.sql.quote import literal
+from hybridproxy.sql.mentions import mentions
+from hybridproxy.tables.dependents import dependents_of, read_readers
 
 _PATIENCE_SECONDS = 1800
 _CUT_AT = 90_000  # system.processes shows only the beginning of a longer query
@@ -22,8 +23,8 @@ async def wait_for_queries(pair: TierPair, begun_before: float, progress: Progre
     while running := await _running(pair, begun_before):
         if time.monotonic() > deadline:
             raise HybridError(
-                f"Query {running[0]} began before the watermark of {pair.definition.name} moved, "
-                "and may still read the hot table. Trim again when it has ended, or kill it."
+                f"Query {running[0]} began before the last change to {pair.definition.name}, and "
+                "may still read what would be deleted. Try again when it has ended, or kill it."
             )
         if running[0] != waiting_for:
             waiting_for = running[0]
@@ -34,35 +35,26 @@ async def wait_for_queries(pair: TierPair, begun_before: float, progress: Progre
 async def _running(pair: TierPair, begun_before: float) -> list[str]:
     # Ages rather than times: the servers' clocks may differ.
     age = await pair.clickhouse.clock() - begun_before
-    names = ", ".join(map(literal, await _names_that_reach(pair)))
     select = (
-        f"SELECT initial_query_id FROM system.processes WHERE elapsed > {age - 0.05:.3f} "
-        "AND http_user_agent != 'hybridproxy' "
-        f"AND (arrayExists(name -> position(query, name) > 0, [{names}]) "
-        f"OR length(query) > {_CUT_AT})"
+        "SELECT initial_query_id, current_database, query FROM system.processes "
+        f"WHERE elapsed > {age - 0.05:.3f} AND http_user_agent != 'hybridproxy'"
     )
     found = await pair.clickhouse.rows(pair.source.topology.on_every_server(select), EXACT)
     upstream = pair.deployment.config.upstream
     for url in upstream.urls:
         async with connect(upstream, url) as replica:
             found += await replica.rows(select, EXACT)
-    return sorted(query for [query] in found)
-
-
-async def _names_that_reach(pair: TierPair) -> set[str]:
-    """A running query does not say which tables it reads, so go by the names in its text."""
-    objects = await pair.clickhouse.rows(
-        "SELECT name, create_table_query, engine = 'Merge' FROM system.tables "
-        "WHERE database != 'system' AND engine IN "
-        "('View', 'Merge', 'Distributed', 'Buffer', 'Alias', 'MaterializedView', 'Dictionary') "
-        "UNION ALL SELECT name, create_query, 0 FROM system.functions WHERE create_query != ''",
-        EXACT,
+    if not found:
+        return []
+    # A running query does not say which tables it reads, so go by the names in its text.
+    definition = pair.definition
+    names = {definition.name, pair.source.local, *definition.objects(), *definition.sources()}
+    names |= dependents_of(names, await read_readers(pair.clickhouse)).keys()
+    beside = f"{definition.name.name}__"  # such as the views of an earlier generation
+    return sorted(
+        query_id
+        for query_id, database, text in found
+        if len(text) > _CUT_AT
+        or beside in text
+        or any(mentions(text, name, database) for name in names)
     )
-    names = {pair.definition.name.name, pair.source.table.name, pair.source.local.name, "merge("}
-    while more := {
-        name
-        for name, text, reads_any in objects
-        if name not in names and (reads_any or any(known in text for known in names))
-    }:
-        names |= more
-    return names

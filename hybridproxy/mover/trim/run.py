@@ -1,31 +1,42 @@
-"""Free the hot partitions whose every row is verified to be in Iceberg."""
+"""Free the hot rows that are verified to be in Iceberg."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rich.filesize import decimal
 
-from hybridproxy.clickhouse.servers import Server, servers_of
+from hybridproxy.clickhouse.servers import Server
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
+from hybridproxy.iceberg.ledger import PartRows
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.model import TableName
-from hybridproxy.mover.comparison import Comparison, Partition, among
-from hybridproxy.mover.lock import mover_lock
-from hybridproxy.mover.move.assess import assess
-from hybridproxy.mover.pair import TierPair, pairs_of
+from hybridproxy.mover.conflicts import describe_conflicts
+from hybridproxy.mover.move.late_rows import merge_trimmed
+from hybridproxy.mover.mutation import leaders, wait_for_mutations
+from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.preflight.readers import losing_history
+from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.progress import Progress
+from hybridproxy.mover.ranges.assess import assess
+from hybridproxy.mover.ranges.comparison import HotRange
+from hybridproxy.mover.recover import recover
+from hybridproxy.mover.run import MoverRun, mover_run, published
 from hybridproxy.mover.trim.parts import Part, PartRemover
 from hybridproxy.mover.trim.readers import wait_for_queries
+from hybridproxy.mover.trim.straddling import part_rows
+from hybridproxy.sql.quote import among, literal
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
-from hybridproxy.tables.publish.publisher import Publisher
 
-_PARTITIONS_AT_ONCE = 32
+_RANGES_AT_ONCE = 32
 _ATTEMPTS = 4
+# Trimming a partition that also holds hot rows rewrites those, so `serve` waits until it pays.
+_WORTH_REWRITING = 0.25
 
 
 @dataclass
@@ -33,16 +44,22 @@ class TrimOutcome:
     partitions: list[str] = field(default_factory=list)
     rows: int = 0
     size: int = 0  # on all replicas
-    straddling: list[str] = field(default_factory=list)  # they also hold rows that must stay
+    shared: list[str] = field(default_factory=list)  # another hybrid table serves rows of them
     kept: dict[str, str] = field(default_factory=dict)  # partition -> why
+    readers: list[str] = field(default_factory=list)  # who would lose history
 
     def summary(self, name: TableName, verb: str = "freed") -> str:
         freed = f"{len(self.partitions):,} partitions: {self.rows:,} rows, {decimal(self.size)}"
         lines = [f"{name}: {verb} {freed if self.partitions else 'nothing'}."]
-        if self.straddling:
-            some = ", ".join(self.straddling[:5]) + ", ..." * (len(self.straddling) > 5)
-            lines.append(f"Partitions that also hold hot rows stay whole: {some}.")
-        lines += [f"Partition {partition} stays: {why}." for partition, why in self.kept.items()]
+        if self.shared:
+            some = ", ".join(self.shared[:5]) + ", ..." * (len(self.shared) > 5)
+            lines.append(f"Partitions whose rows another hybrid table serves stay: {some}.")
+        lines += [f"Partition {partition} stays: {why}" for partition, why in self.kept.items()]
+        if self.readers:
+            lines += ["These would lose history:", *(f"  {line}" for line in self.readers)]
+            lines.append(
+                f"Point them at the hybrid table, or go on with: hybridproxy trim {name} --force"
+            )
         return "\n".join(lines)
 
 
@@ -57,90 +74,121 @@ async def trim(
     progress: Progress,
     *,
     dry_run: bool = False,
-    wait: bool = True,
+    scheduled: bool = False,
+    force: bool = False,
 ) -> TrimOutcome:
+    """`force` goes on though readers of the hot table will lose history."""
     outcome = TrimOutcome()
+    if not any(segment.iceberg for segment in (await published(deployment, name)).segments):
+        raise HybridError(
+            f"{name} has no segment with `iceberg:`. Only rows that are verified in an Iceberg "
+            "table of a catalog can be trimmed."
+        )
     while True:
-        async with mover_lock(deployment, name, progress, dry_run=dry_run, wait=wait):
-            definition = await published(deployment, name)
-            seconds = await grace_left(deployment, definition)
+        async with mover_run(
+            deployment, name, progress, dry_run=dry_run, wait=not scheduled
+        ) as run:
+            seconds = await grace_left(deployment, run.definition)
             if dry_run or not seconds:
-                for pair in await pairs_of(deployment, definition):
-                    if pair.lake:
-                        upstream = deployment.config.upstream
-                        async with servers_of(
-                            pair.source.topology, pair.clickhouse, upstream
-                        ) as servers:
-                            await _Trim(pair, pair.lake, servers, progress, outcome, dry_run).run()
+                await recover(run)
+                for pair in (pair for pair in run.pairs if pair.lake):
+                    await check_pair(pair)
+                    async with pair.servers() as servers:
+                        await _TrimRun(run, pair, servers, outcome, scheduled, force).perform()
+                await run.finish()
                 return outcome
         progress.step(f"Waiting {seconds:.0f} s for every proxy to learn of the last change")
         await asyncio.sleep(seconds)
 
 
-async def published(deployment: Deployment, name: TableName) -> Definition:
-    definition = await deployment.read(name)
-    if not definition:
-        raise HybridError(
-            f"{name} is not published, so nothing has moved. Run move or serve first."
-        )
-    if not any(segment.iceberg for segment in definition.segments):
-        raise HybridError(
-            f"{name} has no segment with `iceberg:`. Only rows that are verified in an Iceberg "
-            "table of a catalog can be trimmed."
-        )
-    return definition
-
-
 @dataclass
-class _Trim:
+class _TrimRun:
+    run: MoverRun
     pair: TierPair
-    lake: IcebergTable
     servers: Sequence[Server]
-    progress: Progress
     outcome: TrimOutcome
-    dry_run: bool
+    scheduled: bool
+    force: bool
 
     def __post_init__(self) -> None:
-        self.parts = PartRemover(self.pair, self.lake, self.servers)
+        assert self.pair.lake
+        self.lake: IcebergTable = self.pair.lake
+        self.parts = PartRemover(self.run, self.pair, self.lake, self.servers)
 
-    async def run(self) -> None:
-        pair = self.pair
-        if not self.dry_run:
-            await self.parts.settle()
-            await pair.note_vanished(self.lake)
-        async with pair.comparison(pair.cold_predicate, served_cold=True) as comparison:
-            partitions = await comparison.partitions()
-        census = await self._census(partitions)
-        self.outcome.straddling += [p.id for p in partitions if census.get(p.id, (0, 0))[1]]
-        whole = [p for p in partitions if p.id not in self.outcome.straddling]
-        if whole and not self.dry_run:
+    async def perform(self) -> None:
+        run, pair, outcome = self.run, self.pair, self.outcome
+        if pair.source.has_patches and not run.dry_run:
+            await self._apply_patches()
+        emptied = [each for each in (await assess(pair)).conflicts if each.kind == "emptied"]
+        outcome.kept |= {each.range: each.text for each in await describe_conflicts(pair, emptied)}
+        ranges = await (await pair.comparison()).ranges()
+        census, wanted = await self._census(ranges), []
+        for one in ranges:
+            rows, cold, shared = census[one.id]
+            record = pair.ledger.ranges.get(one.id)
+            if shared:
+                outcome.shared.append(one.id)
+            elif not self.scheduled or cold >= rows * _WORTH_REWRITING or (record and record.files):
+                wanted.append(one)
+        if wanted and not (self.force or self.lake.ledger.has_trimmed):
+            outcome.readers = await losing_history(pair, [p for r in wanted for p in r.partitions])
+            if outcome.readers and not run.dry_run:
+                return
+        if wanted and not run.dry_run:
             settled = pair.definition.changed_at + pair.deployment.config.trim_grace
-            await wait_for_queries(pair, settled, self.progress)
-        self.progress.step(f"Trimming {pair.source.table}", sum(p.rows for p in whole))
-        for start in range(0, len(whole), _PARTITIONS_AT_ONCE):
-            group = whole[start : start + _PARTITIONS_AT_ONCE]
-            pending = {partition.id for partition in group}
+            await wait_for_queries(pair, settled, run.progress)
+        run.progress.step(f"Trimming {pair.source.table}", sum(one.rows for one in wanted))
+        for start in range(0, len(wanted), _RANGES_AT_ONCE):
+            group = wanted[start : start + _RANGES_AT_ONCE]
+            pending = {one.id for one in group}
             for attempt in range(_ATTEMPTS):
                 await asyncio.sleep(attempt)
                 if not (pending := await self._free(pending)):
                     break
-            self.outcome.kept |= dict.fromkeys(pending, "inserts or merges keep changing its parts")
-            self.progress.advance(sum(partition.rows for partition in group))
+            outcome.kept |= dict.fromkeys(pending, "inserts or merges keep changing its parts.")
+            run.progress.advance(sum(one.rows for one in group))
+        if not run.dry_run:
+            await merge_trimmed(run, pair)
+
+    async def _apply_patches(self) -> None:
+        """A part cannot be detached while a lightweight update waits to be applied to it."""
+        source = self.pair.source
+        for server in leaders(source, self.servers):
+            patched = await server.rows(
+                "SELECT DISTINCT replaceRegexpOne(partition_id, '^patch-[0-9a-f]+-', '') FROM "
+                f"system.parts WHERE {source.local.condition('table')} AND active "
+                "AND startsWith(partition_id, 'patch-')"
+            )
+            cold = {
+                p for one in await (await self.pair.comparison()).ranges() for p in one.partitions
+            }
+            for [partition] in (each for each in patched if each[0] in cold):
+                command = f"APPLY PATCHES IN PARTITION ID {literal(partition)}"
+                await server.execute(f"ALTER TABLE {source.local.sql} {command}", {})
+        await wait_for_mutations(source, self.servers)
 
     async def _free(self, wanted: set[str]) -> set[str]:
-        """Returns the partitions whose parts changed meanwhile."""
-        pair = self.pair
+        """Returns the ranges whose parts changed meanwhile."""
+        pair, outcome, where = self.pair, self.outcome, self.pair.cold_predicate
         # No part's name is ever used again, so equal lists mean that these parts were compared.
         before = await self.parts.active()
-        async with pair.comparison(pair.cold_predicate, served_cold=True) as comparison:
-            partitions = [each for each in await comparison.partitions() if each.id in wanted]
-            reasons = await self._objections(comparison, partitions, before)
+        ranges = {r.id: r for r in await (await pair.comparison()).ranges() if r.id in wanted}
+        census = await self._census(list(ranges.values()))
+        mixed = {name for name, (rows, cold, _) in census.items() if cold < rows}
+        holding = await part_rows(pair, self.servers, where, mixed, hashed=True)
+        reasons = await self._objections(ranges, before, holding, mixed)
         after = await self.parts.active()
-        changed = {each for each in wanted if _only(before, {each}) != _only(after, {each})}
-        self.outcome.kept |= {each: why for each, why in reasons.items() if each not in changed}
-        verified = {partition.id for partition in partitions} - changed - reasons.keys()
-        freed = verified
-        if verified and not self.dry_run:
+        still = await part_rows(pair, self.servers, where, mixed, hashed=False)
+        changed = {p.range for p in _names(holding) ^ _names(still)} | {
+            name
+            for name, one in ranges.items()
+            if name not in mixed and _only(before, one.partitions) != _only(after, one.partitions)
+        }
+        outcome.kept |= {each: why for each, why in reasons.items() if each not in changed}
+        freed = verified = ranges.keys() - changed - reasons.keys()
+        whole = {name: _only(before, ranges[name].partitions) for name in verified - mixed}
+        mutated = [part for part in holding if part.range in verified]
+        if verified and not self.run.dry_run:
             async with pair.deployment.lock(pair.definition.name, "watermarks", wait=600) as lock:
 
                 async def confirm() -> None:
@@ -148,104 +196,107 @@ class _Trim:
                     lock.check()
 
                 await confirm()
-                freed = await self.parts.free(_only(before, verified), confirm)
-        self.outcome.partitions += sorted(freed)
-        self.outcome.rows += sum(each.rows for each in partitions if each.id in freed)
-        self.outcome.size += sum(p.size for parts in _only(before, freed).values() for p in parts)
+                self.run.note_watermarks()
+                self.lake.ledger.has_trimmed = True
+                freed = await self.parts.detach(whole, confirm) if whole else set()
+                freed |= await self.parts.mutate(mutated, confirm) if mutated else set()
+        stored = {(server, p.name): p for server, parts in before.items() for p in parts}
+        size = sum(p.size for name in freed - mixed for each in whole[name].values() for p in each)
+        for part in (part for part in mutated if part.range in freed):
+            with contextlib.suppress(KeyError):
+                size += stored[part[:2]].size * part.rows // stored[part[:2]].rows
+        outcome.partitions += sorted(freed)
+        outcome.rows += sum(ranges[name].rows for name in freed)
+        outcome.size += size
+        self.lake.ledger.freed_bytes += size
         return changed | (verified - freed)
 
     async def _objections(
         self,
-        comparison: Comparison,
-        partitions: Sequence[Partition],
+        ranges: Mapping[str, HotRange],
         parts: Mapping[str, list[Part]],
+        holding: Sequence[PartRows],
+        mixed: Collection[str],
     ) -> dict[str, str]:
-        reasons = {}
-        census = await self._census(partitions)
-        for partition in partitions:
-            seen, staying = census.get(partition.id, (0, 0))
-            stored = [
-                [sum(p.rows for p in parts[n.name] if p.partition == partition.id) for n in shard]
-                for shard in self._shards()
-            ]
-            if staying:
-                reasons[partition.id] = "it has just received rows that are still hot"
-            elif seen < sum(map(min, stored)):
-                reasons[partition.id] = "this account cannot see all its rows; check row policies"
-        reasons |= await self._unequal_replicas(comparison, partitions, parts)
-        for need in await assess(comparison, partitions, served_cold=True):
-            late = f"{need.rows:,} late rows are not in Iceberg; the next move carries them over"
-            reasons.setdefault(need.partition.id, need.reason or late)
-        return reasons
-
-    async def _unequal_replicas(
-        self,
-        comparison: Comparison,
-        partitions: Sequence[Partition],
-        parts: Mapping[str, list[Part]],
-    ) -> dict[str, str]:
-        """What was compared with Iceberg came from one replica of each shard."""
-        source, reasons = comparison.source, {}
-        final = " FINAL" if source.merges else ""
+        pair, source, reasons = self.pair, self.pair.source, {}
+        # What is compared with Iceberg comes from one replica of each shard.
         select = (
-            f"SELECT _partition_id, toString((count(), sum({comparison.hash}))) "
-            f"FROM {source.local.sql}{final} "
-            f"WHERE {among('_partition_id', (p.id for p in partitions))} GROUP BY _partition_id"
+            f"SELECT toString({source.hot_range_id}) AS _hp_range, "
+            f"toString((count(), sum({source.hash}))) "
+            + source.merging.stored_rows(
+                source.local.sql,
+                f"({pair.cold_predicate}) AND {among(source.hot_range_id, ranges)}",
+            )
+            + " GROUP BY _hp_range"
         )
-        for shard in (shard for shard in self._shards() if len(shard) > 1):
-            if source.replicated:  # where equal names mean equal parts
-                contents = [
-                    {
-                        p.id: str([x.name for x in parts[n.name] if x.partition == p.id])
-                        for p in partitions
-                    }
-                    for n in shard
-                ]
-            else:
-                contents = [{row[0]: row[1] for row in await n.rows(select)} for n in shard]
-            for partition in partitions:
-                if len({content.get(partition.id) for content in contents}) > 1:
-                    reasons[partition.id] = f"the replicas of shard {shard[0].shard} differ in it"
+        for shard in {server.shard for server in self.servers}:
+            replicas = [server for server in self.servers if server.shard == shard]
+            contents: list[Mapping[str, str]] = []
+            for server in replicas if len(replicas) > 1 else ():
+                if not source.replicated:
+                    contents.append({row[0]: row[1] for row in await server.rows(select)})
+                    continue
+                names = {  # equal names mean equal parts
+                    name: [p.name for p in holding if (p.server, p.range) == (server.name, name)]
+                    if name in mixed
+                    else [p.name for p in _only(parts, one.partitions)[server.name]]
+                    for name, one in ranges.items()
+                }
+                contents.append({name: str(listed) for name, listed in names.items()})
+            for name in ranges:
+                if len({content.get(name) for content in contents}) > 1:
+                    reasons[name] = f"the replicas of shard {shard} differ in it."
+        found = await assess(pair, ranges)
+        for conflict in await describe_conflicts(pair, found.conflicts):
+            reasons.setdefault(conflict.range, conflict.text)
+        for need in found.needs:
+            late = f"{need.rows:,} late rows are not in Iceberg; the next move carries them over."
+            reasons.setdefault(need.range.id, late)
         return reasons
 
-    async def _census(self, partitions: Sequence[Partition]) -> dict[str, tuple[int, int]]:
-        """How many rows the parts of each partition store, and how many of them must stay."""
-        pair = self.pair
-        staying = [f"NOT ifNull(({pair.cold_predicate}), 0)"]
-        for name in pair.deployment.config.hybrid_tables:
-            other = await pair.deployment.read(name)
-            for segment in other.segments if other else ():
-                if other and segment.table in (pair.source.table, pair.source.local):
-                    staying.append(f"ifNull(({other.predicates()[segment.name]}), 0)")
+    async def _census(self, ranges: Sequence[HotRange]) -> dict[str, tuple[int, int, int]]:
+        """For each range: the rows that its partitions store, those of them that are cold, and
+        those of these that another hybrid table serves."""
+        pair, source = self.pair, self.pair.source
+        cold, serving = f"ifNull(({pair.cold_predicate}), 0)", ["0"]
+        for other in await pair.deployment.read_all():
+            for segment in other.segments:
+                if segment.table in (source.table, source.local):
+                    serving.append(f"ifNull(({other.predicates()[segment.name]}), 0)")
+        partitions = among("_partition_id", (p for one in ranges for p in one.partitions))
         found = await pair.clickhouse.rows(
-            f"SELECT _partition_id, count(), countIf({' OR '.join(staying)}) "
-            f"FROM {pair.source.table.sql} "
-            f"WHERE {among('_partition_id', (p.id for p in partitions))} GROUP BY _partition_id",
+            f"SELECT _partition_id, count(), countIf({cold}), "
+            f"countIf({cold} AND ({' OR '.join(serving)})) "
+            f"FROM {source.table.sql} WHERE {partitions} GROUP BY _partition_id",
             {**EXACT, "apply_deleted_mask": "0"},
         )
-        return {partition: (rows, stay) for partition, rows, stay in found}
+        counts = {partition: counted for partition, *counted in found}
+        totals = (
+            zip(*(counts.get(p, (0, 0, 0)) for p in one.partitions), strict=True) for one in ranges
+        )
+        return {
+            one.id: (sum(rows), sum(old), sum(shared))
+            for one, (rows, old, shared) in zip(ranges, totals, strict=True)
+        }
 
     async def _check_still_cold(self) -> None:
         deployment, definition = self.pair.deployment, self.pair.definition
-        if (await published(deployment, definition.name)).changed_at != definition.changed_at:
-            raise HybridError(f"{definition.name} was changed during the trim. Trim again.")
         # Whoever committed the verified rows may have died before the readers were told.
-        publisher = Publisher(deployment)
-        await publisher.follow(definition.name)
-        if problems := publisher.problems[definition.name]:
-            raise HybridError(f"{definition.name} cannot be trimmed at present: {problems[0]}")
+        await self.run.follow()
+        if self.run.definition.changed_at != definition.changed_at:
+            raise HybridError(f"{definition.name} was changed during the trim. Trim again.")
         if lagging := await deployment.lagging(definition.name):
             raise HybridError(
                 f"{lagging[0]} is down or serves an older definition of {definition.name}, so it "
                 "may still read the hot rows. Trim again when it has caught up."
             )
 
-    def _shards(self) -> list[list[Server]]:
-        numbers = sorted({server.shard for server in self.servers})
-        return [[server for server in self.servers if server.shard == number] for number in numbers]
+
+def _names(parts: Sequence[PartRows]) -> set[PartRows]:
+    return {part._replace(checksum=0) for part in parts}
 
 
-def _only(parts: Mapping[str, list[Part]], partitions: set[str]) -> dict[str, list[Part]]:
+def _only(parts: Mapping[str, list[Part]], partitions: Collection[str]) -> dict[str, list[Part]]:
     return {
         server: [p for p in each if p.partition in partitions] for server, each in parts.items()
     }

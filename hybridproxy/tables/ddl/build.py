@@ -6,16 +6,18 @@ The order keeps each reader right: source tables first, then typed views, then t
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import UnreachableError
+from hybridproxy.clickhouse.table_functions import TableFunction
 from hybridproxy.iceberg.commits import Commits
+from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.iceberg.storage import Commit
-from hybridproxy.model import digest
-from hybridproxy.sql.table_functions import TableFunction
+from hybridproxy.model import Column, digest
 from hybridproxy.sql.types import parse_type
-from hybridproxy.tables.ddl import views
+from hybridproxy.tables.access import AccessRules, policies_digest
+from hybridproxy.tables.ddl import lake, views
 from hybridproxy.tables.ddl.objects import ReplicaObjects, check_names
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
@@ -52,7 +54,7 @@ class Build:
             check_names(replica.inventory, draft, replica.clickhouse.url)
         for segment in draft.segments:
             await self._open_everywhere(draft, segment)
-        first = draft.segments[0]
+        first, earlier = draft.segments[0], draft.columns
         if self.source(first).columns:
             # An ALTER reaches the replicas one by one. A column counts once all have it.
             everywhere = [self._sources[replica, first.name].columns for replica in self.replicas]
@@ -67,13 +69,26 @@ class Build:
         elif not draft.columns or not self._is_published(first):
             problem = f"segment {first.name} cannot be read: {self.source(first).problem}."
             raise TableError(draft.name, problem, "segments", 0, "source")
-        return draft.but(segments=tuple(self._with_facts(draft, each) for each in draft.segments))
+        segments = [await self._with_fields(draft, each, earlier) for each in draft.segments]
+        draft = draft.but(segments=tuple(self._with_facts(draft, each) for each in segments))
+        return await self._with_access(draft)
 
-    async def put_segments(self, definition: Definition) -> None:
+    async def put_segments(self, definition: Definition) -> Definition:
+        """Gives the definition with the names of the objects that it now has."""
+        segments = tuple(
+            lake.with_generation(definition, each, self.source(each)) if each.iceberg else each
+            for each in definition.segments
+        )
+        definition = definition.but(segments=segments)
         for replica in self.replicas:
-            for segment in definition.segments:
+            for segment in segments:
                 if not segment.direct:
-                    await self._put_view(replica, definition, segment)
+                    await self._put_views(replica, definition, segment)
+        return definition
+
+    def ledgers(self, definition: Definition) -> list[Ledger]:
+        commits = (self.source(segment).commit for segment in definition.segments)
+        return [commit.ledger for commit in commits if commit]
 
     async def put_hybrid_view(self, definition: Definition) -> None:
         body, mark = views.hybrid_view(definition), definition.model_dump_json()
@@ -117,27 +132,41 @@ class Build:
             self.problems[segment.name] = f"segment {segment.name} cannot be read: {problem}"
 
     async def _attach(
-        self,
-        replica: ReplicaObjects,
-        draft: Definition,
-        segment: SegmentDefinition,
-        commit: Commit | None,
+        self, replica: ReplicaObjects, draft: Definition, segment: SegmentDefinition
     ) -> None:
-        identity = draft.identity(segment)
-        if commit and segment.iceberg:
-            engine = commit.engine(self._commits.config.catalogs[segment.iceberg.catalog])
-            facts = {"identity": identity, "snapshot": commit.snapshot.metadata_location}
-            anew = self._renew and engine.startswith("IcebergS3")
-            await replica.put("TABLE", segment.table, f"ENGINE = {engine}", facts, anew)
-        elif call := self._calls.get(segment.origin):
+        if call := self._calls.get(segment.origin):
             source = await described(replica.clickhouse, call.local.sql)
             listed = views.column_list(source.columns + source.ephemeral, source.comments)
             body = call.definition(listed, views.CLUSTER_SETTING in segment.settings)
-            facts = {"identity": identity, "columns": digest(listed)}
+            facts = {"identity": draft.identity(segment), "columns": digest(listed)}
             await replica.put("TABLE", segment.table, body, facts)
 
+    async def _with_fields(
+        self, draft: Definition, segment: SegmentDefinition, earlier: Collection[Column]
+    ) -> SegmentDefinition:
+        source = self.source(segment)
+        if not source.commit:
+            return segment
+        in_file = self._commits.config.hybrid_tables
+        await lake.check_claim(self.clickhouse, draft, segment, source.commit, in_file)
+        segment, source = await lake.with_fields(self.clickhouse, draft, segment, source, earlier)
+        self._sources |= {(replica, segment.name): source for replica in self.replicas}
+        if source.problem:
+            self.problems[segment.name] = f"segment {segment.name} is held: {source.problem}"
+        return segment
+
+    async def _with_access(self, draft: Definition) -> Definition:
+        if not any(segment.iceberg for segment in draft.segments):
+            return draft
+        rules = await AccessRules.read(self.clickhouse)
+        access = rules.condition(draft.hot_tables, self.clickhouse.user)
+        return draft.but(
+            segments=tuple(s.but(access=access) if s.iceberg else s for s in draft.segments),
+            policies=policies_digest(rules.policies or (), draft.hot_tables),
+        )
+
     def _with_facts(self, draft: Definition, segment: SegmentDefinition) -> SegmentDefinition:
-        source, first = self.source(segment), segment is draft.segments[0]
+        source, first = self.source(segment), segment.name == draft.segments[0].name
         if not source.columns:
             return segment.but(missing=source.problem, stored={}) if source.absent else segment
         same = all(
@@ -145,35 +174,62 @@ class Build:
             for replica in self.replicas
         )
         direct = (same or (first and not source.lake)) and not (segment.settings or segment.iceberg)
+        shared_out = views.CLUSTER_SETTING in segment.settings
         return segment.but(
+            **source.facts | {"distributed": source.distributed or shared_out},
             direct=direct,
-            local=source.local,
             stored={} if direct or segment.settings else views.cast_alone(draft, source),
-            distributed=source.distributed or views.CLUSTER_SETTING in segment.settings,
-            engine=source.engine,
-            sampling_key=source.sampling_key,
-            sorting_key=source.sorting_key,
             missing="",
             held_rows=segment.held_rows or bool(source.commit and source.commit.snapshot.files),
         )
 
-    async def _put_view(
+    async def _put_views(
         self, replica: ReplicaObjects, definition: Definition, segment: SegmentDefinition
     ) -> None:
-        source, mark = self._sources[replica, segment.name], replica.mark(segment.view)
+        source, mark = self._sources[replica, segment.name], replica.mark(segment.relation)
         columns = digest(definition.columns)
+        facts = {"identity": definition.identity(segment), "reads": bool(source.columns)}
+        facts |= {"access": digest(segment.access)} if segment.access else {}
         # An outage changes nothing, unless this replica's reader may be too old for the predicates.
-        if source.problem and not source.absent and mark.get("columns") == columns:
+        unchanged = (mark.get("columns"), mark.get("access")) == (columns, facts.get("access"))
+        if source.problem and not source.absent and unchanged:
             seen = replica.published
             if not segment.iceberg or (seen and seen.predicates() == definition.predicates()):
                 return
         fit = digest(columns, source.columns, segment.where)
         if source.columns and mark.get("fit") != fit:
             await check_casts(replica.clickhouse, definition, segment, source)
-        body = views.segment_view(definition, segment, source)
-        facts = {"identity": definition.identity(segment), "reads": bool(source.columns)}
-        digests = {"columns": columns, "fit": fit, "text": digest(body)}
-        await replica.put("VIEW", segment.view, body, {**facts, **digests})
+        if segment.iceberg:
+            facts |= await self._pin(replica, definition, segment, source.commit)
+            bodies = lake.lake_views(definition, segment, source)
+        else:
+            bodies = {segment.relation: views.segment_view(definition, segment, source)}
+        for name, body in bodies.items():
+            digests = {"columns": columns, "fit": fit, "text": digest(body)}
+            await replica.put("VIEW", name, body, {**facts, **digests})
+        if segment.access:  # a table over the lake would show every row to whoever may read it
+            for name in list(replica.inventory):
+                if "snapshot" in (mark := replica.mark(name)) and "access" not in mark:
+                    await replica.drop(name)
+
+    async def _pin(
+        self,
+        replica: ReplicaObjects,
+        definition: Definition,
+        segment: SegmentDefinition,
+        commit: Commit | None,
+    ) -> dict[str, str]:
+        """Point the segment's table at the commit. Gives what its views must note in its place."""
+        if not commit or not segment.iceberg:
+            return {}
+        pin = {"snapshot": commit.snapshot.metadata_location}
+        if segment.access:
+            return pin
+        engine = commit.engine(self._commits.config.catalogs[segment.iceberg.catalog])
+        facts = {"identity": definition.identity(segment), **pin}
+        anew = self._renew and engine.startswith("IcebergS3")
+        await replica.put("TABLE", segment.reader, f"ENGINE = {engine}", facts, anew)
+        return {}
 
 
 def _reads_the_same(source: SegmentSource, draft: Definition) -> bool:

@@ -38,6 +38,24 @@ def read_as(sql: str, from_type: str, to_type: str, *, lake: bool = False) -> st
     return _prepare(sql, source, target, lake, 0)
 
 
+def read_exact(sql: str, from_type: str, to_type: str) -> str:
+    """Read the exact field of a column that has two."""
+    source, target = parse_type(from_type), parse_type(to_type)
+    if target.is_opaque:
+        state = f"AggregateFunction(any, Tuple({target}))"
+        if source.nullable:
+            nothing = f"initializeAggregation('anyState', tuple({zero(to_type)}))"
+            sql = f"ifNull({sql}, CAST({nothing}, 'String'))"
+        return f"tupleElement(finalizeAggregation(CAST({sql}, {literal(state)})), 1)"
+    if target.core.scale < 9 or target.nullable:
+        return read_as(sql, from_type, to_type, lake=True)
+    # ClickHouse knows this sum to be monotonic, so a filter on it still skips files.
+    ticks = f"assumeNotNull({sql})" if source.nullable else sql
+    zone = f", {literal(target.core.zone)}" if target.core.zone else ""
+    time = f"(toDateTime64(0, 9{zone}) + toIntervalNanosecond({ticks}))"
+    return time if zone else f"toNullable({time})"
+
+
 def exactly(sql: str, to_type: str, timezone: str) -> str:
     """Finish `read_as` where no view does. Times get the server's zone, by name."""
     return f"CAST({sql}, {literal(explicit_type(to_type, timezone))})"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Sequence
 
+from hybridproxy.clickhouse.table_functions import TableFunction, fingerprint
 from hybridproxy.config.fragments import parse_table_name
 from hybridproxy.config.tables import SegmentConfig, TableConfig
 from hybridproxy.model import TableName
-from hybridproxy.sql.table_functions import TableFunction, fingerprint
 from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.ddl.views import CLUSTER_SETTING
 from hybridproxy.tables.definition import Definition, SegmentDefinition
@@ -30,6 +30,7 @@ def outline(
         declared=table.derived,
         allow_gaps=table.allow_gaps,
         definer=table.definer,
+        late_rows=table.late_rows == "visible",
     )
     existing = {(s.name, old.identity(s)): s for s in old.segments} if old else {}
     taken = {segment.view for segment in existing.values()} | {draft.view}
@@ -40,7 +41,10 @@ def outline(
             placed.append(twin.but(where=segment.where))
             continue
         # Under any name, an Iceberg table that has held rows must not pass for a new one.
-        held_rows = any(s.held_rows and s.origin == segment.origin for s in existing.values())
+        alike = [s for s in existing.values() if s.origin == segment.origin]
+        held_rows = any(s.held_rows for s in alike)
+        if alike:
+            segment = segment.but(verified=alike[0].verified, fields=alike[0].fields)
         view = _free_name(segment.view, identity, taken, replicas)
         taken.add(view)
         kept = segment.function or segment.iceberg

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -161,7 +161,8 @@ class ReplicaObjects:
         found = self.inventory[name].definition if name in self.inventory else None
         return found is not None and found.name == self.owner
 
-    async def drop_all_but(self, needed: Collection[TableName]) -> None:
+    async def drop_all_but(self, names: Iterable[TableName]) -> None:
+        needed = set(names)
         for name in [name for name in self.inventory if name not in needed and self.mark(name)]:
             await self.drop(name)
 

@@ -8,7 +8,14 @@ from collections.abc import Collection, Mapping
 from hybridproxy.model import Column
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.types import parse_type
-from hybridproxy.tables.ddl.casts import UncastableError, exactly, explicit_type, read_as, zero
+from hybridproxy.tables.ddl.casts import (
+    UncastableError,
+    exactly,
+    explicit_type,
+    read_as,
+    read_exact,
+    zero,
+)
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.sources import SegmentSource
@@ -20,10 +27,9 @@ _STORED = "_stored"
 def hybrid_view(definition: Definition) -> str:
     """What follows the name in CREATE VIEW."""
     names = ", ".join(identifier(column.name) for column in _stored(definition))
-    predicates = definition.predicates()
     branches = " UNION ALL ".join(
-        f"SELECT {names} FROM {segment.relation.sql} WHERE {predicates[segment.name]}"
-        for segment in definition.segments
+        f"SELECT {names} FROM {segment.relation.sql} WHERE {segment.where}"
+        for segment in definition.to_table().segments
     )
     return _view(definition, branches, definition.definer)
 
@@ -40,6 +46,33 @@ def segment_view(definition: Definition, segment: SegmentDefinition, source: Seg
     return _view(definition, f"SELECT {zeros} FROM system.one WHERE {condition}")
 
 
+def lake_view(definition: Definition, segment: SegmentDefinition, select: str) -> str:
+    """Of an Iceberg segment, under the hot table's policies and its meaning of `final`."""
+    hidden = definition.merging.hidden
+    conditions = [f"NOT (getSetting('final') AND {hidden})"] * bool(hidden)
+    conditions += [segment.access] * bool(segment.access)
+    if conditions:
+        aliases = [c for c in definition.columns if c.default_kind == "ALIAS" and segment.access]
+        known = ", ".join(f"({c.default_expression}) AS {identifier(c.name)}" for c in aliases)
+        select = f"SELECT * FROM ({select}) WHERE {' AND '.join(conditions)}"
+        select = f"WITH {known} {select}" if known else select
+    return _view(definition, select + _settings(segment.settings), bool(segment.access))
+
+
+def finished(definition: Definition, select: str) -> str:
+    """Hand a view the columns of a `standalone` select, whose times name the server's zone."""
+    items = (
+        f"{read_as(identifier(c.name), explicit_type(c.type, definition.timezone), c.type)} "
+        f"AS {_alias(definition, number)}"
+        for number, c in enumerate(_stored(definition))
+    )
+    outer = (
+        f"{_alias(definition, i)} AS {identifier(c.name)}"
+        for i, c in enumerate(_stored(definition))
+    )
+    return f"SELECT {', '.join(outer)} FROM (SELECT {', '.join(items)} FROM ({select}))"
+
+
 def segment_select(
     definition: Definition, segment: SegmentDefinition, source: SegmentSource
 ) -> str:
@@ -47,23 +80,27 @@ def segment_select(
 
 
 def typed_select(definition: Definition, source: SegmentSource, *, standalone: bool = False) -> str:
-    """`standalone` is for use outside a view: every cast is finished, and `_file` is added."""
+    """`standalone` is for use outside a view: every cast is finished, and `_path` is added."""
     reads = casts(definition, source)
     exact = {
         column.name: _with_default(definition, source, column, reads.get(column.name))
         for column in definition.columns
     }
     stored, origin = _stored(definition), f"FROM {source.sql} AS {_STORED}"
-    finished = [f"{sql} AS {identifier(name)}" for name, sql in exact.items()]
+    typed = [f"{sql} AS {identifier(name)}" for name, sql in exact.items()]
     unstored = ", ".join(
         f"{_with_default(definition, source, column, None)} AS {identifier(column.name)}"
         for column in definition.ephemeral
     )
     select = f"WITH {unstored} SELECT" if unstored else "SELECT"
     if standalone:
-        return f"{select} {', '.join(finished)}, {_STORED}._file AS _file {origin}"
+        typed += [
+            f"{stored_column(column.name)} AS _hp_other_{number}"
+            for number, column in source.other_fields.items()
+        ]
+        return f"{select} {', '.join(typed)}, {_STORED}._path AS _path {origin}"
     computed = [c for c in stored if c.name not in reads or _needs_default(definition, source, c)]
-    if not any(column.default_expression for column in computed):
+    if not any(_default_of(source, column) for column in computed):
         items = (f"{reads.get(c.name, zero(c.type))} AS {identifier(c.name)}" for c in stored)
         return f"SELECT {', '.join(items)} {origin}"
     # Default expressions must see the other columns in their finished types, and the view must
@@ -71,8 +108,8 @@ def typed_select(definition: Definition, source: SegmentSource, *, standalone: b
     for column in computed:
         finished_type = explicit_type(column.type, definition.timezone)
         reads[column.name] = read_as(identifier(column.name), finished_type, column.type)
-    inner = [*finished, *(f"{reads[c.name]} AS _column{i}" for i, c in enumerate(stored))]
-    outer = (f"_column{i} AS {identifier(c.name)}" for i, c in enumerate(stored))
+    inner = [*typed, *(f"{reads[c.name]} AS {_alias(definition, i)}" for i, c in enumerate(stored))]
+    outer = (f"{_alias(definition, i)} AS {identifier(c.name)}" for i, c in enumerate(stored))
     return f"SELECT {', '.join(outer)} FROM ({select} {', '.join(inner)} {origin})"
 
 
@@ -82,13 +119,43 @@ def casts(definition: Definition, source: SegmentSource) -> dict[str, str]:
     reads, problems = {}, []
     for column in _stored(definition):
         try:
-            if found := _find(column.name, types):
-                reads[column.name] = read_as(*found, column.type, lake=source.lake)
+            if found := _find(column.name, types, source.field_names):
+                reads[column.name] = _read(definition, source, column, *found)
         except UncastableError as error:
             problems.append(f"column {column.name}: {error}")
     if problems:
         raise UncastableError("; ".join(problems))
     return reads
+
+
+def _read(
+    definition: Definition, source: SegmentSource, column: Column, sql: str, stored_type: str
+) -> str:
+    """Values that were exported in another type are converted as the hot table's were."""
+    field, zone = source.fields.get(column.name), definition.timezone
+    written = field.type if field else column.type
+    if field and field.readable:
+        sql = read_exact(sql, stored_type, written)
+    else:
+        sql = read_as(sql, stored_type, written, lake=source.lake)
+    if written == column.type:
+        return sql
+    sql = exactly(sql, written, zone)
+    if parse_type(written).nullable and not parse_type(column.type).nullable:
+        converted = exactly(sql, f"Nullable({parse_type(column.type).core})", zone)
+        sql = f"ifNull({converted}, {column.default_expression or zero(column.type)})"
+    return read_as(exactly(sql, column.type, zone), explicit_type(column.type, zone), column.type)
+
+
+def _alias(definition: Definition, number: int) -> str:
+    taken = any(column.name.startswith("_column") for column in definition.columns)
+    return f"{'_hp' * taken}_column{number}"
+
+
+def _default_of(source: SegmentSource, column: Column) -> str:
+    """For rows that were exported before the column was added."""
+    field = source.fields.get(column.name)
+    return (field and field.filled) or column.default_expression
 
 
 def cast_alone(definition: Definition, source: SegmentSource) -> dict[str, str]:
@@ -97,8 +164,9 @@ def cast_alone(definition: Definition, source: SegmentSource) -> dict[str, str]:
     return {
         column.name: types[column.name]
         for column in _stored(definition)
-        if column.name in types
-        if not (column.default_expression and _may_be_unset(types[column.name]))
+        if column.name in types and source.field_names.get(column.name, column.name) == column.name
+        if column.name not in source.fields or source.fields[column.name].type == column.type
+        if not (_default_of(source, column) and _may_be_unset(types[column.name]))
     }
 
 
@@ -126,10 +194,10 @@ def column_list(columns: Collection[Column], comments: Mapping[str, str]) -> str
     )
 
 
-def _find(name: str, types: Mapping[str, str]) -> tuple[str, str] | None:
+def _find(name: str, types: Mapping[str, str], names: Mapping[str, str]) -> tuple[str, str] | None:
     """The stored column and its type. `n.a` of a Nested column may lie in a list of structs."""
     if name in types:
-        return stored_column(name), types[name]
+        return stored_column(names.get(name, name)), types[name]
     parent, _, field = name.partition(".")
     kind = parse_type(types.get(parent, "Nothing")).plain
     if kind.name != "Array" or field not in (struct := kind.args[0].core).fields:
@@ -152,7 +220,7 @@ def _view(definition: Definition, select: str, definer: bool = False) -> str:
 def _with_default(
     definition: Definition, source: SegmentSource, column: Column, read: str | None
 ) -> str:
-    default = column.default_expression or zero(column.type)
+    default = _default_of(source, column) or zero(column.type)
     default = exactly(f"({default})", column.type, definition.timezone)
     if read is None:
         return default
@@ -164,14 +232,16 @@ def _with_default(
 def _needs_default(definition: Definition, source: SegmentSource, column: Column) -> str:
     """A condition for rows written before the column was added, if there can be any."""
     stored = next((parse_type(c.type) for c in source.columns if c.name == column.name), None)
-    if not stored or not column.default_expression or not source.lake:
+    if not stored or not _default_of(source, column) or not source.lake:
         return ""
-    if stored.nullable and not parse_type(column.type).nullable:
+    written = source.fields[column.name].type if column.name in source.fields else column.type
+    if stored.nullable and not parse_type(written).nullable:
         if source.commit:
             possible = column.name in source.commit.with_null
         else:  # a predicate's column has always been there, and must stay fit for pruning files
             possible = not any(column.name in columns_in(s.where) for s in definition.segments)
-        return f"isNull({stored_column(column.name)})" if possible else ""
+        name = source.field_names.get(column.name, column.name)
+        return f"isNull({stored_column(name)})" if possible else ""
     # Here NULL, or an empty array, is also a true value. Only the file tells them apart.
     files = source.commit.lacking.get(column.name, ()) if source.commit else ()
     hashes = sorted(int(hashlib.md5(name.encode()).hexdigest()[:16], 16) for name in files)

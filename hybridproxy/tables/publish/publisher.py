@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ from hybridproxy.tables.validate.verify import HeldError, handovers, held, verif
 
 _RETREATS_KEPT = 20
 _LEFTOVER_SECONDS = 60
+_GENERATION = re.compile(r"__[0-9a-f]{8}(__late)?$")
 
 
 @dataclass(frozen=True)
@@ -102,9 +104,10 @@ class Publisher:
                     await _expressions(build, new).check_predicates(new)
                 if old and not force:
                     _hold_during_outage(build, old, new)
-                await build.put_segments(new)
-                if not old:
-                    new = new if force else await first_publication(build, new)
+                new = await build.put_segments(new)
+                if not old and not force:
+                    opened = _as_recorded(build, new) or await first_publication(build, new)
+                    new = await build.put_segments(opened)
                 if not old or old.layout() == new.layout():
                     return await self._publish(build, old, new)
             if not force:
@@ -117,22 +120,42 @@ class Publisher:
                 new = await self._draft(build, name, current, change)
                 if not force:
                     _hold_during_outage(build, current, new)
-                await build.put_segments(new)
+                new = await build.put_segments(new)
                 return await self._publish(build, current, new, change.by_move)
 
-    async def tidy(self, name: TableName) -> None:
+    async def tidy(self, name: TableName, wait: float = 1) -> None:
         """Drop the objects of earlier definitions, once no query can still be planned on them."""
         async with (
-            self.deployment.lock(name, "watermarks", wait=1),
+            self.deployment.lock(name, "watermarks", wait=wait),
             self._building(name) as (build, current),
         ):
             now = await build.clickhouse.clock()
-            if current and now - current.published_at > max(
-                self.deployment.config.trim_grace, _LEFTOVER_SECONDS
-            ):
-                for replica in build.replicas:
-                    if replica.published == current:
-                        await replica.drop_all_but(current.objects())
+            grace = self.deployment.config.trim_grace
+            for replica in build.replicas:
+                if current and replica.published == current:
+                    is_quiet = now - current.published_at > max(grace, _LEFTOVER_SECONDS)
+                    await replica.drop_all_but(
+                        name
+                        for name in replica.inventory
+                        if name in current.objects()
+                        or now - current.retired.get(str(name), 0) < max(grace, 1)
+                        or not (is_quiet or _GENERATION.search(name.name))
+                    )
+
+    async def withdraw(self, name: TableName, *, dry_run: bool = False) -> list[TableName]:
+        """Drop every object that was published for the table, the hybrid view last."""
+        async with self.deployment.lock(name, "watermarks"), self._building(name) as (build, _):
+            if len(build.replicas) < len(self.deployment.replicas.urls):
+                raise TableError(name, "cannot be removed while a replica is down.")
+            dropped = []
+            for replica in build.replicas:
+                ours = [each for each in replica.inventory if replica.mark(each)]
+                for each in ours + list(filter(replica.holds_definition, replica.inventory)):
+                    dropped.append(each)
+                    if not dry_run:
+                        await replica.drop(each)
+        self.deployment.forget(name)
+        return list(dict.fromkeys(dropped))
 
     @contextlib.asynccontextmanager
     async def _building(self, name: TableName) -> AsyncIterator[tuple[Build, Definition | None]]:
@@ -154,8 +177,9 @@ class Publisher:
 
     async def _refresh(self, build: Build, old: Definition) -> Definition:
         new = await self._resolve(build, old, old)
-        await build.put_segments(new)
-        return await self._publish(build, old, new)
+        recorded = _as_recorded(build, new)
+        new = await build.put_segments(recorded or new)
+        return await self._publish(build, old, new, by_move=bool(recorded))
 
     async def _resolve(self, build: Build, old: Definition | None, draft: Definition) -> Definition:
         draft = await build.resolve(draft)
@@ -191,7 +215,7 @@ class Publisher:
             }
             new = new.but(watermarks=watermarks)
         if new != old:
-            new = await _stamped(build.clickhouse, old, new)
+            new = await _stamped(build.clickhouse, old, new, self.deployment.config.trim_grace)
         await build.put_hybrid_view(new)
         self.deployment.remember(new.name, [new])
         return new
@@ -203,13 +227,37 @@ def _hold_during_outage(build: Build, old: Definition, new: Definition) -> None:
         source = build.source(segment)
         if segment.iceberg and source.problem and not source.absent:
             raise held(old, new, segment, f"cannot be read: {source.problem}", advise=False)
+    moves_back = any(handover.loser.iceberg for handover in handovers(old, new))
+    if moves_back and any(s.trim for each in build.ledgers(new) for s in each.sources.values()):
+        fault = (
+            f"may lose rows to a trim that was cut short. Finish it: hybridproxy trim {old.name}"
+        )
+        raise held(old, new, new.segments[0], fault, advise=False)
+
+
+def _as_recorded(build: Build, draft: Definition) -> Definition | None:
+    """With the ledger's watermarks, if the view has been lost or has gone back in time."""
+    found = None
+    for ledger in build.ledgers(draft):
+        for name, value in ledger.watermarks.items():
+            if ledger.watermarks_at > draft.changed_at and (old := draft.watermarks.get(name)):
+                with contextlib.suppress(ValueError):  # it has another type by now
+                    new = old.at(value).following(old, True, time.time())
+                    found = draft = draft.but(watermarks={**draft.watermarks, name: new})
+    return found
 
 
 def _expressions(build: Build, draft: Definition) -> Expressions:
     return Expressions(build.clickhouse, draft.segments[0].table.sql)
 
 
-async def _stamped(clickhouse: ClickHouse, old: Definition | None, new: Definition) -> Definition:
+def _exports(definition: Definition) -> list[int]:
+    return [segment.verified.exports for segment in definition.segments if segment.verified]
+
+
+async def _stamped(
+    clickhouse: ClickHouse, old: Definition | None, new: Definition, grace: float
+) -> Definition:
     now = await clickhouse.clock()
     if not old:
         return new.but(serial=1, created_at=now, published_at=now, changed_at=now)
@@ -218,9 +266,14 @@ async def _stamped(clickhouse: ClickHouse, old: Definition | None, new: Definiti
         for move in handovers(old, new)
         if not move.gainer.iceberg and await can_match(clickhouse, new, move.rows)
     }
+    # Under an earlier generation, rows that have been carried since are still read as hot.
+    carried = new.late_rows and _exports(old) != _exports(new)
+    same = old.layout() == new.layout() and not carried and (new.late_rows or not old.late_rows)
+    retired = old.retired | dict.fromkeys(map(str, old.objects() - new.objects()), now)
     return new.but(
+        retired={name: at for name, at in sorted(retired.items()) if now - at < grace + 1},
         serial=old.serial + 1,
         published_at=now,
-        changed_at=old.changed_at if old.layout() == new.layout() else now,
+        changed_at=old.changed_at if same else now,
         retreats=(*old.retreats, *sorted(retreats))[-_RETREATS_KEPT:],
     )

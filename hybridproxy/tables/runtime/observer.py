@@ -182,5 +182,5 @@ class Observer:
 
 def _pin(inventory: Inventory, segment: SegmentDefinition) -> str | None:
     """The metadata file that the segment's relation reads on one replica."""
-    view, table = inventory.get(segment.view), inventory.get(segment.table)
+    view, table = inventory.get(segment.relation), inventory.get(segment.reader)
     return table.mark.get("snapshot") if table and view and view.mark.get("reads") else None

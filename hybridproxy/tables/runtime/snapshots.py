@@ -38,9 +38,11 @@ class LatestCommit:
             return
         if asked_at < self._asked_at:
             return
-        columns = self._vouched and self._vouched.columns
-        if commit is not self.commit or definition.columns != columns:
-            self._snapshot = _in_types_of(commit, definition.columns) if commit else None
+        if commit is not self.commit or definition is not self._vouched:
+            fields = next(s.fields for s in definition.segments if s.iceberg == self.reference)
+            self._snapshot = (
+                _in_types_of(commit.named(fields), definition.columns) if commit else None
+            )
         self.commit, self.failing = commit, False
         self._asked_at, self._vouched = asked_at, definition
 

@@ -27,6 +27,10 @@ class Choice:
     discarded_rows: int
     command: str
 
+    @property
+    def text(self) -> str:
+        return f"Keep {self.keep}: {self.effect}. That discards {self.discarded_rows:,} rows."
+
 
 @dataclass(frozen=True)
 class Conflict:
@@ -38,6 +42,19 @@ class Conflict:
     hot_rows: int
     cold_rows: int
     choices: tuple[Choice, ...]
+
+    @property
+    def heading(self) -> str:
+        if not self.range:
+            return f"Conflict: {self.cause}."
+        return (
+            f"Conflict in partition {self.range}: {self.cause}. The hot table holds "
+            f"{self.hot_rows:,} of its rows, and the lake {self.cold_rows:,}."
+        )
+
+    @property
+    def text(self) -> str:
+        return "\n".join([self.heading, *(f"  {c.text}\n    {c.command}" for c in self.choices)])
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.ddl.draft import functions_of
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.errors import ready_to_paste
 from hybridproxy.tables.publish.desired import DesiredState
-from hybridproxy.tables.status.model import MoveFacts, SegmentStatus, TableStatus
+from hybridproxy.tables.status.model import Conflict, MoveFacts, SegmentStatus, TableStatus
 from hybridproxy.tables.watermarks import Watermark
 
 MoveReport = Callable[[Deployment, Definition], Awaitable[MoveFacts]]
@@ -48,11 +49,16 @@ def table_status(
         segments.append(
             replace(measured, source=segment.label, where=predicates[segment.name], missing=missing)
         )
+
+    def ready(conflict: Conflict) -> Conflict:
+        commands = (ready_to_paste(f" {each.command}", desired.path) for each in conflict.choices)
+        choices = zip(conflict.choices, commands, strict=True)
+        return replace(conflict, choices=tuple(replace(c, command=text[1:]) for c, text in choices))
+
     return replace(
         status,
         segments=tuple(segments),
-        late_rows=sizes.moves.late_rows,
-        last_move=sizes.moves.last_move,
+        **{**vars(sizes.moves), "conflicts": tuple(map(ready, sizes.moves.conflicts))},
         published_at=definition.published_at,
         axis=axis.subject if axis else "",
         refreshed_at=sizes.at,
@@ -73,9 +79,11 @@ async def measure(
             status = replace(status, bytes=await _bytes(deployment, definition, segment))
         segments[segment.name] = status
     facts = MoveFacts()
-    if moves and not any(status.missing for status in segments.values()):
-        with contextlib.suppress(HybridError):
-            facts = await moves(deployment, definition)
+    try:
+        facts = await moves(deployment, definition) if moves else facts
+    except HybridError as error:
+        if not any(status.missing for status in segments.values()):
+            facts = MoveFacts(alarms=(f"Its ledger cannot be checked: {brief(error)}.",))
     return Sizes(segments, facts, time.time())
 
 

@@ -9,6 +9,7 @@ from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.model import TableName
 from hybridproxy.sql.quote import identifier
 from hybridproxy.tables.ddl.draft import functions_of, outline
+from hybridproxy.tables.ddl.lake import check_claim, with_fields
 from hybridproxy.tables.ddl.objects import check_names
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.deployment import Deployment
@@ -55,9 +56,20 @@ async def check_table(deployment: Deployment, name: TableName) -> CheckResult:
         draft = draft.but(derived=await expressions.find_derived(draft))
         found.definition = draft = await expressions.type_watermarks(draft, table.watermarks)
         await expressions.check_predicates(draft)
+        segments: list[SegmentDefinition] = []
         for segment in draft.segments:
-            if (source := found.sources[segment.name]).columns:
-                await check_casts(clickhouse, draft, segment, source)
+            source = found.sources[segment.name]
+            if source.commit:
+                in_file, earlier = deployment.config.hybrid_tables, published and published.columns
+                await check_claim(clickhouse, draft, segment, source.commit, in_file)
+                segment, source = await with_fields(
+                    clickhouse, draft, segment, source, earlier or ()
+                )
+                found.sources[segment.name] = _readable(draft, draft.segment(segment.name), source)
+            if source.columns:
+                await check_casts(clickhouse, draft, draft.segment(segment.name), source)
+            segments.append(segment.but(direct=not segments, **source.facts))
+        found.definition = draft.but(segments=tuple(segments))
         await _check_derived(clickhouse, draft, first)
     if lack := await check_router_rights(clickhouse):
         found.warnings.append(lack)
@@ -66,16 +78,19 @@ async def check_table(deployment: Deployment, name: TableName) -> CheckResult:
 
 async def preview(deployment: Deployment, name: TableName) -> Definition:
     """What is published, or else the file's entry, whose typed views do not exist yet."""
-    if published := await deployment.read(name):
-        return published
     found = await check_table(deployment, name)
-    segments = tuple(
-        segment.but(direct=not index, engine=source.engine, distributed=source.distributed)
-        for index, (segment, source) in enumerate(
-            zip(found.definition.segments, found.sources.values(), strict=True)
-        )
-    )
-    return found.definition.but(segments=segments)
+    return as_published(found.definition, await deployment.read(name))
+
+
+def as_published(checked: Definition, published: Definition | None) -> Definition:
+    """The published segments and watermarks, with the columns that the table has now."""
+    if not published or [s.origin for s in published.segments] != [
+        s.origin for s in checked.segments
+    ]:
+        return published or checked
+    pairs = zip(published.segments, checked.segments, strict=True)
+    segments = tuple(old.but(fields=new.fields, missing="") for old, new in pairs)
+    return published.but(columns=checked.columns, segments=segments)
 
 
 async def hold_on(
@@ -101,6 +116,12 @@ async def _open(
     entry = deployment.config.hybrid_tables[draft.name]
     call = functions_of(draft.name, entry).get(segment.origin)
     source = await open_source(deployment.clickhouse, deployment.commits, segment, call)
+    return _readable(draft, segment, source)
+
+
+def _readable(
+    draft: Definition, segment: SegmentDefinition, source: SegmentSource
+) -> SegmentSource:
     if source.problem:
         keys = "segments", draft.segments.index(segment), "iceberg" if segment.iceberg else "source"
         raise TableError(

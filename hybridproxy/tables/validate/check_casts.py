@@ -21,14 +21,18 @@ _SETTINGS = {**QUIET, "max_threads": "1", "max_execution_time": "20"}
 
 def _misfit(definition: Definition, segment: SegmentDefinition, problem: object) -> TableError:
     message = f"segment {segment.name} ({segment.label}): {problem}."
-    return TableError(definition.name, message, "segments", definition.segments.index(segment))
+    return TableError(definition.name, message, "segments", definition.index(segment))
 
 
-def _strictly(read: str, column: Column, stored_type: str, definition: Definition) -> str:
+def _strictly(read: str, column: Column, source: SegmentSource, definition: Definition) -> str:
     """The cast, made to fail where it would wrap a number round. UInt64 in a long is meant to."""
-    stored, wanted = parse_type(stored_type or "Nothing").core, parse_type(column.type).core
-    if stored.is_integer and wanted.is_integer and stored.name != wanted.name.removeprefix("U"):
-        value = f"ifNull({views.stored_column(column.name)}, 0)"
+    stored_type = next((c.type for c in source.columns if c.name == column.name), "Nothing")
+    stored, wanted = parse_type(stored_type).core, parse_type(column.type).core
+    converted = column.name in source.fields and source.fields[column.name].type != column.type
+    narrows = stored.name != wanted.name.removeprefix("U") and not converted
+    if stored.is_integer and wanted.is_integer and narrows:
+        name = source.field_names.get(column.name, column.name)
+        value = f"ifNull({views.stored_column(name)}, 0)"
         return f"accurateCast({value}, {literal(wanted.name)})"
     return exactly(read, column.type, definition.timezone)
 
@@ -64,7 +68,7 @@ async def check_casts(
 
     stored = {column.name: column.type for column in source.columns}
     changed = {
-        column: _strictly(reads[column.name], column, stored.get(column.name, ""), definition)
+        column: _strictly(reads[column.name], column, source, definition)
         for column in definition.columns
         if column.name in reads and stored.get(column.name) != column.type
     }

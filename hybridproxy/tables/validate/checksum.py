@@ -17,6 +17,9 @@ _STABLE_STATE = re.compile(
     r"|(var|stddev|covar|skew|kurt)(Pop|Samp)(Stable)?)(If)?"
 )
 
+# Parts never change, so an equal stamp means equal rows.
+PARTS_STAMP = "hex(cityHash64(count(), sum(cityHash64(_part))))"
+
 
 def row_hash(columns: Iterable[Column]) -> str:
     """A UInt64, never NULL, over columns that have the hybrid table's types."""
@@ -29,8 +32,8 @@ def _hashable(column: Column) -> str:
     core = kind.core
     if core.name == "AggregateFunction":
         return _state(name, core.parameters)
-    if core.name in ("JSON", "Dynamic", "Variant"):
-        return f"toJSONString({name})"
+    if kind.is_opaque:
+        return f"ifNull(toJSONString({name}), '')"
     if core.is_container:
         simple = all(inner.name in ("Array", "Map", "String") for inner in core.walk())
         return name if simple else f"formatRow('RowBinary', {name})"
@@ -68,6 +71,8 @@ class RowDifference(NamedTuple):
     only_left: int
     only_right: int
     only_right_at_shared_keys: int  # at values of the key where the left has rows too
+    left_checksum: int  # of the rows that only the left has
+    right_checksum: int
 
 
 async def difference(
@@ -81,10 +86,13 @@ async def difference(
     """Two equal rows count as two. `left` and `right` begin with FROM."""
     select = f"SELECT {key} AS _hp_key, {hashed} AS _hp_hash"
     [counts] = await clickhouse.rows(
-        "SELECT sum(_hp_left), sum(_hp_right), sumIf(_hp_right, _hp_shared) FROM ("
+        "SELECT sum(_hp_left), sum(_hp_right), sumIf(_hp_right, _hp_shared),"
+        " sum(_hp_left_sum), sum(_hp_right_sum) FROM ("
         " SELECT sum(greatest(l - r, 0)) AS _hp_left, sum(greatest(r - l, 0)) AS _hp_right,"
+        " sum(toUInt64(greatest(l - r, 0)) * _hp_hash) AS _hp_left_sum,"
+        " sum(toUInt64(greatest(r - l, 0)) * _hp_hash) AS _hp_right_sum,"
         " sum(l) > 0 AS _hp_shared FROM ("
-        "  SELECT _hp_key, countIf(_hp_side = 0) AS l, countIf(_hp_side = 1) AS r"
+        "  SELECT _hp_key, _hp_hash, countIf(_hp_side = 0) AS l, countIf(_hp_side = 1) AS r"
         f"  FROM ({select}, 0 AS _hp_side {left} UNION ALL {select}, 1 AS _hp_side {right})"
         "  GROUP BY _hp_key, _hp_hash) GROUP BY _hp_key)",
         {**settings, "max_bytes_before_external_group_by": str(2**29)},

@@ -11,12 +11,13 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, brief, is_denied
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.model import Checksum
-from hybridproxy.sql.engines import merging_mode
+from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.sql.quote import identifier
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.validate.checksum import checksums, difference, row_hash
 from hybridproxy.tables.validate.coverage import key_columns
+from hybridproxy.tables.validate.visibility import hidden_rows
 
 
 class HeldError(TableError):
@@ -49,6 +50,12 @@ async def verify(clickhouse: ClickHouse, old: Definition, new: Definition) -> No
     """Raises HeldError. The new definition's segment objects must exist."""
     for handover in handovers(old, new):
         try:
+            loser = handover.loser
+            if is_merge_tree(loser.engine) and (rows := await hidden_rows(clickhouse, loser.table)):
+                fault = (
+                    f"cannot be verified, since a row policy hides {_rows(rows)} of {loser.name}"
+                )
+                raise held(old, new, handover.gainer, f"{fault} from the proxy", advise=False)
             fault = await _fault(clickhouse, old, new, handover)
         except ClickHouseError as error:
             if is_denied(error):
@@ -85,7 +92,7 @@ async def _compare(
         return ""
     keys = "".join(f"{identifier(column.name)}, " for column in key_columns(new, [move.rows]))
     # A surplus counts only where the loser has rows too: elsewhere it was trimmed or has expired.
-    lacking, _, surplus = await difference(
+    lacking, extra, surplus, *_ = await difference(
         clickhouse, hashed, f"tuple({keys}0)", sides[0], sides[1], settings
     )
     if lacking:
@@ -95,6 +102,10 @@ async def _compare(
     # The first segment takes inserts, so what it has over and above are late rows.
     if surplus and move.gainer.origin != new.segments[0].origin:
         return f"holds {_rows(surplus)} more than {move.loser.name}, doubled or since deleted"
+    if extra and move.loser.iceberg:
+        theirs = f"{sides[1]} AND {hashed} GLOBAL IN (SELECT {hashed} {sides[0]})"
+        if (twice := await clickhouse.value(f"SELECT count() {theirs}", settings) - served) > 0:
+            return f"holds {_rows(twice)} more often than {move.loser.name}, late or doubled"
     return ""
 
 
@@ -118,7 +129,8 @@ def held(
         in_use = old.watermarks[name].value
         command = f"hybridproxy move {new.name} {name} {shlex.quote(desired_value)}"
         advice = f"Copy them to {gainer.label}, or accept the difference with: {command} --force"
-        advice = f"Export them with: {command}" if gainer.iceberg else advice
+        if any(segment.iceberg for segment in new.segments):
+            advice = f"{'Export' if gainer.iceberg else 'Settle'} them with: {command}"
     else:
         what, keys, in_use = "the segments cannot change", ("segments",), "the published ones"
         advice = "Copy the rows there, or accept the difference with: hybridproxy serve --force"

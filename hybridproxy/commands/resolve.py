@@ -1,0 +1,47 @@
+"""`hybridproxy resolve`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from hybridproxy.commands.movers import run_mover
+from hybridproxy.commands.options import config_option
+from hybridproxy.errors import HybridError
+from hybridproxy.mover.conflicts import complaint
+from hybridproxy.mover.resolve import resolve
+from hybridproxy.tables.errors import ready_to_paste
+
+
+@click.command("resolve")
+@click.argument("table")
+@click.option(
+    "--keep",
+    type=click.Choice(["hot", "cold", "both", "all", "verified", "current"]),
+    help="The choice to carry out. Without it, the conflicts and their choices are listed.",
+)
+@click.option("--partition", metavar="ID", help="Settle only the conflict in this partition.")
+@click.option(
+    "--dry-run", is_flag=True, help="Say what the choice would discard, and change nothing."
+)
+@config_option
+def command(
+    table: str, keep: str | None, partition: str | None, dry_run: bool, config_path: Path
+) -> None:
+    """Show the conflicts of TABLE, or settle them.
+
+    A conflict is a difference between the hot table and the lake that the ledger cannot explain.
+    """
+    name, found = run_mover(config_path, table, resolve, keep, partition, dry_run=dry_run)
+    for conflict, choice in found.settled:
+        where = f"partition {conflict.range}" if conflict.range else "the table"
+        verb = "would discard" if dry_run else "discarded"
+        click.echo(f"{name}, {where}: {choice.effect}. That {verb} {choice.discarded_rows:,} rows.")
+    if found.open and keep:
+        listed = ready_to_paste(complaint(found.open), config_path)
+        raise HybridError(f"--keep {keep} is not a choice for:\n{listed}")
+    if found.open:
+        click.echo(ready_to_paste(complaint(found.open), config_path))
+    elif not found.settled:
+        click.echo(f"{name} has no conflict{f' in partition {partition}' if partition else ''}.")

@@ -1,0 +1,88 @@
+"""Late rows, conflicts and alarms, found as a mover would find them, but changing nothing."""
+
+from __future__ import annotations
+
+from hybridproxy.clickhouse.settings import EXACT
+from hybridproxy.errors import UnmovableError
+from hybridproxy.mover.conflicts import describe_conflicts, table_conflict
+from hybridproxy.mover.pair import TierPair, pairs_of
+from hybridproxy.mover.preflight.ttl import ttl_faults
+from hybridproxy.mover.ranges.assess import assess
+from hybridproxy.mover.ranges.catch_up import catch_up
+from hybridproxy.sql.engines import is_merge_tree
+from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.status.model import Conflict, Move, MoveFacts
+from hybridproxy.tables.validate.checksum import PARTS_STAMP, difference, row_hash
+
+# The last finding for each hot table and segment, behind what it was made from.
+_found: dict[tuple[object, ...], tuple[object, int, list[Conflict]]] = {}
+
+
+async def move_facts(deployment: Deployment, definition: Definition) -> MoveFacts:
+    first, *others = definition.segments
+    stranded = [await _stranded(deployment, definition, s) for s in others if not s.iceberg]
+    late = sum(stranded) if stranded and is_merge_tree(first.engine) else None
+    try:
+        pairs = await pairs_of(deployment, definition, intact=False)
+    except UnmovableError:
+        return MoveFacts(late)
+    conflicts, alarms = [], []
+    for pair in pairs:
+        if conflict := await table_conflict(pair):
+            conflicts += [conflict] * (conflict not in conflicts)
+        elif not pair.cold.missing:
+            rows, found = await _assessed(pair, pairs)
+            late, conflicts = (late or 0) + rows, conflicts + found
+        alarms += [text for fails, text in await ttl_faults(pair) if fails]
+    ledgers = [lake.ledger for lake in {pair.lake for pair in pairs} if lake]
+    if any(ledger.deleting for ledger in ledgers):
+        alarms.append("A delete is under way, or was cut short. If so, run it again.")
+    moves = (ledger.last_move for ledger in ledgers if ledger.last_move)
+    last = max(moves, key=lambda move: move.at, default=None)
+    return MoveFacts(
+        late,
+        Move(**last.model_dump()) if last else None,
+        tuple(conflicts),
+        tuple(alarms),
+        sum(ledger.freed_bytes for ledger in ledgers) if ledgers else None,
+        max((each.last_upkeep for each in ledgers if each.last_upkeep), default=None),
+    )
+
+
+async def _assessed(pair: TierPair, pairs: list[TierPair]) -> tuple[int, list[Conflict]]:
+    """Parts never change, so a finding stands for as long as they and the lake do."""
+    parts = f"SELECT {PARTS_STAMP} FROM {pair.source.table.sql} WHERE {pair.cold_predicate}"
+    basis = (
+        await pair.clickhouse.value(parts, EXACT),
+        pair.definition.serial,
+        pair.source.uuids,
+        pair.lake and pair.lake.table.metadata_location,
+    )
+    key = (pair.definition.name, pair.hot.name, pair.cold.name)
+    if key not in _found or _found[key][0] != basis or pair.source.has_patches:
+        if pair.lake:
+            pair.claim([str(each.source.table) for each in pairs])
+        await catch_up(pair)
+        found = await assess(pair)
+        rows = sum(need.rows for need in found.needs)
+        _found[key] = basis, rows, await describe_conflicts(pair, found.conflicts)
+    return _found[key][1:]
+
+
+async def _stranded(
+    deployment: Deployment, definition: Definition, segment: SegmentDefinition
+) -> int:
+    """Rows of the first segment that belong to one which no mover writes, and are not there."""
+    first, clickhouse = definition.segments[0], deployment.clickhouse
+    if not is_merge_tree(first.engine) or segment.missing or definition.merging.mode:
+        return 0
+    where = f"WHERE {definition.predicates()[segment.name]}"
+    rows, theirs = (f"FROM {each.relation.sql} {where}" for each in (first, segment))
+    stamp = f"SELECT count(), {PARTS_STAMP} FROM {first.table.sql} {where}"
+    [[count, parts]] = await clickhouse.rows(stamp, EXACT)
+    key, basis = (definition.name, segment.name), (parts, definition.serial)
+    if count and (key not in _found or _found[key][0] != basis or _found[key][1]):
+        hashed = row_hash(definition.columns)
+        _found[key] = basis, (await difference(clickhouse, hashed, "0", rows, theirs)).only_left, []
+    return _found[key][1] if count else 0

@@ -1,0 +1,206 @@
+"""Bring trimmed rows back into the hot table, so that a watermark can move to an earlier value.
+
+They are inserted into a staging table on each shard and verified there. One commit of the ledger
+then counts them as hot, and their partitions are moved over, which fires no materialized view.
+"""
+
+from __future__ import annotations
+
+import re
+
+from hybridproxy.clickhouse.servers import Server
+from hybridproxy.clickhouse.settings import EXACT, WRITING
+from hybridproxy.clickhouse.table_functions import TableFunction
+from hybridproxy.clickhouse.topology import engine_of
+from hybridproxy.errors import HybridError
+from hybridproxy.iceberg.ledger import RangeRecord, Restore
+from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.model import Checksum, TableName
+from hybridproxy.mover.hot_table import HotTable
+from hybridproxy.mover.mutation import on_each
+from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.preflight.ttl import ttls_of
+from hybridproxy.mover.ranges.comparison import Comparison, HotRange
+from hybridproxy.mover.run import MoverRun
+from hybridproxy.sql.quote import literal
+
+_MARK = "hybridproxy staging"
+_INSERT = {
+    **WRITING,
+    "insert_allow_materialized_columns": "1",
+    "distributed_foreground_insert": "1",
+    "insert_deduplicate": "0",
+    "min_insert_block_size_bytes": str(2**26),
+}
+
+
+async def bring_back(run: MoverRun, pair: TierPair, rows: str, cold_then: str) -> int:
+    """The hot table's rows must be as recorded. `cold_then` is the predicate after the move."""
+    comparison = await pair.comparison(rows)
+    lacking = await _lacking(pair, comparison)
+    total = sum((checksum for _, checksum in lacking.values()), Checksum())
+    if not lacking or run.dry_run:
+        return total.rows
+    assert pair.lake
+    source, lake = pair.source, pair.lake
+    await in_thread(lake.begin)
+    staging = source.local._replace(name=f"{source.local.name}__restoring_{lake.run}")
+    run.progress.step(f"Bringing rows back to {source.table}", total.rows)
+    async with pair.servers() as servers:
+        await on_each(servers, lambda server: _create(server, source, staging))
+        for select, checksum in lacking.values():
+            await _insert(pair, servers, staging, select)
+            run.progress.advance(checksum.rows)
+        if (found := await _staged(source, servers, staging)) != total:
+            await on_each(servers, lambda server: _drop_staging(server, source))
+            raise HybridError(
+                f"{total.rows:,} rows of {lake.name} read back from ClickHouse as {found.rows:,}, "
+                "or with other values. Nothing was changed."
+            )
+    run.check_lock()
+    for name, (_, checksum) in lacking.items():
+        record = pair.ledger.ranges.setdefault(name, RangeRecord(since=pair.cold_predicate))
+        record.add(checksum, source.hashed_types)
+        record.since = record.since and f"({record.since}) AND ({cold_then})"
+        record.blocks = {}
+    pair.ledger.restore = Restore(staging=staging.name, ranges=sorted(lacking))
+    await in_thread(lake.save)
+    await finish_restore(run, pair)
+    return total.rows
+
+
+async def finish_restore(run: MoverRun, pair: TierPair) -> None:
+    source, restore = pair.source, pair.ledger.restore
+    assert restore and pair.lake
+    staging = source.local._replace(name=restore.staging)
+    await run.let_proxies_follow()
+    async with pair.servers() as servers:
+        holders = await _holders(source, servers, staging)
+
+        async def attach(server: Server) -> None:
+            for partition in holders.get(server.name, ()):
+                which, local = f"PARTITION ID {literal(partition)}", source.local.sql
+                # A MOVE happens once. A Replicated table takes none, but drops a repeated ATTACH.
+                for statement in (
+                    [
+                        f"ALTER TABLE {local} ATTACH {which} FROM {staging.sql}",
+                        f"ALTER TABLE {staging.sql} DROP {which}",
+                    ]
+                    if source.replicated
+                    else [f"ALTER TABLE {staging.sql} MOVE {which} TO TABLE {local}"]
+                ):
+                    await server.execute(statement, {"alter_sync": "2"})
+
+        await on_each(servers, attach)
+        await on_each(servers, lambda server: _drop_staging(server, source))
+    pair.ledger.restore = None
+    await in_thread(pair.lake.save)
+
+
+async def _lacking(pair: TierPair, comparison: Comparison) -> dict[str, tuple[str, Checksum]]:
+    """For each range, the lake's rows that the hot table lacks: FROM and WHERE, and their sum."""
+    source, name = pair.source, pair.definition.name
+    stored, ranges = await comparison.cold_checksums(), await comparison.ranges()
+    hot, lacking = await comparison.hot_checksums(ranges), {}
+    for one in ({n: HotRange(n) for n in stored} | {each.id: each for each in ranges}).values():
+        cold, rows = comparison.cold([one]), stored.get(one.id, Checksum())
+        if rows == hot.get(one.id, Checksum()):
+            continue
+        if one.rows:
+            found = await comparison.difference(one, cold)
+            # Restored rows must be the older ones of their keys, and deleted ones stay away.
+            record = pair.ledger.ranges.get(one.id, RangeRecord())
+            stale = found.only_hot.rows and not source.merging.replaces
+            if stale or (source.merging.adds and record.files):
+                raise HybridError(
+                    f"Partition {one.id} of {source.table} holds copies of cold rows that would be "
+                    f"in the way. Free them first: hybridproxy trim {name}"
+                )
+            cold, rows = (
+                comparison.surplus(cold, comparison.hot([one]), found.where),
+                found.only_cold,
+            )
+        for ttl in (each for each in ttls_of(source) if not each.column):
+            expired = f"SELECT 1 {cold} AND {ttl.expiry} BETWEEN 1 AND toInt64(now()) LIMIT 1"
+            if await pair.clickhouse.rows(expired, EXACT):
+                raise HybridError(
+                    f"The TTL of {source.local} would remove those rows at once. Run first: "
+                    f"ALTER TABLE {source.local.sql} REMOVE TTL"
+                )
+        if rows.rows:
+            lacking[one.id] = cold, rows
+    return lacking
+
+
+async def _create(server: Server, source: HotTable, staging: TableName) -> None:
+    await _drop_staging(server, source)
+    engine = source.engine.engine_full
+    if source.replicated:
+        clauses = re.split(r" (?=PARTITION BY|PRIMARY KEY|ORDER BY)", engine, maxsplit=1)[-1]
+        engine = f"{source.merging.mode}MergeTree({', '.join(source.merging.arguments)}) {clauses}"
+    await server.execute(
+        f"CREATE TABLE {staging.sql} AS {source.local.sql} ENGINE = {engine} "
+        f"COMMENT {literal(_MARK)}",
+        {},
+    )
+
+
+async def _drop_staging(server: Server, source: HotTable) -> None:
+    for [name] in await server.rows(
+        f"SELECT name FROM system.tables WHERE database = {literal(source.local.database)} AND "
+        f"startsWith(name, {literal(source.local.name + '__restoring_')}) AND comment = {literal(_MARK)}"
+    ):
+        await server.execute(f"DROP TABLE IF EXISTS {source.local._replace(name=name).sql}", {})
+
+
+async def _insert(pair: TierPair, servers: list[Server], staging: TableName, rows: str) -> None:
+    source, names = pair.source, pair.source.merging.names
+    if not source.topology.cluster:
+        for server in servers[:1] if source.replicated else servers:
+            statement = f"INSERT INTO {staging.sql} ({names}) SELECT {names} {rows}"
+            await server.clickhouse.execute(statement, _INSERT)
+        return
+    # Without a sharding key the writers chose the shard. Rows that merge must still meet.
+    arguments = TableFunction.parse(
+        (await engine_of(pair.clickhouse, source.table)).engine_full
+    ).arguments
+    key = (
+        arguments[3]
+        if len(arguments) > 3
+        else f"cityHash64({', '.join(source.sorting_key) or 'rand()'})"
+    )
+    target = (
+        f"cluster({literal(source.topology.cluster)}, {', '.join(map(literal, staging))}, {key})"
+    )
+    await pair.clickhouse.execute(
+        f"INSERT INTO FUNCTION {target} ({names}) SELECT {names} {rows}", _INSERT
+    )
+
+
+async def _holders(
+    source: HotTable, servers: list[Server], staging: TableName
+) -> dict[str, list[str]]:
+    """The staged partitions of each server. Of a Replicated table, one replica gives each."""
+    select = f"SELECT DISTINCT partition_id FROM system.parts WHERE {staging.condition('table')}"
+    holders: dict[str, list[str]] = {}
+    for server in servers:
+        peers = [each.name for each in servers if each.shard == server.shard and source.replicated]
+        given = {partition for peer in peers for partition in holders.get(peer, ())}
+        found = await server.rows(f"{select} AND active AND rows")
+        holders[server.name] = [partition for [partition] in found if partition not in given]
+    return holders
+
+
+async def _staged(source: HotTable, servers: list[Server], staging: TableName) -> Checksum:
+    """A shard's rows are on each of its replicas, or with internal_replication on one."""
+    rows = source.merging.stored_rows(staging.sql, "1")
+    select = (
+        f"SELECT toString(_partition_id), toString(count()), toString(sum({source.hash})) {rows} "
+        "GROUP BY _partition_id"
+    )
+    found = {
+        (server.shard, partition, Checksum(int(count), int(total)))
+        for server in servers
+        for partition, count, total in await server.rows(select)
+    }
+    return sum((checksum for _, _, checksum in found), Checksum())

@@ -1,0 +1,98 @@
+"""Carry the hot rows that lie below the watermark over to Iceberg."""
+
+from __future__ import annotations
+
+import functools
+import secrets
+from collections.abc import Collection, Sequence
+
+from hybridproxy.clickhouse.settings import EXACT, WRITING
+from hybridproxy.errors import HybridError
+from hybridproxy.iceberg.storage import in_files
+from hybridproxy.model import Checksum
+from hybridproxy.mover.move.export import meet
+from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.ranges.assess import Findings, Need, assess
+from hybridproxy.mover.ranges.comparison import KEYS_AT_ONCE, HotRange
+from hybridproxy.mover.run import MoverRun
+from hybridproxy.mover.transfer import Batch
+from hybridproxy.sql.quote import identifier
+
+_ROUNDS = 3
+
+
+async def carry_late_rows(
+    run: MoverRun, pair: TierPair, verified: Collection[str] = ()
+) -> tuple[int, Findings]:
+    """Gives the number of rows, and what was found in the last round."""
+    carried, rounds = 0, _ROUNDS
+    while True:
+        run.progress.step("Looking for late rows")
+        found = await assess(pair, verified=verified)
+        if run.dry_run:
+            return sum(need.rows for need in found.needs), found
+        await merge_trimmed(run, pair)
+        if not found.needs or not rounds:
+            return carried, found
+        carried += (rows := await carry(run, pair, found.needs))
+        # New versions of old rows go over a limited number at a time.
+        rounds -= rows < KEYS_AT_ONCE or not pair.source.merging.replaces
+
+
+async def carry(run: MoverRun, pair: TierPair, needs: Sequence[Need]) -> int:
+    transfer, merging, rows = await run.transfer(pair), pair.source.merging, 0
+
+    def note(need: Need, batch: Batch) -> None:
+        nonlocal rows
+        name, types = need.range.id, pair.source.hashed_types
+        record = pair.ledger.ranges.setdefault(name, need.record)
+        added = batch.added.get(name, Checksum())
+        rows += need.rows if need.action == "replace" else added.rows
+        if need.action == "replace":
+            record.hold(added, types)
+            record.files, record.since = [], need.record.since
+        elif need.action == "upsert" and need.expected:
+            record.hold(need.expected, types)
+        else:
+            record.add(added, types)
+        record.files += batch.new_files if record.since and not merging.replaces else []
+        record.stored, record.blocks, record.doubt = 0, dict(need.range.blocks), ""
+        pair.ledger.vanished.pop(name, None)
+
+    total = sum(need.rows for need in needs)
+    run.progress.step(f"Carrying late rows over to {transfer.lake.name}", total)
+    await meet(transfer, needs, pair.cold_predicate, note)
+    return rows
+
+
+async def merge_trimmed(run: MoverRun, pair: TierPair) -> None:
+    """Have ClickHouse merge carried rows into the older ones of their keys, in a scratch table.
+
+    It must wait until they are trimmed: up to then their hot copies can still change.
+    """
+    ledger, source, merging = pair.ledger, pair.source, pair.source.merging
+    for name, files in list(ledger.unmerged.items()):
+        run.progress.step(f"Merging the late rows of partition {name}")
+        session = {"session_id": f"hybridproxy-{secrets.token_hex(8)}"}
+        async with (await run.transfer(pair)).batch("1") as batch:
+            if set(files) - (await batch.contents()).data.keys():
+                raise HybridError(
+                    f"Another engine has rewritten late rows of partition {name} before they were "
+                    f"merged. See: hybridproxy resolve {run.definition.name}"
+                )
+            comparison, carried = batch.comparison, in_files(files)
+            ranges, rows = [HotRange(name)], f"FROM {comparison.iceberg} WHERE"
+            keys = f"{merging.key} IN (SELECT {merging.key} {rows} {carried})"
+            touched = f"{comparison.holds(ranges)} AND {keys}"
+            columns = ", ".join(f"{identifier(c.name)} {c.type}" for c in source.columns)
+            for statement in [
+                f"CREATE TEMPORARY TABLE _hp_scratch ({columns}) ENGINE = {source.plain_engine}",
+                f"INSERT INTO _hp_scratch SELECT {merging.names} {rows} {touched} AND NOT {carried}",
+                f"INSERT INTO _hp_scratch SELECT {merging.names} {rows} {carried}",
+                "OPTIMIZE TABLE _hp_scratch FINAL",
+            ]:
+                await pair.clickhouse.execute(statement, {**WRITING, **session})
+            await batch.add(merging.stored_rows("_hp_scratch", "1"), ranges, session)
+            await pair.clickhouse.execute("SELECT 1", {**EXACT, **session, "close_session": "1"})
+            await batch.remove(touched)
+            batch.note = functools.partial(ledger.unmerged.__delitem__, name)

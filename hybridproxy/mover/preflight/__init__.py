@@ -1,0 +1,1 @@
+"""What must hold before a mover starts. `check` runs the same code."""

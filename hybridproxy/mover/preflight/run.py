@@ -1,0 +1,122 @@
+"""Refuse what a mover could not do exactly, before it changes anything."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+
+from hybridproxy.clickhouse.capabilities import has_grant
+from hybridproxy.clickhouse.client import connect
+from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError, brief
+from hybridproxy.clickhouse.lock import HOLD_SETTINGS
+from hybridproxy.clickhouse.servers import SERVER_NAME
+from hybridproxy.clickhouse.settings import EXACT, QUIET
+from hybridproxy.errors import HybridError, UnmovableError
+from hybridproxy.iceberg import schema
+from hybridproxy.mover.pair import TierPair
+from hybridproxy.sql.quote import literal, readable
+from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.validate.visibility import hidden_rows
+
+_CONNECTIONS = 8
+_MAX_DELAY_SECONDS = 60
+
+
+async def check_upstream(deployment: Deployment) -> None:
+    upstream = deployment.config.upstream
+
+    async def server_at(url: str) -> str:
+        async with connect(upstream, url) as fresh:
+            return str(await fresh.value(f"SELECT {SERVER_NAME}", QUIET))
+
+    for url in upstream.urls:
+        try:
+            names = set(await asyncio.gather(*(server_at(url) for _ in range(_CONNECTIONS))))
+        except UnreachableError:
+            continue
+        if len(names) > 1:
+            raise HybridError(
+                f"{url} leads to several servers ({', '.join(sorted(names))}), as a load balancer "
+                "does. Locks and views are each server's own, so nothing is moved. List the "
+                "servers themselves under upstream.replicas."
+            )
+    for settings in (EXACT, HOLD_SETTINGS):
+        try:
+            await deployment.clickhouse.execute("SELECT 1", settings)
+        except ClickHouseError as error:
+            raise HybridError(
+                f"The profile of the account {upstream.user} does not let it move rows: "
+                f"{brief(error)}. Lift that constraint."
+            ) from None
+
+
+async def check_pair(pair: TierPair, predicate: str = "") -> None:
+    """`predicate` is the one that the Iceberg segment is about to have."""
+    source, name = pair.source, pair.definition.name
+    for other, table in pair.deployment.config.hybrid_tables.items():
+        claims = any(segment.iceberg == pair.cold.iceberg for segment in table.segments)
+        if other != name and claims and not (pair.lake and pair.lake.ledger.sources):
+            problem = f"{pair.cold.label} is also named by {other}. Give each its own."
+            raise TableError(name, problem, "segments", pair.definition.index(pair.cold))
+    schema.check(source, pair.lake.table if pair.lake else None, pair.fields)
+    if source.merging.mode:
+        await source.check_predicate(pair.clickhouse, predicate or pair.cold_predicate)
+    if rows := await hidden_rows(pair.clickhouse, source.table):
+        user = pair.deployment.config.upstream.user
+        raise UnmovableError(
+            source.table,
+            f"a row policy hides {rows:,} of them from the account {user}. Run: CREATE ROW POLICY "
+            f"hybridproxy ON {source.local.sql} USING 1 TO {readable(user)}",
+        )
+    await _check_replicas(pair, predicate or pair.cold_predicate)
+
+
+async def check_trim_rights(pair: TierPair) -> None:
+    local, user = pair.source.local, pair.deployment.config.upstream.user
+    grant = f"ALTER DELETE, INSERT ON {'.'.join(map(readable, local))}"
+    if not await has_grant(pair.clickhouse, grant):
+        problem = f"trim needs a grant. Run: GRANT {grant} TO {readable(user)}"
+        raise TableError(pair.definition.name, problem)
+    async with pair.servers():
+        pass
+
+
+async def _check_replicas(pair: TierPair, predicate: str) -> None:
+    """Whichever replica a query picks must hold the same cold rows."""
+    source, cluster = pair.source, pair.source.topology.cluster
+    replicas = len(pair.deployment.config.upstream.urls)
+    if cluster:
+        most = f"SELECT max(replica_num) FROM system.clusters WHERE cluster = {literal(cluster)}"
+        replicas = await pair.clickhouse.value(most, QUIET)
+    if replicas < 2 and not source.replicated:
+        return
+    counts = (
+        f"SELECT toString({source.hot_range_id}) AS _hp_range, toString(count()) "
+        f"{source.merging.stored_rows(source.local.sql, predicate)} GROUP BY _hp_range"
+    )
+    unwell = (
+        f"SELECT if(is_readonly, 'read-only', 'behind') FROM system.replicas WHERE "
+        f"{source.local.condition('table')} AND (is_readonly OR absolute_delay > {_MAX_DELAY_SECONDS})"
+    )
+    async with pair.servers() as servers:
+        for server in servers if source.replicated else ():
+            for [state] in await server.rows(unwell):
+                raise HybridError(f"{source.local} on {server.name} is {state}. Nothing is moved.")
+        for attempt in range(3):  # an insert may be on its way to the others
+            await asyncio.sleep(attempt)
+            held: dict[int, dict[str, set[tuple[str, ...]]]] = defaultdict(dict)
+            for server in servers:
+                held[server.shard][server.name] = set(map(tuple, await server.rows(counts)))
+            differing = {
+                (shard, name)
+                for shard, each in held.items()
+                for name, _ in set.union(*each.values()) - set.intersection(*each.values())
+            }
+            if not differing:
+                return
+    shard, name = min(differing)
+    raise HybridError(
+        f"The replicas of shard {shard} differ in partition {name} of {source.local} "
+        f"({', '.join(held[shard])}). Nothing is moved or trimmed until they agree."
+    )

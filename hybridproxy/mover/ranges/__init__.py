@@ -1,0 +1,1 @@
+"""What each range of rows is: settled, late or in conflict."""

@@ -1,0 +1,181 @@
+"""The SQL that sets a range of hot rows beside the same range in Iceberg."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.settings import EXACT
+from hybridproxy.errors import HybridError
+from hybridproxy.iceberg.ledger import RangeRecord
+from hybridproxy.iceberg.storage import spellings
+from hybridproxy.model import Checksum
+from hybridproxy.mover.hot_table import HotTable
+from hybridproxy.sql.quote import among, identifier
+from hybridproxy.tables.handover import mirrored
+from hybridproxy.tables.merging import FIRST_BLOCK
+from hybridproxy.tables.validate.checksum import PARTS_STAMP, checksums, difference
+
+_BUCKETS = 8192
+_FITS_A_SET = 1_000_000
+KEYS_AT_ONCE = 100_000
+
+
+@dataclass(frozen=True)
+class HotRange:
+    """What the hot table holds of one range."""
+
+    id: str
+    rows: int = 0  # before any merge
+    key: Mapping[str, str] = field(default_factory=dict)  # expression -> value, where it prunes
+    months: tuple[int, int] = (0, 0)  # the first and the last, as YYYYMM; 0 without a time column
+    stamp: str = ""
+    partitions: tuple[str, ...] = ()
+    blocks: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # as a record has them
+
+
+@dataclass(frozen=True)
+class Difference:
+    only_hot: Checksum
+    only_cold: Checksum
+    vanished: int  # of the latter, the rows at whose key no hot row differs
+    where: str  # true of every row that differs
+
+
+@dataclass(frozen=True)
+class Comparison:
+    clickhouse: ClickHouse
+    source: HotTable
+    iceberg: str  # follows FROM, and gives the typed columns and `_path`; empty if it has no rows
+    where: str
+    other_fields: Mapping[int, str] = field(default_factory=dict)  # their types, by id
+
+    def hot(self, ranges: Sequence[HotRange]) -> str:
+        within = self.holds(ranges, self.source.hot_range_id)
+        return self.source.merging.stored_rows(self.source.table.sql, within)
+
+    def cold(self, ranges: Sequence[HotRange]) -> str:
+        return f"FROM {self.iceberg} WHERE {self.holds(ranges)}"
+
+    def mirror(self, one: HotRange, record: RangeRecord) -> str:
+        return f"{self.cold([one])} AND {mirrored({one.id: record}, self.source.range_id)}"
+
+    def holds(self, ranges: Sequence[HotRange], range_id: str = "") -> str:
+        """True of the rows that belong to these ranges."""
+        # Implied by the range's id, but unlike the id they let ClickHouse skip files.
+        keys = [key for key in self.source.pruning_key if all(each.key for each in ranges)]
+        pruning = [among(f"({key})", {each.key[key] for each in ranges}) for key in keys]
+        within = among(range_id or self.source.range_id, (each.id for each in ranges))
+        return " AND ".join([f"({self.where})", *pruning, within])
+
+    async def ranges(self) -> list[HotRange]:
+        source = self.source
+        keys, time = source.pruning_key, source.time_column
+        month = f"toYYYYMM({identifier(time)})" if time else "0"
+        blocks = "map(), map()"
+        if source.merging.adds:
+            place = (
+                f"concat(toString({'_shard_num' if source.topology.remote else 1}), _partition_id)"
+            )
+            mutation = "toInt64OrZero(splitByChar('_', _part)[5])"
+            blocks = f"minMap(map({place}, {FIRST_BLOCK})), maxMap(map({place}, {mutation}))"
+        found = await self.clickhouse.rows(
+            f"SELECT toString({source.hot_range_id}) AS _hp_range, count(), {PARTS_STAMP}, "
+            f"ifNull(min({month}), 0), ifNull(max({month}), 0), groupUniqArray(_partition_id), "
+            f"{blocks}{''.join(f', toString(any({key}))' for key in keys)} "
+            f"FROM {source.table.sql} WHERE {self.where} GROUP BY _hp_range",
+            EXACT,
+        )
+        ranges = [
+            HotRange(
+                name,
+                rows,
+                dict(zip(keys, key, strict=True)),
+                (first, last),
+                stamp,
+                tuple(sorted(partitions)),
+                {place: (block, mutations[place]) for place, block in firsts.items()},
+            )
+            for name, rows, stamp, first, last, partitions, firsts, mutations, *key in found
+        ]
+        return sorted(ranges, key=lambda each: (each.months, each.id))
+
+    async def hot_checksums(self, ranges: Sequence[HotRange]) -> dict[str, Checksum]:
+        return await self.checksums(self.source.hot_range_id, self.hot(ranges)) if ranges else {}
+
+    async def cold_checksums(self, also: str = "1", checksum: bool = True) -> dict[str, Checksum]:
+        """By range, of the lake's rows that also satisfy a condition."""
+        rows = f"FROM {self.iceberg} WHERE ({self.where}) AND {also}"
+        return await self.checksums(self.source.range_id, rows, checksum) if self.iceberg else {}
+
+    async def checksums(self, group: str, rows: str, checksum: bool = True) -> dict[str, Checksum]:
+        return await checksums(self.clickhouse, self.source.hash if checksum else "0", rows, group)
+
+    async def total(self, rows: str, checksum: bool = True) -> Checksum:
+        return sum((await self.checksums("0", rows, checksum)).values(), Checksum())
+
+    async def files_with(self, condition: str, paths: Iterable[str]) -> dict[str, int]:
+        """How many rows of each data file satisfy it."""
+        rows = f"FROM {self.iceberg} WHERE {condition}"
+        counts = await self.checksums("_path", rows, checksum=False) if self.iceberg else {}
+        known = {each: path for path in paths for each in spellings(path)}
+        if unknown := counts.keys() - known.keys():
+            raise HybridError(f"ClickHouse names a file {min(unknown)}, which Iceberg does not.")
+        return {known[name]: counted.rows for name, counted in counts.items()}
+
+    async def difference(self, one: HotRange, cold: str, key: str = "") -> Difference:
+        """Between a range's hot rows and `cold`, which begins with FROM. Without a `key` to tell
+        rows apart by, it is the sorting key, and only the rows that differ have one."""
+        hot, hashed, where = self.hot([one]), self.source.hash, "1"
+        if not key:  # few rows differ as a rule, and narrowing down to them keeps the query small
+            bucket = f"{hashed} % {_BUCKETS}"
+            left, right = await self.checksums(bucket, hot), await self.checksums(bucket, cold)
+            where = among(bucket, [n for n in left | right if left.get(n) != right.get(n)])
+        sides = f"{hot} AND {where}", f"{cold} AND {where}"
+        found = await difference(self.clickhouse, hashed, key or self.source.merging.key, *sides)
+        return Difference(
+            Checksum(found.only_left, found.left_checksum),
+            Checksum(found.only_right, found.right_checksum),
+            found.only_right - found.only_right_at_shared_keys,
+            where,
+        )
+
+    async def shared_rows(self, one: HotRange) -> int:
+        """How many of a range's hot rows have an equal of their own in the lake."""
+        hot, cold, hashed = self.hot([one]), self.cold([one]), self.source.hash
+        if one.rows <= _FITS_A_SET:
+            if time := self.source.time_column and identifier(self.source.time_column):
+                cold += f" AND (isNull({time}) OR {time} GLOBAL IN (SELECT {time} {hot}))"
+            cold += f" AND {hashed} GLOBAL IN (SELECT {hashed} {hot})"
+        stored = (await self.total(cold, checksum=False)).rows
+        found = stored and await difference(self.clickhouse, hashed, "0", hot, cold)
+        return stored - found.only_right if found else 0
+
+    def surplus(self, rows: str, others: str, where: str = "1") -> str:
+        """The `rows` that are left when each of the `others` has cancelled one equal to it."""
+        names, hashed = self.source.merging.names, self.source.hash
+        return (
+            f"FROM (SELECT *, row_number() OVER (PARTITION BY _hp_hash) AS _hp_copy"
+            f" FROM (SELECT {names}, {hashed} AS _hp_hash {rows} AND {where})) AS _hp_rows"
+            f" LEFT JOIN (SELECT {hashed} AS _hp_hash, count() AS _hp_copies"
+            f" {others} AND {where} GROUP BY _hp_hash) AS _hp_others"
+            f" USING _hp_hash WHERE _hp_copy > ifNull(_hp_copies, 0)"
+        )
+
+    async def winning_keys(self, one: HotRange) -> list[str]:
+        """Some keys whose hot row differs from the cold one and would replace it in a merge."""
+        merging = self.source.merging
+        row = (
+            f"SELECT {merging.key} AS _hp_key, {self.source.hash} AS _hp_hash, "
+            f"{merging.version} AS _hp_version"
+        )
+        found = await self.clickhouse.rows(
+            f"SELECT _hp_key FROM ({row}, 1 AS _hp_hot {self.hot([one])}"
+            f" UNION ALL {row}, 0 AS _hp_hot {self.cold([one])}) GROUP BY _hp_key"
+            " HAVING argMax(_hp_hot, (_hp_version, _hp_hot))"
+            " AND sumIf(_hp_hash, _hp_hot) != sumIf(_hp_hash, NOT _hp_hot)"
+            f" LIMIT {KEYS_AT_ONCE}",
+            {**EXACT, "max_bytes_before_external_group_by": str(2**29)},
+        )
+        return [key for [key] in found]

@@ -1,0 +1,161 @@
+"""Settle conflicts as the operator has chosen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from hybridproxy.errors import HybridError
+from hybridproxy.iceberg.catalog import open_catalog
+from hybridproxy.iceberg.field_map import ColumnField
+from hybridproxy.iceberg.ledger import RangeRecord, Trimmed
+from hybridproxy.iceberg.recovery import accept_current, return_to
+from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.model import TableName
+from hybridproxy.mover.conflicts import at_stake, describe_conflicts, table_conflict
+from hybridproxy.mover.move.late_rows import carry, merge_trimmed
+from hybridproxy.mover.pair import TierPair, pairs_of
+from hybridproxy.mover.preflight.run import check_pair
+from hybridproxy.mover.progress import Progress
+from hybridproxy.mover.ranges.assess import Need, RangeConflict, assess
+from hybridproxy.mover.recover import recover
+from hybridproxy.mover.run import MoverRun, mover_run
+from hybridproxy.sql.quote import among
+from hybridproxy.tables.ddl.lake import identified
+from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.status.model import Choice, Conflict
+
+
+@dataclass
+class Resolution:
+    settled: list[tuple[Conflict, Choice]] = field(default_factory=list)
+    open: list[Conflict] = field(default_factory=list)
+
+    def choose(self, conflict: Conflict, keep: str | None, partition: str | None) -> bool:
+        choice = next((each for each in conflict.choices if each.keep == keep), None)
+        if choice and partition in (None, conflict.range):
+            self.settled.append((conflict, choice))
+        elif partition in (None, conflict.range) or not conflict.range:
+            self.open.append(conflict)
+        return (conflict, choice) in self.settled
+
+
+async def resolve(
+    deployment: Deployment,
+    name: TableName,
+    keep: str | None,
+    partition: str | None,
+    progress: Progress,
+    *,
+    dry_run: bool = False,
+) -> Resolution:
+    """Without `keep`, it only finds the conflicts."""
+    found, dry_run = Resolution(), dry_run or not keep
+    async with mover_run(deployment, name, progress, dry_run=dry_run, intact=False) as run:
+        for pair in {pair.cold.name: pair for pair in reversed(run.pairs)}.values():
+            if conflict := await table_conflict(pair):
+                if found.choose(conflict, keep, partition) and not dry_run:
+                    await _settle_table(run, pair, conflict, keep == "verified", keep == "cold")
+                    await Publisher(deployment).follow(name)
+                return found
+        run.pairs = await pairs_of(deployment, run.definition)
+        for pair in run.pairs:
+            await check_pair(pair)
+        await recover(run)
+        for pair in run.pairs:
+            conflicts = (await assess(pair)).conflicts
+            described = await describe_conflicts(pair, conflicts)
+            for each, shown in zip(conflicts, described, strict=True):
+                if found.choose(shown, keep, partition) and keep and not dry_run:
+                    await settle(run, pair, each, keep)
+        await run.finish()
+    return found
+
+
+async def settle(run: MoverRun, pair: TierPair, conflict: RangeConflict, keep: str) -> None:
+    one, ledger, merging = conflict.range, pair.ledger, pair.source.merging
+    comparison, theirs = await pair.comparison(), at_stake(pair, conflict)
+    hot = await comparison.total(comparison.hot([one]))
+    record = ledger.ranges.get(one.id) or RangeRecord(since=pair.cold_predicate)
+    if keep == "hot":
+        await carry(run, pair, [Need("replace", one, hot.rows, theirs)])
+        return
+    if keep == "all":
+        await carry(run, pair, [Need("copy", one, hot.rows, record)])
+        return
+    if keep == "both" and merging.replaces:
+        while keys := await (await pair.comparison()).winning_keys(one):
+            await carry(
+                run, pair, [Need("upsert", one, len(keys), record, among(merging.key, keys))]
+            )
+    elif keep == "both":
+        found = await comparison.difference(one, comparison.cold([one]))
+        if (late := found.only_hot).rows:
+            ledger.ranges[one.id] = record
+            need = Need("top up", one, late.rows, RangeRecord(), found.where, late)
+            if not await carry(run, pair, [need]):
+                raise HybridError(f"Partition {one.id} keeps changing. Run it again.")
+    if not one.rows:
+        ledger.note_trim(one.id, merges=merging.adds)
+        await merge_trimmed(run, pair)
+        return
+    # These hot rows count as handed over, whatever the lake holds, so the next trim frees them.
+    record.hold(hot, pair.source.hashed_types)
+    record.since, record.doubt, record.stored = theirs.since, "", 0
+    record.blocks = {}
+    ledger.ranges[one.id] = record
+
+
+async def _settle_table(
+    run: MoverRun, pair: TierPair, conflict: Conflict, verified: bool, renamed: bool
+) -> None:
+    reference, lake = pair.cold.iceberg, pair.lake
+    assert reference
+    if verified:
+        good = await pair.verified_commit()
+        catalog = await in_thread(open_catalog, run.deployment.config, reference.catalog)
+        await in_thread(return_to, catalog, reference.table, lake, good)
+        return
+    assert lake
+    if conflict.kind == "went_back":
+        await _accept(run, pair)
+        return
+    if conflict.kind == "unmerged":
+        paths = (await in_thread(lake.contents)).data.keys()
+        pair.ledger.unmerged = {n: f for n, f in pair.ledger.unmerged.items() if paths >= set(f)}
+    else:
+        commit = await pair.commit()
+        known, found = await identified(pair.clickhouse, run.definition, pair.cold, commit, ())
+        fields, before = found.fields, (lake.ledger.fields or known.fields)
+        for name in found.lost:
+            fields.columns[name] = ColumnField()
+        for old, new in zip(found.gone, found.new, strict=True) if renamed else ():
+            fields.columns[new] = found.former[old]
+            fields.retired = [n for n in fields.retired if n not in found.former[old].ids]
+        fields.serial = max(fields.serial, before.serial if before else 0) + 1
+        lake.ledger.fields = fields
+    await in_thread(lake.end)
+
+
+async def _accept(run: MoverRun, pair: TierPair) -> None:
+    """The records speak of exports that the lake no longer has. Whatever both sides still hold is
+    found again, and the hot rows that it lacks are late."""
+    lake = pair.lake
+    assert lake
+    accept_current(lake, await pair.clickhouse.clock())
+    paths = (await in_thread(lake.contents)).data.keys()
+    for source in lake.ledger.sources.values():
+        source.predicate, source.copies, source.vanished = "", {}, {}
+        source.unmerged = {n: files for n, files in source.unmerged.items() if paths >= set(files)}
+        source.trimmed = {
+            name: Trimmed(
+                where=record.since,
+                at=lake.ledger.accepted,
+                but=[p.rpartition("/")[2] for p in record.files if p in paths],
+            )
+            for name, record in source.ranges.items()
+            if record.since
+        }
+        source.ranges = {}
+    run.note_watermarks()
+    await in_thread(lake.end)

@@ -1,0 +1,161 @@
+"""What every command that changes the lake or the hot table does first and last."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+
+from hybridproxy.clickhouse.lock import BusyError
+from hybridproxy.errors import HybridError
+from hybridproxy.iceberg import schema
+from hybridproxy.iceberg.catalog import open_catalog
+from hybridproxy.iceberg.table import IcebergTable, SupersededError
+from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.model import TableName
+from hybridproxy.mover.lock import mover_lock
+from hybridproxy.mover.pair import TierPair, pairs_of
+from hybridproxy.mover.preflight.run import check_upstream
+from hybridproxy.mover.progress import Progress
+from hybridproxy.mover.transfer import Transfer
+from hybridproxy.tables.column_identity import history_of, identify
+from hybridproxy.tables.definition import Definition
+from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.validate.check import preview
+
+_FRESH_AT_MOST_SECONDS = 30  # a proxy plans on no definition that it confirmed longer ago
+
+
+@dataclass
+class MoverRun:
+    deployment: Deployment
+    definition: Definition
+    pairs: list[TierPair]
+    progress: Progress
+    check_lock: Callable[[], None]
+    dry_run: bool
+
+    @property
+    def with_lakes(self) -> list[TierPair]:
+        """One pair for each Iceberg table that exists."""
+        return list({pair.lake: pair for pair in reversed(self.pairs) if pair.lake}.values())
+
+    def published(self, definition: Definition) -> None:
+        self.definition = definition
+        for pair in self.pairs:
+            pair.definition, pair.cold = definition, definition.segment(pair.cold.name)
+
+    async def follow(self) -> None:
+        """Point every reader at what has been committed."""
+        publisher, name = Publisher(self.deployment), self.definition.name
+        followed = await publisher.follow(name)
+        if followed.layout() != self.definition.layout():
+            raise HybridError(f"{name} was changed meanwhile. Run the command again.")
+        self.published(followed)
+        if problems := publisher.problems[name]:
+            raise HybridError(f"{name} cannot be published at present: {problems[0]}")
+
+    async def let_proxies_follow(self) -> None:
+        """Where views rest on the ledger, no query may go on using those from before now."""
+        if self.definition.late_rows:
+            await self.follow()
+            await asyncio.sleep(min(self.deployment.config.trim_grace / 2, _FRESH_AT_MOST_SECONDS))
+
+    async def transfer(self, pair: TierPair) -> Transfer:
+        """Makes the Iceberg table fit the hot one first, or creates it."""
+        source, clickhouse = pair.source, pair.clickhouse
+        binary = await schema.binary_columns(clickhouse, source, pair.fields if pair.lake else None)
+        lake = pair.lake or await self._create(pair, binary)
+        if not (fields := pair.fields):
+            history = await history_of(clickhouse, self.definition.segments[0].table)
+            fields = identify(None, source.columns, await pair.commit(), history).fields
+        self.check_lock()
+        transfer = Transfer(pair, lake, self.progress, self.check_lock)
+        if converting := await in_thread(schema.evolve, lake, source, fields, binary):
+            self.progress.step(f"Converting {', '.join(converting)} in {lake.name}")
+            converted = transfer.fields.model_copy(deep=True)
+            converted.serial += 1
+            converted.retired = [n for name in converting for n in converted.columns[name].ids]
+            converted.columns |= converting
+            async with Transfer(
+                pair, lake, self.progress, self.check_lock, converted
+            ).batch() as batch:
+                for path in (await batch.contents()).data:
+                    await batch.rewrite([path])
+                batch.note = lambda: setattr(lake.ledger, "fields", converted)
+            await in_thread(schema.evolve, lake, source, converted, binary)
+        return transfer
+
+    async def _create(self, pair: TierPair, binary: set[str]) -> IcebergTable:
+        reference = pair.cold.iceberg
+        assert reference
+        catalog = await in_thread(open_catalog, self.deployment.config, reference.catalog)
+        table = await in_thread(schema.create, catalog, reference.table, pair.source, binary)
+        lake = IcebergTable(table)
+        if table.current_snapshot():
+            raise SupersededError(f"Another writer has just created {lake.name}. Move again.")
+        self.progress.note(f"Created the Iceberg table {lake.name} at {table.location()}")
+        for each in self.pairs:
+            if each.cold.iceberg == reference:
+                each.lake = lake
+                each.claim([str(other.source.table) for other in self.pairs])
+                each.ledger.predicate = each.cold_predicate
+        return lake
+
+    def note_watermarks(self) -> None:
+        values = {name: each.value for name, each in self.definition.watermarks.items()}
+        for lake in (pair.lake for pair in self.pairs if pair.lake):
+            if lake.ledger.watermarks != values:
+                lake.ledger.watermarks = values
+                lake.ledger.watermarks_at = self.definition.changed_at
+
+    async def finish(self) -> None:
+        if self.dry_run:
+            return
+        self.note_watermarks()
+        for pair in self.with_lakes:
+            assert pair.lake
+            await in_thread(pair.lake.end)
+        publisher, name = Publisher(self.deployment), self.definition.name
+        self.published(await publisher.follow(name))
+        if any(segment.generation for segment in self.definition.segments):
+            with contextlib.suppress(BusyError):
+                await publisher.tidy(name)
+
+
+@contextlib.asynccontextmanager
+async def mover_run(
+    deployment: Deployment,
+    name: TableName,
+    progress: Progress,
+    *,
+    dry_run: bool = False,
+    wait: bool = True,
+    publishes: bool = False,
+    intact: bool = True,
+) -> AsyncIterator[MoverRun]:
+    """With `publishes`, a table that is not published yet gets so. Otherwise it is refused."""
+    await deployment.survey([name])
+    await check_upstream(deployment)
+    async with mover_lock(deployment, name, progress, dry_run=dry_run, wait=wait) as check_lock:
+        if not publishes:
+            await published(deployment, name)
+        if dry_run and intact:
+            definition = await preview(deployment, name)
+        elif dry_run:
+            definition = await published(deployment, name)
+        else:
+            definition = await Publisher(deployment).ensure(name)
+        pairs = await pairs_of(deployment, definition, intact=intact)
+        yield MoverRun(deployment, definition, pairs, progress, check_lock, dry_run)
+
+
+async def published(deployment: Deployment, name: TableName) -> Definition:
+    definition = await deployment.read(name)
+    if not definition:
+        raise HybridError(
+            f"{name} is not published, so nothing has moved. Run move or serve first."
+        )
+    return definition

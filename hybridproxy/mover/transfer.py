@@ -1,0 +1,170 @@
+"""Change the lake in batches: write files, read them back through ClickHouse, then commit."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from hybridproxy.errors import HybridError
+from hybridproxy.iceberg.export import Exported, export
+from hybridproxy.iceberg.field_map import FieldMap
+from hybridproxy.iceberg.schema import Layout
+from hybridproxy.iceberg.storage import in_files
+from hybridproxy.iceberg.table import Contents, IcebergTable
+from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.iceberg.writer import DataFiles
+from hybridproxy.model import Checksum
+from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.progress import Progress
+from hybridproxy.mover.ranges.comparison import Comparison, HotRange
+
+
+def _paths(exported: Exported) -> list[str]:
+    return [file.file_path for file in exported.files]
+
+
+@dataclass
+class Batch:
+    """One commit. Whoever fills it sets `note`, which updates the ledger just before."""
+
+    transfer: Transfer
+    comparison: Comparison
+    number: int
+    metadata: str  # of the lake as `comparison` reads it
+    ranges: Sequence[HotRange] = ()
+    new: Exported = field(default_factory=lambda: Exported([], Checksum()))
+    rewritten: list[tuple[list[str], Exported]] = field(default_factory=list)
+    added: dict[str, Checksum] = field(default_factory=dict)  # by range, as read back
+    removed: int = 0
+    abandoned: bool = False
+    note: Callable[[], None] = lambda: None
+    read: Contents | None = None
+
+    @property
+    def new_files(self) -> list[str]:
+        return _paths(self.new)
+
+    async def contents(self) -> Contents:
+        self.read = self.read or await in_thread(self.transfer.lake.contents, self.metadata)
+        return self.read
+
+    async def add(
+        self, rows: str, ranges: Sequence[HotRange], session: Mapping[str, str] = {}
+    ) -> None:
+        """`rows` begins with FROM."""
+        self.ranges, (first, last) = ranges, ranges[0].months
+        advance = self.transfer.progress.advance
+        self.new = await self._export(rows, {}, last - first > 1 or not last, advance, session)
+
+    async def remove(self, condition: str) -> None:
+        """Each file is rewritten by itself, so that its other rows stay as mirrored as they were."""
+        for path, rows in (
+            await self.comparison.files_with(condition, (await self.contents()).data)
+        ).items():
+            await self.rewrite([path], f"NOT ifNull(({condition}), 0)")
+            self.removed += rows
+
+    async def rewrite(self, paths: list[str], kept: str = "1") -> None:
+        await self.contents()
+        rows = f"FROM {self.comparison.iceberg} WHERE {in_files(paths)} AND {kept}"
+        others = self.comparison.other_fields
+        self.rewritten.append((paths, await self._export(rows, others, False, lambda _: None, {})))
+
+    async def _export(
+        self,
+        rows: str,
+        others: Mapping[int, str],
+        by_month: bool,
+        advance: Callable[[int], None],
+        session: Mapping[str, str],
+    ) -> Exported:
+        lake, source, fields = self.transfer.lake, self.comparison.source, self.transfer.fields
+        layout = Layout.of(source, lake.table, fields, others)
+        stem = f"{lake.stem(self.number)}{len(self.rewritten)}{'n' * bool(self.ranges)}-"
+        files = DataFiles(lake.table, layout.schema, stem, layout.bloom_filters)
+        statement = layout.select(rows, source.hash, by_month=by_month)
+        clickhouse = self.comparison.clickhouse
+        return await export(clickhouse, statement, source.row_bytes, files, advance, session)
+
+
+@dataclass
+class Transfer:
+    pair: TierPair
+    lake: IcebergTable
+    progress: Progress
+    check_lock: Callable[[], None]
+    converted: FieldMap | None = None  # the fields to write, where they are not the ones to read
+    _committing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _failed: bool = False
+
+    @property
+    def fields(self) -> FieldMap:
+        fields = self.converted or self.pair.fields
+        assert fields
+        return fields
+
+    @contextlib.asynccontextmanager
+    async def batch(self, where: str = "") -> AsyncIterator[Batch]:
+        """Whatever the block writes is verified and committed as one when it ends."""
+        async with self._committing:
+            self.check_lock()
+            await in_thread(self.lake.begin)
+            metadata = self.lake.table.metadata_location
+        comparison = await self.pair.comparison(where, metadata=metadata)
+        batch = Batch(self, comparison, self.lake.new_batch(), metadata)
+        try:
+            yield batch
+        except BaseException:
+            await in_thread(self.lake.discard, batch.number)
+            raise
+        async with self._committing:
+            if batch.abandoned or self._failed:
+                await in_thread(self.lake.discard, batch.number)
+                return
+            self._failed = True  # or another batch would commit this one's notes
+            await self._commit(batch)
+            self._failed = False
+
+    async def _commit(self, batch: Batch) -> None:
+        lake, exports = self.lake, [batch.new, *(each for _, each in batch.rewritten)]
+        added = [file for exported in exports for file in exported.files]
+        removed = [path for paths, _ in batch.rewritten for path in paths]
+        if not added and not removed:
+            batch.note()
+            return
+        try:
+            change = await in_thread(lake.stage, added, removed, batch.read)
+            preview = await in_thread(lake.preview, change)
+            try:
+                await self._verify(batch, preview)
+            finally:
+                await in_thread(lake.delete, preview)
+            self.check_lock()
+        except BaseException:
+            await in_thread(lake.discard, batch.number)
+            raise
+        for paths, exported in batch.rewritten:
+            lake.ledger.substitute(paths, _paths(exported))
+        batch.note()
+        lake.ledger.runs[lake.run].append(batch.number)
+        await in_thread(lake.commit, change)
+
+    async def _verify(self, batch: Batch, preview: str) -> None:
+        where = batch.comparison.where
+        comparison = await self.pair.comparison(where, metadata=preview, fields=self.fields)
+        if batch.new.files:  # the new rows are read as queries will read them
+            new = f"{in_files(batch.new_files)} AND {comparison.holds(batch.ranges)}"
+            batch.added = await comparison.cold_checksums(new)
+        found = sum(batch.added.values(), Checksum())
+        if spared := [path for _, each in batch.rewritten for path in _paths(each)]:
+            found += await comparison.total(f"FROM {comparison.iceberg} WHERE {in_files(spared)}")
+        sent = sum((each.checksum for _, each in batch.rewritten), batch.new.checksum)
+        if found != sent:
+            how = "with other values" if found.rows == sent.rows else f"as {found.rows:,}"
+            raise HybridError(
+                f"{sent.rows:,} rows of {comparison.source.table} read back from {self.lake.name} "
+                f"{how}, so they were not committed. Check that each Iceberg column can hold the "
+                "hot column's values."
+            )

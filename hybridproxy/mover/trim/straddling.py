@@ -1,0 +1,95 @@
+"""Delete the cold rows of partitions that also hold hot ones, by a mutation of verified parts.
+
+    ALTER TABLE t DELETE IN PARTITION ID 'all' WHERE day < '2025-04-01' AND _part IN ('all_1_9_2')
+
+A part never changes, so a row that arrives after the verification is in none of those. A merge can
+take verified rows out of the mutation's reach, so afterwards the parts tell which are left.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from hybridproxy.clickhouse.servers import Server
+from hybridproxy.iceberg.ledger import PartRows, Trim
+from hybridproxy.model import Checksum
+from hybridproxy.mover.mutation import one_per_shard
+from hybridproxy.mover.pair import TierPair
+from hybridproxy.sql.quote import among, literal
+
+
+async def part_rows(
+    pair: TierPair, servers: Sequence[Server], where: str, ranges: Collection[str], hashed: bool
+) -> list[PartRows]:
+    """The parts that hold rows of these ranges."""
+    source = pair.source
+    select = (
+        f"SELECT toString(_part), toString({source.hot_range_id}) AS _hp_range, toString(count()), "
+        f"toString(sum({source.hash if hashed else 0})) FROM {source.local.sql} "
+        f"WHERE ({where}) AND {among(source.hot_range_id, ranges)} GROUP BY _part, _hp_range"
+    )
+    return [
+        PartRows(server.name, part, name, int(rows), int(checksum))
+        for server in (servers if ranges else ())
+        for part, name, rows, checksum in sorted(await server.rows(select))
+    ]
+
+
+def commands(trim: Trim, server: Server, active: Collection[str]) -> str:
+    """For the verified parts that the server still has."""
+    by_partition = defaultdict(list)
+    for part in trim.mutated:
+        if part.server == server.name and part.name in active:
+            by_partition[part.name.partition("_")[0]].append(part.name)
+    return ", ".join(
+        f"(DELETE IN PARTITION ID {literal(partition)} WHERE ({trim.where}) AND {among('_part', names)})"
+        for partition, names in by_partition.items()
+    )
+
+
+async def note_outcome(
+    pair: TierPair, servers: Sequence[Server], trim: Trim, *, interrupted: bool
+) -> set[str]:
+    """Bring the records in line with what the mutation has left. Gives the ranges that it freed."""
+    ledger, merging, freed = pair.ledger, pair.source.merging, set()
+    left = await part_rows(pair, servers, trim.where, trim.ranges, hashed=True)
+    counted = {server.name for server in one_per_shard(servers)}
+    for name in (name for name in trim.ranges if name in ledger.ranges):
+        verified, record = (
+            [part for part in trim.mutated if part.range == name],
+            ledger.ranges[name],
+        )
+        if set(verified) <= set(left):
+            continue
+        survivors, unclear = Checksum(), False
+        for part in (part for part in left if part.range == name):
+            if covered := [each for each in verified if _covers(part, each)]:
+                # Given time, a late twin of the deleted rows could have been merged into it.
+                is_old = _blocks(part)[1] <= max(_blocks(each)[1] for each in covered)
+                same = _sum([part]) == _sum(covered) and (is_old or not interrupted)
+                unclear |= not same or bool(merging.mode)
+                survivors += _sum([part] * (part.server in counted))
+        if unclear:
+            record.doubt = "a merge crossed its trim, so its hot rows may be late or trimmed ones"
+        elif survivors.rows:
+            record.hold(survivors, pair.source.hashed_types)
+        else:
+            ledger.note_trim(name, merges=merging.adds)
+            freed.add(name)
+    return freed
+
+
+def _blocks(part: PartRows) -> tuple[int, int]:
+    _, first, last, *_ = part.name.split("_")
+    return int(first), int(last)
+
+
+def _covers(part: PartRows, other: PartRows) -> bool:
+    (first, last), (other_first, other_last) = _blocks(part), _blocks(other)
+    places = {(each.server, each.name.partition("_")[0]) for each in (part, other)}
+    return len(places) == 1 and first <= other_first and other_last <= last
+
+
+def _sum(parts: Iterable[PartRows]) -> Checksum:
+    return sum((Checksum(part.rows, part.checksum) for part in parts), Checksum())

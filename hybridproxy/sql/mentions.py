@@ -1,0 +1,94 @@
+"""Find, by tokens alone, where a text may name a table. It errs towards finding one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from hybridproxy.sql.lexer import SqlError, Token, tokens_of, unquote
+from hybridproxy.sql.types import split_arguments
+
+# Table functions and engines that take a table by its name, or by a pattern.
+_BY_NAME = re.compile(
+    r"(?i)remote(Secure)?|cluster(AllReplicas)?|loop|Distributed|Buffer|Alias|CLICKHOUSE|mergeTree\w+"
+)
+_BEFORE_A_TABLE = ("FROM", "JOIN", "IN", ",")
+
+
+def mentions(text: str, table: tuple[str, str], database: str) -> list[int]:
+    """The offsets. `database` is where a bare name is looked up."""
+    if (
+        table[1] not in text
+        and "\\" not in text
+        and "``" not in text
+        and "merge" not in text.lower()
+    ):
+        return []
+    try:
+        tokens = tokens_of(text)
+    except SqlError:
+        return [0] * (table[1] in text)
+    found = indirect_mentions(text, tokens, table)
+    in_from = [False]  # for each open bracket, whether its FROM clause is being read
+    for at, token in enumerate(tokens):
+        if token.key in ("(", ")"):
+            in_from = [*in_from, False] if token.key == "(" else in_from[:-1] or [False]
+        elif token.key in ("FROM", "SELECT", "WHERE", "GROUP", "ORDER", "LIMIT", "SETTINGS"):
+            in_from[-1] = token.key == "FROM"
+        if token.kind not in ("word", "quoted") or unquote(token.text) != table[1]:
+            continue
+        before = [each.key for each in tokens[max(at - 2, 0) : at]]
+        after = tokens[at + 1].key if at + 1 < len(tokens) else ""
+        if before[-1:] == ["."]:
+            found += [tokens[at - 2].start] * (
+                unquote(tokens[at - 2].text) == table[0] and after != "."
+            )
+        elif not table[0]:  # a function
+            found += [token.start] * (after == "(")
+        elif database == table[0] and after not in (".", "(") and before:
+            is_table = before[-1] in _BEFORE_A_TABLE and (before[-1] != "," or in_from[-1])
+            found += [token.start] * (is_table or before == ["IN", "("])
+    return sorted(found)
+
+
+def indirect_mentions(text: str, tokens: Sequence[Token], table: tuple[str, str]) -> list[int]:
+    """Of merge(), remote() and their like."""
+    found = []
+    for at, token in enumerate(tokens[:-1]):
+        is_merge = token.key == "MERGE"
+        if tokens[at + 1].key != "(" or not (is_merge or _BY_NAME.fullmatch(token.text)):
+            continue
+        inside = _arguments(tokens[at + 2 :])
+        if is_merge:
+            names_it = _matches(split_arguments(inside), table)
+        else:
+            words = [unquote(t.text) for t in inside if t.kind in ("word", "quoted", "string")]
+            names_it = table[1] in words or ".".join(table) in words
+        found += [token.start] * names_it
+    return found
+
+
+def _arguments(tokens: Sequence[Token]) -> Sequence[Token]:
+    depth = 1
+    for at, token in enumerate(tokens):
+        if not (depth := depth + (token.key == "(") - (token.key == ")")):
+            return tokens[:at]
+    return tokens
+
+
+def _matches(arguments: Sequence[Sequence[Token]], table: tuple[str, str]) -> bool:
+    if not arguments or len(arguments) > 2:
+        return False
+    *database, pattern = arguments
+    if database and len(database[0]) == 1 and unquote(database[0][0].text) != table[0]:
+        return False
+    if len(pattern) > 1 or pattern[0].kind != "string":
+        return True
+    expression = unquote(pattern[0].text)
+    # Python's engine backtracks, so a pattern that could make it do so for long is not tried.
+    if re.search(r"\)[*+{]|\[\[:|\\[pPQ]", expression) or len(re.findall("[*+?{]", expression)) > 4:
+        return True
+    try:
+        return re.search(expression, table[1]) is not None
+    except re.error:
+        return True

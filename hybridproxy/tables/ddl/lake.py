@@ -1,0 +1,147 @@
+"""What an Iceberg segment is at present: whose it is, which fields it reads, and its views."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.settings import QUIET
+from hybridproxy.iceberg.ledger import SourceLedger
+from hybridproxy.iceberg.storage import Commit
+from hybridproxy.model import Column, TableName, digest
+from hybridproxy.sql.quote import among
+from hybridproxy.tables.column_identity import ColumnHistory, Identified, history_of, identify
+from hybridproxy.tables.ddl import views
+from hybridproxy.tables.ddl.late_views import LateRows
+from hybridproxy.tables.definition import Definition, SegmentDefinition, Verified
+from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.sources import SegmentSource
+
+
+async def check_claim(
+    clickhouse: ClickHouse,
+    draft: Definition,
+    segment: SegmentDefinition,
+    commit: Commit,
+    in_file: Collection[TableName],
+) -> None:
+    """An Iceberg table passes to another hybrid table only once the first has ceased to be."""
+    owner, sources = commit.ledger.owner, commit.ledger.sources
+    if owner == draft.name or not sources:
+        return
+    others = sources.keys() - {str(each.table) for each in draft.segments}
+    others |= {str(owner), str(owner.all_rows)} if owner else set()
+    others -= {str(each.table) for each in draft.segments}
+    listed = among("concat(database, '.', name)", others)
+    found = await clickhouse.rows(f"SELECT 1 FROM system.tables WHERE {listed} LIMIT 1", QUIET)
+    if found or owner in in_file:
+        problem = (
+            f"{segment.label} belongs to {owner or ', '.join(sources)}. "
+            "Give this table an Iceberg table of its own."
+        )
+        raise TableError(draft.name, problem, "segments", draft.index(segment), "iceberg")
+
+
+async def identified(
+    clickhouse: ClickHouse,
+    draft: Definition,
+    segment: SegmentDefinition,
+    commit: Commit,
+    earlier: Collection[Column],
+) -> tuple[SegmentDefinition, Identified]:
+    """`earlier` are the published columns, from which a definition without a map goes on."""
+    if not segment.fields and earlier:
+        segment = segment.but(fields=identify(None, earlier, commit, ColumnHistory()).fields)
+    history = await history_of(clickhouse, draft.segments[0].table)
+    return segment, identify(segment.fields, draft.columns, commit, history)
+
+
+async def with_fields(
+    clickhouse: ClickHouse,
+    draft: Definition,
+    segment: SegmentDefinition,
+    source: SegmentSource,
+    earlier: Collection[Column],
+) -> tuple[SegmentDefinition, SegmentSource]:
+    """The source under the table's column names, or unreadable if those cannot be followed."""
+    if not (commit := source.commit):
+        return segment, source
+    segment, found = await identified(clickhouse, draft, segment, commit, earlier)
+    if found.problem:
+        problem = f"{found.problem}. Settle it with: hybridproxy resolve {draft.name}"
+        return segment, SegmentSource(absent=True, problem=problem)
+    segment = segment.but(fields=found.fields, verified=_verified(segment, commit))
+    return segment, source.identified(found.fields)
+
+
+def _verified(segment: SegmentDefinition, commit: Commit) -> Verified | None:
+    """Only a table that movers write is held to it. Another writer may roll its own back."""
+    ledger, known = commit.ledger, segment.verified
+    counts = {"exports": ledger.exports, "accepted": ledger.accepted, "erasures": ledger.erasures}
+    if not ledger.sources or not commit.has_snapshot:
+        return None
+    if known and known == known.but(**counts):
+        return known
+    return Verified.model_validate(
+        {
+            "uuid": commit.uuid,
+            "snapshot": ledger.snapshot or commit.ancestry.snapshots[0],
+            "metadata_location": commit.snapshot.metadata_location,
+            **counts,
+        }
+    )
+
+
+def _late_rows(draft: Definition, segment: SegmentDefinition, source: SegmentSource) -> LateRows:
+    sources = source.commit.ledger.sources if source.commit else {}
+    keys = draft.merging.partition_key
+    blank = SourceLedger(partition_key=f"partitionID({', '.join(keys)})" if keys else "'all'")
+    lake = f"({views.typed_select(draft, source, standalone=True)})" if source.columns else ""
+    return LateRows(draft, segment, sources.get(str(draft.segments[0].table), blank), lake)
+
+
+def with_generation(
+    draft: Definition, segment: SegmentDefinition, source: SegmentSource
+) -> SegmentDefinition:
+    """Name the objects after all that their text takes from the ledger."""
+    if source.problem:
+        return segment
+    late = _late_rows(draft, segment, source)
+    unmerged = bool(late.unmerged_files)
+    if not draft.late_rows and not unmerged:
+        return segment.but(generation="", has_late_rows="", unmerged=False)
+    ledger = late.ledger
+    records = [(name, r.rows, r.since, r.files) for name, r in ledger.ranges.items()]
+    exports = source.commit.ledger.exports if source.commit else None
+    state = records, ledger.predicate, ledger.unsettled, late.unmerged_files, exports
+    return segment.but(
+        generation=digest(state, draft.predicates()[segment.name])[:8],
+        has_late_rows=f"{late.changed_ranges} LIMIT 1" if draft.late_rows else "",
+        unmerged=unmerged,
+    )
+
+
+def lake_views(
+    definition: Definition, segment: SegmentDefinition, source: SegmentSource
+) -> dict[TableName, str]:
+    """What follows each name in CREATE VIEW."""
+    if not segment.access:
+        source = replace(source, sql=segment.reader.sql)
+    late, merging = _late_rows(definition, segment, source), definition.merging
+
+    def view(select: str) -> str:
+        return views.lake_view(definition, segment, select)
+
+    if not source.columns:
+        bodies = {segment.relation: views.segment_view(definition, segment, source)}
+    elif segment.unmerged:
+        bodies = {segment.relation: view(views.finished(definition, late.merged(with_hot=False)))}
+    else:
+        bodies = {segment.relation: view(views.typed_select(definition, source))}
+    if name := segment.late_view:
+        if source.problem:
+            return {**bodies, name: bodies[segment.relation]}
+        select = late.merged(with_hot=True) if merging.mode else late.beside_the_lake()
+        bodies[name] = view(views.finished(definition, select))
+    return bodies

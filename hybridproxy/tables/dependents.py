@@ -1,0 +1,99 @@
+"""The objects through which a query can read a table without naming it."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.settings import QUIET
+from hybridproxy.model import TableName
+from hybridproxy.sql.lexer import SqlError, tokens_of
+from hybridproxy.sql.mentions import mentions
+
+_KINDS = {
+    "View": "view",
+    "MaterializedView": "materialized view",
+    "Dictionary": "dictionary",
+    **{name: f"{name} table" for name in ("Merge", "Distributed", "Buffer", "Alias", "Proxy")},
+}
+# For a query on system.tables. The proxy's own objects are known to be right.
+READERS = (
+    f"engine IN {tuple(_KINDS)} AND NOT startsWith(comment, 'hybridproxy {{') "
+    "AND database NOT IN ('system', 'information_schema', 'INFORMATION_SCHEMA')"
+)
+
+
+@dataclass(frozen=True)
+class Reader:
+    name: TableName  # a function has no database
+    kind: str
+    text: str  # the part of its definition that can name a table
+    select: str = ""  # of a plain view, which can stand in for its name
+
+    @cached_property
+    def is_fed_by_inserts(self) -> bool:
+        return self.kind == "materialized view" and not self.text.startswith("REFRESH ")
+
+    def reads(self, table: TableName) -> bool:
+        found = mentions(self.text, table, self.name.database or table.database)
+        # A materialized view is given each insert in place of the table after its first FROM.
+        return len(found) > (self.is_fed_by_inserts and found[:1] == [self._first_table])
+
+    @cached_property
+    def _first_table(self) -> int:
+        with contextlib.suppress(SqlError):
+            tokens = tokens_of(self.text)
+            for token, after in itertools.pairwise(tokens):
+                if token.key == "FROM" and after.key != "(":
+                    return after.start
+        return -1
+
+
+async def read_readers(clickhouse: ClickHouse) -> list[Reader]:
+    rows = await clickhouse.rows(
+        "SELECT database, name, engine, engine_full, as_select, create_table_query "
+        f"FROM system.tables WHERE {READERS}",
+        QUIET,
+    )
+    found = []
+    for database, name, engine, engine_full, select, created in rows:
+        refreshes = engine == "MaterializedView" and " REFRESH " in created.removesuffix(select)
+        # A dictionary's source and a table function's arguments follow the list of columns.
+        text = select or engine_full or re.split(r" SOURCE\(|\) AS ", created, maxsplit=1)[-1]
+        plain = engine == "View" and not re.search(r"\{\w+:", select)
+        found.append(
+            Reader(
+                TableName(database, name),
+                _KINDS[engine],
+                "REFRESH " * refreshes + text,
+                select * plain,
+            )
+        )
+    with contextlib.suppress(ClickHouseError):
+        functions = "SELECT name, create_query FROM system.functions WHERE create_query != ''"
+        for name, text in await clickhouse.rows(functions, QUIET):
+            found += [Reader(TableName("", name), "function", text)] * ("SELECT" in text)
+    return found
+
+
+def dependents_of(
+    tables: Collection[TableName], readers: Sequence[Reader]
+) -> dict[TableName, Reader]:
+    """At any depth. What reads a materialized view reads the rows that the view has stored."""
+    found: dict[TableName, Reader] = {}
+    reached: Iterable[TableName] = tables
+    while more := {
+        reader.name: reader
+        for table in reached
+        for reader in readers
+        if reader.name not in found and reader.name not in tables and reader.reads(table)
+    }:
+        found |= more
+        reached = [n for n, r in more.items() if r.kind not in ("materialized view", "dictionary")]
+    return found

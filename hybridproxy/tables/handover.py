@@ -1,0 +1,26 @@
+"""The ledger's records as SQL over the rows of the lake, for the mover and for the views."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from hybridproxy.iceberg.ledger import RangeRecord
+from hybridproxy.iceberg.storage import in_files
+from hybridproxy.sql.quote import among, negated
+
+# Up to this many hot rows may equal cold ones and still be late. More are a restore.
+MAX_REPEATED_ROWS = 20
+
+
+def mirrored(records: Mapping[str, RangeRecord], range_id: str) -> str:
+    """True of the lake rows that the hot table holds too."""
+    by_since, files = defaultdict(list), []
+    for name, record in records.items():
+        by_since[record.since].append(name)
+        files += record.files  # each holds rows of one range
+    terms = [
+        among(range_id, names) + (f" AND {negated(since)}" if since else "")
+        for since, names in by_since.items()
+    ]
+    return f"({' OR '.join([*terms, in_files(files)] if files else terms) or '0'})"
