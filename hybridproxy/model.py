@@ -25,6 +25,12 @@ class TableName(NamedTuple):
         """The published view of a table that is tiered in place."""
         return self._replace(name=f"{self.name}__all")
 
+    @property
+    def prefixes(self) -> list[TableName]:
+        """The hybrid tables that an object of this name could have been published for."""
+        ends = (at for at in range(len(self.name)) if self.name.startswith("__", at))
+        return [self._replace(name=self.name[:end]) for end in ends]
+
     def condition(self, column: str = "name") -> str:
         """What picks this table's rows from a system table."""
         return f"database = {literal(self.database)} AND {column} = {literal(self.name)}"
@@ -95,11 +101,21 @@ class HybridTable:
     # Where late rows are visible: the table while none waits, and a query that tells if any does.
     settled: HybridTable | None = None
     has_late_rows: str = ""
+    has_cold_rows: bool = True  # False until the first export
 
     @property
     def view(self) -> TableName:
         """The published view, which holds every row."""
         return self.name.all_rows if self.in_place else self.name
+
+
+@dataclass(frozen=True)
+class Dependent:
+    """An object through which a query reads a table that is tiered in place."""
+
+    table: TableName
+    kind: str
+    select: str = ""  # of a plain view
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ LAYERS = [
     {"iceberg"},
     {"clickhouse"},
     {"config"},
-    {"tls", "ipc", "model"},
+    {"tls", "ipc", "model", "readings"},
     {"sql", "errors", "__init__"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
@@ -28,6 +28,7 @@ PURE_PACKAGES = {"planner", "sql", "model"}
 # Libraries that reach no file, socket, process or clock, but for the calls in IMPURE_CALLS.
 PURE_LIBRARIES = {
     *("__future__", "abc", "bisect", "cachetools", "collections", "contextlib", "copy"),
+    *("contextvars", "shlex"),
     *("dataclasses", "datetime", "decimal", "enum", "fractions", "functools", "hashlib"),
     *("itertools", "json", "math", "operator", "re", "string", "threading", "types", "typing"),
 }

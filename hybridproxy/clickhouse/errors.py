@@ -32,6 +32,7 @@ class Code(enum.IntEnum):
     QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING = 216
     NO_SUCH_DATA_PART = 232
     MEMORY_LIMIT_EXCEEDED = 241
+    TABLE_IS_READ_ONLY = 242
     CANNOT_DECOMPRESS = 271
     ALL_CONNECTION_TRIES_FAILED = 279
     TOO_MANY_BYTES = 307
@@ -42,6 +43,7 @@ class Code(enum.IntEnum):
     QUERY_WAS_CANCELLED = 394
     FUNCTION_THROW_IF_VALUE_IS_NON_ZERO = 395
     TOO_MANY_ROWS_OR_BYTES = 396
+    UNKNOWN_QUERY_PARAMETER = 456
     ACCESS_DENIED = 497
     S3_ERROR = 499
     AUTHENTICATION_FAILED = 516
@@ -81,9 +83,9 @@ _TRAILER = re.compile(
 class ClickHouseError(HybridError):
     """ClickHouse refused or failed a statement."""
 
-    def __init__(self, code: int, message: str) -> None:
+    def __init__(self, code: int, message: str, status: int = 500) -> None:
         super().__init__(message.strip())
-        self.code = code
+        self.code, self.status = code, status
 
     @property
     def cause(self) -> int:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from hybridproxy.commands.options import config_option
+from hybridproxy.commands.options import config_option, each_table
 from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
+from hybridproxy.model import TableName
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import located, ready_to_paste
 from hybridproxy.tables.publish.desired import DesiredState
@@ -23,34 +25,40 @@ from hybridproxy.tables.validate.check import CheckResult, check_table, hold_on
 def command(config_path: Path) -> None:
     """Validate the file and the sources that it names. Nothing is published or changed."""
     config = load(config_path)
-    if problems := asyncio.run(_check(config_path, config)):
-        raise HybridError("\n".join(dict.fromkeys(problems)))
+    problems, warnings, lines = (
+        list(dict.fromkeys(text for each in kind for text in each))
+        for kind in zip(*asyncio.run(_check(config_path, config)), ([], [], []), strict=True)
+    )
+    for text in (*problems, *(f"Warning: {warning}" for warning in warnings)):
+        click.echo(ready_to_paste(text, config_path), err=True)
+    for text in lines:
+        click.echo(text)
+    if problems:
+        sys.exit(1)
     click.echo(f"{config_path} is good.")
 
 
-async def _check(path: Path, config: Config) -> list[str]:
-    problems = []
+async def _check(path: Path, config: Config) -> list[tuple[list[str], list[str], list[str]]]:
+    """For each table: its problems, its warnings and its description."""
+
+    async def check(name: TableName) -> tuple[list[str], list[str], list[str]]:
+        table, problems, warnings = config.hybrid_tables[name], list[str](), list[str]()
+        try:
+            found = await check_table(deployment, name)
+            if any(segment.iceberg for segment in table.segments):
+                from hybridproxy.mover.preflight.check import check_moves  # slow to import
+
+                problems, warnings = await check_moves(deployment, name, found)
+        except HybridError as error:
+            return [located(error, path, config)], [], []
+        published, desired = await deployment.read(name), DesiredState(name, table, path)
+        if published and (hold := await hold_on(deployment, desired, published)):
+            warnings.append(located(hold, path, config))
+        return problems, found.warnings + warnings, ["\n".join(_lines(found))]
+
     async with Deployment(config) as deployment:
         await deployment.survey([])
-        for name, table in config.hybrid_tables.items():
-            try:
-                found = await check_table(deployment, name)
-                if any(segment.iceberg for segment in table.segments):
-                    from hybridproxy.mover.preflight.check import check_moves  # slow to import
-
-                    faults, warnings = await check_moves(deployment, name, found)
-                    problems += [ready_to_paste(fault, path) for fault in faults]
-                    found.warnings += warnings
-            except HybridError as error:
-                problems.append(located(error, path, config))
-                continue
-            click.echo("\n".join(_lines(found)))
-            published, desired = await deployment.read(name), DesiredState(name, table, path)
-            if published and (hold := await hold_on(deployment, desired, published)):
-                found.warnings.append(located(hold, path, config))
-            for warning in found.warnings:
-                click.echo(f"Warning: {warning}", err=True)
-    return problems
+        return await each_table(config, check)
 
 
 def _lines(found: CheckResult) -> Iterator[str]:

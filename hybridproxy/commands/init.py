@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import os
+import shlex
 from pathlib import Path
 
 import click
 from pydantic import SecretStr, ValidationError
+from rich.filesize import decimal
 
-from hybridproxy.clickhouse.client import connect
+from hybridproxy.clickhouse.client import ClickHouse, connect
 from hybridproxy.commands.options import config_option
 from hybridproxy.config.edit import add_entries
 from hybridproxy.config.fragments import parse_table_name
@@ -18,7 +20,10 @@ from hybridproxy.config.schema import Config
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
+from hybridproxy.mover.preflight.survey import OLD_DAYS, survey_database
+from hybridproxy.sql.quote import identifier
 from hybridproxy.tables import scaffold
+from hybridproxy.tables.errors import ready_to_paste
 
 
 @click.command()
@@ -26,6 +31,7 @@ from hybridproxy.tables import scaffold
 @config_option
 @click.option("--url", default=Upstream().url, show_default=True, help="ClickHouse's HTTP address.")
 @click.option("--user", default="default", show_default=True, help="The proxy's own account.")
+@click.option("--in-place", is_flag=True, help="Tier the table under the name that it has.")
 @click.option("--name", metavar="DB.TABLE", help="The hybrid table's name, which must be free.")
 @click.option("--column", help="The column to tier by. By default it comes from the table's keys.")
 @click.option("--warehouse", metavar="URL", help="Where Iceberg data goes: file://... or s3://...")
@@ -34,6 +40,7 @@ def command(
     config_path: Path,
     url: str,
     user: str,
+    in_place: bool,
     name: str | None,
     column: str | None,
     warehouse: str | None,
@@ -42,27 +49,93 @@ def command(
 
     Every row stays hot, and nothing in ClickHouse changes. The password is read from
     CLICKHOUSE_PASSWORD. If the file exists, TABLE is added to it, under its own upstream.
+
+    Given a database's name, it lists that database's tables and tiers those it can in place.
     """
-    source = _table_name(table, "default")
-    wanted = _table_name(name, source.database) if name else None
+    if in_place and name:
+        raise click.UsageError("--in-place and --name exclude each other.")
     exists = config_path.exists() and config_path.stat().st_size > 0
     fresh = {"version": 1, "upstream": _upstream(url, user)}
     config = load(config_path) if exists else Config.model_validate(fresh)
-    found, warehouse = asyncio.run(_study(config.upstream, source, wanted, column, warehouse))
-    if found.name in config.hybrid_tables:
-        raise HybridError(f"{config_path} has {found.name} already.")
-    entries = {"tables": found.entry(next(iter(config.catalogs), "lake"))}
+    catalog = config.defaults.catalog or next(iter(config.catalogs), "lake")
+
+    async def study() -> tuple[dict[str, str], str, str]:
+        async with connect(config.upstream) as clickhouse:
+            folder = warehouse or await scaffold.local_warehouse(clickhouse)
+            if database := await _database(clickhouse, table):
+                if name or column:
+                    raise click.UsageError("--name and --column are for one table.")
+                return *await _of_database(clickhouse, database, config, catalog), folder
+            source = _table_name(table, "default")
+            wanted = _table_name(name, source.database) if name else source if in_place else None
+            found = await scaffold.study(clickhouse, source, wanted, column)
+            if found.name in config.hybrid_tables:
+                raise HybridError(f"{config_path} has {found.name} already.")
+            return {"tables": found.entry(catalog)}, _next_steps(found), folder
+
+    entries, said, folder = asyncio.run(study())
     if not config.catalogs:
         database = config_path.absolute().with_name("catalog.db")
-        entries = {"catalogs": scaffold.catalog(str(database), warehouse), **entries}
+        entries = {"catalogs": scaffold.catalog(str(database), folder), **entries}
     add_entries(config_path, entries, None if exists else scaffold.head(config.upstream))
-    click.echo(
-        f"Wrote {config_path}: {found.name} serves {source}, tiered by {found.key.name}.\n"
-        f"Every row is still hot, and nothing in ClickHouse has changed. Next:\n"
-        f"  hybridproxy check --config {config_path}\n"
-        f"  hybridproxy serve --config {config_path}\n"
-        f"  hybridproxy move {found.name} hot_from {found.example} --config {config_path}"
+    click.echo(ready_to_paste(f"Wrote {config_path}: {said}", config_path))
+
+
+def _next_steps(found: scaffold.Scaffold, what: str = "") -> str:
+    served = (
+        "is tiered in place," if found.name == found.source else f"serves {found.source}, tiered"
     )
+    offer = f"\n{found.key.name} has a DEFAULT: see `derived` in the file." * found.derives
+    return (
+        f"{what or f'{found.name} {served} by {found.key.name}.{offer}'}\n"
+        "Every row is still hot, and nothing in ClickHouse has changed. Next:\n"
+        "  hybridproxy check\n  hybridproxy serve\n"
+        f"  hybridproxy move {shlex.quote(str(found.name))} hot_from {found.example}"
+    )
+
+
+async def _database(clickhouse: ClickHouse, text: str) -> str:
+    """A bare name is a table of `default` if there is one, as it has always been."""
+    name = parse_table_name(text.removesuffix(".*"), "")
+    if not name or name.database:
+        return ""
+    is_table = await clickhouse.value(f"EXISTS TABLE {name._replace(database='default').sql}")
+    if is_table and not text.endswith(".*"):
+        return ""
+    return name.name if await clickhouse.value(f"EXISTS DATABASE {identifier(name.name)}") else ""
+
+
+async def _of_database(
+    clickhouse: ClickHouse, database: str, config: Config, catalog: str
+) -> tuple[dict[str, str], str]:
+    found = await survey_database(clickhouse, database)
+    known = {
+        each
+        for name, table in config.hybrid_tables.items()
+        for each in (
+            name,
+            *(parse_table_name(s.source or "", name.database) for s in table.segments),
+        )
+    }
+    tables = [(size, entry) for size, entry in found.tables if entry.name not in known]
+    reasons = found.left_out | {
+        e.name: "the file has it" for _, e in found.tables if e.name in known
+    }
+    lines = [f"  {decimal(size):>10}  {entry.name}, by {entry.key.name}" for size, entry in tables]
+    lines += ["Left out:"] * bool(reasons) + [f"  {name}: {why}" for name, why in reasons.items()]
+    if not tables:
+        raise HybridError("\n".join([f"{database} has no table to add.", *lines]))
+    is_short = len(config.catalogs) < 2 or config.defaults.catalog
+    entries = {
+        "tables": "".join((e.short_entry if is_short else e.entry)(catalog) for _, e in tables)
+    }
+    # Defaults would change the tables that the file has already.
+    if not config.tables and "defaults" not in config.model_fields_set:
+        entries = {"defaults": scaffold.DEFAULTS, **entries}
+    head = (
+        f"{len(tables)} tables in place, with the bytes of their rows older than {OLD_DAYS} days:"
+    )
+    return entries, _next_steps(tables[0][1], "\n".join([head, *lines]))
 
 
 def _table_name(text: str, database: str) -> TableName:
@@ -79,15 +152,3 @@ def _upstream(url: str, user: str) -> Upstream:
     except ValidationError as error:
         problem = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise HybridError(f"--url: {problem}.") from None
-
-
-async def _study(
-    upstream: Upstream,
-    source: TableName,
-    name: TableName | None,
-    column: str | None,
-    warehouse: str | None,
-) -> tuple[scaffold.Scaffold, str]:
-    async with connect(upstream) as clickhouse:
-        found = await scaffold.study(clickhouse, source, name, column)
-        return found, warehouse or await scaffold.local_warehouse(clickhouse)

@@ -1,8 +1,16 @@
-"""Options that several commands share."""
+"""What several commands share."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TypeVar
 
 import click
+
+from hybridproxy.config.schema import Config
+from hybridproxy.model import TableName
+
+T = TypeVar("T")
 
 config_option = click.option(
     "--config",
@@ -16,3 +24,14 @@ config_option = click.option(
     metavar="FILE",
     help="The configuration file.",
 )
+
+
+async def each_table(config: Config, work: Callable[[TableName], Awaitable[T]]) -> list[T]:
+    """A few at a time, with the results in the file's order."""
+    places = asyncio.Semaphore(4)
+
+    async def one(name: TableName) -> T:
+        async with places:
+            return await work(name)
+
+    return await asyncio.gather(*map(one, config.hybrid_tables))

@@ -64,7 +64,7 @@ class _Service:
 
     def __init__(self, registry: Registry, supervisor: Supervisor) -> None:
         self._registry, self._supervisor = registry, supervisor
-        self._scheduler = Scheduler(registry)
+        self._scheduler = Scheduler(registry, lambda: supervisor.counters.queued > 0)
         self._monitor = Monitor(registry, self._load, lambda: self._scheduler.states)
         self._records = Records(self._record)
         self._worker = Worker(
@@ -81,7 +81,14 @@ class _Service:
         loop.add_signal_handler(signal.SIGHUP, self._reload)
 
         token = config.admin_token.get_secret_value() if config.admin_token else None
-        app = create_app(self._registry, self._monitor, self._worker.router.explain, token or None)
+        scrape = config.metrics_token.get_secret_value() if config.metrics_token else None
+        app = create_app(
+            self._registry,
+            self._monitor,
+            self._worker.router.explain,
+            token or None,
+            scrape or None,
+        )
         app.middlewares.append(self._up_to_date)
         admin = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await admin.setup()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import json
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
-from hybridproxy.commands.options import config_option
+from hybridproxy.commands.options import config_option, each_table
 from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.model import TableName
@@ -22,6 +23,7 @@ from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import located, ready_to_paste
 from hybridproxy.tables.publish.desired import DesiredState
 from hybridproxy.tables.status.model import TableStatus
+from hybridproxy.tables.status.problems import problems_of
 from hybridproxy.tables.status.sizes import Sizes, measure, table_status
 from hybridproxy.tables.validate.check import hold_on
 
@@ -34,25 +36,35 @@ _PIPED_WIDTH = 200
 def command(config_path: Path, as_json: bool) -> None:
     """Show each table's watermarks, holds, segment sizes, late rows and last move.
 
-    It asks ClickHouse and the catalogs, so no proxy needs to be running.
+    It asks ClickHouse and the catalogs, so no proxy needs to be running. Problems come
+    first. It fails if a segment cannot be read, or a lake has gone back in time.
     """
     tables = asyncio.run(_gather(config_path, load(config_path)))
+    found = {table.name: list(problems_of(table, config_path)) for table in tables}
     if as_json:
         listed = [dataclasses.asdict(table) | {"name": str(table.name)} for table in tables]
         click.echo(json.dumps({"version": 1, "tables": listed}, indent=2))
-        return
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = _PIPED_WIDTH
-    for table in tables:
-        _show(console, table)
-    if not tables:
-        console.print(f"{config_path} has no tables. Add one with: hybridproxy init TABLE")
+    else:
+        console = Console(markup=False, highlight=False, emoji=False)
+        if not console.is_terminal:
+            console.width = _PIPED_WIDTH
+        problems = [problem for each in found.values() for problem in each]
+        for problem in sorted(problems, key=lambda problem: problem.tone != "bad"):
+            colour = "red" if problem.tone == "bad" else "yellow"
+            console.print(f"{problem.text}\n", style=colour, soft_wrap=True)
+        for table in sorted(tables, key=lambda table: not found[table.name]):
+            _show(console, table)
+        if not tables:
+            console.print(f"{config_path} has no tables. Add one with: hybridproxy init TABLE")
+    lost = (c for table in tables for c in table.conflicts if not c.range)
+    if any(lost) or any(segment.missing for table in tables for segment in table.segments):
+        sys.exit(1)
 
 
 async def _gather(path: Path, config: Config) -> list[TableStatus]:
     async with Deployment(config) as deployment:
-        return [await _status(deployment, path, name) for name in config.hybrid_tables]
+        await deployment.survey([])
+        return await each_table(config, lambda name: _status(deployment, path, name))
 
 
 async def _status(deployment: Deployment, path: Path, name: TableName) -> TableStatus:
@@ -63,13 +75,13 @@ async def _status(deployment: Deployment, path: Path, name: TableName) -> TableS
             desired,
             None,
             Sizes(),
-            ready_to_paste("Not published yet. Run: hybridproxy serve", path),
+            ready_to_paste(f"{name} is not published yet. Run: hybridproxy serve", path),
         )
     desired.change(published)
     if hold := await hold_on(deployment, desired, published):
         desired.hold = located(hold, path, deployment.config)
     lagging = ", ".join(await deployment.lagging(name))
-    error = lagging and f"These replicas are down or behind: {lagging}"
+    error = lagging and f"{name}: these replicas are down or behind: {lagging}"
     sizes = await measure(deployment, published, report)
     return table_status(desired, published, sizes, error)
 
@@ -101,11 +113,8 @@ def _show(console: Console, table: TableStatus) -> None:
         console.print(f"  Freed: {decimal(table.freed_bytes)}")
     if table.last_upkeep:
         console.print(f"  Last upkeep: {_when(table.last_upkeep)}")
-    notes = [f"{w.name}: {w.reason}" for w in table.watermarks if w.reason and w.state != "held"]
-    notes += [f"Segment {s.name} cannot be read: {s.missing}" for s in table.segments if s.missing]
-    notes += [*table.alarms, *(conflict.text for conflict in table.conflicts)]
-    for note in filter(None, [*notes, *table.holds, table.error]):
-        console.print(note, style="yellow", soft_wrap=True)
+    for mark in (w for w in table.watermarks if w.reason and w.state == "published"):
+        console.print(f"  {mark.name}: {mark.reason}", soft_wrap=True)
     console.print()
 
 

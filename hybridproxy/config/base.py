@@ -51,6 +51,7 @@ _SECONDS = {
         ("m min minute minutes", 60),
         ("h hour hours", 3600),
         ("d day days", 86400),
+        ("w week weeks", 7 * 86400),
     ]
     for word in words.split(" ")
 }

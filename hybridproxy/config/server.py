@@ -107,6 +107,8 @@ class ServerKeys(Section):
     """Where the status page, the metrics and the health routes are served."""
     admin_token: SecretStr | None = None
     """What the status page and the metrics ask for. They need one off loopback."""
+    metrics_token: SecretStr | None = None
+    """Opens /metrics and nothing else. Give this one to Prometheus."""
     tls: Tls | None = None
     """Makes `listen` speak HTTPS."""
     upstream: Upstream = Upstream()
@@ -117,6 +119,11 @@ class ServerKeys(Section):
     """What clients may ask of the proxy."""
     drain_timeout: Seconds = 25
     """How long running queries get to finish after SIGTERM."""
+
+    def restart_keys(self, other: ServerKeys) -> list[str]:
+        """Those that differ, of the keys that are read only at start."""
+        keys = ("listen", "admin_listen", "admin_token", "metrics_token", "tls", "workers")
+        return [key for key in keys if getattr(self, key) != getattr(other, key)]
 
     @model_validator(mode="after")
     def _listeners_differ(self) -> Self:

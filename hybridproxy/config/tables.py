@@ -5,13 +5,15 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from hybridproxy.config.base import KeyProblem, Seconds, Section
+from hybridproxy.config.base import Bytes, KeyProblem, Seconds, Section
 from hybridproxy.config.dates import parse_moment
 from hybridproxy.config.fragments import parse_table_name, tidy, watermarks_in
+from hybridproxy.config.shorthand import spell_out
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 from hybridproxy.sql.lexer import tokens_of
@@ -42,6 +44,19 @@ def _period(text: str) -> Period:
 
 def _checked_period(text: str) -> str:
     _period(text)
+    return text
+
+
+def _window(text: str) -> tuple[int, int]:
+    """Its start and its end, in minutes of the day."""
+    clock = r"\s*([01]?\d|2[0-4]):([0-5]\d)\s*"
+    if not (found := re.fullmatch(f"{clock}[-\u2013]{clock}", text)):
+        raise ValueError("write it like 22:00-06:00")
+    return int(found[1]) * 60 + int(found[2]), int(found[3]) * 60 + int(found[4])
+
+
+def _checked_window(text: str) -> str:
+    _window(text)
     return text
 
 
@@ -116,13 +131,7 @@ class SegmentConfig(Section):
         return self
 
 
-class TableConfig(Section):
-    segments: list[SegmentConfig] = Field(min_length=1)
-    """Where the rows lie. The first gives the columns and takes inserts."""
-    watermarks: dict[_Word, Annotated[_Scalar, AfterValidator(_watermark)]] = Field(default={})
-    """Named values, used as {name}. Each takes the type of what it is compared with."""
-    derived: dict[str, Annotated[str, AfterValidator(tidy)]] = Field(default={})
-    """Columns that always equal an expression, such as event_date: toDate(event_time)."""
+class TablePolicies(Section):
     keep_hot: Annotated[str, AfterValidator(_checked_period)] | None = None
     """Makes `serve` move and trim by itself, keeping this much hot: 90 days, 6 months."""
     keep_total: Annotated[str, AfterValidator(_checked_period)] | None = None
@@ -135,10 +144,26 @@ class TableConfig(Section):
     """The catalog compacts files and expires snapshots by itself, so `maintain` does neither."""
     late_rows: Literal["hidden", "visible"] = "hidden"
     """Whether a row inserted below the watermark is seen at once, or after the next move."""
-    allow_gaps: bool = False
-    """Rows that match no segment's predicate are meant to be hidden."""
     definer: bool = False
     """The view reads with the proxy's rights, for accounts that may read only the hybrid name."""
+
+
+class TableDefaults(TablePolicies):
+    catalog: str | None = None
+    """The catalog of the tables that have `tier_by`, if `catalogs` has several."""
+
+
+class TableConfig(TablePolicies):
+    segments: list[SegmentConfig] = Field(default=[], min_length=1)
+    """Where the rows lie. The first gives the columns and takes inserts."""
+    tier_by: str | None = None
+    """Instead of `segments`: tier the table in place by this column, at the watermark hot_from."""
+    watermarks: dict[_Word, Annotated[_Scalar, AfterValidator(_watermark)]] = Field(default={})
+    """Named values, used as {name}. Each takes the type of what it is compared with."""
+    derived: dict[str, Annotated[str, AfterValidator(tidy)]] = Field(default={})
+    """Columns that always equal an expression, such as event_date: toDate(event_time)."""
+    allow_gaps: bool = False
+    """Rows that match no segment's predicate are meant to be hidden."""
 
     @property
     def hot_period(self) -> Period | None:
@@ -160,6 +185,8 @@ class TableConfig(Section):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
+        if not self.segments:
+            raise KeyProblem("is required, unless the table has tier_by", "segments")
         if self.segments[0].iceberg:
             problem = "the first segment takes inserts, so it needs a source"
             raise KeyProblem(problem, "segments", 0, "iceberg")
@@ -192,12 +219,36 @@ class TableKeys(Section):
     """The hybrid tables, by database.table. Each is published as a view of that name."""
     catalogs: dict[str, dict[str, _Scalar]] = Field(default={}, repr=False)
     """Iceberg catalogs by name, each with PyIceberg's own properties."""
-    trim_grace: Seconds = 600
+    defaults: TableDefaults = TableDefaults()
+    """Keys that every table with an Iceberg segment has, unless it gives its own."""
+    # A proxy must have time to confirm the definition within it.
+    trim_grace: Annotated[Seconds, AfterValidator(lambda seconds: max(seconds, 1))] = 600
     """How long rows stay in the hot table after their watermark has moved."""
     move_interval: Seconds = 900
     """How often `keep_hot` looks for work."""
+    move_window: Annotated[str, AfterValidator(_checked_window)] | None = None
+    """When scheduled work may start, in UTC: 22:00-06:00. By default, at any time."""
+    move_rate: Bytes | None = None
+    """The most that an export reads in a second, uncompressed: 50MB. By default, no limit."""
 
-    @property
+    def may_move_at(self, hour: int, minute: int) -> bool:
+        start, end = _window(self.move_window or "00:00-24:00")
+        now = hour * 60 + minute
+        return start <= now < end if start < end else not end <= now < start
+
+    @cached_property
+    def has_table_in_place(self) -> bool:
+        return any(
+            parse_table_name(table.segments[0].source or "", name.database) == name
+            for name, table in self.hybrid_tables.items()
+        )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spelled_out(cls, given: object) -> object:
+        return spell_out(given) if isinstance(given, dict) else given
+
+    @cached_property
     def hybrid_tables(self) -> dict[TableName, TableConfig]:
         names = ((parse_table_name(key), table) for key, table in self.tables.items())
         return {name: table for name, table in names if name}

@@ -15,6 +15,7 @@ class MoverState:
     errors: int = 0
     last_error: str = ""  # empty again after a success
     last_success: float | None = None  # seconds since the epoch
+    next_run: float | None = None
 
 
 class Progress:

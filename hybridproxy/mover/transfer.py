@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -86,7 +87,12 @@ class Batch:
         files = DataFiles(lake.table, layout.schema, stem, layout.bloom_filters)
         statement = layout.select(rows, source.hash, by_month=by_month)
         clickhouse = self.comparison.clickhouse
-        return await export(clickhouse, statement, source.row_bytes, files, advance, session)
+
+        def paced(rows: int) -> None:
+            advance(rows)
+            self.transfer.pace(rows * source.row_bytes)
+
+        return await export(clickhouse, statement, source.row_bytes, files, paced, session)
 
 
 @dataclass
@@ -98,6 +104,13 @@ class Transfer:
     converted: FieldMap | None = None  # the fields to write, where they are not the ones to read
     _committing: asyncio.Lock = field(default_factory=asyncio.Lock)
     _failed: bool = False
+    _free_at: float = 0
+
+    def pace(self, size: int) -> None:
+        """Holds up the thread that writes, and so ClickHouse, to keep within `move_rate`."""
+        if rate := self.pair.deployment.config.move_rate:
+            self._free_at = max(self._free_at, time.monotonic() - 1) + size / rate
+            time.sleep(max(self._free_at - time.monotonic(), 0))
 
     @property
     def fields(self) -> FieldMap:

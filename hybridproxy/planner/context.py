@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from hybridproxy.model import HybridTable, Snapshot, TableName
+from hybridproxy.model import Dependent, HybridTable, Snapshot, TableName
 from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.plan import NotApplicable
 from hybridproxy.planner.prune.domain import Hyperrectangles
@@ -27,8 +27,13 @@ class Context:
     shadows: frozenset[str] = frozenset()  # temporary and external tables
     policies: Mapping[TableName, str] = field(default_factory=dict)  # the caller's row filter
     doubts: Mapping[TableName, NotApplicable] = field(default_factory=dict)
+    dependents: Mapping[TableName, Dependent] = field(default_factory=dict)
+
+    def resolve(self, parts: tuple[str, ...]) -> TableName | None:
+        if len(parts) == 1 and parts[0] not in self.shadows:
+            return TableName(self.database, parts[0])
+        return TableName(*parts) if len(parts) == 2 else None
 
     def hybrid(self, parts: tuple[str, ...]) -> HybridTable | None:
-        if len(parts) == 1 and parts[0] not in self.shadows:
-            return self.tables.get(TableName(self.database, parts[0]))
-        return self.tables.get(TableName(*parts)) if len(parts) == 2 else None
+        name = self.resolve(parts)
+        return self.tables.get(name) if name else None

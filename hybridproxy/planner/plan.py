@@ -53,7 +53,7 @@ class Verdict:
 class QueryError:
     """The statement cannot be answered rightly, so it must not run."""
 
-    name: Literal["NOT_IMPLEMENTED", "UNKNOWN_TABLE", "ILLEGAL_FINAL", "SAMPLING_NOT_SUPPORTED"]
+    name: str  # of a ClickHouse error code
     message: str
 
 
@@ -83,6 +83,8 @@ class Plan:
     shortcut: Shortcut | None = None
     reuse: Reuse | None = None
     not_reusable: str = "no partial result of an Iceberg segment is computed"
+    refused_if: tuple[str, QueryError] | None = None  # a question that must not give 1
+    as_it_came: bool = False  # it reads only the hot rows of a table in place, so needs no rewrite
     reads: bool = True  # False if the statement changes anything
     # Tables taken for hybrid ones by a bare name, which a temporary table would shadow.
     bare_names: frozenset[str] = frozenset()

@@ -12,8 +12,10 @@ from hybridproxy.model import HybridTable, PlanKind
 from hybridproxy.planner.analyze.bind import Bound, bind
 from hybridproxy.planner.caching.cache_partials import cache_partials
 from hybridproxy.planner.caching.reuse import Reuse
+from hybridproxy.planner.changes import plan_change
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.fall_back import unread_plan, view_plan
+from hybridproxy.planner.in_place import refusal, refuse_hidden, refuse_other
 from hybridproxy.planner.plan import (
     NotApplicable,
     NotApplicableError,
@@ -24,6 +26,9 @@ from hybridproxy.planner.plan import (
 )
 from hybridproxy.planner.probes import Probes
 from hybridproxy.planner.prune.segments import surviving
+from hybridproxy.planner.restate.inline_views import inline_views
+from hybridproxy.planner.restate.sample_rows import sample_rows
+from hybridproxy.planner.restate.text_index import text_index
 from hybridproxy.planner.rewrite.latest_rows import latest_rows
 from hybridproxy.planner.rewrite.pushdown_aggregation import (
     aggregates,
@@ -35,6 +40,7 @@ from hybridproxy.planner.rewrite.pushdown_limit import has_limit, pushdown_limit
 from hybridproxy.planner.rewrite.rewriter import Kept, Rewriter, repairs
 from hybridproxy.planner.rewrite.scan import Scan
 from hybridproxy.planner.rewrite.split import Rules
+from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.sql.lexer import SqlError
 from hybridproxy.sql.parser import parse_query
 from hybridproxy.sql.statements import Target, read_statement
@@ -42,6 +48,8 @@ from hybridproxy.sql.tree import Name, Subquery, walk
 
 MAX_LENGTH = 256 * 1024  # ClickHouse's own default max_query_size
 
+# These come first. The statement that one gives is planned in place of the caller's.
+RESTATEMENTS = (inline_views, text_index, sample_rows)
 RULES = Rules(
     split=(
         (aggregates, pushdown_aggregation),
@@ -51,6 +59,7 @@ RULES = Rules(
     branch=(latest_rows, cache_partials),
 )
 
+_MAX_RESTATED = 16
 _WORST_FIRST: tuple[PlanKind, ...] = ("union", "pushdown", "single")
 _NO_RULE = NotApplicable(
     "shape", "no aggregation, DISTINCT or LIMIT stands directly over the table"
@@ -60,13 +69,13 @@ _NO_RULE = NotApplicable(
 class Planner:
     """Call `plan` until it leaves no question open. The text is read only once."""
 
-    def __init__(self, text: str, context: Context, complete: bool = True) -> None:
-        self._text, self._context = text, context
+    def __init__(self, text: str, context: Context, complete: bool = True, depth: int = 0) -> None:
+        self._text, self._context, self._depth = text, context, depth
         self.statement = statement = read_statement(text, context.params)
         self._bound: Bound | NotApplicable | None = None
         if statement.query_at is None:
             return
-        if len(text) > MAX_LENGTH or not complete:
+        if len(text) > MAX_LENGTH or depth > _MAX_RESTATED or not complete:
             self._bound = NotApplicable("size", f"the statement has over {MAX_LENGTH} characters")
             return
         try:
@@ -81,33 +90,36 @@ class Planner:
         targets = [*statement.changed, *filter(None, [statement.table])]
         names = [target.parts for target in targets]
         if isinstance(bound, Bound):
-            names += [s.table.parts for s in bound.mentions if isinstance(s.table, Name)]
+            sources = (*bound.mentions, *(mention.source for mention, _ in bound.dependents))
+            names += [s.table.parts for s in sources if isinstance(s.table, Name)]
         bare = frozenset(
-            parts[0] for parts in names if len(parts) == 1 and self._context.hybrid(parts)
+            parts[0]
+            for parts in names
+            if len(parts) == 1
+            and (
+                self._context.hybrid(parts)
+                or self._context.resolve(parts) in self._context.dependents
+            )
         )
-        plan = self._refuse_changes() or self._redirect(self._plan_query(probes))
-        return dataclasses.replace(plan, bare_names=bare, reads=statement.reads)
-
-    def _refuse_changes(self) -> Plan | None:
-        for target in self.statement.changed:
-            if table := self._context.hybrid(target.parts):
-                first = table.segments[0]
-                message = (
-                    f"{self.statement.verb} cannot work on {table.name}, which is a hybrid table. "
-                    "Run it on the table behind a segment, such as "
-                    f"{first.source or first.relation}; columns added there appear here by "
-                    "themselves. To remove the hybrid table, first take it out of the proxy's file"
-                )
-                return Plan("view", error=QueryError("NOT_IMPLEMENTED", message))
-        return None
+        plan = self._plan_query(probes)
+        if not plan.error:
+            plan = plan_change(self._text, statement, self._context) or plan
+        plan = plan if self._depth else self._redirect(plan)
+        return dataclasses.replace(plan, bare_names=bare | plan.bare_names, reads=statement.reads)
 
     def _redirect(self, plan: Plan) -> Plan:
         """INSERT INTO the hybrid name goes to the first segment."""
         target: Target | None = self.statement.table
         table = self._context.hybrid(target.parts) if target else None
-        if not target or not table or plan.error:
+        if not target or not table or table.in_place or plan.error:
             return plan
         first, text = table.segments[0], plan.statement or self._text
+        if (doubt := self._context.doubts.get(table.name)) and doubt.reason == "stale":
+            message = f"It is not certain where rows go, since {doubt.detail}. Try again"
+            return Plan("view", error=QueryError("TABLE_IS_READ_ONLY", message))
+        if self.statement.keeps_engine and (first.distributed or not is_merge_tree(first.engine)):
+            message = f"A copy of {table.name} would write into its rows. Give the copy an ENGINE"
+            return Plan("view", error=QueryError("NOT_IMPLEMENTED", message))
         text = f"{text[: target.start]}{(first.source or first.relation).sql}{text[target.end :]}"
         if plan.kind != "passthrough":
             return dataclasses.replace(plan, statement=text)
@@ -118,28 +130,47 @@ class Planner:
     def _plan_query(self, probes: Probes) -> Plan:
         bound, context = self._bound, self._context
         if isinstance(bound, NotApplicable):
-            query = self._text[self.statement.query_at :]
-            return unread_plan(query, context.tables.values(), bound, context.params)
-        if not bound or not bound.mentions:
+            return unread_plan(self._text[self.statement.query_at :], context, bound)
+        if not bound:
+            return refuse_other(self._text, self.statement, context) or Plan("passthrough")
+        if refused := refuse_hidden(bound, context):
+            return refused
+        if not bound.mentions and not bound.dependents:
             return Plan("passthrough")
         tables = _tables(bound)
         doubts = [context.doubts[table.name] for table in tables if table.name in context.doubts]
-        if doubt := (doubts[0] if doubts else bound.settings.doubt()):
+        unusual = bound.settings.doubt()
+        # Of a table in place, ClickHouse itself sees to the rights and policies on hot rows.
+        in_place = all(t.in_place and not t.allow_gaps for t in tables) and not bound.dependents
+        sure = in_place and all(each.reason in ("rights", "row_policy") for each in doubts)
+        kept: Kept = {}
+        if not unusual and (sure or not doubts):
+            kept = {
+                mention: surviving(mention, bound.text, context, probes)
+                for mentions in bound.mentions.values()
+                for mention in mentions
+            }
+        is_hot = bool(kept) and all(
+            m.table and set(read) <= {m.table.segments[0]} for m, read in kept.items()
+        )
+        if is_hot and sure and "_segment" not in self._text and not probes.open:
+            return Plan("single", verdicts=_verdicts(bound, kept), as_it_came=True)
+        for restate in RESTATEMENTS[: 1 if is_hot else None] if not probes.open else ():
+            if edits := restate(bound, context, probes):
+                text = str(edits.splice())
+                plan = Planner(text, context, depth=self._depth + 1).plan(probes)
+                return _instead(plan, text)
+        if doubt := (doubts[0] if doubts else unusual):
             return self._view(bound, doubt)
-        kept = {
-            mention: surviving(mention, bound.text, context, probes)
-            for mentions in bound.mentions.values()
-            for mention in mentions
-        }
         if probes.open:
             return self._view(bound, NotApplicable("error", "ClickHouse has not answered yet"))
         for mention, segments in kept.items():
-            if error := Scan(mention, list(segments), context).error():
-                return Plan("view", verdicts=_verdicts(bound, kept), error=error)
+            if fault := Scan(mention, list(segments), context).error():
+                return Plan("view", verdicts=_verdicts(bound, kept), error=fault)
         try:
             return self._rewrite(bound, kept, probes)
-        except NotApplicableError as refusal:
-            return self._view(bound, refusal.why_not)
+        except NotApplicableError as error:
+            return self._view(bound, error.why_not)
 
     def _rewrite(self, bound: Bound, kept: Kept, probes: Probes, spared: bool = False) -> Plan:
         statement, context = self.statement, self._context
@@ -200,10 +231,19 @@ class Planner:
         return Plan("union", str(sealed.splice()), _verdicts(bound, kept), refused, fallback=last)
 
     def _view(self, bound: Bound, why_not: NotApplicable) -> Plan:
+        for table in (t for t in _tables(bound) if t.in_place and t.has_cold_rows):
+            if misread := bound.settings.misreads_names():
+                return refusal(table, f"{misread} is set")
         edits = repairs(bound)
         modified = any(source.final or source.sample for source in bound.mentions)
         statement = str(edits.splice()) if edits else None
         return view_plan(_tables(bound), why_not, statement, modified)
+
+
+def _instead(plan: Plan, text: str) -> Plan:
+    """The plan of a restated text must send that text, where it would have left it as it came."""
+    fallback = plan.fallback and _instead(plan.fallback, text)
+    return dataclasses.replace(plan, statement=plan.statement or text, fallback=fallback)
 
 
 def _tables(bound: Bound) -> list[HybridTable]:

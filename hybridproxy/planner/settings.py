@@ -44,6 +44,17 @@ _HARMLESS_INSIDE = re.compile(
 )
 
 
+# Every setting that planning looks at.
+CONSULTED = (
+    *_ASSUMED,
+    *_FORBID_SPLITTING,
+    *("dialect", "session_timezone", "max_query_size", "prefer_column_name_to_alias"),
+    *("asterisk_include_alias_columns", "asterisk_include_materialized_columns"),
+    *("aggregate_functions_null_for_empty", "count_distinct_implementation"),
+    *("enable_positional_arguments", "join_default_strictness"),
+)
+
+
 class Settings:
     """The caller's settings, with the statement's own on top."""
 
@@ -87,6 +98,15 @@ class Settings:
         if "database" in self._written:
             unusual.append("database")
         return NotApplicable("setting", f"{unusual[0]} is set") if unusual else None
+
+    def misreads_names(self) -> str:
+        """A setting under which a table cannot be given another name."""
+        for name in ("additional_table_filters", "filter", "select", "order", "sort"):
+            if self.on(name) or name in self._inner:
+                return name
+        if self.get("dialect", "clickhouse") != "clickhouse":
+            return "dialect"
+        return "database" * ("database" in self._written or "database" in self._inner)
 
     def unclear(self) -> NotApplicable | None:
         """Read-only accounts have a subquery's SETTINGS ignored, so their effect is unknown."""

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from http import HTTPStatus
 
-from hybridproxy.clickhouse.errors import Code
+from hybridproxy.clickhouse.errors import ClickHouseError, Code
 from hybridproxy.planner.plan import QueryError
 
-_STATUS = {Code.NOT_IMPLEMENTED: 501, Code.UNKNOWN_TABLE: 404}  # as ClickHouse has it; else 500
+_STATUS = {
+    Code.NOT_IMPLEMENTED: 501,
+    Code.UNKNOWN_TABLE: 404,
+    Code.ACCESS_DENIED: 403,
+}  # as ClickHouse has it; else 500
 
 
 class ProxyError(Exception):
@@ -63,12 +67,20 @@ def of_query(error: QueryError) -> ProxyError:
     return ProxyError(_STATUS.get(code, 500), code, error.message, by="")
 
 
+def relayed(error: ClickHouseError) -> ProxyError:
+    """What ClickHouse said to a side query, as the answer to the statement."""
+    code = Code(error.code)
+    text = str(error).partition("DB::Exception: ")[2].rpartition(f" ({code.name})")[0]
+    return ProxyError(error.status, code, text or str(error), by="")
+
+
 def status_line(error: ProxyError) -> bytes:
     return f"HTTP/1.1 {error.status} {HTTPStatus(error.status).phrase}\r\n".encode()
 
 
 def headers(error: ProxyError) -> bytes:
-    return (
+    challenge = b'WWW-Authenticate: Basic realm="ClickHouse server HTTP API"\r\n'
+    return challenge * (error.status == 401) + (
         b"Content-Type: text/plain; charset=UTF-8\r\n"
         b"X-Content-Type-Options: nosniff\r\n"
         b"X-ClickHouse-Exception-Code: %d\r\n" % error.code

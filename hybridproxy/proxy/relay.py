@@ -11,7 +11,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 
-from hybridproxy.clickhouse.errors import UnreachableError
+from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError
 from hybridproxy.observability.telemetry import QueryRecord
 from hybridproxy.planner.plan import NotApplicable
 from hybridproxy.proxy import errors
@@ -109,12 +109,14 @@ class _Exchange:
         relay, request, balancer = self._relay, self._request, self._relay.balancer
         self._statement = statement = await read(request, relay.long_bodies)
         kind = kind_of(statement.text)
-        self._concerns = relay.router.concerns(translate.searchable(request, statement), kind)
+        self._concerns = relay.router.concerns(
+            translate.searchable(request, statement), kind, request.session is not None
+        )
         if kind == "kill":  # it must get through when every place is taken
             target = await cancel.find_target(statement.text, balancer.replicas, balancer.upstream)
             await self._serve(target)
             return
-        ticket = await relay.admission.enter(request.user)
+        ticket = await relay.admission.enter(request.credentials)
         try:
             await self._serve()
         finally:
@@ -209,6 +211,8 @@ class _Exchange:
             return await router.route(query)
         except UnreachableError:
             raise
+        except ClickHouseError as error:
+            raise errors.relayed(error) from None
         except Exception:
             log.exception("Cannot plan the query %s.", decoded(request.query_id))
             return await router.unplanned(query, _PLANNING_FAILED)

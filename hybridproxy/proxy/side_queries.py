@@ -71,7 +71,7 @@ class SideQueries:
     def _result(self, connection: UpstreamConnection, limit: int) -> bytes:
         head, content = connection.head, connection.content
         if head and (head.code or head.status != 200):
-            raise ClickHouseError(head.code, content.decode(errors="replace"))
+            raise ClickHouseError(head.code, content.decode(errors="replace"), head.status)
         if connection.closed and not connection.complete:
             lost = UnreachableError(f"ClickHouse at {self.replica.url} closed the connection")
             raise late_failure(bytes(content[-16384:])) or lost

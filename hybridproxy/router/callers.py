@@ -4,20 +4,30 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.model import HybridTable, TableName
+from hybridproxy.planner.settings import CONSULTED
 from hybridproxy.router.probe_runner import ProbeRunner
 from hybridproxy.router.recent import Recent
 from hybridproxy.router.request import QueryRequest
+from hybridproxy.tables.access import Policy
 
 REMEMBERED_FOR = 5  # seconds; a session can change at any moment, so it is asked every time
 
-_PROBE = (
-    "SELECT currentUser(), currentDatabase(), enabledRoles(), serverTimezone(), "
-    "groupArray([name, value]) FROM system.settings WHERE changed"
+_METERED_RIGHTS_FOR = 600  # asking costs one query of the quota
+
+_WHO = "SELECT currentUser(), currentDatabase(), enabledRoles(), serverTimezone()"
+_PROBE = f"{_WHO}, groupArray([name, value]) FROM system.settings WHERE changed"
+_CONCURRENCY = ("max_concurrent_queries_for_user", "max_concurrent_queries_for_all_users")
+# No quota counts a query that reads no table.
+_FREE_PROBE = f"{_WHO}, arrayFilter(pair -> pair[2] != '?', [{{}}])".format(
+    ", ".join(
+        f"['{name}', toString(getSettingOrDefault('{name}', '?'))]"
+        for name in (*CONSULTED, *_CONCURRENCY)
+    )
 )
 # These change how a result travels or is logged, never its rows.
 _INERT = re.compile(
@@ -34,45 +44,73 @@ class Caller:
     server_timezone: str
     settings: Mapping[str, str]
     key: Hashable  # equal for callers to whom every statement means the same
+    metered: bool = False  # then `settings` has only those that planning looks at
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.roles | {self.user}
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether only so many of its queries may run at once."""
+        return any(self.settings.get(name, "0") != "0" for name in _CONCURRENCY)
 
 
 class Callers:
     def __init__(self) -> None:
         self._callers: Recent[Caller] = Recent(REMEMBERED_FOR)
         self._rights: Recent[bool] = Recent(REMEMBERED_FOR)
+        self._metered_rights: Recent[bool] = Recent(_METERED_RIGHTS_FOR)
 
     def forget(self) -> None:
         self._callers.forget()
         self._rights.forget()
+        self._metered_rights.forget()
 
-    async def identify(self, request: QueryRequest, runner: ProbeRunner) -> Caller:
+    async def identify(
+        self, request: QueryRequest, runner: ProbeRunner, quotas: Sequence[Policy]
+    ) -> Caller:
         """Raises ClickHouseError, for a wrong password among other things."""
         sent = {n: value for n, value in request.settings.items() if not _INERT.fullmatch(n)}
-        probe = functools.partial(_probe, request.identity, sent, runner)
+        probe = functools.partial(_probe, request.identity, sent, runner, quotas)
         key = (request.identity, request.replica, request.database, frozenset(sent.items()))
-        return await (probe() if request.in_session else self._callers.get(key, probe))
+        renew = not ((known := self._callers.peek(key)) and known.is_limited)
+        caller = await (probe() if request.in_session else self._callers.get(key, probe, renew))
+        runner.metered = caller.metered
+        if caller.is_limited:
+            runner.take_turns()
+        return caller
 
     async def may_read_segments(
         self, caller: Caller, table: HybridTable, runner: ProbeRunner
     ) -> bool:
         """Whether the rewrite shows nothing that the hybrid name would hide from this caller."""
         relations = [segment.relation for segment in table.segments if not segment.missing]
-        return await self._rights.get(
-            (caller.user, caller.roles, table.name, table.revision),
-            functools.partial(may_read, [table.name, *relations], runner),
-            renew=not runner.in_session,
+        return await self.may_read(caller, [table.name, *relations], runner)
+
+    async def may_read(
+        self, caller: Caller, names: Sequence[TableName], runner: ProbeRunner
+    ) -> bool:
+        return await (self._metered_rights if caller.metered else self._rights).get(
+            (caller.user, caller.roles, *names),
+            functools.partial(may_read, names, runner),
+            renew=not runner.in_turn and not caller.metered,
         )
 
 
-async def _probe(identity: str, sent: Mapping[str, str], runner: ProbeRunner) -> Caller:
-    rows = await runner.rows(_PROBE)
+async def _probe(
+    identity: str, sent: Mapping[str, str], runner: ProbeRunner, quotas: Sequence[Policy]
+) -> Caller:
+    rows = await runner.rows(_FREE_PROBE) if quotas else []
+    metered = any(quota.applies_to({row[0], *row[2]}) for quota in quotas for row in rows)
+    rows = rows if metered else await runner.rows(_PROBE)
     if not rows:
         raise ClickHouseError(0, "The caller's settings hide the result of a side query.")
     user, database, roles, zone, changed = rows[0]
     settings = {name: value for name, value in changed if not _INERT.fullmatch(name)} | dict(sent)
     settings.pop("database", None)
     meaning = (identity, user, database, frozenset(roles), zone, frozenset(settings.items()))
-    return Caller(user, database, frozenset(roles), zone, settings, meaning)
+    return Caller(user, database, frozenset(roles), zone, settings, meaning, metered)
 
 
 async def may_read(tables: Iterable[TableName], runner: ProbeRunner) -> bool:

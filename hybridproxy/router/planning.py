@@ -4,34 +4,42 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import re
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
-from hybridproxy.clickhouse.errors import NOT_AUTHENTICATED, ClickHouseError
-from hybridproxy.model import HybridTable, TableName
+from hybridproxy.clickhouse.errors import NOT_AUTHENTICATED, ClickHouseError, Code
+from hybridproxy.model import Dependent, HybridTable, TableName
 from hybridproxy.planner.context import Context, SegmentKey
+from hybridproxy.planner.fall_back import unplanned
 from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.plan import NotApplicable, Plan
 from hybridproxy.planner.planner import Planner
-from hybridproxy.planner.probes import Probes
 from hybridproxy.planner.prune.domain import Hyperrectangles
 from hybridproxy.router.callers import Caller, Callers
-from hybridproxy.router.policies import Policy, row_filter, touch_segments
-from hybridproxy.router.probe_cache import ProbeCache
+from hybridproxy.router.policies import row_filter, touch_segments
+from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
 from hybridproxy.router.probe_runner import ProbeRunner
 from hybridproxy.router.replica_metadata import ReplicaMetadata
 from hybridproxy.router.request import QueryRequest
+from hybridproxy.sql.budget import OverBudgetError, budget
 from hybridproxy.sql.quote import identifier
+from hybridproxy.tables.access import Policy
 from hybridproxy.tables.runtime.registry import Registry
 
 T = TypeVar("T")
 
 _OFF_THE_LOOP = 4096  # characters
+# Steps of planning. Past the first it starts again in a thread, and past the second it gives up.
+_ON_THE_LOOP, MAX_STEPS = 3_000, 300_000
 _MAX_PLAN_CHARACTERS = 16 * 2**20
+_LATE_ROWS_SECONDS = 1  # how soon it looks whether they have been carried over
+_PLACEHOLDER = re.compile(r"\{\s*([A-Za-z_]\w*)\s*:\s*[A-Za-z]")
+_TOO_MUCH_WORK = NotApplicable("size", f"planning it takes over {MAX_STEPS:,} steps")
 
 
 class _Remembered(NamedTuple):
@@ -46,6 +54,7 @@ class Planned:
     context: Context
     caller: Caller | None  # None if ClickHouse would not say
     policies: list[Policy] | None  # what the plan takes them to be
+    published: Mapping[TableName, HybridTable]  # of which `context` may have the settled form
 
 
 class Planning:
@@ -57,43 +66,63 @@ class Planning:
             _MAX_PLAN_CHARACTERS, lambda remembered: remembered.size
         )
 
+    def context_of(self, request: QueryRequest, params: Mapping[str, str]) -> Context:
+        """With what the text alone tells."""
+        tables, dependents = self._registry.names.found_in(
+            "\n".join([request.text, *params.values()])
+        )
+        return Context(
+            tables,
+            Functions([]),
+            database=request.database,
+            params=params,
+            shadows=request.external_tables,
+            dependents=dependents,
+        )
+
     async def plan(
         self, request: QueryRequest, runner: ProbeRunner, metadata: ReplicaMetadata, caching: bool
     ) -> Planned:
-        params = request.parameters
-        tables = {
-            name: table
-            for name, table in self._registry.tables.items()
-            if name.name in request.text or name.name in params.values()
-        }
-        context = Context(
-            tables,
-            Functions([]),
-            database=request.database or "default",
-            params=params,
-            shadows=request.external_tables,
-            caching=caching,
-        )
+        """Raises ClickHouseError if it does not accept the caller's credentials."""
+        context = self.context_of(request, request.parameters)
+        published = context.tables
         caller, policies = None, await metadata.policies.latest()
         try:
-            caller = await self.callers.identify(request, runner)
+            caller = await self.callers.identify(request, runner, await metadata.quotas())
+            if request.in_session:
+                context = self.context_of(request, await _with_sessions_own(request, runner))
+                published = context.tables
             context = dataclasses.replace(
-                context, database=caller.database, settings=caller.settings
+                context,
+                tables={name: await _current(table, metadata) for name, table in published.items()},
+                database=caller.database,
+                settings=caller.settings,
+                caching=caching and not caller.metered,
             )
             context = await self._inform(context, caller, request, runner, metadata, policies)
         except ClickHouseError as error:
-            if not caller and error.code in NOT_AUTHENTICATED:
-                context = dataclasses.replace(context, tables={})
-                return Planned(
-                    Plan("view", not_applicable=_UNKNOWN_CALLER), context, None, policies
-                )
+            if not caller and (
+                error.code in NOT_AUTHENTICATED or error.code == Code.QUOTA_EXCEEDED
+            ):
+                raise
             doubt = NotApplicable("error", f"a side query failed with code {error.code}")
-            context = dataclasses.replace(context, doubts=dict.fromkeys(tables, doubt))
+            context = dataclasses.replace(context, doubts=dict.fromkeys(published, doubt))
+            if not context.database:  # so a bare name may be any database's
+                plan = await compute(request.text, lambda: unplanned(request.text, context, doubt))
+                return Planned(plan, context, caller, policies, published)
         plan = await self._plan(request, context, caller, runner)
-        if runner.in_session and (shadows := await _temporary(plan.bare_names, runner)):
-            context = dataclasses.replace(context, shadows=context.shadows | shadows)
-            plan = await self._plan(request, context, caller, runner)
-        return Planned(plan, context, caller, policies)
+        in_place = any(table.in_place for table in published.values())
+        if runner.in_session and plan.bare_names and not plan.as_it_came:
+            if runner.metered and plan.reads and not in_place:
+                doubt = NotApplicable(
+                    "request", "a quota would count the look for temporary tables"
+                )
+                context = dataclasses.replace(context, doubts=dict.fromkeys(published, doubt))
+                plan = await self._plan(request, context, caller, runner)
+            elif shadows := await _temporary(plan.bare_names, runner):
+                context = dataclasses.replace(context, shadows=context.shadows | shadows)
+                plan = await self._plan(request, context, caller, runner)
+        return Planned(plan, context, caller, policies, published)
 
     async def _inform(
         self,
@@ -111,16 +140,16 @@ class Planning:
         for name, table in context.tables.items():
             found = self._staleness(table, request) or _policy(policies, table, caller, functions)
             others = not found and any(policy.covers(name) for policy in policies or ())
-            if others and not await metadata.lets_unlisted_read(table):
+            if others and not await metadata.lets_unlisted_read(table, policies or []):
                 found = NotApplicable("row_policy", f"no row policy on {name} admits the caller")
-            if not await self.callers.may_read_segments(caller, table, runner):
+            is_stale = isinstance(found, NotApplicable) and found.reason == "stale"
+            if not is_stale and not await self.callers.may_read_segments(caller, table, runner):
                 found = NotApplicable(
                     "rights", f"the caller may not read all of {name} and its segments"
                 )
             if isinstance(found, NotApplicable):
                 doubts[name] = found
-                continue
-            if found:
+            elif found:
                 filters[name] = found
             hyperrectangles |= await metadata.hyperrectangles(table)
             caching &= not touch_segments(policies or [], table)
@@ -129,8 +158,17 @@ class Planning:
             for key in hyperrectangles
             if (snapshot := self._registry.snapshot(*key)) is not None
         }
+        dependents = dict(context.dependents)
+        for name, each in context.dependents.items():
+            # Its query may stand in for it only where that gives the caller nothing more.
+            fenced = policies is None or any(policy.covers(name) for policy in policies)
+            if each.select and (fenced or not await self.callers.may_read(caller, [name], runner)):
+                dependents[name] = Dependent(
+                    each.table, "a view with rights or policies of its own"
+                )
         return dataclasses.replace(
             context,
+            dependents=dependents,
             functions=functions,
             hyperrectangles=hyperrectangles,
             snapshots=snapshots,
@@ -156,20 +194,64 @@ class Planning:
         if known and known.expires > time.monotonic():
             return known.plan
 
-        text = request.text
-        planner = await compute(text, lambda: Planner(text, context, request.complete))
-
-        async def work(probes: Probes) -> Plan:
-            return await compute(text, lambda: planner.plan(probes))
-
-        plan, expires = await self._probes.settle(work, runner.rows, scope, context.params)
+        try:
+            try:
+                plan, expires = await self._work(request, context, runner, scope, on_loop=True)
+            except OverBudgetError:
+                plan, expires = await self._work(request, context, runner, scope, on_loop=False)
+        except (OverBudgetError, RecursionError):
+            plan = await asyncio.to_thread(unplanned, request.text, context, _TOO_MUCH_WORK)
+            expires = time.monotonic() + LIFETIME
         size = 2000 + 3 * (len(request.text) + len(plan.statement or ""))
-        if planner.statement.reads and size < _MAX_PLAN_CHARACTERS // 8:
+        if plan.reads and size < _MAX_PLAN_CHARACTERS // 8:
             self._plans[key] = _Remembered(plan, expires, size)
         return plan
 
+    async def _work(
+        self,
+        request: QueryRequest,
+        context: Context,
+        runner: ProbeRunner,
+        scope: Hashable,
+        on_loop: bool,
+    ) -> tuple[Plan, float]:
+        on_loop = on_loop and len(request.text) <= _OFF_THE_LOOP
 
-_UNKNOWN_CALLER = NotApplicable("rights", "ClickHouse does not accept the caller's credentials")
+        def within_budget(work: Callable[[], T]) -> T:
+            with budget(_ON_THE_LOOP if on_loop else MAX_STEPS):
+                return work()
+
+        async def run(work: Callable[[], T]) -> T:
+            return within_budget(work) if on_loop else await asyncio.to_thread(within_budget, work)
+
+        planner = await run(lambda: Planner(request.text, context, request.complete))
+        return await self._probes.settle(
+            lambda probes: run(lambda: planner.plan(probes)), runner.probe, scope, context.params
+        )
+
+
+async def _current(table: HybridTable, metadata: ReplicaMetadata) -> HybridTable:
+    """Without its late rows' branch, if none was waiting lately. A premise then checks that."""
+    if not table.settled:
+        return table
+    reading = metadata.late_rows(table)
+    if reading.last and time.monotonic() - reading.read_at > _LATE_ROWS_SECONDS:
+        await reading.read()
+    return table if reading.last else table.settled
+
+
+async def _with_sessions_own(request: QueryRequest, runner: ProbeRunner) -> Mapping[str, str]:
+    """SET param_x leaves a parameter in the session, where only ClickHouse can read it."""
+    params = dict(request.parameters)
+    for name in sorted(set(_PLACEHOLDER.findall(request.text)) - params.keys()):
+        try:
+            rows = await runner.rows(f"SELECT toString({{{name}:Nullable(String)}})")
+        except ClickHouseError as error:
+            if error.code != Code.UNKNOWN_QUERY_PARAMETER:
+                raise
+        else:
+            params[name] = "\\N" if rows[0][0] is None else rows[0][0].replace("\\", "\\\\")
+    return params
 
 
 async def compute(text: str, work: Callable[[], T]) -> T:
@@ -180,7 +262,7 @@ async def compute(text: str, work: Callable[[], T]) -> T:
 def _variable_part(context: Context) -> Hashable:
     snapshots = [(key, s.metadata_location, s.reading) for key, s in context.snapshots.items()]
     missing = [s.missing for table in context.tables.values() for s in table.segments]
-    parts = (context.params, context.policies, context.doubts)
+    parts = (context.params, context.policies, context.doubts, context.dependents)
     mappings = (frozenset(part.items()) for part in parts)
     return context.database, context.caching, context.shadows, *mappings, *snapshots, *missing
 

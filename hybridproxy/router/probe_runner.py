@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import re
 
 from hybridproxy.clickhouse.client import json_rows
 from hybridproxy.planner.probes import Rows
@@ -11,13 +12,25 @@ from hybridproxy.router.request import QueryRequest
 
 _MAX_RESULT = 4 * 2**20
 _AT_ONCE = 4
+_COUNTED = re.compile(r"^DESCRIBE|\bFROM\s+[^\s(]")
 
 
 class ProbeRunner:
     def __init__(self, request: QueryRequest) -> None:
         self._side_query = request.side_query
         self.in_session = request.in_session
-        self._turn = asyncio.Semaphore(1 if self.in_session else _AT_ONCE)
+        self.in_turn = False  # nothing may run beside the caller's statement, or beside another
+        self.metered = False  # a quota counts every query that reads more than system.one
+        self._turn = asyncio.Semaphore(_AT_ONCE)
+        if self.in_session:
+            self.take_turns()
+
+    def take_turns(self) -> None:
+        self.in_turn, self._turn = True, asyncio.Semaphore(1)
+
+    async def probe(self, question: str) -> Rows:
+        """One of the planner's, which it can do without."""
+        return [] if self.metered and _COUNTED.search(question) else await self.rows(question)
 
     async def body(self, statement: str, limit: int = _MAX_RESULT) -> bytes:
         async with self._turn:

@@ -28,6 +28,10 @@ class Recent(Generic[T]):
         """Also what is being fetched at this moment."""
         self._known = LRUCache(_MAX_ENTRIES)
 
+    def peek(self, key: Hashable) -> T | None:
+        """However old."""
+        return known[0] if (known := self._known.get(key)) else None
+
     async def get(self, key: Hashable, fetch: Callable[[], Awaitable[T]], renew: bool = True) -> T:
         known = self._known.get(key)
         if not known or (age := time.monotonic() - known[1]) >= self._seconds:

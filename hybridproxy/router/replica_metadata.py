@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import time
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.settings import EXACT, QUIET
 from hybridproxy.model import HybridTable, TableName
 from hybridproxy.planner import functions
 from hybridproxy.planner.context import SegmentKey
@@ -15,20 +17,34 @@ from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.probes import Probes
 from hybridproxy.planner.prune.domain import Hyperrectangles
 from hybridproxy.planner.prune.hyperrectangles import find_hyperrectangles
-from hybridproxy.router.policies import PolicyReader
+from hybridproxy.readings import Reading
 from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
+from hybridproxy.router.recent import Recent
+from hybridproxy.tables.access import POLICIES, Policy
+
+log = logging.getLogger(__name__)
+
+_QUOTAS_SECONDS = 5
+_QUOTAS = (
+    "SELECT apply_to_all, apply_to_list, apply_to_except FROM system.quotas WHERE name IN "
+    "(SELECT quota_name FROM system.quota_limits WHERE coalesce(max_queries, max_query_selects, "
+    "max_errors, max_result_rows, max_result_bytes, max_read_rows, max_read_bytes) IS NOT NULL)"
+)
 
 
 class ReplicaMetadata:
     def __init__(self, server: ClickHouse) -> None:
         self.server = server
-        self.policies = PolicyReader(server)
+        self.policies: Reading[list[Policy] | None] = Reading(self._read_policies, None)
+        self._late_rows: dict[TableName, tuple[str, Reading[bool]]] = {}
+        self._quotas: Recent[list[Policy]] = Recent(_QUOTAS_SECONDS)
         self._turn = asyncio.Lock()
         self._probes = ProbeCache()
         self._functions: tuple[Functions, float] | None = None
+        self._own_names: set[str] = set()
         self._unlisted: dict[TableName, tuple[float, bool]] = {}
         self._hyperrectangles: dict[
-            TableName, tuple[str, float, dict[SegmentKey, Hyperrectangles]]
+            tuple[TableName, bool], tuple[str, float, dict[SegmentKey, Hyperrectangles]]
         ] = {}
 
     async def functions(self) -> Functions:
@@ -39,9 +55,47 @@ class ReplicaMetadata:
                     self._functions = Functions(rows), time.monotonic() + LIFETIME
         return self._functions[0]
 
-    async def lets_unlisted_read(self, table: HybridTable) -> bool:
+    async def _read_policies(self) -> list[Policy] | None:
+        """None if the proxy's account may not see them."""
+        try:
+            return [Policy(*row) for row in await self.server.rows(POLICIES, QUIET)]
+        except ClickHouseError as error:
+            if self.policies.last is not None or not self.policies.read_at:
+                log.warning("Queries use the view while row policies cannot be read: %s", error)
+            return None
+
+    async def quotas(self) -> list[Policy]:
+        """Whom the quotas that would count a side query apply to."""
+
+        async def fetch() -> list[Policy]:
+            with contextlib.suppress(ClickHouseError):
+                rows = await self.server.rows(_QUOTAS, QUIET)
+                return [Policy("", "", None, False, *row) for row in rows]
+            return []
+
+        return await self._quotas.get((), fetch)
+
+    def late_rows(self, table: HybridTable) -> Reading[bool]:
+        """Whether any may be waiting."""
+
+        async def fetch() -> bool:
+            with contextlib.suppress(ClickHouseError):
+                return bool(await self.server.rows(table.has_late_rows, {**EXACT, **QUIET}))
+            return True
+
+        if self._late_rows.get(table.name, ("",))[0] != table.has_late_rows:
+            self._late_rows[table.name] = table.has_late_rows, Reading(fetch, False)
+        return self._late_rows[table.name][1]
+
+    async def lets_unlisted_read(self, table: HybridTable, policies: list[Policy]) -> bool:
         """Where a table has row policies, a server may show no rows to those whom none of them
-        names. No system table tells, but the proxy's own account is treated the same."""
+        names. No system table tells, but the proxy's own account is treated the same, unless one
+        of them names it."""
+        if not self._own_names:
+            [[user, roles]] = await self.server.rows("SELECT currentUser(), enabledRoles()", QUIET)
+            self._own_names = {user, *roles}
+        if any(p.applies_to(self._own_names) for p in policies if p.covers(table.name)):
+            return False
         expires, lets = self._unlisted.get(table.name, (0.0, True))
         if expires < time.monotonic():
             with contextlib.suppress(ClickHouseError):  # the lake may be down
@@ -50,8 +104,10 @@ class ReplicaMetadata:
         return lets
 
     async def hyperrectangles(self, table: HybridTable) -> dict[SegmentKey, Hyperrectangles]:
+        key = table.name, bool(table.settled)
+
         def known() -> dict[SegmentKey, Hyperrectangles] | None:
-            revision, expires, found = self._hyperrectangles.get(table.name, ("", 0.0, {}))
+            revision, expires, found = self._hyperrectangles.get(key, ("", 0.0, {}))
             return found if revision == table.revision and expires > time.monotonic() else None
 
         async def work(probes: Probes) -> dict[SegmentKey, Hyperrectangles]:
@@ -66,5 +122,5 @@ class ReplicaMetadata:
         async with self._turn:
             if not (found := known()):
                 found, expires = await self._probes.settle(work, self.server.rows, (), {})
-                self._hyperrectangles[table.name] = (table.revision, expires, found)
+                self._hyperrectangles[key] = (table.revision, expires, found)
         return found

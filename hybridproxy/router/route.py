@@ -6,9 +6,9 @@ from collections.abc import Hashable, Mapping
 from typing import Literal, NamedTuple
 
 from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, Code
-from hybridproxy.model import PlanKind, TableName
+from hybridproxy.model import HybridTable, PlanKind, TableName
 from hybridproxy.planner.plan import QueryError
-from hybridproxy.router.policies import Policy
+from hybridproxy.tables.access import Policy
 
 CacheOutcome = Literal["hit", "partial", "miss", "off"]
 
@@ -40,6 +40,7 @@ class Premises(NamedTuple):
     policies: list[Policy] | None
     revisions: Mapping[TableName, str]
     readable: tuple[TableName, ...] = ()  # by the caller, though the statement does not name them
+    settled: tuple[HybridTable, ...] = ()  # no late row of these is waiting
     before_sending: bool = False  # otherwise the first attempt may run meanwhile
 
 

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import time
 from collections.abc import Sequence
 
 from hybridproxy.clickhouse.client import connect
-from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, ClickHouseError
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 from hybridproxy.planner.caching.reuse import Reuse
-from hybridproxy.planner.fall_back import unread_plan
-from hybridproxy.planner.plan import NotApplicable, Plan
+from hybridproxy.planner.fall_back import unplanned
+from hybridproxy.planner.plan import NotApplicable, Plan, QueryError
 from hybridproxy.router.cache.partials import Partials, cache_keys
 from hybridproxy.router.callers import may_read
 from hybridproxy.router.explanation import explanation
 from hybridproxy.router.planning import Planned, Planning, compute
+from hybridproxy.router.policies import is_ahead_of_views
 from hybridproxy.router.probe_runner import ProbeRunner
 from hybridproxy.router.replica_metadata import ReplicaMetadata
 from hybridproxy.router.request import QueryRequest
-from hybridproxy.router.route import Attempt, Premises, Route
-from hybridproxy.sql.statements import StatementKind, classify
+from hybridproxy.router.route import PASSTHROUGH, Attempt, Premises, Route
+from hybridproxy.sql.statements import StatementKind, classify, read_statement, without_data
 from hybridproxy.tables.runtime.registry import Registry
 
 _REFRESH_SECONDS = 5
@@ -35,66 +37,117 @@ class Router:
         self._registry, self._workers = registry, workers
         self._planning = Planning(registry)
         self._partials = Partials(0, registry.snapshot)
+        self._erasures = 0
         self._upstream: Upstream | None = None
         self._retired: list[ReplicaMetadata] = []
         self._metadata: dict[str, ReplicaMetadata] = {}
 
     @property
     def cache_bytes(self) -> int:
-        return self._partials.store.size
+        return self._partials.store.size if self._has_cache() else 0
 
     @property
     def cache_entries(self) -> int:
         return len(self._partials.store)
 
-    def concerns(self, text: bytes, kind: StatementKind) -> bool:
+    def concerns(self, text: bytes, kind: StatementKind, in_session: bool = False) -> bool:
         """False spares a front end the routing. `text` is the statement and its parameters."""
-        return kind == "alter" or any(name.name.encode() in text for name in self._registry.tables)
+        hidden = in_session and b"Identifier" in text  # the session may hold the name
+        return kind == "alter" or hidden or self._registry.names.occur_in(text)
 
     async def route(self, request: QueryRequest) -> Route:
+        """Raises ClickHouseError for credentials that it refuses: a second try would count too."""
         started = time.perf_counter()
+        if self._is_plain_insert(request):
+            return PASSTHROUGH
         runner, metadata = ProbeRunner(request), self._metadata_of(request.replica)
         caching = self._has_cache() and not request.no_cache
         planned = await self._planning.plan(request, runner, metadata, caching)
+        if _lagging_views(planned):
+            planned = await self._once_policies_are_carried(request, runner, metadata, caching)
         plan, context, seconds = planned.plan, planned.context, time.perf_counter() - started
-        revisions = {n: t.revision for n, t in context.tables.items() if n not in context.doubts}
-        attempts, premises = _attempts(plan), Premises(planned.policies, revisions)
+        if plan.refused_if and await _holds(plan.refused_if[0], runner):
+            plan = Plan("view", error=plan.refused_if[1], reads=False)
+        if plan.as_it_came:
+            return Route(_attempts(plan), planning_seconds=seconds)
+        tables = {n: t for n, t in planned.published.items() if n not in context.doubts}
+        cold = _cold_tables(planned) if plan.kind != "view" else set()
+        attempts, premises = (
+            _attempts(plan),
+            Premises(
+                planned.policies,
+                {name: table.revision for name, table in tables.items()},
+                settled=tuple(
+                    t for n, t in tables.items() if n in cold and context.tables[n] is t.settled
+                ),
+            ),
+        )
         if plan.kind == "passthrough" or not plan.reads or plan.error:
             alters = not plan.error and classify(request.text) == "alter"
             first = premises._replace(before_sending=True) if plan.verdicts else None
             return Route(attempts, first, alters, seconds)
-        if shortcut := await _with_shortcut(request, planned, runner):
+        if not runner.metered and (shortcut := await _with_shortcut(request, planned, runner)):
             attempts = shortcut
         elif plan.reuse and (
             cached := await self._cached(plan.reuse, planned, attempts[0], runner)
         ):
             attempts = (cached, *attempts)
-            if not request.in_session:
+            if not runner.in_turn:
                 premises = premises._replace(readable=_behind(plan.reuse))
+        if runner.in_turn and premises.settled:  # a statement that is given up lingers a moment
+            premises = premises._replace(before_sending=True)
         return Route(attempts, premises, planning_seconds=seconds)
+
+    def _is_plain_insert(self, request: QueryRequest) -> bool:
+        """Into a table in place, or into any other: the busiest path needs no side query."""
+        if classify(request.text) != "insert":
+            return False
+        statement = read_statement(request.text, request.parameters)
+        tables = self._registry.tables
+        renamed = {name.name for name, table in tables.items() if not table.in_place}
+        if not statement.table or statement.table.parts[-1] in renamed:
+            return False
+        return "SELECT" not in without_data(request.text, request.parameters).upper()
+
+    async def _once_policies_are_carried(
+        self, request: QueryRequest, runner: ProbeRunner, metadata: ReplicaMetadata, caching: bool
+    ) -> Planned:
+        deadline = time.monotonic() + _REFRESH_SECONDS
+        while True:
+            await self.catch_up()
+            await metadata.policies.read()
+            planned = await self._planning.plan(request, runner, metadata, caching)
+            if not (name := _lagging_views(planned)):
+                return planned
+            if time.monotonic() > deadline:
+                message = f"A row policy of {name} does not cover its cold rows yet. Try again"
+                error = QueryError("ACCESS_DENIED", message)
+                return dataclasses.replace(planned, plan=Plan("view", error=error))
+            await asyncio.sleep(0.2)
 
     async def unplanned(self, request: QueryRequest, why: NotApplicable) -> Route:
         """For a request that can only be sent as it came."""
-        text, tables = request.text, list(self._registry.tables.values())
-        plan = await compute(text, lambda: unread_plan(text, tables, why, request.parameters))
-        return Route(_attempts(plan))
+        text, context = request.text, self._planning.context_of(request, request.parameters)
+        return Route(_attempts(await compute(text, lambda: unplanned(text, context, why))))
 
     async def confirm(self, request: QueryRequest, route: Route) -> bool:
         """False: show the client nothing of this route, and ask for another."""
         assert route.premises
-        reading, allowed = self._metadata_of(request.replica).policies.read(), True
-        if readable := route.premises.readable:
-            rights = may_read(readable, ProbeRunner(request))
-            policies, allowed = await asyncio.gather(reading, rights)
+        metadata, premises = self._metadata_of(request.replica), route.premises
+        checks = [metadata.late_rows(table).read() for table in premises.settled]
+        checks += [may_read(premises.readable, ProbeRunner(request))] if premises.readable else []
+        if checks:
+            policies, *found = await asyncio.gather(metadata.policies.read(), *checks)
         else:
-            policies = await reading
+            policies, found = await metadata.policies.read(), []
+        allowed = not premises.readable or bool(found.pop())
         if not allowed:
             self.abandon(route.attempts[0])
             self._planning.callers.forget()
-        if policies != route.premises.policies:
+        if policies != premises.policies:
             self._partials.store.clear()
             return False
-        return allowed and self._is_current(route)
+        return allowed and not any(found) and self._is_current(route)
 
     def still_valid(self, route: Route, attempts: Sequence[Attempt]) -> list[Attempt]:
         """Of the later attempts, only the view outlasts a change to the definition."""
@@ -124,6 +177,9 @@ class Router:
         caching = self._has_cache()
         await metadata.policies.read()
         planned = await self._planning.plan(request, ProbeRunner(request), metadata, caching)
+        if not planned.plan.error:  # ClickHouse says what is wrong with it, without running it
+            is_query = read_statement(sql, {}).verb == "SELECT" and bool(planned.plan.verdicts)
+            await side_query(f"EXPLAIN {'QUERY TREE' if is_query else 'AST'} {sql}", 0)
         return explanation(planned.plan, sql, caching)
 
     async def close(self) -> None:
@@ -136,8 +192,8 @@ class Router:
         keys = cache_keys(reuse, planned)
         if not self._partials.is_worth_trying(keys):
             return None
-        # A session runs one query at a time, so its rights cannot be checked beside the statement.
-        if runner.in_session and not await may_read(_behind(reuse), runner):
+        # Where one query runs at a time, its rights cannot be checked beside the statement.
+        if runner.in_turn and not await may_read(_behind(reuse), runner):
             return None
         if not (made := await self._partials.assemble(reuse, planned, runner)):
             return None
@@ -158,8 +214,9 @@ class Router:
 
     def _has_cache(self) -> bool:
         capacity = self._registry.config.cache.max_size // self._workers
-        if capacity != self._partials.store.capacity:
-            self._partials = Partials(capacity, self._registry.snapshot)
+        erasures = self._registry.names.erasures
+        if (capacity, erasures) != (self._partials.store.capacity, self._erasures):
+            self._partials, self._erasures = Partials(capacity, self._registry.snapshot), erasures
         return capacity > 0
 
     def _metadata_of(self, url: str) -> ReplicaMetadata:
@@ -172,6 +229,30 @@ class Router:
         if url not in self._metadata:
             self._metadata[url] = ReplicaMetadata(connect(upstream, url))
         return self._metadata[url]
+
+
+def _cold_tables(planned: Planned) -> set[TableName]:
+    """Those of which the plan reads more than the first segment."""
+    tables = planned.context.tables
+    kept = (verdict for verdict in planned.plan.verdicts if verdict.kept)
+    return {v.table for v in kept if v.segment != tables[v.table].segments[0].name}
+
+
+def _lagging_views(planned: Planned) -> TableName | None:
+    if not planned.policies or not (caller := planned.caller):
+        return None
+    tables = (planned.context.tables[name] for name in _cold_tables(planned))
+    return next((t.name for t in tables if is_ahead_of_views(planned.policies, t, caller)), None)
+
+
+async def _holds(question: str, runner: ProbeRunner) -> bool:
+    """A question that fails is not known to be false."""
+    try:
+        return await runner.rows(question) != [[0]]
+    except ClickHouseError as error:
+        if error.code in NOT_ABOUT_THE_STATEMENT:
+            raise
+        return True
 
 
 def _attempts(plan: Plan) -> tuple[Attempt, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from hybridproxy.sql.lexer import SqlError, Token, tokenize, unquote
+from hybridproxy.sql.quote import identifier
 
 T = TypeVar("T")
 
@@ -79,11 +80,15 @@ class Cursor:
 
     def dotted(self) -> tuple[str, ...]:
         parts = [self.identifier()]
-        while self.token.key == "." and (
-            self.peek().kind in ("word", "quoted") or self.at(".", "{")
-        ):
+        while self.token.key == ".":
+            mark = self.peek().key if self.peek().key in (":", "^") else ""
+            if not (mark or self.peek().kind in ("word", "quoted") or self.at(".", "{")):
+                break
             self.take()
-            parts.append(self.identifier())
+            # A typed path or a sub-object of JSON, under the name that ClickHouse gives it.
+            parts.append(
+                mark + identifier(self.identifier()) if mark and self.take() else self.identifier()
+            )
         return tuple(parts)
 
     def skip_until(self, *keys: str) -> str:

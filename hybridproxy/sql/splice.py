@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from hybridproxy.sql.budget import spend
+
 _FUSES = re.compile(r"[\w$][\w$'.]|``|''|\"\"|--")
 
 
@@ -37,6 +39,7 @@ def to_sql(sql: Sql, swap: Callable[[Operator], Sql]) -> str:
     """Print a tree, with whatever `swap` gives in place of each operator."""
     if isinstance(sql, str) or isinstance(sql := swap(sql), str):
         return sql
+    spend()
     return _joined([to_sql(part, swap) for part in sql.parts()])
 
 
@@ -79,6 +82,7 @@ class Edits:
     def splice(self, start: int = 0, end: int | None = None, also: Iterable[Edit] = ()) -> Sql:
         end = len(self.source) if end is None else end
         edits = self._edits | {(a, b): text for a, b, text in also}
+        spend(1 + len(edits) // 16 + (end - start) // 4096)
         inside = [span for span in edits if start <= span[0] and span[1] <= end]
         pieces, position = list[Sql](), start
         for a, b in sorted(inside, key=lambda span: (span[0], -span[1])):

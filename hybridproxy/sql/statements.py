@@ -19,6 +19,7 @@ _KINDS: dict[str, StatementKind] = {
     **dict.fromkeys(("SELECT", "WITH", "FROM", "SHOW", "EXISTS"), "read"),
     **dict.fromkeys(("DESC", "DESCRIBE", "EXPLAIN"), "read"),
     **dict.fromkeys(("ALTER", "GRANT", "REVOKE", "SET DEFAULT", "SYSTEM RELOAD"), "alter"),
+    **dict.fromkeys(("CREATE", "REPLACE", "DROP", "RENAME", "EXCHANGE"), "alter"),
     "INSERT": "insert",
     "KILL QUERY": "kill",
 }
@@ -30,7 +31,7 @@ _BEFORE_A_NAME = re.compile(
     r"|QUALIFY|SELECT|THEN|USING|WHEN"
 )
 _NAME_PARAMETER = re.compile(r"\{\s*(\w+)\s*:\s*Identifier\s*\}")
-_ROUGH_TOKEN = re.compile(r"([\w$]+)|[^\s`\"“”]")
+_ROUGH_TOKEN = re.compile(r"([\w$]+)|/\*[^*]*\*/|[^\s`\"“”]")
 
 
 def classify(text: str) -> StatementKind:
@@ -56,11 +57,16 @@ def awaits_data(text: str) -> bool:
     return classify(text) == "insert" and _data_start(text) == len(text)
 
 
+def without_data(text: str, params: Mapping[str, str]) -> str:
+    """Up to an INSERT's data, and with the names that parameters stand for."""
+    text = _with_names(text, params)
+    return text[: _data_start(text)]
+
+
 def find_tables(text: str, names: Collection[str], params: Mapping[str, str]) -> dict[str, bool]:
     """For a text that cannot be parsed: the names that occur in it, other than in an INSERT's
     data, and for each whether FINAL or SAMPLE follows it."""
-    text = _with_names(text, params)
-    text = text[: _data_start(text)]
+    text = without_data(text, params)
     anywhere = "\n".join([text, *params.values()])  # a table function takes a name in a string
     found = {n: False for n in names if re.search(rf"(?<![\w$]){re.escape(n)}(?![\w$])", anywhere)}
     before: list[str] = []  # the last two names, which may be a table's and its alias
@@ -82,7 +88,10 @@ def _tokens(text: str) -> Iterator[Token]:
             end = token.end
     except SqlError:
         for found in _ROUGH_TOKEN.finditer(text, end):
-            yield Token("word" if found[1] else "symbol", found[0], found[0].upper(), *found.span())
+            if not found[0].startswith("/*"):
+                yield Token(
+                    "word" if found[1] else "symbol", found[0], found[0].upper(), *found.span()
+                )
 
 
 def _with_names(text: str, params: Mapping[str, str]) -> str:
@@ -120,6 +129,8 @@ class Statement:
     table: Target | None = None  # inserted into, or copied from: a real table must stand there
     changed: list[Target] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
+    on_cluster: bool = False  # it concerns other servers too
+    keeps_engine: bool = False  # it creates a table that has the engine of `table`
 
     @property
     def returns_rows(self) -> bool:
@@ -192,18 +203,25 @@ def _create(parser: QueryParser, statement: Statement) -> bool:
     """Only a table's query runs once, here. A view would keep the rewrite for ever."""
     replaces = parser.accept("OR", "REPLACE") or statement.verb == "REPLACE"
     temporary = parser.accept("TEMPORARY")
-    if not parser.accept("TABLE"):
+    is_table = parser.accept("TABLE")
+    if not is_table and not (
+        replaces and (parser.accept("VIEW") or parser.accept("MATERIALIZED", "VIEW"))
+    ):
         return False
     parser.accept("IF", "NOT", "EXISTS")
     created = _target(parser)
-    if replaces and not temporary and not parser.at("ON", "CLUSTER"):
+    statement.on_cluster = parser.at("ON", "CLUSTER")
+    if replaces and not temporary:
         statement.changed.append(created)
+    if not is_table:
+        return False
     head = parser.skip_until("AS", "ON").upper()
     if "VIEW" in head.replace("(", " ").replace("=", " ").split() or not parser.accept("AS"):
         return False
     if not _at_query(parser):
         copied = _target(parser)
         statement.table = None if parser.at("(") else copied
+        statement.keeps_engine = "ENGINE" not in head and not parser.at("ENGINE")
         return False
     return True
 
@@ -217,5 +235,4 @@ def _change(parser: QueryParser, statement: Statement) -> None:
     statement.changed.append(_target(parser))
     while statement.verb in _DROPS_OR_RENAMES and parser.accept_any(",", "TO", "AND"):
         statement.changed.append(_target(parser))
-    if parser.at("ON", "CLUSTER"):  # it concerns other servers too, so it is ClickHouse's to judge
-        statement.changed.clear()
+    statement.on_cluster = parser.at("ON", "CLUSTER")

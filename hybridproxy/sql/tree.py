@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from hybridproxy.sql.budget import spend
+
 
 @dataclass(slots=True, eq=False)
 class Node:
@@ -220,11 +222,13 @@ class Query(Node):
 
 def walk(node: Node, into_queries: bool = True) -> Iterator[Node]:
     """The node and all below it, parents first."""
-    stack = [node]
+    stack, steps = [node], 0
     while stack:
+        steps += 1
         yield (current := stack.pop())
         if into_queries or not isinstance(current, Query):
             stack.extend(reversed(current.children()))
+    spend(1 + steps // 8)
 
 
 def bare(node: Node) -> Node:

@@ -207,6 +207,7 @@ class Definition(_Stored):
             self.policies,
             tuple(self.hot_tables) if any(s.iceberg for s in self.segments) else (),
             sum(s.verified.erasures for s in self.segments if s.verified),
+            has_cold_rows=any(s.held_rows or not s.iceberg for s in self.segments[1:]),
         )
         cold = self.segments[-1]
         if not cold.late_view:

@@ -12,7 +12,7 @@ from functools import cached_property
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.clickhouse.settings import QUIET
-from hybridproxy.model import TableName
+from hybridproxy.model import Dependent, TableName
 from hybridproxy.sql.lexer import SqlError, tokens_of
 from hybridproxy.sql.mentions import mentions
 
@@ -22,10 +22,11 @@ _KINDS = {
     "Dictionary": "dictionary",
     **{name: f"{name} table" for name in ("Merge", "Distributed", "Buffer", "Alias", "Proxy")},
 }
-# For a query on system.tables. The proxy's own objects are known to be right.
-READERS = (
-    f"engine IN {tuple(_KINDS)} AND NOT startsWith(comment, 'hybridproxy {{') "
-    "AND database NOT IN ('system', 'information_schema', 'INFORMATION_SCHEMA')"
+_STORING = ("materialized view", "dictionary")
+# For a query on system.tables.
+READER_ENGINES = (
+    f"(engine IN {tuple(_KINDS)} "
+    "AND database NOT IN ('system', 'information_schema', 'INFORMATION_SCHEMA'))"
 )
 
 
@@ -56,9 +57,11 @@ class Reader:
 
 
 async def read_readers(clickhouse: ClickHouse) -> list[Reader]:
+    """Without the proxy's own objects, which are known to be right."""
     rows = await clickhouse.rows(
         "SELECT database, name, engine, engine_full, as_select, create_table_query "
-        f"FROM system.tables WHERE {READERS}",
+        f"FROM system.tables WHERE {READER_ENGINES} "
+        "AND NOT startsWith(comment, 'hybridproxy {')",
         QUIET,
     )
     found = []
@@ -95,5 +98,17 @@ def dependents_of(
         if reader.name not in found and reader.name not in tables and reader.reads(table)
     }:
         found |= more
-        reached = [n for n, r in more.items() if r.kind not in ("materialized view", "dictionary")]
+        reached = [n for n, r in more.items() if r.kind not in _STORING]
     return found
+
+
+def in_place_dependents(
+    tables: Iterable[TableName], readers: Sequence[Reader]
+) -> dict[TableName, Dependent]:
+    """Those that read such a table when they are queried. The others store what they have read."""
+    return {
+        name: Dependent(table, f"a {reader.kind}", reader.select)
+        for table in tables
+        for name, reader in dependents_of([table], readers).items()
+        if reader.kind not in _STORING
+    }

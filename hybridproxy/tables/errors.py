@@ -44,3 +44,7 @@ def ready_to_paste(message: str, path: Path) -> str:
     if path == Path("hybrid.yaml"):
         return message
     return _COMMAND.sub(lambda found: f"{found[0]} --config {shlex.quote(str(path))}", message)
+
+
+def commands_in(message: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"(?m)(?:: |^ +)((?:hybridproxy|ALTER|GRANT) \w+.*)$", message))

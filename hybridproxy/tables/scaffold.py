@@ -10,12 +10,14 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import GONE, ClickHouseError
 from hybridproxy.clickhouse.topology import topology_of
 from hybridproxy.config.server import Upstream
+from hybridproxy.config.shorthand import lake_name
 from hybridproxy.errors import HybridError
 from hybridproxy.model import Column, TableName
-from hybridproxy.sql.engines import is_merge_tree
+from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.sql.lexer import tokens_of, unquote
 from hybridproxy.sql.quote import readable
 from hybridproxy.sql.types import parse_type
+from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.sources import inspect
 
 PASSWORD_VARIABLE = "CLICKHOUSE_PASSWORD"
@@ -55,6 +57,16 @@ _ENTRY = """\
         catalog: {catalog}
         table: {lake_table}
       where: {cold}
+  late_rows: visible  # a row inserted below the watermark is seen by the next query
+"""
+_SHORT_ENTRY = """\
+{name}:
+  tier_by: {key}
+  watermarks: {{hot_from: {floor}}}
+"""
+DEFAULTS = """\
+late_rows: visible  # a row inserted below the watermark is seen by the next query
+# keep_hot: 90 days  # makes serve move and trim by itself
 """
 
 
@@ -64,24 +76,45 @@ class Scaffold:
     name: TableName
     key: Column
     example: str  # a value of the key that some rows lie below
+    derives: bool = False  # in every row so far, the key equals its DEFAULT over another column
+
+    @property
+    def floor(self) -> str:
+        core = parse_type(self.key.type).core
+        least = -(2 ** (int(core.name[3:]) - 1)) if core.name.startswith("Int") else 0
+        return str(least) if core.is_integer else _FLOORS.get(core.name, "1900-01-01 00:00:00Z")
+
+    def short_entry(self, catalog: str) -> str:
+        """For a table in place, beside `defaults`."""
+        if parse_type(self.key.type).nullable:
+            return self.entry(catalog)
+        name, key = _yaml(_dotted(self.name)), _yaml(readable(self.key.name))
+        return _SHORT_ENTRY.format(name=name, key=key, floor=_yaml(self.floor))
 
     def entry(self, catalog: str) -> str:
         """What goes under `tables`."""
         key, kind = readable(self.key.name), parse_type(self.key.type)
         core = kind.core
-        least = -(2 ** (int(core.name[3:]) - 1)) if core.name.startswith("Int") else 0
         text = _ENTRY.format(
             name=_yaml(_dotted(self.name)),
             example=self.example,
-            floor=least if core.is_integer else _FLOORS.get(core.name, "1900-01-01 00:00:00Z"),
+            floor=self.floor,
             source=_yaml(_dotted(self.source)),
             hot=_yaml(f"{key} >= {{hot_from}}" + f" OR {key} IS NULL" * kind.nullable),
             cold=_yaml(f"{key} < {{hot_from}}"),
             catalog=_yaml(catalog),
-            lake_table=".".join(re.sub(r"\W", "_", part, flags=re.ASCII) for part in self.name),
+            lake_table=lake_name(self.name),
         )
         policy = "  # keep_hot: 90 days  # makes serve move and trim by itself\n"
-        return text + policy * (not core.is_integer)
+        if core.is_integer:
+            policy += "  # time_unit: seconds  # keep_hot needs it, for a time since 1970\n"
+        if self.derives:
+            derived = f"{{{_yaml(self.key.name)}: {json.dumps(self.key.default_expression)}}}"
+            policy += (
+                "  # If no writer ever sets it otherwise, this lets filters on its source prune:\n"
+                f"  # derived: {derived}\n"
+            )
+        return text + policy
 
 
 def head(upstream: Upstream) -> str:
@@ -107,13 +140,23 @@ async def study(
         raise HybridError(f"{source} is a {found.engine}. Give a MergeTree or Distributed table.")
     key = _choose_key(source, found.columns, await _key_names(clickhouse, source), column)
     name = name or await _choose_name(clickhouse, source)
-    if await clickhouse.value(f"EXISTS TABLE {name.sql}"):
+    if name != source and await clickhouse.value(f"EXISTS TABLE {name.sql}"):
         raise HybridError(f"{name} exists already. Give the hybrid table another with --name.")
     newest = f"max({readable(key.name)})"
     if not parse_type(key.type).core.is_integer:
         newest = f"toStartOfMonth({newest})"
     example = await clickhouse.value(f"SELECT toString({newest}) FROM {source.sql}")
-    return Scaffold(source, name, key, example or "VALUE")
+    others = {column.name for column in found.columns} & columns_in(key.default_expression)
+    derives = key.default_kind == "DEFAULT" and bool(others)
+    if derives:
+        differs = f"{readable(key.name)} != ({key.default_expression})"
+        try:
+            derives = not await clickhouse.rows(
+                f"SELECT 1 FROM {source.sql} WHERE {differs} LIMIT 1"
+            )
+        except ClickHouseError:  # it reads an EPHEMERAL column too
+            derives = False
+    return Scaffold(source, name, key, example or "VALUE", derives)
 
 
 async def local_warehouse(clickhouse: ClickHouse) -> str:
@@ -130,7 +173,10 @@ async def local_warehouse(clickhouse: ClickHouse) -> str:
 async def _key_names(clickhouse: ClickHouse, source: TableName) -> list[str]:
     """The words of the partition key, then those of the sorting key."""
     found = await (await topology_of(clickhouse, source)).engine(clickhouse)
-    return [unquote(each.text) for each in tokens_of(f"{found.partition_key} {found.sorting_key}")]
+    keys = [found.partition_key, found.sorting_key]
+    if merging_mode(found.engine):  # rows that merge must stay on one side
+        keys.reverse()
+    return [unquote(each.text) for each in tokens_of(" ".join(keys))]
 
 
 def _choose_key(

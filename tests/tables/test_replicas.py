@@ -105,8 +105,8 @@ def test_it_waits_for_clickhouse_and_recovers_after_a_restart(lab, twin):
 
 HOLDER = """
 import asyncio, sys
-from hybridproxy.clickhouse import ClickHouse
-from hybridproxy.tables.lock import locked
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.lock import locked
 async def hold():
     async with locked([ClickHouse(sys.argv[1])], sys.argv[2], "it", 0):
         print(flush=True)

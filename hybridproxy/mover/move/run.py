@@ -132,9 +132,8 @@ class _MoveRun:
         if new.predicates() != old.predicates():
             await self._advance(old, new)
         for pair in run.pairs:
-            if pair.lake and pair.lake.table.current_snapshot() and not run.dry_run:
-                if pair.lake.ledger.fields or outcome.rows:
-                    await run.transfer(pair)  # other engines see a change of columns now
+            if pair.lake and pair.lake.ledger.fields and not run.dry_run:
+                await run.transfer(pair)  # other engines see a change of columns now
             rows, found = await carry_late_rows(run, pair, outcome.partitions)
             outcome.late_rows += rows
             outcome.partitions |= {need.range.id for need in found.needs}

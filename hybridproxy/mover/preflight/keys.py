@@ -49,6 +49,7 @@ def _values(kind: Type, expression: str) -> str:
             f"toInt64(toDateTime64({text}, 0, 'UTC'))"
             for text in constants
             if re.match(r"'\d{4}-\d\d-\d\d", text)
+            and text > "'1970-01-02"  # no row lies below those
         ]
         step = 86_400 if kind.is_date else 1
         near = "".join(f", arrayMap(n -> {at} + n * {step}, {_NEAR})" for at in moments)

@@ -62,6 +62,12 @@ async def check_pair(pair: TierPair, predicate: str = "") -> None:
     schema.check(source, pair.lake.table if pair.lake else None, pair.fields)
     if source.merging.mode:
         await source.check_predicate(pair.clickhouse, predicate or pair.cold_predicate)
+    if not await has_grant(pair.clickhouse, "SELECT ON system.row_policies"):
+        user = readable(pair.deployment.config.upstream.user)
+        why = (
+            f"their row policies cannot be read. Run: GRANT SELECT ON system.row_policies TO {user}"
+        )
+        raise UnmovableError(source.table, why)
     if rows := await hidden_rows(pair.clickhouse, source.table):
         user = pair.deployment.config.upstream.user
         raise UnmovableError(

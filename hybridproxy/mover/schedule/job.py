@@ -18,13 +18,10 @@ from hybridproxy.mover.maintain.run import maintain
 from hybridproxy.mover.move.run import move
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.run import published
-from hybridproxy.mover.schedule.policy import due_value
+from hybridproxy.mover.schedule.policy import due_value, is_upkeep_due
 from hybridproxy.mover.trim.run import grace_left, trim
-from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
-
-_DAY = 86_400
 
 
 class _Events(Progress):
@@ -69,18 +66,12 @@ async def _turn(config: Config, name: TableName, trim_only: bool) -> dict[str, o
             problems += [trimmed.summary(name)] if trimmed.readers else []
             if trimmed.partitions or trimmed.kept:
                 events.note(trimmed.summary(name))
-        if table.has_upkeep and not ending and await _is_upkeep_due(deployment, definition, now):
+        commits = [
+            await deployment.commits.current(s.iceberg) for s in definition.segments if s.iceberg
+        ]
+        if not ending and any(is_upkeep_due(table, each.ledger, now) for each in commits if each):
             events.note((await maintain(deployment, name, events, wait=False)).summary(name))
     return {**ending, "error": "\n".join(problems)} if problems else {**ending, "done": True}
-
-
-async def _is_upkeep_due(deployment: Deployment, definition: Definition, now: float) -> bool:
-    """Daily, or as often as snapshots expire. The ledger tells, whichever proxy ran it last."""
-    keep = deployment.config.hybrid_tables[definition.name].keep_snapshots
-    lakes = (segment.iceberg for segment in definition.segments if segment.iceberg)
-    commits = [await deployment.commits.current(reference) for reference in lakes]
-    period = min(_DAY, _DAY if keep is None else keep)
-    return any(now - (each.ledger.last_upkeep or 0) >= period for each in commits if each)
 
 
 def main() -> None:

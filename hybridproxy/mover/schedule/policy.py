@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from hybridproxy.config.tables import Period, TableConfig
+from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.errors import TableError
@@ -21,6 +22,12 @@ def due_value(
     """Never back."""
     watermark, due = definition.watermarks[name], _start_of(definition, name, period, now, unit)
     return due.value if due and due.key > watermark.key else watermark.value
+
+
+def is_upkeep_due(table: TableConfig, ledger: Ledger, now: float) -> bool:
+    """Daily, or as often as snapshots expire. The ledger tells, whichever proxy ran it last."""
+    period = 86_400 if table.keep_snapshots is None else min(86_400, table.keep_snapshots)
+    return table.has_upkeep and now - (ledger.last_upkeep or 0) >= period
 
 
 def past_retention(definition: Definition, table: TableConfig, now: float) -> str:

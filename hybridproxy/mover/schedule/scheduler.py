@@ -6,12 +6,17 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.ipc import spawn
 from hybridproxy.model import TableName
 from hybridproxy.mover.progress import MoverState
+from hybridproxy.mover.schedule.policy import due_value, is_upkeep_due
+from hybridproxy.sql.engines import is_merge_tree
+from hybridproxy.tables.validate.checksum import PARTS_STAMP
 
 if TYPE_CHECKING:
     from hybridproxy.tables.runtime.registry import Registry
@@ -22,8 +27,10 @@ _RETRY_SECONDS = 60
 
 
 class Scheduler:
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+    def __init__(self, registry: Registry, is_busy: Callable[[], bool]) -> None:
+        """`is_busy` says that queries are waiting for a place, which go first."""
+        self._registry, self._is_busy = registry, is_busy
+        self._done: dict[TableName, object] = {}  # what its last whole turn had to work on
         self.states: dict[TableName, MoverState] = {}
         self._due: dict[TableName, float] = {}
         self._trim_next: set[TableName] = set()
@@ -36,8 +43,12 @@ class Scheduler:
             self.states = {name: self.states.get(name, MoverState()) for name in policies}
             for name, policy in policies.items():
                 if known.get(name) != policy:
-                    self._due[name] = 0
-                if name in self._registry.tables and self._due[name] <= time.monotonic():
+                    self._due[name], self._done[name] = 0, None
+                if (
+                    name in self._registry.tables
+                    and self._due[name] <= time.monotonic()
+                    and self._may_start()
+                ):
                     await self._take_turn(name)
             await asyncio.sleep(0.5)
 
@@ -51,8 +62,12 @@ class Scheduler:
 
     async def _take_turn(self, name: TableName) -> None:
         pause = self._registry.config.move_interval
+        ending: dict[str, Any] = {"done": True}
         try:
-            ending = await self._run_job(name)
+            if (work := await self._work_of(name)) != self._done.pop(name, None):
+                ending = await self._run_job(name)
+            if ending == {"done": True}:
+                self._done[name] = work
         except Exception as error:  # whatever it is, the proxy goes on
             ending = {"error": f"The mover could not run: {error}"}
         state = replace(self.states[name], step="", rows_done=0, rows_total=0)
@@ -67,8 +82,36 @@ class Scheduler:
         if ending.get("grace"):
             self._trim_next.add(name)
             pause = ending["grace"]
-        self.states = {**self.states, name: state}
+        self.states = {**self.states, name: replace(state, next_run=time.time() + pause)}
         self._due[name] = time.monotonic() + pause
+
+    def _may_start(self) -> bool:
+        return self._registry.config.may_move_at(*time.gmtime()[3:5]) and not self._is_busy()
+
+    async def _work_of(self, name: TableName) -> object:
+        """While it stays the same a turn would find nothing to do, so no process is started."""
+        table, clickhouse = (
+            self._registry.config.hybrid_tables[name],
+            self._registry.deployment.clickhouse,
+        )
+        (definition, ledgers), now = self._registry.published(name), await clickhouse.clock()
+        if any(is_upkeep_due(table, ledger, now) for ledger in ledgers):
+            return now
+        if not (period := table.hot_period):
+            return ()
+        [watermark] = table.lake_watermarks
+        cold = " OR ".join(
+            f"({definition.predicates()[s.name]})" for s in definition.segments if s.iceberg
+        )
+        parts = [
+            await clickhouse.value(
+                f"SELECT {PARTS_STAMP} FROM {segment.table.sql} WHERE {cold}", EXACT
+            )
+            for segment in definition.segments
+            if is_merge_tree(segment.engine)
+        ]
+        due = due_value(definition, watermark, period, now, table.time_unit)
+        return due, definition.layout(), definition.columns, parts, [each.token for each in ledgers]
 
     async def _run_job(self, name: TableName) -> dict[str, Any]:
         """Give it up, which is safe at any moment, if the table loses its policies."""

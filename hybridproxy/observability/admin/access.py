@@ -13,10 +13,14 @@ _NO_TOKEN = "Off loopback, this needs `admin_token` in the configuration file.\n
 _WRONG_TOKEN = "Send the admin token as a bearer token, or as the password of any user name.\n"
 
 
+def offers(request: web.Request, token: str) -> bool:
+    offered = _offered(request.headers.get("Authorization", ""))
+    return hmac.compare_digest(offered, token.encode(errors="surrogateescape"))
+
+
 def require_access(request: web.Request, token: str | None) -> None:
     if token:
-        offered = _offered(request.headers.get("Authorization", ""))
-        if not hmac.compare_digest(offered, token.encode(errors="surrogateescape")):
+        if not offers(request, token):
             challenge = {"WWW-Authenticate": 'Basic realm="hybridproxy", charset="UTF-8"'}
             raise web.HTTPUnauthorized(text=_WRONG_TOKEN, headers=challenge)
     # The host as well: any web site can point its own name at 127.0.0.1.

@@ -10,7 +10,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from hybridproxy.errors import HybridError
-from hybridproxy.observability.admin.access import require_access
+from hybridproxy.observability.admin.access import offers, require_access
 from hybridproxy.observability.admin.page import HEADERS, Page
 from hybridproxy.observability.metrics import Monitor
 
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 MAX_FORM_BYTES = 2**20
 EXPLAIN_SECONDS = 30
+_NEEDS_TWO_TOKENS = (
+    "This box plans under the proxy's own account, so the token that scrapes must not open it. "
+    "Give Prometheus a `metrics_token` of its own, or use `hybridproxy explain`."
+)
 
 
 def create_app(
@@ -26,6 +30,7 @@ def create_app(
     monitor: Monitor,
     explain: Callable[[str], Awaitable[str]],
     token: str | None,
+    metrics_token: str | None = None,
 ) -> web.Application:
     page = Page(registry, monitor)
     one_at_a_time = asyncio.Lock()
@@ -41,16 +46,19 @@ def create_app(
         return web.Response(text="ok\n")
 
     async def metrics(request: web.Request) -> web.Response:
-        require_access(request, token)
+        if not metrics_token or not offers(request, metrics_token):
+            require_access(request, token)
         headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
         return web.Response(body=generate_latest(monitor.collectors), headers=headers)
 
     async def status(request: web.Request) -> web.Response:
         require_access(request, token)
-        return _html(page.render())
+        return _html(page.render(search=request.query.get("q", "")[:200]))
 
     async def status_with_plan(request: web.Request) -> web.Response:
         require_access(request, token)
+        if token and not metrics_token:  # then whoever may scrape has this very token
+            return _html(page.render("", _NEEDS_TWO_TOKENS, refused=True), 403)
         sql = await _pasted(request)
         try:
             async with asyncio.timeout(EXPLAIN_SECONDS), one_at_a_time:
@@ -84,5 +92,7 @@ async def _pasted(request: web.Request) -> str:
     return sql
 
 
-def _html(body: bytes) -> web.Response:
-    return web.Response(body=body, content_type="text/html", charset="utf-8", headers=HEADERS)
+def _html(body: bytes, status: int = 200) -> web.Response:
+    return web.Response(
+        body=body, status=status, content_type="text/html", charset="utf-8", headers=HEADERS
+    )

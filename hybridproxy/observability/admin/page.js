@@ -2,13 +2,12 @@
 const byId = (id) => document.getElementById(id);
 const form = document.forms[0];
 const address = location.origin + location.pathname; // fetch refuses a URL with a password in it
-const drawn = new Map();
 let live = true;
 
 async function fetchPage(options) {
-  const reply = await fetch(address, options);
+  const reply = await fetch(`${address}?q=${encodeURIComponent(byId("search")?.value ?? "")}`, options);
   const text = await reply.text();
-  if (!reply.ok) throw new Error(text);
+  if (!reply.ok && !reply.headers.get("Content-Type")?.startsWith("text/html")) throw new Error(text);
   return new DOMParser().parseFromString(text, "text/html");
 }
 
@@ -21,23 +20,58 @@ function inUse(region) {
   );
 }
 
-async function refresh() {
-  try {
-    if (!live || document.hidden) return;
-    const page = await fetchPage({ signal: AbortSignal.timeout(10000) });
-    for (const region of document.querySelectorAll("[data-live]")) {
-      const fresh = page.getElementById(region.id);
-      if (drawn.get(region.id) === fresh.innerHTML || inUse(region)) continue;
-      drawn.set(region.id, fresh.innerHTML);
-      region.replaceChildren(...fresh.childNodes);
-    }
-    byId("offline").hidden = true;
-  } catch {
-    byId("offline").hidden = false;
-  } finally {
-    setTimeout(refresh, 2000);
+// Elements with an id are updated one by one, so that one in use holds no other back.
+function update(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  old.className = fresh.className;
+  if (!fresh.querySelector(":scope > [id]")) {
+    if (!inUse(old)) old.replaceChildren(...fresh.childNodes);
+    return;
   }
+  const wanted = [...fresh.children].map((child) => {
+    const kept = child.id && byId(child.id);
+    if (!kept || kept.parentNode !== old) return child;
+    update(kept, child);
+    return kept;
+  });
+  for (const child of [...old.childNodes]) if (!wanted.includes(child)) child.remove();
+  wanted.forEach((child, at) => old.children[at] === child || old.insertBefore(child, old.children[at] ?? null));
 }
+
+async function refresh() {
+  const sought = byId("search")?.value;
+  let answers = true;
+  try {
+    const page = await fetchPage({ signal: AbortSignal.timeout(10000) });
+    if (sought !== byId("search")?.value) return;
+    for (const region of document.querySelectorAll("[data-live]")) {
+      update(region, page.getElementById(region.id));
+    }
+  } catch {
+    answers = false;
+  }
+  byId("offline").hidden = byId("gone").hidden = answers;
+  byId("verdict").hidden = byId("state").hidden = !answers;
+}
+
+async function keepFresh() {
+  if (live && !document.hidden) await refresh();
+  setTimeout(keepFresh, 2000);
+}
+
+byId("search")?.addEventListener("input", refresh);
+
+document.addEventListener("click", async ({ target }) => {
+  if (!target.matches("button.copy")) return;
+  const command = target.previousElementSibling;
+  if (navigator.clipboard) {
+    await navigator.clipboard.writeText(command.textContent);
+  } else { // over plain HTTP to another host
+    getSelection().selectAllChildren(command);
+    document.execCommand("copy");
+  }
+  target.textContent = "Copied";
+});
 
 byId("pause").hidden = false;
 byId("pause").addEventListener("click", (event) => {
@@ -48,6 +82,8 @@ byId("pause").addEventListener("click", (event) => {
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
   const plan = byId("plan");
+  plan.className = "quiet";
+  plan.textContent = "Asking ClickHouse…";
   try {
     const page = await fetchPage({ method: "POST", body: new URLSearchParams(new FormData(form)) });
     plan.className = page.getElementById("plan").className;
@@ -61,10 +97,10 @@ form.addEventListener("submit", async (event) => {
 document.addEventListener("keydown", (event) => {
   if (event.target === form.sql) {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
-  } else if (event.key === "/") {
+  } else if (event.key === "/" && event.target !== byId("search")) {
     event.preventDefault();
     form.sql.focus();
   }
 });
 
-setTimeout(refresh, 2000);
+setTimeout(keepFresh, 2000);

@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from hybridproxy import __version__
+from hybridproxy.model import digest
 from hybridproxy.observability.admin.problems import problems
 from hybridproxy.observability.admin.timeline import lay_out
 from hybridproxy.observability.metrics import Monitor
+from hybridproxy.tables.status.problems import problems_of
 
 if TYPE_CHECKING:
     from hybridproxy.tables.runtime.registry import Registry
 
+_CARDS, _PROBLEMS = 6, 30  # further tables get a line each, and further problems a count
 _TEMPLATE, _STYLE, _SCRIPT = (
     resources.files("hybridproxy.observability.admin").joinpath(f"page.{kind}").read_text("utf-8")
     for kind in ("html", "css", "js")
@@ -42,12 +45,11 @@ def _duration(seconds: float) -> str:
     return f"{seconds:,.2f} s" if seconds >= 1 else f"{seconds * 1000:.{int(seconds < 0.01)}f} ms"
 
 
-def _ago(moment: float) -> str:
-    seconds = max(0, time.time() - moment)
+def _span(seconds: float) -> str:
     for size, unit in ((86400, "days"), (3600, "hours"), (60, "minutes")):
         if seconds >= 2 * size:
-            return f"{seconds // size:.0f} {unit} ago"
-    return f"{seconds:.0f} s ago"
+            return f"{seconds // size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
 
 
 class Page:
@@ -64,12 +66,21 @@ class Page:
         self._templates.filters |= {
             "grouped": "{:,}".format,
             "duration": _duration,
-            "ago": _ago,
+            "ago": lambda moment: f"{_span(time.time() - moment)} ago",
+            "until": lambda moment: _span(moment - time.time()),
+            "key": digest,
             "clock": lambda moment: time.strftime("%H:%M:%S", time.gmtime(moment)),
         }
 
-    def render(self, sql: str = "", plan: str = "", refused: bool = False) -> bytes:
+    def render(
+        self, sql: str = "", plan: str = "", refused: bool = False, search: str = ""
+    ) -> bytes:
         registry, monitor, now = self._registry, self._monitor, time.time()
+        found, every = problems(registry, monitor), registry.status
+        troubled = {name for name, table in every.items() if any(problems_of(table, registry.path))}
+        words = search.lower().split()
+        tables = [t for name, t in every.items() if all(w in str(name).lower() for w in words)]
+        tables.sort(key=lambda table: table.name not in troubled)
         html = self._templates.get_template("page").render(
             style=_STYLE,
             script=_SCRIPT,
@@ -78,8 +89,13 @@ class Page:
             monitor=monitor,
             load=monitor.load(),
             movers=monitor.mover(),
-            problems=problems(registry, monitor),
-            tables=[(table, lay_out(table)) for table in registry.status.values()],
+            problems=found,
+            max_problems=_PROBLEMS,
+            tables=[(table, lay_out(table)) for table in tables[:_CARDS]],
+            others=tables[_CARDS:],
+            troubled=troubled,
+            total=len(every),
+            search=search,
             sql=sql,
             plan=plan,
             refused=refused,

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
 from hybridproxy.observability.metrics import Monitor
+from hybridproxy.tables.status.problems import Problem, problems_of
 
 if TYPE_CHECKING:
     from hybridproxy.tables.runtime.registry import Registry
-
-
-class Problem(NamedTuple):
-    tone: Literal["bad", "warn"]
-    kind: str
-    text: str
 
 
 def problems(registry: Registry, monitor: Monitor) -> list[Problem]:
@@ -28,26 +23,16 @@ def _find(registry: Registry, monitor: Monitor) -> Iterator[Problem]:
     for replica, healthy in monitor.load().healthy.items():
         if not healthy:
             yield Problem("bad", "Down", f"ClickHouse at {replica} does not answer.")
-    if registry.reload_error:
-        yield Problem("warn", "Bad file", f"{registry.reload_error}\nThe last good one is in use.")
-    for name, table in registry.status.items():
-        if table.error not in registry.reload_error:  # a refused edit is both
-            yield Problem("bad", "Table", table.error)
-        for segment in table.segments:
-            if segment.missing:
-                yield Problem("bad", "Segment", f"{name}, {segment.name}: {segment.missing}")
-        for hold in table.holds:
-            yield Problem("warn", "Held", hold)
-        for mark in table.watermarks:
-            if mark.state == "stale":
-                yield Problem("warn", "Old file", f"{name}, {mark.name}: {mark.reason}")
-        if table.late_rows:
-            yield Problem(
-                "warn",
-                "Late rows",
-                f"{name}: {table.late_rows:,} arrived below the watermark. "
-                "Queries will see them after the next move.",
-            )
+    if reload_error := registry.reload_error:
+        text = f"{reload_error}\nThe last good one is in use."
+        yield Problem("warn", "Bad file", text, (registry.command("check"),))
+    if keys := registry.needs_restart:
+        yield Problem("warn", "Restart", f"The change to {', '.join(keys)} needs a restart.")
+    for table in registry.status.values():
+        for problem in problems_of(table, registry.path):
+            if problem.text not in reload_error:  # a refused edit is both
+                yield problem
     for name, mover in monitor.mover().items():
-        if mover.last_error:
-            yield Problem("bad", "Mover", f"{name}: " + mover.last_error.removeprefix(f"{name}: "))
+        if mover.last_error and not mover.last_error.startswith("Conflict"):
+            text = f"{name}: " + mover.last_error.removeprefix(f"{name}: ")
+            yield Problem.of("bad", "Mover", text, registry.path)

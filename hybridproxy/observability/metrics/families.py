@@ -71,6 +71,12 @@ def of_tables(registry: Registry) -> Iterator[Metric]:
     yield table("table_error", "Whether it cannot be published.", lambda t: bool(t.error))
     yield table("holds", "Edits that are held until they are safe.", lambda t: len(t.holds))
     yield table("late_rows", "Rows that the next move will carry over.", lambda t: t.late_rows)
+    yield table("conflicts", "What the ledger cannot explain.", lambda t: len(t.conflicts))
+    yield table("alarms", "What `check` would refuse now, such as a TTL.", lambda t: len(t.alarms))
+    yield table("freed_bytes", "What trims have freed, on all replicas.", lambda t: t.freed_bytes)
+    yield table(
+        "last_upkeep_timestamp_seconds", "When `maintain` last ran.", lambda t: t.last_upkeep
+    )
     yield table(
         "last_move_timestamp_seconds",
         "When the last move ended, whoever ran it.",

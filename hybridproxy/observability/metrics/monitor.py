@@ -79,6 +79,8 @@ class Monitor:
         self._durations[query.kind].observe(query.seconds)
         if query.kind == "passthrough":
             return
+        for table in {table for table, _ in query.read} if query.failed else ():
+            self._registry.suspect(table)
         self._planning.observe(query.planning_seconds)
         self.read.update(set(query.read))
         self.pruned.update(set(query.pruned))

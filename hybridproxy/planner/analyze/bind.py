@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from hybridproxy.model import Dependent
 from hybridproxy.planner.analyze.scope import Scope, TableExpression
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.settings import Settings
@@ -35,6 +36,10 @@ class Bound:
     settings: Settings
     scopes: dict[Select, list[Scope]] = field(default_factory=dict)  # inner ones first
     mentions: dict[Source, list[TableExpression]] = field(default_factory=dict)
+    dependents: list[tuple[TableExpression, Dependent]] = field(default_factory=list)
+
+    def is_cte(self, name: str) -> bool:
+        return any(isinstance(node, Cte) and node.name == name for node in walk(self.query))
 
     @cached_property
     def words(self) -> set[str]:
@@ -126,6 +131,9 @@ class _Binder:
                 self._mentions += 1
                 found.qualifiers.append(hybrid.name)
                 self._bound.mentions.setdefault(source, []).append(found)
+            elif (name := self._context.resolve(table.parts)) in self._context.dependents:
+                found.qualifiers.append(name)
+                self._bound.dependents.append((found, self._context.dependents[name]))
         found.over_hybrid = self._mentions > mentions
         if found.inner:
             found.inner.consumer = found

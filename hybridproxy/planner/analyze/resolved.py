@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from hybridproxy.sql.budget import spend
 from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.splice import Edits, Sql, concat
 from hybridproxy.sql.tree import Name, Node
@@ -41,9 +42,11 @@ class ResolvedExpr:
     path: tuple[str, ...] = ()  # of a column: the subcolumn
 
     def walk(self) -> Iterator[ResolvedExpr]:
-        yield self
-        for arg in self.args:
-            yield from arg.walk()
+        spend(self.size // 8)
+        stack = [self]
+        while stack:
+            yield (current := stack.pop())
+            stack.extend(reversed(current.args))
 
     def conjuncts(self) -> list[ResolvedExpr]:
         if self.kind == "call" and self.name == "and":
@@ -55,6 +58,7 @@ def render(expr: ResolvedExpr, edits: Edits, swap: Callable[[ResolvedExpr], str 
     """The user's text for the expression, with whatever `swap` gives in place of a part."""
     if (swapped := swap(expr)) is not None:
         return swapped
+    spend()
     parts = []
     for child, arg in zip(expr.node.children(), expr.args, strict=False):
         text = render(arg, edits, swap)

@@ -15,6 +15,7 @@ from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.settings import Settings
 from hybridproxy.sql import tree
+from hybridproxy.sql.budget import spend
 from hybridproxy.sql.tree import Alias, Call, Name, Node, Select, Source, Star, Subquery
 
 MAX_EXPRESSION_SIZE = 5000  # aliases of aliases can grow exponentially
@@ -125,12 +126,21 @@ class Scope:
         if not star.plain or len(self.select.sources) != 1:
             return None
         only = self.inputs[0]
-        if only.inner and not all(map(only.inner.is_plainly_named, only.inner.select.items)):
+        if only.inner and not only.inner.is_plainly_named_throughout:
             return None
+        spend(len(only.columns or ()) // 8)
         return only.starred() if not star.qualifier or star.qualifier in only.qualifiers else None
 
+    @cached_property
+    def is_plainly_named_throughout(self) -> bool:
+        return all(map(self.is_plainly_named, self.select.items))
+
+    @cached_property
+    def _short_names(self) -> list[str]:
+        return [self.short_name(each) for each in self.select.items]
+
     def is_plainly_named(self, item: Node) -> bool:
-        names = [self.short_name(each) for each in self.select.items]
+        names = self._short_names
         if isinstance(item, Star):
             return len(names) == 1 or not any(n in (self.expand(item) or ()) for n in names)
         return bool(name := self.short_name(item)) and names.count(name) == 1
@@ -178,6 +188,7 @@ class Scope:
         return ResolvedExpr("leaf", node, self.text[node.start : node.end], traits)
 
     def _build(self, node: Node) -> ResolvedExpr:
+        spend()
         if isinstance(node, Name):
             return self._look_up(node)
         if isinstance(node, Alias):

@@ -72,7 +72,7 @@ def _end(scan: Scan, segment: Segment, column: str, domain: OrderedDomain) -> in
     spans = [rect.get(column, Range()) for rect in scan.context.hyperrectangles.get(key, ({},))]
     if all(span.high is not None for span in spans):
         return max(int(span.high or 0) for span in spans)
-    snapshot = scan.context.snapshots.get(key)
+    snapshot = None if segment.late else scan.context.snapshots.get(key)
     if not snapshot or not all(column in file.spans for file in snapshot.files):
         return None
     ordinals = [domain.ordinal(end) for file in snapshot.files for end in file.spans[column]]

@@ -28,6 +28,9 @@ Kept = Mapping[TableExpression, Survivors]
 def repairs(bound: Bound) -> Edits:
     """What lets the published view run a query that it would refuse."""
     edits = Edits(bound.text)
+    for mention, *_ in bound.mentions.values():
+        if mention.table and mention.table.in_place:
+            substitute.rename(mention, mention.table.view.sql, edits)
     for select, (scope, *_) in bound.scopes.items():
         _make_global_unless_named(scope, edits)
         if any(each.table and substitute.prewhere_is_a_where(each) for each in scope.inputs[:1]):

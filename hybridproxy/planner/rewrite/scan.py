@@ -13,7 +13,7 @@ from hybridproxy.planner.analyze.predicates import Predicate, read_predicate
 from hybridproxy.planner.analyze.scope import TableExpression
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.operators import Expression, SegmentScan
-from hybridproxy.planner.plan import QueryError
+from hybridproxy.planner.plan import NotApplicableError, QueryError
 from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.splice import Sql, concat
@@ -58,7 +58,7 @@ class Scan:
 
     def is_cacheable(self, segment: Segment) -> bool:
         known = (self.table.name, segment.name) in self.context.snapshots
-        return known and self.context.caching and not self.void
+        return known and self.context.caching and not self.void and not segment.late
 
     def error(self) -> QueryError | None:
         first = self.table.segments[0]
@@ -100,6 +100,8 @@ class Scan:
             policy = self.parse(text)
             assert policy  # else the table is in doubt, and is not planned
             found.insert(0, policy.qualified(qualifier))
+        if self.source.final and segment.final and (shown := self.parse(segment.final)):
+            found.append(shown.qualified(qualifier))
         return found
 
     def read(
@@ -107,6 +109,8 @@ class Scan:
     ) -> SegmentScan:
         tables = concat(self.relation(segment, name), joins)
         ours = [self.predicate(segment, name), *self.restrictions(segment, name)]
+        if prewhere and self.table.name in self.context.policies and not self.table.in_place:
+            raise NotApplicableError("row_policy", "PREWHERE would act before the row policy")
         if is_direct_merge_tree(segment):
             return SegmentScan(tables, prewhere, [*ours, *where])
         return SegmentScan(tables, [], [*ours, *prewhere, *where])

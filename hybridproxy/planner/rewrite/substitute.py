@@ -141,9 +141,21 @@ def drop_database(mention: TableExpression, edits: Edits) -> None:
         elif isinstance(node, Name) and node not in tables:
             for prefix in prefixes:
                 start, rest = node.parts[: len(prefix)], node.parts[len(prefix) :]
-                if start == prefix and rest and rest[0].split(".")[0] in known:
+                if (
+                    start == prefix
+                    and rest
+                    and (rest[0].split(".")[0] in known or not mention.table)
+                ):
                     parts = (mention.qualifier, *rest)
                     edits.replace(node.start, node.end, ".".join(map(identifier, parts)))
+
+
+def rename(mention: TableExpression, relation: str, edits: Edits) -> None:
+    """Read something else under the name that the query knows it by."""
+    drop_database(mention, edits)
+    table, alias = mention.source.table, mention.source.alias
+    named = relation if alias else f"{relation} AS {identifier(mention.qualifier)}"
+    edits.replace(table.start, table.end, named)
 
 
 def make_global(scope: Scope, edits: Edits) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import hashlib
 import itertools
 import re
@@ -79,6 +80,16 @@ class Request:
                 return "default"
             return user if user and colon else "default"
         return "default"
+
+    @property
+    def credentials(self) -> str:
+        """A name alone is only a claim. With a wrong password it stands for somebody else."""
+        scheme, _, token = self.headers.get("Authorization", "").partition(" ")
+        password = self.headers.get("X-ClickHouse-Key") or decoded(self.first.get(b"password", b""))
+        if not password and scheme.lower() == "basic":
+            with contextlib.suppress(ValueError):
+                password = decoded(base64.b64decode(token)).partition(":")[2]
+        return f"{self.user}\n{password}"
 
     def identity(self) -> str:
         headers = [self.headers.getall(name, []) for name in _CREDENTIAL_HEADERS]

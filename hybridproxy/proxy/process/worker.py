@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 
 _WARM_UP_SECONDS = 3
 _FOLLOW_SECONDS = 0.25
-_NEED_A_RESTART = ("listen", "admin_listen", "admin_token", "tls", "workers")
 
 
 class Worker:
@@ -98,6 +97,5 @@ class Worker:
                 self.balancer.apply(config.upstream)
             except HybridError as error:
                 log.error("%s Queries go to the same servers as before.", error)
-            for key in _NEED_A_RESTART:
-                if getattr(config, key) != getattr(before, key):
-                    log.warning("The change to `%s` takes effect after a restart.", key)
+            for key in config.restart_keys(before):
+                log.warning("The change to `%s` takes effect after a restart.", key)

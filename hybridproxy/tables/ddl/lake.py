@@ -13,6 +13,7 @@ from hybridproxy.model import Column, TableName, digest
 from hybridproxy.sql.quote import among
 from hybridproxy.tables.column_identity import ColumnHistory, Identified, history_of, identify
 from hybridproxy.tables.ddl import views
+from hybridproxy.tables.ddl.casts import UncastableError
 from hybridproxy.tables.ddl.late_views import LateRows
 from hybridproxy.tables.definition import Definition, SegmentDefinition, Verified
 from hybridproxy.tables.errors import TableError
@@ -97,7 +98,10 @@ def _late_rows(draft: Definition, segment: SegmentDefinition, source: SegmentSou
     sources = source.commit.ledger.sources if source.commit else {}
     keys = draft.merging.partition_key
     blank = SourceLedger(partition_key=f"partitionID({', '.join(keys)})" if keys else "'all'")
-    lake = f"({views.typed_select(draft, source, standalone=True)})" if source.columns else ""
+    try:
+        lake = f"({views.typed_select(draft, source, standalone=True)})" if source.columns else ""
+    except UncastableError:  # check_casts names the column
+        lake = ""
     return LateRows(draft, segment, sources.get(str(draft.segments[0].table), blank), lake)
 
 
@@ -107,6 +111,8 @@ def with_generation(
     """Name the objects after all that their text takes from the ledger."""
     if source.problem:
         return segment
+    if not draft.late_rows and not draft.merging.adds:
+        return segment.but(generation="", has_late_rows="", unmerged=False)
     late = _late_rows(draft, segment, source)
     unmerged = bool(late.unmerged_files)
     if not draft.late_rows and not unmerged:

@@ -53,6 +53,7 @@ class Publisher:
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
         self.problems: dict[TableName, list[str]] = {}  # what the last pass had to leave undone
+        self.steps: dict[TableName, str] = {}  # what `apply` is waiting for
         self.renew: set[TableName] = set()  # whose Iceberg readers get the file's credentials anew
 
     async def ensure(self, name: TableName) -> Definition:
@@ -89,7 +90,9 @@ class Publisher:
         force: bool = False,
     ) -> Definition:
         """Verify and publish. Raises HeldError if that is not safe yet."""
+        self.steps[name] = "a move, a trim or another proxy to finish with the table"
         async with self.deployment.lock(name, "watermarks") as lock:
+            self.steps[name] = "ClickHouse to create the views"
             async with self._building(name) as (build, old):
                 if expect and not (old and change.starts_from(expect, old)):
                     raise OvertakenError(name)
@@ -111,6 +114,7 @@ class Publisher:
                 if not old or old.layout() == new.layout():
                     return await self._publish(build, old, new)
             if not force:
+                self.steps[name] = "ClickHouse to compare the rows that change segments"
                 with naming_grants(self.deployment.config, name):
                     await verify(build.clickhouse, old, new)
             async with self._building(name) as (build, current):
@@ -138,8 +142,8 @@ class Publisher:
                         name
                         for name in replica.inventory
                         if name in current.objects()
-                        or now - current.retired.get(str(name), 0) < max(grace, 1)
                         or not (is_quiet or _GENERATION.search(name.name))
+                        or (not is_quiet and now - current.retired.get(str(name), 0) < grace)
                     )
 
     async def withdraw(self, name: TableName, *, dry_run: bool = False) -> list[TableName]:

@@ -12,14 +12,20 @@ from collections.abc import Mapping
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.errors import HybridError
+from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.model import HybridTable, Snapshot, TableName
-from hybridproxy.tables.ddl.objects import Inventory, definition_in, survey
+from hybridproxy.readings import Reading
+from hybridproxy.tables.ddl.objects import Inventory, definition_in
 from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.dependents import Reader, in_place_dependents
 from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.runtime.names import NameIndex
+from hybridproxy.tables.runtime.replica_survey import ReplicaSurvey
 from hybridproxy.tables.runtime.snapshots import LatestCommit
 
 _log = logging.getLogger(__name__)
 _CATALOG_SECONDS = 0.6
+_LAKES_AT_ONCE, _WANTED_SECONDS = 4, 60
 _FRESH_AT_MOST_SECONDS = 30
 
 
@@ -31,8 +37,13 @@ class Observer:
         self.failure = ""  # why no replica answers
         self._deployment = deployment
         self._names: list[TableName] = []
+        self.names = NameIndex({}, {})
+        self.version = 0  # grows with anything that `fingerprint` tells
+        self._surveys: dict[ClickHouse, tuple[ReplicaSurvey, Reading[bool]]] = {}
+        self._signs: dict[str, dict[tuple[str, str], int]] = {}
+        self._readers: list[list[Reader]] = []
+        self._owned: dict[TableName, set[TableName]] = {}
         self._inventories: dict[str, Inventory] = {}  # of the replicas that answer
-        self._asked_at: dict[str, float] = {}
         self._confirmed_at = -math.inf
         self._latest: dict[tuple[TableName, str], LatestCommit] = {}
         self._pins: dict[tuple[TableName, str], set[str | None]] = {}
@@ -46,48 +57,57 @@ class Observer:
         return name in self.tables and time.monotonic() - self._confirmed_at < window
 
     def snapshot(self, name: TableName, segment: str) -> Snapshot | None:
-        latest = self._latest.get((name, segment))
+        if latest := self._latest.get((name, segment)):
+            latest.wanted_at = time.monotonic()
         if latest and self._pins.get((name, segment)) == {latest.location}:
             return latest.snapshot(self.definitions[name])
         return None
 
     def commits(self, name: TableName) -> list[str | None]:
-        return [each.location for (table, _), each in self._latest.items() if table == name]
+        return [each.location for each in self._lakes_of(name)]
 
-    def pins(self, name: TableName) -> list[set[str | None]]:
-        return [pins for (table, _), pins in self._pins.items() if table == name]
+    def ledgers(self, name: TableName) -> list[Ledger]:
+        return [each.commit.ledger for each in self._lakes_of(name) if each.commit]
+
+    def pins(self, name: TableName) -> list[set[str | None] | None]:
+        segments = self.definitions[name].segments if name in self.definitions else ()
+        return [self._pins.get((name, segment.name)) for segment in segments]
 
     def fingerprint(self, name: TableName) -> object:
         """Changes with anything that the table's objects rest on."""
-        objects = self.definitions[name].objects() if name in self.definitions else ()
+        if not (definition := self.definitions.get(name)):
+            return None
+        objects = definition.objects() | definition.sources()
         held = {url: {n: found.get(n) for n in objects} for url, found in self._inventories.items()}
-        failing = [each.failing for (table, _), each in self._latest.items() if table == name]
-        return held, self.commits(name), failing
+        places: list[tuple[str, str]] = [("", "")] * any(s.access for s in definition.segments)
+        for table in definition.hot_tables if self._lakes_of(name) else ():
+            places += [table, (table.database, ""), (table.database, "*")]
+        signs = {url: [found.get(place) for place in places] for url, found in self._signs.items()}
+        return held, signs, [(each.location, each.failing) for each in self._lakes_of(name)]
 
     def has_leftovers(self, name: TableName) -> bool:
-        needed = self.definitions[name].objects() if name in self.definitions else None
-        return needed is not None and any(
-            each.mark.get("owner") == list(name) and each.name not in needed
-            for inventory in self._inventories.values()
-            for each in inventory.values()
-        )
+        known = name in self.definitions
+        return known and bool(self._owned.get(name, set()) - self.definitions[name].objects())
+
+    def _lakes_of(self, name: TableName) -> list[LatestCommit]:
+        segments = self.definitions[name].segments if name in self.definitions else ()
+        return [self._latest[name, s.name] for s in segments if (name, s.name) in self._latest]
 
     async def run(self) -> None:
-        """Each replica and catalog has its own task, so one that hangs delays no other."""
-        looking: dict[object, asyncio.Task[None]] = {}
+        """Each replica and each catalog has its own task, so one that hangs delays no other."""
+        looking: dict[ClickHouse | str, asyncio.Task[None]] = {}
         try:
             while True:
-                wanted = [*self._deployment.replicas.all, *self._latest.items()]
+                deployment = self._deployment
+                wanted: list[ClickHouse | str] = [
+                    *deployment.replicas.all,
+                    *deployment.config.catalogs,
+                ]
                 for gone in looking.keys() - set(wanted):
                     looking.pop(gone).cancel()
-                for replica in self._deployment.replicas.all:
-                    if replica not in looking:
-                        looking[replica] = asyncio.create_task(self._watch_replica(replica))
-                for entry in self._latest.items():
-                    if entry not in looking:
-                        looking[entry] = asyncio.create_task(
-                            self._watch_catalog(entry[0][0], entry[1])
-                        )
+                for each in (each for each in wanted if each not in looking):
+                    job = self._watch_catalog(each) if isinstance(each, str) else self._watch(each)
+                    looking[each] = asyncio.create_task(job)
                 await asyncio.sleep(0.2)
         finally:
             for task in looking.values():
@@ -97,46 +117,78 @@ class Observer:
         await asyncio.gather(*map(self._look_at, self._deployment.replicas.awake))
 
     async def look_at_catalogs(self) -> None:
-        await asyncio.gather(*(self._check(key[0], each) for key, each in self._latest.items()))
+        await asyncio.gather(*map(self._look_at_catalog, self._deployment.config.catalogs))
 
-    async def _watch_replica(self, replica: ClickHouse) -> None:
+    async def _watch(self, replica: ClickHouse) -> None:
         while True:
             await self._look_at(replica)
             period = min(max(self._deployment.config.trim_grace / 8, 0.1), 1)
             await asyncio.sleep(period if replica.url in self.serving else min(period, 0.25))
 
-    async def _watch_catalog(self, name: TableName, latest: LatestCommit) -> None:
+    async def _watch_catalog(self, catalog: str) -> None:
         while True:
-            await self._check(name, latest)
+            await self._look_at_catalog(catalog, patience=_CATALOG_SECONDS)
             await asyncio.sleep(_CATALOG_SECONDS)
 
-    async def _check(self, name: TableName, latest: LatestCommit) -> None:
-        if name in self.definitions:
-            await latest.check(self._deployment.commits, self.definitions[name])
+    async def _look_at_catalog(self, catalog: str, patience: float | None = None) -> None:
+        """A SQL catalog tells of all its tables at once. Another is asked for those that queries
+        have read lately, and for a few of the rest in turn."""
+        definitions, asked_at, commits = (
+            self.definitions,
+            time.monotonic(),
+            self._deployment.commits,
+        )
+        lakes = [(n, e) for (n, _), e in self._latest.items() if e.reference.catalog == catalog]
+        locations = await commits.locations(catalog) if lakes else None
+        due: list[asyncio.Task[None]] = []
+        for name, latest in sorted(lakes, key=lambda lake: lake[1].checked_at):
+            same = (
+                locations is not None and locations.get(latest.reference.table) == latest.location
+            )
+            if same and latest.confirm(definitions[name], asked_at):
+                continue
+            wanted = asked_at - latest.wanted_at < _WANTED_SECONDS
+            if wanted or len(due) < _LAKES_AT_ONCE * (1 if locations is None else 8):
+                due.append(latest.start(commits, definitions[name], self._changed))
+        if due:
+            await asyncio.wait(due, timeout=patience)
+
+    def _changed(self) -> None:
+        self.version += 1
 
     async def _look_at(self, replica: ClickHouse) -> None:
-        asked_at, url = time.monotonic(), replica.url
-        names = list(self._deployment.config.hybrid_tables)
-        sources = {each.table for known in self.definitions.values() for each in known.segments}
-        found = await self._deployment.replicas.ask(
-            replica, lambda _: survey(replica, names, sources)
+        if replica not in self._surveys:
+            survey, current = ReplicaSurvey(replica), self._deployment.replicas.all
+            self._surveys = {
+                each: found for each, found in self._surveys.items() if each in current
+            }
+            self._surveys[replica] = survey, Reading(lambda: self._survey(replica, survey), False)
+        await self._surveys[replica][1].read()
+
+    async def _survey(self, replica: ClickHouse, survey: ReplicaSurvey) -> bool:
+        asked_at, url, config = time.monotonic(), replica.url, self._deployment.config
+        names = list(config.hybrid_tables)
+        sources = {each for known in self.definitions.values() for each in known.sources()}
+        failed = await self._deployment.replicas.ask(
+            replica, lambda _: survey.look(names, sources, config.has_table_in_place)
         )
-        if asked_at < self._asked_at.get(url, 0):
-            return
-        self._asked_at[url] = asked_at
         urls = self._deployment.replicas.urls
         inventories = {key: value for key, value in self._inventories.items() if key in urls}
-        if isinstance(found, HybridError):
+        if isinstance(failed, HybridError):
             inventories.pop(url, None)
             if not inventories and not self.failure:
-                _log.warning("%s. Trying again.", str(found).rstrip("."))
-            self.failure = "" if inventories else str(found)
+                _log.warning("%s. Trying again.", str(failed).rstrip("."))
+            self.failure = "" if inventories else str(failed)
         else:
-            inventories[url], self.failure = found, ""
+            inventories[url], self.failure = survey.inventory, ""
             self._confirmed_at = max(self._confirmed_at, asked_at)
-        if inventories != self._inventories or names != self._names:
-            self._inventories, self._names = inventories, names
+            self.version += self._signs.get(url) != survey.signs
+            self._signs[url] = survey.signs
+        readers = [each.readers for each, _ in self._surveys.values()]
+        if (inventories, names, readers) != (self._inventories, self._names, self._readers):
+            self._inventories, self._names, self._readers = inventories, names, readers
             self._adopt()
+        return url in inventories
 
     def _adopt(self) -> None:
         definitions = {}
@@ -145,24 +197,34 @@ class Observer:
                 found = [definition_in(each, name) for each in self._inventories.values()]
                 if definition := self._deployment.remember(name, found):
                     known = self.definitions.get(name)
-                    definitions[name] = known if known and known == definition else definition
-        if definitions != self.definitions:
-            self.tables = {
-                name: self.tables[name] if self.definitions.get(name) is each else each.to_table()
-                for name, each in definitions.items()
-            }
-            self.definitions = definitions
+                    is_same = known is definition or known == definition
+                    definitions[name] = known if known and is_same else definition
+        self.tables = {
+            name: self.tables[name] if self.definitions.get(name) is each else each.to_table()
+            for name, each in definitions.items()
+        }
+        self.definitions = definitions
+        in_place = [name for name, table in self.tables.items() if table.in_place]
+        readers = [reader for each in self._readers for reader in each]
+        self.names = NameIndex(self.tables, in_place_dependents(in_place, readers))
         self.serving = frozenset(
             url
             for url, inventory in self._inventories.items()
             if all(self._is_whole(inventory, each) for each in definitions.values())
         )
+        self._owned = {}
+        for each in (each for found in self._inventories.values() for each in found.values()):
+            if owner := each.mark.get("owner"):
+                self._owned.setdefault(TableName(*owner), set()).add(each.name)
         self._adopt_lakes()
+        self.version += 1
 
     def _is_whole(self, inventory: Inventory, definition: Definition) -> bool:
         """Whether a replica has the definition, and each of its objects that any other has."""
-        lacking = definition.objects() - inventory.keys()
-        return definition_in(inventory, definition.name) == definition and not any(
+        others = definition.objects() if len(self._inventories) > 1 else ()
+        lacking = [name for name in others if name not in inventory]
+        found = definition_in(inventory, definition.name)
+        return (found is definition or found == definition) and not any(
             name in other for name in lacking for other in self._inventories.values()
         )
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
 
 from hybridproxy.clickhouse.errors import UnreachableError, brief
 from hybridproxy.clickhouse.lock import BusyError
@@ -19,14 +19,14 @@ from hybridproxy.tables.errors import ForeignObjectError, OvertakenError, TableE
 from hybridproxy.tables.publish.desired import DesiredState
 from hybridproxy.tables.publish.publisher import Change, Publisher
 from hybridproxy.tables.runtime.observer import Observer
+from hybridproxy.tables.runtime.work_queue import Job
 from hybridproxy.tables.sources import describe
 from hybridproxy.tables.status.model import TableStatus
-from hybridproxy.tables.status.sizes import MoveReport, Sizes, measure, table_status
+from hybridproxy.tables.status.sizes import MoveReport, Sizes, measure, table_status, unreadable
 from hybridproxy.tables.validate.grants import check_router_rights
 from hybridproxy.tables.validate.verify import HeldError
 
 _log = logging.getLogger(__name__)
-_TICK_SECONDS = 0.2
 _RETRY_SECONDS = 2
 _UNSEEN_SECONDS = 5
 _SIZES_SECONDS = 30
@@ -38,13 +38,17 @@ class _Pace:
 
     def __init__(self) -> None:
         self._inputs: object = None
-        self._again_at = 0.0
+        self.again_at = 0.0
 
     def is_due(self, inputs: object = None) -> bool:
-        return inputs != self._inputs or time.monotonic() >= self._again_at
+        return inputs != self._inputs or time.monotonic() >= self.again_at
 
     def done(self, inputs: object, pause: float) -> None:
-        self._inputs, self._again_at = inputs, time.monotonic() + pause
+        self._inputs, self.again_at = inputs, time.monotonic() + pause
+
+
+def _has_unseen(definition: Definition) -> bool:
+    return any(s.function or (is_lake(s.engine) and not s.iceberg) for s in definition.segments)
 
 
 class TableReconciler:
@@ -64,32 +68,61 @@ class TableReconciler:
         self._trouble = ""  # why the published table cannot be kept up
         self._sizes = Sizes()
         self._unseen: object = None
+        self._seen: tuple[int, object] = (-1, None)  # the observer's version, and the fingerprint
+        self._followed = self._suspected = False
+        self._unreadable: dict[str, str] = {}  # why, by segment
+        self._probed_at = self._rested_at = -math.inf
         self._paces = {job: _Pace() for job in ("desired", "follow", "unseen", "sizes", "tidy")}
 
     @property
     def status(self) -> TableStatus:
-        return table_status(
-            self.desired, self._definition, self._sizes, self.refusal or self._trouble
-        )
+        sizes = replace(self._sizes, unreadable=self._unreadable)
+        return table_status(self.desired, self._definition, sizes, self.refusal or self._trouble)
 
     @property
     def _definition(self) -> Definition | None:
         return self._observer.definitions.get(self.name)
 
-    async def run(self) -> None:
-        """Side by side, since a verification or a source that is down can take long."""
-        jobs = self.publish_desired, self.follow, self._look_at_unseen, self._measure, self._tidy
-        await asyncio.gather(*map(self._repeat, jobs))
+    def suspect(self) -> None:
+        """A query has failed on it."""
+        self._suspected = True
 
-    async def _repeat(self, job: Callable[[], Awaitable[None]]) -> None:
-        while True:
-            try:
-                if self._observer.reachable:
-                    await job()
-            except Exception:
-                _log.exception("%s: upkeep failed", self.name)
-                await asyncio.sleep(_SIZES_SECONDS)
-            await asyncio.sleep(_TICK_SECONDS)
+    def due(self) -> Iterator[Job]:
+        """Side by side, since a verification or a source that is down can take long."""
+        definition, paces, now = self._definition, self._paces, time.monotonic()
+
+        def routine(name: str, work: Callable[[], Awaitable[None]], rank: int = 3) -> Job:
+            return Job((rank, paces[name].again_at), (self, name), work, routine=True)
+
+        if not (change := self.desired.change(definition)):
+            self.refusal = ""
+        elif paces["desired"].is_due(self._desired_inputs(change)):
+            yield Job((int(not self.tried), 0), (self, "desired"), self.publish_desired)
+        if not definition:
+            return
+        if self._seen[0] != self._observer.version:
+            self._seen = self._observer.version, self._observer.fingerprint(self.name)
+        if paces["follow"].is_due(self._follow_inputs(self._seen[1])):
+            yield Job((0 if self._followed else 2, 0), (self, "follow"), self.follow)
+        if _has_unseen(definition) and paces["unseen"].is_due():
+            yield routine("unseen", self._look_at_unseen)
+        if self._suspected and now - self._probed_at > _RETRY_SECONDS:
+            yield Job((1, self._probed_at), (self, "probe"), self._probe)
+        if now > self._rested_at and paces["sizes"].is_due(self._sizes_inputs()):
+            yield routine("sizes", self._measure, 2 if paces["sizes"].again_at > now else 3)
+        if paces["tidy"].is_due() and self._observer.has_leftovers(self.name):
+            yield routine("tidy", self._tidy)
+
+    def _desired_inputs(self, change: Change) -> object:
+        layout = self._definition and self._definition.layout()
+        return change, layout, self._observer.commits(self.name)
+
+    def _follow_inputs(self, fingerprint: object) -> object:
+        return fingerprint, self._unseen, self.name in self._publisher.renew
+
+    def _sizes_inputs(self) -> object:
+        serial = self._definition and self._definition.serial
+        return serial, self._observer.pins(self.name), self._observer.commits(self.name)
 
     async def publish_desired(self) -> None:
         definition, pace = self._definition, self._paces["desired"]
@@ -97,7 +130,7 @@ class TableReconciler:
         if change is None:
             self.refusal = ""
             return
-        inputs = change, definition and definition.layout(), self._observer.commits(self.name)
+        inputs = self._desired_inputs(change)
         if pace.is_due(inputs):
             started = time.monotonic()
             await self._attempt(change, definition)
@@ -139,8 +172,10 @@ class TableReconciler:
     async def follow(self, now: bool = False) -> None:
         """Only when something that the definition rests on has changed, or the last try failed."""
         pace, publisher = self._paces["follow"], self._publisher
-        inputs = self._observer.fingerprint(self.name), self._unseen, self.name in publisher.renew
-        if not self._definition or not (now or pace.is_due(inputs)):
+        inputs = self._follow_inputs(self._observer.fingerprint(self.name))
+        if not self._definition or not (
+            pace.is_due(inputs) or (now and _has_unseen(self._definition))
+        ):
             return
         try:
             await publisher.follow(self.name)
@@ -149,7 +184,7 @@ class TableReconciler:
             problems = [self._located(error)]
         if problems and "\n".join(problems) != self._trouble:
             _log.error("%s", "\n".join(problems))
-        self._trouble = "\n".join(problems)
+        self._trouble, self._followed = "\n".join(problems), True
         pace.done(inputs, _RETRY_SECONDS if problems else math.inf)
         await self._observer.look()
 
@@ -168,23 +203,36 @@ class TableReconciler:
         self._unseen = columns or None
         pace.done(None, _UNSEEN_SECONDS)
 
+    async def _probe(self) -> None:
+        """Again and again while a segment fails, so that a repair shows soon."""
+        self._suspected = False
+        if definition := self._definition:
+            found = await unreadable(self._publisher.deployment.clickhouse, definition)
+            if self._unreadable and not found:
+                self._paces["sizes"].again_at = self._rested_at = 0
+            self._unreadable = found
+            self._suspected |= bool(found)
+        self._probed_at = time.monotonic()
+
     async def _measure(self) -> None:
-        definition, pace = self._definition, self._paces["sizes"]
-        inputs = definition and definition.serial, self._observer.pins(self.name)
-        if definition and pace.is_due(inputs):
-            started = time.monotonic()
-            self._sizes = await measure(self._publisher.deployment, definition, self._moves)
-            cost = time.monotonic() - started
-            pace.done(inputs, max(_SIZES_SECONDS, 100 * cost))
-            await asyncio.sleep(5 * cost)
+        if definition := self._definition:
+            started, inputs = time.monotonic(), self._sizes_inputs()
+            sizes = await measure(self._publisher.deployment, definition, self._moves)
+            self._sizes, self._unreadable = sizes, sizes.unreadable
+            self._suspected |= bool(sizes.unreadable)
+            cost = 0 if sizes.unreadable else time.monotonic() - started
+            pause, troubled = (
+                max(_SIZES_SECONDS, 100 * cost),
+                sizes.moves.conflicts or sizes.moves.alarms,
+            )
+            self._paces["sizes"].done(inputs, pause / 6 if troubled else pause)
+            self._rested_at = time.monotonic() + 5 * cost
 
     async def _tidy(self) -> None:
-        pace = self._paces["tidy"]
-        if pace.is_due():
-            if self._observer.has_leftovers(self.name) and not self.desired.hold:
-                with contextlib.suppress(HybridError):
-                    await self._publisher.tidy(self.name)
-            pace.done(None, _TIDY_SECONDS)
+        if not self.desired.hold:
+            with contextlib.suppress(HybridError):
+                await self._publisher.tidy(self.name)
+        self._paces["tidy"].done(None, _TIDY_SECONDS)
 
     def _located(self, error: HybridError) -> str:
         if not isinstance(error, TableError):

@@ -12,18 +12,25 @@ from pathlib import Path
 from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
+from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.model import HybridTable, Snapshot, TableName
+from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.errors import ready_to_paste
 from hybridproxy.tables.publish.desired import DesiredState
 from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.runtime.names import NameIndex
 from hybridproxy.tables.runtime.observer import Observer
 from hybridproxy.tables.runtime.reconciler import TableReconciler
 from hybridproxy.tables.runtime.watcher import FileWatcher
+from hybridproxy.tables.runtime.work_queue import WorkQueue
 from hybridproxy.tables.status.model import TableStatus
 from hybridproxy.tables.status.sizes import MoveReport
 
 _log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 10
+_TICK_SECONDS = 0.1
+_WAITING_SECONDS = 5  # after which the status says what an edit waits for
 
 
 class Registry:
@@ -41,10 +48,12 @@ class Registry:
         self.deployment = Deployment(config)
         self._publisher = Publisher(self.deployment)
         self._publisher.renew = set(config.hybrid_tables)
-        self._path, self._publish, self._moves = config_path, publish, moves
+        self.path, self._publish, self._moves = config_path, publish, moves
         self._observer = Observer(self.deployment)
         self._watcher = FileWatcher(config_path)
         self._reconcilers: dict[TableName, TableReconciler] = {}
+        self._queue = WorkQueue()
+        self._started_with = config
         self._has_started = False
         self._patient_until = time.monotonic() + _PATIENCE_SECONDS
         self._file_error, self._file_failures = "", 0
@@ -54,6 +63,15 @@ class Registry:
     def tables(self) -> Mapping[TableName, HybridTable]:
         """Replaced whole, never changed."""
         return self._observer.tables
+
+    @property
+    def names(self) -> NameIndex:
+        return self._observer.names
+
+    @property
+    def needs_restart(self) -> list[str]:
+        """The keys whose saved values are not in use."""
+        return self.config.restart_keys(self._started_with)
 
     @property
     def ready(self) -> bool:
@@ -69,6 +87,11 @@ class Registry:
     @property
     def status(self) -> Mapping[TableName, TableStatus]:
         found = {name: reconciler.status for name, reconciler in self._reconcilers.items()}
+        for name, reconciler in self._reconcilers.items():
+            if (seconds := self._queue.running_for((reconciler, "desired"))) > _WAITING_SECONDS:
+                step = self._publisher.steps.get(name, "ClickHouse")
+                waits = f"The file's entry has waited {seconds:.0f} s for {step}."
+                found[name] = replace(found[name], waiting=waits)
         failure = self._observer.failure
         return {name: replace(each, error=failure or each.error) for name, each in found.items()}
 
@@ -85,6 +108,9 @@ class Registry:
         )
         return self._file_error or "\n".join(filter(None, refusals))
 
+    def command(self, verb: str) -> str:
+        return ready_to_paste(f" hybridproxy {verb}", self.path)[1:]
+
     def is_fresh(self, name: TableName) -> bool:
         """Whether the definition was confirmed well within trim_grace."""
         return self._observer.is_fresh(name)
@@ -99,34 +125,52 @@ class Registry:
     def reload(self) -> None:
         self._watcher.poke()
 
+    def suspect(self, name: TableName) -> None:
+        """A query has failed on the table, so look at once whether a segment is down."""
+        if reconciler := self._reconcilers.get(name):
+            reconciler.suspect()
+            self._queue.woken.set()
+
+    def published(self, name: TableName) -> tuple[Definition, list[Ledger]]:
+        return self._observer.definitions[name], self._observer.ledgers(name)
+
     async def refresh(self) -> None:
-        """One pass now: the file's desired, the columns, the definition and the snapshots."""
+        """One pass now: the file's entries, the columns, the definitions and the snapshots."""
         await self._observer.look()
+        await self._observer.look_at_catalogs()
         for reconciler in list(self._reconcilers.values()) if self._observer.reachable else ():
-            await reconciler.publish_desired()
+            if not self._queue.running_for((reconciler, "desired")):
+                await reconciler.publish_desired()
             await reconciler.follow(now=True)
         await self._observer.look_at_catalogs()
 
     async def run(self) -> None:
         """For ever. Raises HybridError if a hybrid name is another object's at start."""
         own = [asyncio.create_task(job) for job in (self._observer.run(), self._follow_file())]
-        running: dict[TableReconciler, asyncio.Task[None]] = {}
+        queue, seen, scanned_at = self._queue, None, 0.0
         try:
             while True:
-                for gone in running.keys() - set(self._reconcilers.values()):
-                    running.pop(gone).cancel()
-                for reconciler in self._reconcilers.values():
-                    if reconciler not in running:
-                        running[reconciler] = asyncio.create_task(reconciler.run())
-                    if reconciler.foreign and not self.ready and not self._has_started:
-                        raise HybridError(reconciler.refusal)
-                done, _ = await asyncio.wait(own, timeout=0.2)
+                state = self._observer.version, self._reconcilers
+                if queue.woken.is_set() or state != seen or time.monotonic() - scanned_at > 1:
+                    seen, scanned_at = state, time.monotonic()
+                    self._dispatch()
+                done, _ = await asyncio.wait(own, timeout=_TICK_SECONDS)
                 for task in done:
                     task.result()
         finally:
-            for task in (tasks := [*own, *running.values()]):
+            for task in own:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(*own, *queue.cancel(lambda _: False), return_exceptions=True)
+
+    def _dispatch(self) -> None:
+        queue, reconcilers = self._queue, set(self._reconcilers.values())
+        queue.woken.clear()
+        queue.cancel(unless=lambda key: isinstance(key, tuple) and key[0] in reconcilers)
+        for reconciler in self._reconcilers.values():
+            if reconciler.foreign and not self.ready and not self._has_started:
+                raise HybridError(reconciler.refusal)
+        if self._observer.reachable and queue.has_room:
+            queue.start(job for each in self._reconcilers.values() for job in each.due())
 
     async def close(self) -> None:
         await self.deployment.close()
@@ -135,7 +179,7 @@ class Registry:
         while True:
             edited_at = await self._watcher.changed()
             try:
-                config = await asyncio.to_thread(load, self._path)
+                config = await asyncio.to_thread(load, self.path)
             except HybridError as error:
                 self._file_error = str(error)
                 self._file_failures += 1
@@ -144,6 +188,7 @@ class Registry:
                 continue
             self._file_error = ""
             if config != self.config:
+                self._queue.woken.set()
                 if config.catalogs != self.config.catalogs:
                     self._publisher.renew = set(config.hybrid_tables)
                 await self.deployment.reconfigure(config)
@@ -154,7 +199,7 @@ class Registry:
         reconcilers = {}
         for name, table in config.hybrid_tables.items() if self._publish else ():
             reconcilers[name] = self._reconcilers.get(name) or TableReconciler(
-                DesiredState(name, table, self._path, force),
+                DesiredState(name, table, self.path, force),
                 self._publisher,
                 self._observer,
                 self._moves,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
+import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from hybridproxy.config.tables import IcebergRef
@@ -24,9 +26,36 @@ class LatestCommit:
         self.reference = reference
         self.commit: Commit | None = None
         self.failing = False
-        self._asked_at = 0.0
+        self.checked_at = self.wanted_at = self._asked_at = -math.inf
+        self._checking: asyncio.Task[None] | None = None
         self._vouched: Definition | None = None
         self._snapshot: Snapshot | None = None
+
+    def confirm(self, definition: Definition, asked_at: float) -> bool:
+        """The catalog has just named the same commit. False if `check` is needed all the same."""
+        if self.failing or self._vouched is not definition:
+            return False
+        self._asked_at = max(self._asked_at, asked_at)
+        return True
+
+    def start(
+        self, commits: Commits, definition: Definition, changed: Callable[[], None]
+    ) -> asyncio.Task[None]:
+        """After the check that is under way, which may have asked too early."""
+        earlier = self._checking if self._checking and not self._checking.done() else None
+
+        async def check() -> None:
+            if earlier:
+                await asyncio.wait([earlier])
+            before = self.location, self.failing
+            await self.check(commits, definition)
+            if before != (self.location, self.failing):
+                changed()
+
+        if earlier and time.monotonic() - self.checked_at > 0.5:
+            return earlier  # it hangs, and more would only pile up behind it
+        self.checked_at, self._checking = time.monotonic(), asyncio.create_task(check())
+        return self._checking
 
     async def check(self, commits: Commits, definition: Definition) -> None:
         """`definition` was published before this look, so the commit is new enough for it."""

@@ -110,6 +110,8 @@ class TableStatus:
     late_rows: int | None = None
     last_move: Move | None = None
     published_at: float | None = None
+    late_rows_visible: bool = False
+    waiting: str = ""  # what an edit that takes long is waiting for
     axis: str = ""  # what the first watermark is compared with
     refreshed_at: float | None = None  # when the sizes were read
     conflicts: tuple[Conflict, ...] = ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
@@ -9,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.clickhouse.errors import brief
+from hybridproxy.clickhouse.errors import ClickHouseError, Code, brief
 from hybridproxy.clickhouse.settings import EXACT, QUIET
 from hybridproxy.clickhouse.topology import topology_of
 from hybridproxy.errors import HybridError
-from hybridproxy.sql.engines import is_lake
+from hybridproxy.sql.engines import is_lake, is_merge_tree
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.ddl.draft import functions_of
 from hybridproxy.tables.definition import Definition, SegmentDefinition
@@ -24,6 +25,7 @@ from hybridproxy.tables.status.model import Conflict, MoveFacts, SegmentStatus, 
 from hybridproxy.tables.watermarks import Watermark
 
 MoveReport = Callable[[Deployment, Definition], Awaitable[MoveFacts]]
+_PROBE_SECONDS = 8
 _GENTLY = {**QUIET, **EXACT, "max_threads": "1", "max_execution_time": "60"}
 
 
@@ -32,6 +34,7 @@ class Sizes:
     segments: dict[str, SegmentStatus] = field(default_factory=dict)
     moves: MoveFacts = field(default_factory=MoveFacts)
     at: float | None = None
+    unreadable: dict[str, str] = field(default_factory=dict)  # why, by segment
 
 
 def table_status(
@@ -45,7 +48,7 @@ def table_status(
     segments = []
     for segment in definition.segments:
         measured = sizes.segments.get(segment.name, SegmentStatus(segment.name))
-        missing = segment.missing or measured.missing
+        missing = segment.missing or sizes.unreadable.get(segment.name, "")
         segments.append(
             replace(measured, source=segment.label, where=predicates[segment.name], missing=missing)
         )
@@ -59,32 +62,51 @@ def table_status(
         status,
         segments=tuple(segments),
         **{**vars(sizes.moves), "conflicts": tuple(map(ready, sizes.moves.conflicts))},
+        late_rows_visible=definition.late_rows,
         published_at=definition.published_at,
         axis=axis.subject if axis else "",
         refreshed_at=sizes.at,
     )
 
 
+async def unreadable(clickhouse: ClickHouse, definition: Definition) -> dict[str, str]:
+    """Why, for each segment of which a row, or a count from each shard, cannot be had."""
+    found, settings = {}, {**_GENTLY, "s3_retry_attempts": "1"}
+    for segment in definition.segments:
+        what = "count()" if is_merge_tree(segment.engine) else "*"
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                query = f"SELECT {what} FROM {segment.relation.sql} LIMIT 1 FORMAT Null"
+                await clickhouse.execute(query, settings)
+        except TimeoutError:
+            found[segment.name] = f"no answer in {_PROBE_SECONDS} s"
+        except HybridError as error:
+            found[segment.name] = brief(error)
+    return found
+
+
 async def measure(
     deployment: Deployment, definition: Definition, moves: MoveReport | None
 ) -> Sizes:
-    segments = {}
-    for segment in definition.segments:
+    segments, failing = {}, await unreadable(deployment.clickhouse, definition)
+    for segment in [each for each in definition.segments if each.name not in failing]:
         try:
             status = await _count(deployment.clickhouse, definition, segment)
         except HybridError as error:
-            segments[segment.name] = SegmentStatus(segment.name, missing=brief(error))
+            if not (isinstance(error, ClickHouseError) and error.code == Code.TIMEOUT_EXCEEDED):
+                failing[segment.name] = brief(error)
             continue
         with contextlib.suppress(HybridError):  # it may need a grant that nothing else does
             status = replace(status, bytes=await _bytes(deployment, definition, segment))
         segments[segment.name] = status
     facts = MoveFacts()
     try:
-        facts = await moves(deployment, definition) if moves else facts
+        if moves and definition.segments[0].name not in failing:
+            facts = await moves(deployment, definition)
     except HybridError as error:
-        if not any(status.missing for status in segments.values()):
+        if not failing:
             facts = MoveFacts(alarms=(f"Its ledger cannot be checked: {brief(error)}.",))
-    return Sizes(segments, facts, time.time())
+    return Sizes(segments, facts, time.time(), failing)
 
 
 def _axis(definition: Definition) -> Watermark | None:

@@ -1,0 +1,29 @@
+"""A limit on the work that one statement may cost, counted in steps and not in time."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+_left: ContextVar[list[int] | None] = ContextVar("steps", default=None)
+
+
+class OverBudgetError(Exception):
+    """Whatever was being built is left half done."""
+
+
+@contextlib.contextmanager
+def budget(steps: int) -> Iterator[None]:
+    token = _left.set([steps])
+    try:
+        yield
+    finally:
+        _left.reset(token)
+
+
+def spend(steps: int = 1) -> None:
+    if left := _left.get():
+        left[0] -= steps
+        if left[0] < 0:
+            raise OverBudgetError

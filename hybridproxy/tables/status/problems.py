@@ -1,0 +1,55 @@
+"""What is wrong with a table. The page and `status` both take it from here."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from hybridproxy.tables.errors import commands_in, ready_to_paste
+from hybridproxy.tables.status.model import TableStatus
+
+Tone = Literal["bad", "warn"]
+
+
+class Problem(NamedTuple):
+    tone: Tone
+    kind: str
+    text: str
+    commands: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, tone: Tone, kind: str, text: str, path: Path, otherwise: str = "check") -> Problem:
+        """With the commands that its text gives, or else the one that tells more."""
+        text = ready_to_paste(text, path)
+        commands = commands_in(text) or commands_in(
+            ready_to_paste(f" hybridproxy {otherwise}", path)
+        )
+        return cls(tone, kind, text, commands)
+
+
+def problems_of(table: TableStatus, path: Path) -> Iterator[Problem]:
+    name = table.name
+    for conflict in table.conflicts:
+        yield Problem.of("bad", "Conflict", f"{name}: {conflict.text}", path)
+    # A conflict of the whole table is the cause of its other faults.
+    if all(conflict.range for conflict in table.conflicts):
+        if table.error:
+            yield Problem.of("bad", "Table", table.error, path)
+        for segment in (segment for segment in table.segments if segment.missing):
+            text = f"{name}: segment {segment.name} cannot be read: {segment.missing}"
+            yield Problem.of("bad", "Segment", text, path)
+    for alarm in table.alarms:
+        yield Problem.of("bad", "Alarm", f"{name}: {alarm}", path)
+    for hold in table.holds:
+        yield Problem.of("warn", "Held", hold, path)
+    if table.waiting:
+        yield Problem.of("warn", "Waiting", f"{name}: {table.waiting}", path, "status")
+    for mark in (mark for mark in table.watermarks if mark.state == "stale"):
+        yield Problem.of("warn", "Old file", f"{name}, {mark.name}: {mark.reason}", path)
+    if table.late_rows and not table.late_rows_visible:
+        text = f"{name}: {table.late_rows:,} arrived below the watermark. Queries will see them after the next move."
+        mark = next((each for each in table.watermarks if each.published), None)
+        words = ["move", str(name), mark.name, mark.published or ""] if mark else ["status"]
+        yield Problem.of("warn", "Late rows", text, path, shlex.join(words))
