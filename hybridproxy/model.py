@@ -60,6 +60,16 @@ class SkipIndex:
 
 
 @dataclass(frozen=True)
+class Rollup:
+    """The groups of a projection, over exactly the rows that an Iceberg segment serves."""
+
+    name: str  # the projection's
+    table: TableName
+    keys: tuple[str, ...]  # in the columns _hp_k0, _hp_k1 and so on
+    aggregates: tuple[str, ...]  # in _hp_a0 and so on, as states unless they merge plainly
+
+
+@dataclass(frozen=True)
 class Segment:
     """Reading `relation` under `where` gives exactly this segment's rows, in the table's types."""
 
@@ -78,6 +88,7 @@ class Segment:
     missing: str = ""  # why it cannot be read at present; a query that needs it must fail
     late: bool = False  # it holds late rows, so its snapshot does not tell what it gives
     final: str = ""  # true of the rows that FINAL shows, where `relation` cannot take FINAL
+    rollups: tuple[Rollup, ...] = ()
     # The types in which `underlying[0]` stores the columns that are read by a cast alone.
     stored: Mapping[str, str] = field(default_factory=dict, compare=False)
 
@@ -136,6 +147,7 @@ class Snapshot:
     files: tuple[DataFile, ...]
     # Differs whenever the same files may read differently: schema and delete files.
     reading: str = ""
+    has_deletes: bool = False  # so a file's statistics count rows that are gone
 
 
 def digest(*parts: object) -> str:

@@ -12,7 +12,7 @@ from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.clickhouse.table_functions import TableFunction
 from hybridproxy.model import SkipIndex, TableName
 from hybridproxy.sql.engines import is_replicated, merging_mode
-from hybridproxy.sql.lexer import tokens_of, unquote
+from hybridproxy.sql.lexer import Token, tokens_of, unquote
 from hybridproxy.sql.quote import literal
 from hybridproxy.sql.types import split_arguments
 
@@ -38,13 +38,30 @@ class TableEngine(NamedTuple):
         return given[2:] if is_replicated(self.engine) else given
 
     @property
+    def elements(self) -> list[list[Token]]:
+        """The columns, indexes and projections that the CREATE statement lists."""
+        tokens, depth = tokens_of(self.create_table_query), 0
+        start = next((at for at, token in enumerate(tokens) if token.key == "("), len(tokens))
+        for end, token in enumerate(tokens[start:], start):
+            if not (depth := depth + (token.key == "(") - (token.key == ")")):
+                return split_arguments(tokens[start + 1 : end])
+        return []
+
+    @property
+    def projections(self) -> dict[str, str]:
+        """The query of each, by name."""
+        text, found = self.create_table_query, {}
+        for item in self.elements if "PROJECTION " in text else ():
+            if item[0].text == "PROJECTION" and item[2].key == "(" and item[3].key == "SELECT":
+                query = text[item[3].start : item[-1].start]
+                found[unquote(item[1].text)] = query.partition(") WITH SETTINGS")[0]
+        return found
+
+    @property
     def skip_indexes(self) -> tuple[SkipIndex, ...]:
         """From the CREATE statement, since system.data_skipping_indices needs a grant."""
-        text = self.create_table_query
-        tokens = tokens_of(text) if " INDEX " in text else []
-        start = next((at for at, token in enumerate(tokens) if token.key == "("), 0)
-        found = []
-        for item in split_arguments(tokens[start + 1 :]):
+        text, found = self.create_table_query, []
+        for item in self.elements if " INDEX " in text else ():
             words = {token.text: at for at, token in enumerate(item) if token.kind == "word"}
             if item[0].text == "INDEX" and {"TYPE", "GRANULARITY"} <= words.keys():
                 kind, end = words["TYPE"], words["GRANULARITY"]

@@ -57,6 +57,7 @@ class CommitReader:
                 table.metadata_location,
                 tuple(file.data for file in files),
                 digest(str(table.metadata.table_uuid), schema.schema_id, deletes),
+                bool(deletes),
             ),
             has_snapshot=current is not None,
             lacking=lacking,

@@ -15,6 +15,7 @@ from hybridproxy.iceberg.table import IcebergTable, SupersededError
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.model import TableName
 from hybridproxy.mover.lock import mover_lock
+from hybridproxy.mover.maintain.rollups import refresh_rollups
 from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.preflight.run import check_upstream
 from hybridproxy.mover.progress import Progress
@@ -120,7 +121,10 @@ class MoverRun:
             await in_thread(pair.lake.end)
         publisher, name = Publisher(self.deployment), self.definition.name
         self.published(await publisher.follow(name))
-        if any(segment.generation for segment in self.definition.segments):
+        for pair in (pair for pair in self.with_lakes if pair.source.engine.projections):
+            await refresh_rollups(pair, self.progress)
+            self.published(await publisher.follow(name))
+        if any(segment.generation or segment.rollups for segment in self.definition.segments):
             with contextlib.suppress(BusyError):
                 await publisher.tidy(name)
 

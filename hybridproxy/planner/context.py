@@ -20,6 +20,7 @@ class Context:
     hyperrectangles: Mapping[SegmentKey, Hyperrectangles] = field(default_factory=dict)
     snapshots: Mapping[SegmentKey, Snapshot] = field(default_factory=dict)
     caching: bool = False
+    summarized: frozenset[TableName] = frozenset()  # whose rollups and statistics may answer
     database: str = "default"
     server_timezone: str = "UTC"
     settings: Mapping[str, str] = field(default_factory=dict)  # those that differ from the default

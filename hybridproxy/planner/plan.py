@@ -20,6 +20,7 @@ Reason = Literal[
     "aggregate",
     "join",
     "shape",
+    "cost",
     "names",
     "request",
     "error",
@@ -84,6 +85,7 @@ class Plan:
     reuse: Reuse | None = None
     not_reusable: str = "no partial result of an Iceberg segment is computed"
     refused_if: tuple[str, QueryError] | None = None  # a question that must not give 1
+    summarized: tuple[tuple[TableName, str], ...] = ()  # segments whose rows it does not read
     as_it_came: bool = False  # it reads only the hot rows of a table in place, so needs no rewrite
     reads: bool = True  # False if the statement changes anything
     # Tables taken for hybrid ones by a bare name, which a temporary table would shadow.

@@ -11,6 +11,7 @@ import dataclasses
 from hybridproxy.model import HybridTable, PlanKind
 from hybridproxy.planner.analyze.bind import Bound, bind
 from hybridproxy.planner.caching.cache_partials import cache_partials
+from hybridproxy.planner.caching.read_statistics import read_statistics
 from hybridproxy.planner.caching.reuse import Reuse
 from hybridproxy.planner.changes import plan_change
 from hybridproxy.planner.context import Context
@@ -36,7 +37,9 @@ from hybridproxy.planner.rewrite.pushdown_aggregation import (
     pushdown_aggregation,
     pushdown_distinct,
 )
+from hybridproxy.planner.rewrite.pushdown_cost import pushdown_cost
 from hybridproxy.planner.rewrite.pushdown_limit import has_limit, pushdown_limit
+from hybridproxy.planner.rewrite.read_rollup import read_rollup
 from hybridproxy.planner.rewrite.rewriter import Kept, Rewriter, repairs
 from hybridproxy.planner.rewrite.scan import Scan
 from hybridproxy.planner.rewrite.split import Rules
@@ -56,7 +59,7 @@ RULES = Rules(
         (is_distinct, pushdown_distinct),
         (has_limit, pushdown_limit),
     ),
-    branch=(latest_rows, cache_partials),
+    branch=(latest_rows, read_statistics, read_rollup, pushdown_cost, cache_partials),
 )
 
 _MAX_RESTATED = 16
@@ -193,6 +196,11 @@ class Planner:
             not_applicable=reasons[0] if reasons else None,
             fallback=self._fallback(bound, kept, probes) if statement.reads else None,
             shortcut=None if spared else self._shortcut(bound, kept, probes, rewrite),
+            summarized=tuple(
+                (split.input.scan.table.name, segment.name)
+                for split, _ in rewrite.splits
+                for segment in split.summarized
+            ),
             reuse=reuse if reuse.branches else None,
             not_reusable=next(uncached, Plan.not_reusable),
         )

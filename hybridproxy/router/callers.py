@@ -92,7 +92,7 @@ class Callers:
         self, caller: Caller, names: Sequence[TableName], runner: ProbeRunner
     ) -> bool:
         return await (self._metered_rights if caller.metered else self._rights).get(
-            (caller.user, caller.roles, *names),
+            (caller.user, caller.roles, tuple(names)),
             functools.partial(may_read, names, runner),
             renew=not runner.in_turn and not caller.metered,
         )

@@ -135,6 +135,7 @@ class Planning:
     ) -> Context:
         functions, caching = await metadata.functions(), context.caching
         hyperrectangles: dict[SegmentKey, Hyperrectangles] = {}
+        summarized: set[TableName] = set()
         filters: dict[TableName, str] = {}
         doubts: dict[TableName, NotApplicable] = {}
         for name, table in context.tables.items():
@@ -152,7 +153,13 @@ class Planning:
             elif found:
                 filters[name] = found
             hyperrectangles |= await metadata.hyperrectangles(table)
-            caching &= not touch_segments(policies or [], table)
+            fenced = touch_segments(policies or [], table)
+            caching &= not fenced
+            rollups = [rollup.table for segment in table.segments for rollup in segment.rollups]
+            if not (found or fenced) and (
+                not rollups or await self.callers.may_read(caller, rollups, runner)
+            ):
+                summarized.add(name)
         snapshots = {
             key: snapshot
             for key in hyperrectangles
@@ -169,6 +176,7 @@ class Planning:
         return dataclasses.replace(
             context,
             dependents=dependents,
+            summarized=frozenset(summarized),
             functions=functions,
             hyperrectangles=hyperrectangles,
             snapshots=snapshots,
@@ -264,7 +272,15 @@ def _variable_part(context: Context) -> Hashable:
     missing = [s.missing for table in context.tables.values() for s in table.segments]
     parts = (context.params, context.policies, context.doubts, context.dependents)
     mappings = (frozenset(part.items()) for part in parts)
-    return context.database, context.caching, context.shadows, *mappings, *snapshots, *missing
+    return (
+        context.database,
+        context.caching,
+        context.summarized,
+        context.shadows,
+        *mappings,
+        *snapshots,
+        *missing,
+    )
 
 
 def _policy(

@@ -20,6 +20,7 @@ from hybridproxy.planner.prune.hyperrectangles import find_hyperrectangles
 from hybridproxy.readings import Reading
 from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
 from hybridproxy.router.recent import Recent
+from hybridproxy.sql.quote import literal
 from hybridproxy.tables.access import POLICIES, Policy
 
 log = logging.getLogger(__name__)
@@ -74,6 +75,12 @@ class ReplicaMetadata:
             return []
 
         return await self._quotas.get((), fetch)
+
+    async def reads(self, table: TableName, location: str) -> bool:
+        """Whether an Iceberg segment's table is pinned to that metadata file."""
+        file = literal(location.rpartition("/")[2])
+        query = f"SELECT position(engine_full, {file}) FROM system.tables WHERE {table.condition()}"
+        return await self.server.rows(query, QUIET) not in ([], [[0]])
 
     def late_rows(self, table: HybridTable) -> Reading[bool]:
         """Whether any may be waiting."""

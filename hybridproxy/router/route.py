@@ -41,6 +41,7 @@ class Premises(NamedTuple):
     revisions: Mapping[TableName, str]
     readable: tuple[TableName, ...] = ()  # by the caller, though the statement does not name them
     settled: tuple[HybridTable, ...] = ()  # no late row of these is waiting
+    pins: tuple[tuple[TableName, str], ...] = ()  # tables, and the metadata file that each reads
     before_sending: bool = False  # otherwise the first attempt may run meanwhile
 
 

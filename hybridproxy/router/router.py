@@ -94,7 +94,11 @@ class Router:
             attempts = (cached, *attempts)
             if not runner.in_turn:
                 premises = premises._replace(readable=_behind(plan.reuse))
-        if runner.in_turn and premises.settled:  # a statement that is given up lingers a moment
+        if plan.summarized:
+            premises = premises._replace(pins=_pins(planned))
+        if runner.in_turn and (
+            premises.settled or premises.pins
+        ):  # a statement that is given up lingers a moment
             premises = premises._replace(before_sending=True)
         return Route(attempts, premises, planning_seconds=seconds)
 
@@ -135,6 +139,7 @@ class Router:
         assert route.premises
         metadata, premises = self._metadata_of(request.replica), route.premises
         checks = [metadata.late_rows(table).read() for table in premises.settled]
+        checks += [self._has_moved(metadata, *pin) for pin in premises.pins]
         checks += [may_read(premises.readable, ProbeRunner(request))] if premises.readable else []
         if checks:
             policies, *found = await asyncio.gather(metadata.policies.read(), *checks)
@@ -148,6 +153,12 @@ class Router:
             self._partials.store.clear()
             return False
         return allowed and not any(found) and self._is_current(route)
+
+    async def _has_moved(self, metadata: ReplicaMetadata, table: TableName, location: str) -> bool:
+        """A mover may have committed since the last look, and then returned to its caller."""
+        if moved := not await metadata.reads(table, location):
+            await self.catch_up()
+        return moved
 
     def still_valid(self, route: Route, attempts: Sequence[Attempt]) -> list[Attempt]:
         """Of the later attempts, only the view outlasts a change to the definition."""
@@ -236,6 +247,17 @@ def _cold_tables(planned: Planned) -> set[TableName]:
     tables = planned.context.tables
     kept = (verdict for verdict in planned.plan.verdicts if verdict.kept)
     return {v.table for v in kept if v.segment != tables[v.table].segments[0].name}
+
+
+def _pins(planned: Planned) -> tuple[tuple[TableName, str], ...]:
+    context = planned.context
+    return tuple(
+        (table, context.snapshots[name, segment.name].metadata_location)
+        for name, wanted in set(planned.plan.summarized)
+        for segment in context.tables[name].segments
+        if segment.name == wanted
+        for table in segment.underlying
+    )
 
 
 def _lagging_views(planned: Planned) -> TableName | None:

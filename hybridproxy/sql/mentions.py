@@ -62,8 +62,7 @@ def indirect_mentions(text: str, tokens: Sequence[Token], table: tuple[str, str]
         if is_merge:
             names_it = _matches(split_arguments(inside), table)
         else:
-            words = [unquote(t.text) for t in inside if t.kind in ("word", "quoted", "string")]
-            names_it = table[1] in words or ".".join(table) in words
+            names_it = _names(token.text, split_arguments(inside), table)
         found += [token.start] * names_it
     return found
 
@@ -74,6 +73,20 @@ def _arguments(tokens: Sequence[Token]) -> Sequence[Token]:
         if not (depth := depth + (token.key == "(") - (token.key == ")")):
             return tokens[:at]
     return tokens
+
+
+def _names(function: str, arguments: Sequence[Sequence[Token]], table: tuple[str, str]) -> bool:
+    words = [unquote(token.text) for argument in arguments for token in argument]
+    if ".".join(table) in words or table[1] not in words:
+        return ".".join(table) in words
+    if function == "CLICKHOUSE":  # a dictionary's source
+        return "DB" not in words or table[0] in words
+    # After the hosts or the cluster, where it takes those, come a database and a table.
+    first = bool(re.match("(?i)remote|cluster|Distributed", function))
+    database, name = [*arguments[first:], (), ()][:2]
+    if len(name) == 1 and len(database) == 1 and unquote(name[0].text) == table[1]:
+        return unquote(database[0].text) in (table[0], "")
+    return len(database) != 3 or database[1].key != "." or unquote(database[0].text) == table[0]
 
 
 def _matches(arguments: Sequence[Sequence[Token]], table: tuple[str, str]) -> bool:

@@ -12,7 +12,7 @@ from hybridproxy.config.fragments import fill
 from hybridproxy.config.tables import IcebergRef
 from hybridproxy.iceberg.field_map import FieldMap
 from hybridproxy.iceberg.ledger import SnapshotRef
-from hybridproxy.model import Column, HybridTable, Segment, SkipIndex, TableName, digest
+from hybridproxy.model import Column, HybridTable, Rollup, Segment, SkipIndex, TableName, digest
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.merging import Merging
@@ -65,6 +65,7 @@ class SegmentDefinition(_Stored):
     # of the ledger has objects of its own, with this in their names.
     generation: str = ""
     unmerged: bool = False  # its view merges carried rows into older ones
+    rollups: tuple[Rollup, ...] = ()
     has_late_rows: str = ""  # a query, where late rows are visible
 
     def _named(self, name: TableName, suffix: str = "") -> TableName:
@@ -149,7 +150,8 @@ class Definition(_Stored):
     def objects(self) -> set[TableName]:
         """The hybrid view and all that it reads."""
         names = ((s.relation, None if s.access else s.reader, s.late_view) for s in self.segments)
-        return {self.view, *(name for each in names for name in each if name)}
+        rollups = (rollup.table for segment in self.segments for rollup in segment.rollups)
+        return {self.view, *rollups, *(name for each in names for name in each if name)}
 
     def sources(self) -> set[TableName]:
         """The tables whose ALTERs it must follow. Those behind Distributed may be elsewhere."""
@@ -190,6 +192,7 @@ class Definition(_Stored):
                 underlying=() if segment.direct or segment.access else (segment.reader,),
                 late=segment.unmerged,
                 final=f"NOT ({hidden})" if hidden and segment.iceberg else "",
+                rollups=segment.rollups,
                 stored=segment.stored,
             )
             for segment in self.segments
@@ -212,7 +215,7 @@ class Definition(_Stored):
         cold = self.segments[-1]
         if not cold.late_view:
             return table
-        late = replace(segments[-1], relation=cold.late_view, late=True, stored={})
+        late = replace(segments[-1], relation=cold.late_view, late=True, stored={}, rollups=())
         if self.merging.mode:
             segments[-1] = late
         else:

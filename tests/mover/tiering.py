@@ -30,12 +30,15 @@ class Tiering:
     catalog: dict | None = None
     table_keys: dict = field(default_factory=dict)
     keys: dict = field(default_factory=dict)
+    in_place: bool = False
     children: list = field(default_factory=list)
 
     def create(self):
         self.name, self.plain = f"db.{self.stem}", f"db.{self.stem}_plain"
         self.local = f"db.{self.stem}_local"
         self.hot = f"db.{self.stem}_hot" if self.cluster else self.local
+        self.name = self.hot if self.in_place else self.name
+        self.view = self.name + "__all" * self.in_place
         self.shards = self.nodes if self.cluster else self.nodes[:1]
         self.sql = self.nodes[0].sql
         self.on_shards(f"CREATE TABLE {self.local} ({self.columns}) ENGINE = {self.engine}")
@@ -108,10 +111,8 @@ class Tiering:
         return header, kinds, sorted(rows)
 
     def assert_right(self, select="*"):
-        final = "" if self.engine.startswith("MergeTree") else " FINAL"
-        if final:
-            self.on_shards(f"OPTIMIZE TABLE {self.local} FINAL")
-        assert self.rows(self.name, select) == self.rows(self.plain + final, select)
+        final = "" if self.engine.startswith("MergeTree") else " SETTINGS final = 1"
+        assert self.rows(self.view + final, select) == self.rows(self.plain + final, select)
 
     def hot_partitions(self):
         """On each node. Nothing may be left detached."""

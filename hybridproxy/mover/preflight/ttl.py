@@ -31,13 +31,11 @@ class Ttl:
 def ttls_of(source: HotTable) -> Iterator[Ttl]:
     """Those that delete or rewrite rows. One that moves or recompresses parts does no harm."""
     text = source.engine.create_table_query
-    tokens = tokens_of(text)
-    start = next((at for at, token in enumerate(tokens) if token.key == "("), 0)
-    end = _outside_brackets(tokens[start:], ("ENGINE",)) + start
-    for item in split_arguments(tokens[start + 1 : end - 1]):
+    for item in source.engine.elements:
         if rest := item[_outside_brackets(item[1:], ("TTL",)) + 2 :]:
             yield Ttl(_until_action(text, rest), unquote(item[0].text))
-    clauses = tokens[end:]
+    text = source.engine.engine_full
+    clauses = tokens_of(text)
     clauses = clauses[_outside_brackets(clauses, ("TTL",)) + 1 :]
     for item in split_arguments(clauses[: _outside_brackets(clauses, ("SETTINGS", "COMMENT"))]):
         action = [token.key for token in item[_outside_brackets(item, _ACTIONS) :]]

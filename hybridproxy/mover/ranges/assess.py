@@ -160,6 +160,8 @@ class _Range:
                 self._record.since = ""  # nothing of it was ever trimmed
             return None
         trimmed = await self._cold_rows() - self._record.rows
+        if back := self._ledger.vanished.get(self._one.id):
+            trimmed = min(trimmed, back.rows)
         if repeated > MAX_REPEATED_ROWS or repeated >= trimmed or self._ledger.recreated:
             cause = (
                 f"{repeated:,} of its hot rows equal rows that were trimmed. Either they were "

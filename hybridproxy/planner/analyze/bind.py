@@ -131,7 +131,7 @@ class _Binder:
                 self._mentions += 1
                 found.qualifiers.append(hybrid.name)
                 self._bound.mentions.setdefault(source, []).append(found)
-            elif (name := self._context.resolve(table.parts)) in self._context.dependents:
+            elif (name := self._context.resolve(table.parts)) and name in self._context.dependents:
                 found.qualifiers.append(name)
                 self._bound.dependents.append((found, self._context.dependents[name]))
         found.over_hybrid = self._mentions > mentions

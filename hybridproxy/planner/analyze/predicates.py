@@ -34,7 +34,14 @@ class Predicate:
 
 def read_predicate(text: str, table: HybridTable, functions: Functions) -> Predicate | None:
     """None unless it is a deterministic function of the row alone."""
-    return _read(text, table.columns, functions)
+    found = _read(text, table.columns, functions)
+    return found if found and not found.expr.traits & ~resolved.ROW else None
+
+
+def read_expression(text: str, table: HybridTable, functions: Functions) -> Predicate | None:
+    """The same, or an aggregate of such."""
+    found = _read(text, table.columns, functions)
+    return found if found and not found.expr.traits & ~(resolved.ROW | resolved.AGGREGATE) else None
 
 
 @functools.lru_cache(maxsize=512)
@@ -51,6 +58,4 @@ def _read(text: str, columns: tuple[Column, ...], functions: Functions) -> Predi
         return None
     scope = bound.scopes[select][0]
     expr = scope.resolve(select.items[0])
-    return (
-        None if expr.traits & ~resolved.ROW else Predicate(expr, scope.inputs[0], Edits(statement))
-    )
+    return Predicate(expr, scope.inputs[0], Edits(statement))

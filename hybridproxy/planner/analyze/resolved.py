@@ -48,6 +48,16 @@ class ResolvedExpr:
             yield (current := stack.pop())
             stack.extend(reversed(current.args))
 
+    def shape(self) -> Hashable:
+        """Like `key`, but equal for the same expression over any mention of the table."""
+        if self.kind == "column":
+            return self.name, self.path
+        if self.kind == "leaf" or not isinstance(self.key, tuple):
+            return self.key
+        args = [arg.shape() for arg in self.args if arg.key != "*"]
+        is_plain = self.key[1] == ("", False, 0, True)
+        return (self.name, *args) if is_plain else (self.key[:2], *args)
+
     def conjuncts(self) -> list[ResolvedExpr]:
         if self.kind == "call" and self.name == "and":
             return [part for arg in self.args for part in arg.conjuncts()]

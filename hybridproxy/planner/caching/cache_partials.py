@@ -9,17 +9,15 @@ outlives a sliding window and a moving watermark. Such slices are the middle; th
 
 from __future__ import annotations
 
-from hybridproxy.model import HybridTable, Segment, Snapshot
+from hybridproxy.model import Segment
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.caching.reuse import Edge, Middle, Reusable
-from hybridproxy.planner.caching.slices import Slicing, digest, slice_up
+from hybridproxy.planner.caching.slices import digest
+from hybridproxy.planner.caching.windows import windows_of
 from hybridproxy.planner.operators import Branch, Expression
-from hybridproxy.planner.prune.domain import domain_of
-from hybridproxy.planner.prune.evaluator import Outcome, RangeEvaluator, combine
-from hybridproxy.planner.prune.key_condition import Compare, KeyCondition, Member, leaves, restate
 from hybridproxy.planner.rewrite.split import Split
 from hybridproxy.sql.quote import identifier
-from hybridproxy.sql.splice import Edits, Sql
+from hybridproxy.sql.splice import Sql
 from hybridproxy.sql.types import Type, parse_type
 
 _BY_THE_CLOCK = "the branch depends on the time of day"
@@ -27,7 +25,11 @@ _BY_THE_CLOCK = "the branch depends on the time of day"
 
 def cache_partials(split: Split) -> None:
     for segment, branch in split.branches.items():
-        if split.input.scan.is_cacheable(segment) and isinstance(branch, Branch):
+        if (
+            split.input.scan.is_cacheable(segment)
+            and isinstance(branch, Branch)
+            and segment not in split.summarized
+        ):
             found = split.uncacheable or _cut(split, segment, branch)
             if isinstance(found, str):
                 split.not_reusable = found
@@ -41,10 +43,8 @@ def _cut(split: Split, segment: Segment, live: Branch) -> Reusable | str:
     snapshot = scan.context.snapshots[scan.table.name, segment.name]
     if reason := settings.against_caching() or _varies(split, live):
         return reason
-    known = {each: _restated(each) for each in live.scan.where if isinstance(each, Expression)}
-    slicing = _slicing(scan.table, snapshot, next(iter(known.values())))
-    windows = {each: c for each, c in known.items() if slicing and _is_window(c, slicing)}
-    others = [each for each in live.scan.where if each not in windows]
+    found = windows_of(split, live, snapshot)
+    slicing, windows, others = found.slicing, found.windows, found.others
     if any(map(_follows_clock, others)):
         return _BY_THE_CLOCK
     follows_clock = any(map(_follows_clock, windows))
@@ -53,15 +53,12 @@ def _cut(split: Split, segment: Segment, live: Branch) -> Reusable | str:
         str(live), digest(snapshot, [snapshot.metadata_location]), follows_clock
     )
     if slicing:
-        outcomes = _evaluate(windows, slicing, split)
-        whole = slicing.runs([each.always and not each.never for each in outcomes])
-        cut_into = slicing.runs([not each.always and not each.never for each in outcomes])
-        column = f"{identifier(split.input.qualifier)}.{identifier(slicing.column)}"
+        (whole, cut_into), column = found.evaluate(split), found.column(split)
         if whole:
             slides = bool(cut_into) and cut_into[0][0].low < whole[0][0].low
             middle, edge = Middle(slicing, column, whole, slides), None
         if cut_into:
-            within = " OR ".join(f"({slicing.within(column, run)})" for run in cut_into)
+            within = found.within(cut_into, split)
             files = digest(snapshot, (each.files for run in cut_into for each in run))
             edge = Edge(str(live.where(*live.scan.where, within)), files, follows_clock)
     if follows_clock and not middle:
@@ -98,37 +95,5 @@ def _varies(split: Split, live: Branch) -> str:
     return _BY_THE_CLOCK if split.traits & resolved.CLOCK else ""
 
 
-def _restated(condition: Expression) -> KeyCondition:
-    owners = (part.owner for part in condition.expr.walk() if part.kind == "column")
-    return restate(condition.expr, next(owners, None))
-
-
 def _follows_clock(condition: Sql) -> bool:
     return isinstance(condition, Expression) and bool(condition.expr.traits & resolved.CLOCK)
-
-
-def _slicing(table: HybridTable, snapshot: Snapshot, predicate: KeyCondition) -> Slicing | None:
-    constrained = {leaf.column for leaf in leaves(predicate) if isinstance(leaf, Compare)}
-    domains = [
-        (c.name, domain) for c in table.columns if (domain := domain_of(c.type)) and domain.temporal
-    ]
-    return slice_up(snapshot, tuple(sorted(domains, key=lambda pair: pair[0] not in constrained)))
-
-
-def _is_window(condition: KeyCondition, slicing: Slicing) -> bool:
-    spanned = slicing.rects[0]
-    return all(isinstance(f, Compare | Member) and f.column in spanned for f in leaves(condition))
-
-
-def _evaluate(
-    windows: dict[Expression, KeyCondition], slicing: Slicing, split: Split
-) -> list[Outcome]:
-    scan, settings = split.input.scan, split.input.scope.settings
-    evaluator = RangeEvaluator(scan.table, slicing.rects, settings, scan.context.server_timezone)
-    for window, condition in windows.items():
-        evaluator.consider(condition, Edits(window.source))
-    evaluator.ask(split.input.probes)
-    return [
-        combine([evaluator.outcome(each, index) for each in windows.values()], either=False)
-        for index in range(len(slicing.slices))
-    ]

@@ -21,6 +21,7 @@ class Slice:
     low: int
     high: int
     files: str  # a digest of all that decides what its files read as
+    rows: int
 
 
 Run = tuple[Slice, ...]
@@ -73,7 +74,11 @@ def slice_up(snapshot: Snapshot, domains: tuple[tuple[str, OrderedDomain], ...])
     while len(groups) > MAX_SLICES:
         groups = [list(itertools.chain(*groups[i : i + 2])) for i in range(0, len(groups), 2)]
     slices = [
-        Slice(*_ends(group, column, domain), digest(snapshot, (file.path for file in group)))
+        Slice(
+            *_ends(group, column, domain),
+            digest(snapshot, (file.path for file in group)),
+            sum(file.rows for file in group),
+        )
         for group in groups
     ]
     rects: list[Hyperrectangle] = [

@@ -45,7 +45,7 @@ def _spell_out(call: Call, scope: Scope, edits: Edits) -> None:
         return
     for index in (index for index in table.skip_indexes if index.type.startswith("text")):
         indexed = read_predicate(index.expression, table, scope.functions)
-        if not indexed or _shape(indexed.expr) != _shape(haystack):
+        if not indexed or indexed.expr.shape() != haystack.shape():
             continue
         options = _options(index.type)
         tokenizer = options.get("tokenizer", _DEFAULT_TOKENIZER)
@@ -74,15 +74,10 @@ def _options(index_type: str) -> dict[str, str]:
     return {item[0].text: index_type[item[2].start : item[-1].end] for item in items if item[2:]}
 
 
-def _shape(expr: ResolvedExpr) -> object:
-    """Equal for the same expression over any mention of the table."""
-    return expr.key if expr.kind == "leaf" else (expr.name, expr.path, *map(_shape, expr.args))
-
-
 def _applied(text: str, indexed: ResolvedExpr, to: str, table: HybridTable, scope: Scope) -> str:
     found = read_predicate(text, table, scope.functions)
     assert found  # ClickHouse allows only deterministic functions of the indexed expression
-    return found.render(found.expr, lambda e: f"({to})" if _shape(e) == _shape(indexed) else None)
+    return found.render(found.expr, lambda e: f"({to})" if e.shape() == indexed.shape() else None)
 
 
 def _is_array(expr: ResolvedExpr, table: HybridTable) -> bool:

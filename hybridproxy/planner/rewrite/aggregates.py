@@ -20,7 +20,7 @@ from hybridproxy.sql.splice import Sql, concat, join
 from hybridproxy.sql.tree import Call, Literal
 
 # Plain forms come first: -State keeps ClickHouse from using projections.
-_PLAIN_MERGES = {
+PLAIN_MERGES = {
     "count": "sum",
     "countIf": "sum",
     "sum": "sum",
@@ -84,7 +84,7 @@ def split_aggregate(
         rewritten = null_for_empty and not _NEVER_NULL.fullmatch(base)
         return concat(f"{base}OrNull{called.removeprefix(base)}", arguments) if rewritten else ""
 
-    if (plain := _PLAIN_MERGES.get(name)) and not count:
+    if (plain := PLAIN_MERGES.get(name)) and not count:
         # That setting turns the sum of no counts into NULL, though not a count.
         shape = "ifNull({}({}), 0)" if null_for_empty and base == "count" else "{}({})"
         partial = concat(name, arguments)

@@ -25,8 +25,10 @@ class Exports:
     """The columns of a branch."""
 
     columns: dict[Hashable, tuple[str, Sql]] = field(default_factory=dict)
+    exprs: dict[Hashable, ResolvedExpr] = field(default_factory=dict)  # of keys and aggregates
 
-    def add(self, key: Hashable, sql: Sql) -> str:
+    def add(self, key: Hashable, sql: Sql, expr: ResolvedExpr | None = None) -> str:
+        self.exprs |= {key: expr} if expr else {}
         return identifier(self.columns.setdefault(key, (f"{PREFIX}{len(self.columns)}", sql))[0])
 
     def head(self, instead: Mapping[Hashable, Sql] | None = None) -> Sql:

@@ -56,7 +56,7 @@ def pushdown_aggregation(merge: MergeQuery) -> Split:
         split = split_aggregate(expr, merge.scope, branch.sql)
         if split.explicit:
             explicit[str(split.partial)] = split.explicit
-        partial = exports.add(str(split.partial), split.partial)
+        partial = exports.add(str(split.partial), split.partial, expr)
         if split.needs_rows and keeps_empty:
             rows = exports.add("count()", "count()")
             merged = f"{expr.name}If({partial}, {rows} > 0)"
@@ -81,6 +81,7 @@ def pushdown_aggregation(merge: MergeQuery) -> Split:
         merge.computed_on,
         groups=bool(keys),
         explicit_head=explicit_head,
+        exports=exports,
     )
 
 
@@ -118,7 +119,7 @@ def _export_keys(
         if (merge.select.grouping or merge.select.totals) and _may_be_folded(expr):
             raise NotApplicableError("shape", "a key may be constant, which subtotals show")
         if expr.traits & resolved.ROW:  # constants stay in the merge query, where they are constant
-            keys[expr.key] = exports.add(expr.key, merge.branch.sql(expr))
+            keys[expr.key] = exports.add(expr.key, merge.branch.sql(expr), expr)
     return keys
 
 

@@ -12,7 +12,7 @@ from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.analyze.scope import Scope
 from hybridproxy.planner.operators import NO_MERGE, Branch
 from hybridproxy.planner.rewrite.branch_input import BranchInput
-from hybridproxy.planner.rewrite.merge_query import MergeQuery
+from hybridproxy.planner.rewrite.merge_query import Exports, MergeQuery
 from hybridproxy.planner.rewrite.scan import is_direct_merge_tree
 from hybridproxy.sql.splice import Edit, Sql
 
@@ -36,6 +36,8 @@ class Split:
     shown: int = 0  # of those, the rows that are left after the offset
     groups: bool = False  # by keys
     explicit_head: Sql = ""  # with what aggregate_functions_null_for_empty would add, spelled out
+    exports: Exports | None = None  # of an aggregation
+    summarized: set[Segment] = field(default_factory=set)  # whose rows are not read
     first_alone: FirstAlone | None = None
     uncacheable: str = ""  # why no branch may be remembered
     not_reusable: str = ""  # why one was not
@@ -45,6 +47,17 @@ class Split:
         self._edits = self.input.edits.copy()  # before the merge query replaces the SELECT
         self.traits = self.input.traits  # of the head and the tail, before filters add theirs
         self.branches = {each: self.branch(each) for each in self.input.scan.segments}
+
+    @property
+    def may_be_summarized(self) -> bool:
+        """Whether figures that were computed from all of a segment's rows can answer."""
+        source, scan, settings = self.input, self.input.scan, self.input.scope.settings
+        if not self.exports or scan.table.name not in scan.context.summarized or scan.void:
+            return False
+        zones = ("", scan.context.server_timezone)
+        unusual = settings.get("session_timezone") not in zones or self.explicit_head
+        modified = source.joined or scan.source.final or scan.source.sample or settings.on("final")
+        return not (unusual or modified or source.traits & (resolved.LOOKUP | resolved.EXPANDS))
 
     def branch(self, segment: Segment, also: Sequence[Sql] = ()) -> Branch:
         source, head, settings = self.input, self.head, []

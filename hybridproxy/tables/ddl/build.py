@@ -75,10 +75,13 @@ class Build:
 
     async def put_segments(self, definition: Definition) -> Definition:
         """Gives the definition with the names of the objects that it now has."""
-        segments = tuple(
-            lake.with_generation(definition, each, self.source(each)) if each.iceberg else each
-            for each in definition.segments
-        )
+
+        def named(segment: SegmentDefinition) -> SegmentDefinition:
+            source = self.source(segment)
+            segment = lake.with_rollups(definition, segment, source, self.replicas)
+            return lake.with_generation(definition, segment, source)
+
+        segments = tuple(named(each) if each.iceberg else each for each in definition.segments)
         definition = definition.but(segments=segments)
         for replica in self.replicas:
             for segment in segments:
@@ -209,7 +212,10 @@ class Build:
             await replica.put("VIEW", name, body, {**facts, **digests})
         if segment.access:  # a table over the lake would show every row to whoever may read it
             for name in list(replica.inventory):
-                if "snapshot" in (mark := replica.mark(name)) and "access" not in mark:
+                if (mark := replica.mark(name)).keys() & {
+                    "snapshot",
+                    "rollup",
+                } and "access" not in mark:
                     await replica.drop(name)
 
     async def _pin(

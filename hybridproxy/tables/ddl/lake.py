@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.iceberg.ledger import SourceLedger
 from hybridproxy.iceberg.storage import Commit
-from hybridproxy.model import Column, TableName, digest
+from hybridproxy.model import Column, Rollup, TableName, digest
 from hybridproxy.sql.quote import among
 from hybridproxy.tables.column_identity import ColumnHistory, Identified, history_of, identify
 from hybridproxy.tables.ddl import views
 from hybridproxy.tables.ddl.casts import UncastableError
 from hybridproxy.tables.ddl.late_views import LateRows
+from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.definition import Definition, SegmentDefinition, Verified
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.sources import SegmentSource
@@ -126,6 +127,36 @@ def with_generation(
         has_late_rows=f"{late.changed_ranges} LIMIT 1" if draft.late_rows else "",
         unmerged=unmerged,
     )
+
+
+def rollup_digests(
+    definition: Definition, segment: SegmentDefinition, commit: Commit
+) -> tuple[str, str]:
+    """Of what decides the groups of one file, and of what decides those of the whole segment."""
+    basis = digest(commit.snapshot.reading, definition.columns, definition.timezone)
+    paths = sorted(file.path for file in commit.snapshot.files)
+    return basis, digest(basis, paths, definition.predicates()[segment.name])
+
+
+def with_rollups(
+    draft: Definition,
+    segment: SegmentDefinition,
+    source: SegmentSource,
+    replicas: Sequence[ReplicaObjects],
+) -> SegmentDefinition:
+    """Those that every replica has, of exactly the rows that the segment now serves."""
+    first = replicas[0]
+    marks = {name: first.mark(name) for name in first.inventory if "rollup" in first.mark(name)}
+    if not marks or not source.commit or segment.access:
+        return segment.but(rollups=())
+    covers = rollup_digests(draft, segment, source.commit)[1]
+    rollups = (
+        Rollup(what["name"], name, tuple(what["keys"]), tuple(what["aggregates"]))
+        for name, mark in sorted(marks.items())
+        if (what := mark["rollup"]) and mark["covers"] == covers
+        if all(replica.mark(name) for replica in replicas)
+    )
+    return segment.but(rollups=tuple(rollups))
 
 
 def lake_views(

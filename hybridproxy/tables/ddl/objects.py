@@ -21,8 +21,8 @@ from hybridproxy.sql.quote import literal
 from hybridproxy.tables.definition import Definition, newest
 from hybridproxy.tables.errors import ForeignObjectError, TableError
 
-_MARK = "hybridproxy "
-_WRITTEN_MARK = f" COMMENT ('{_MARK}.*')$"
+MARK = "hybridproxy "
+_WRITTEN_MARK = f" COMMENT ('{MARK}.*')$"
 # system.tables leaves the comment of an Iceberg table out, but its CREATE statement has it.
 _COMMENT = f"if(comment != '', comment, extract(create_table_query, {literal(_WRITTEN_MARK)}))"
 _DDL_SETTINGS = {
@@ -46,9 +46,9 @@ class Object:
     @functools.cached_property
     def mark(self) -> Mapping[str, Any]:
         """Empty unless it is ours. A copy of our object has our comment, but not our name."""
-        text = unquote(self.comment) if self.comment.startswith(f"'{_MARK}") else self.comment
+        text = unquote(self.comment) if self.comment.startswith(f"'{MARK}") else self.comment
         try:
-            mark = json.loads(text[len(_MARK) :]) if text.startswith(_MARK) else {}
+            mark = json.loads(text[len(MARK) :]) if text.startswith(MARK) else {}
         except ValueError:
             return {}
         if not isinstance(mark, dict):
@@ -151,7 +151,7 @@ class ReplicaObjects:
 
     async def replace(self, kind: str, name: TableName, body: str, mark: str) -> None:
         verb = "CREATE OR REPLACE" if name in self.inventory else "CREATE"
-        comment = _MARK + mark
+        comment = MARK + mark
         await self._run(
             f"{verb} {kind} {name.sql} {body} COMMENT {literal(comment)}", _DDL_SETTINGS
         )

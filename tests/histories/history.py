@@ -1,0 +1,418 @@
+"""One seeded history of a table: what people do to it, and what a plain table then holds.
+
+A history is a table's shape and a list of steps, each with a seed of its own, so that any of them
+can be left out. After each step the view equals the plain table, or a conflict or an error shows.
+"""
+
+import asyncio
+import collections
+import random
+import shutil
+from datetime import date, timedelta
+
+import pyarrow as pa
+from click.testing import CliRunner
+
+from hybridproxy.cli import main
+from hybridproxy.config.load import load
+from hybridproxy.iceberg.ledger import Ledger
+from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.publish.publisher import Publisher
+from tests.mover.mortal import Mortal
+from tests.mover.tiering import Tiering
+
+DAYS = 120
+ENGINES = ["MergeTree"] * 8 + [
+    "ReplacingMergeTree(v)",
+    "ReplacingMergeTree(v, gone)",
+    "SummingMergeTree(v)",
+    "CollapsingMergeTree(sign)",
+    "VersionedCollapsingMergeTree(sign, id)",
+    "CoalescingMergeTree",
+    "AggregatingMergeTree",
+]
+PARTITIONS = ["toYYYYMM(day)"] * 3 + ["tuple()", "id % 2", "(toYYYYMM(day), id % 2)"]
+EXTRAS = ["Int32", "Int32", "Enum8('1' = 1, '2' = 2, '3' = 3)", "Dynamic", "Nullable(UInt64)"]
+STEPS = {
+    **{"insert": 5, "move": 4, "trim": 4, "move_back": 2, "delete": 2, "maintain": 1, "alter": 2},
+    **{"mutate": 2, "detach": 1, "drop_partition": 1, "other_engine": 2},
+    **{"restore_hot": 1, "restore_catalog": 1, "roll_back": 1, "lose_view": 1},
+}
+
+
+def day(number):
+    return str(date(2025, 1, 1) + timedelta(number))
+
+
+def draw(seed, length=5):
+    pick = random.Random(seed)
+    names = pick.choices(list(STEPS), list(STEPS.values()), k=length)
+    return [(name, pick.getrandbits(32)) for name in ["move", *names]]
+
+
+class SilentDifferenceError(AssertionError):
+    pass
+
+
+class History:
+    def __init__(self, nodes, stem, seed):
+        self.pick = pick = random.Random(seed)
+        engine, self.visible = pick.choice(ENGINES), pick.random() < 0.5
+        self.merges, self.extra = engine != "MergeTree", pick.choice(EXTRAS)
+        value = "SimpleAggregateFunction(sum, Int64)" if "Aggregating" in engine else "Int64"
+        self.table = table = Tiering(
+            nodes,
+            stem,
+            columns=f"day Date, id UInt32, v {value}, sign Int8, gone UInt8, x {self.extra}",
+            engine=f"{engine} PARTITION BY {pick.choice(PARTITIONS)} ORDER BY (day, id)",
+            cluster="main" if pick.random() < 0.15 else "",
+            in_place=pick.random() < 0.3,
+            table_keys={
+                "late_rows": "visible" if self.visible else "hidden",
+                "keep_snapshots": "1s",
+            },
+        ).create()
+        self.story = [f"{table.engine}, x {self.extra}, {table.table_keys}, {table.cluster!r}"]
+        self.tally, self.mark, self.column, self.ids = collections.Counter(), 0, "x", 0
+        self.waiting = collections.Counter()  # late rows that may be hidden still
+        self.states = {}  # the live row of each key, for engines whose rows cancel
+        self._insert([self._new_row(pick.randrange(DAYS)) for _ in range(90)])
+        self.catalog_file = table.catalog["uri"].removeprefix("sqlite:///")
+
+    def play(self, steps):
+        for name, seed in steps:
+            self.pick = random.Random(seed)
+            self.story.append(name)
+            self.tally[f"step {name}"] += 1
+            getattr(self, name)()
+            self._check()
+        self.story.append("and at last")
+        self._carry()
+        self._check()
+
+    def close(self):
+        table = self.table
+        names = table.sql(f"SHOW TABLES FROM db LIKE '{table.stem}%'").split()
+        for node in table.shards:
+            node.request(f"DROP TABLE IF EXISTS {', '.join(f'db.{n}' for n in names)} SYNC")
+        shutil.rmtree(table.folder / "warehouse" / "lake" / table.stem, ignore_errors=True)
+
+    # What is expected
+
+    def _rows(self, relation, where="1"):
+        reply = self.table.nodes[0].request(
+            f"SELECT * FROM {relation} WHERE {where}", {"final": "1"}
+        )
+        return collections.Counter(reply.text.splitlines()) if reply.status == 200 else reply.text
+
+    def _check(self):
+        answer, plain = self._rows(self.table.view), self._rows(self.table.plain)
+        if answer == plain:
+            self.tally["equal"] += 1
+        elif (
+            self.waiting
+            and not isinstance(answer, str)
+            and (self.merges or plain - self.waiting <= answer <= plain)
+        ):
+            self.tally["late rows wait"] += 1
+        else:
+            found = answer if isinstance(answer, str) else (answer - plain, plain - answer)
+            raise SilentDifferenceError(f"only in the view, only in the plain table: {found}")
+
+    def _expect(self, rows):
+        self.table.sql(f"TRUNCATE TABLE {self.table.plain}")
+        text = "".join(f"{row}\n" for row in rows.elements())
+        self.table.sql(f"INSERT INTO {self.table.plain} FORMAT TSV\n{text}", async_insert="0")
+
+    @property
+    def _cold(self):
+        return f"day < '{day(self.mark)}'"
+
+    # Commands
+
+    def _run(self, *words):
+        self.story.append(f"  {' '.join(words)}")
+        arguments = [words[0], self.table.name, *words[1:], "--config", str(self.table.path)]
+        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        return result.exit_code, result.output
+
+    def _must(self, *words):
+        """A few rows that equal all the cold ones of their range look like a restore."""
+        status, said = self._run(*words)
+        if status and "inserted a second time" in said and self.repeated:
+            self.tally["conflict over repeated rows"] += 1
+            self._run("resolve", "--keep", "all")
+            status, said = self._run(*words)
+        assert not status, said
+        return said
+
+    repeated = False
+
+    def _kill(self, *words):
+        """Sometimes starts the command first, and kills it after some step."""
+        if self.pick.random() > 0.3:
+            return False
+        at = self.pick.randrange(1, 16)
+        self.story.append(f"  {' '.join(words)}, killed after step {at}")
+        mortal = Mortal(self.table, *words, at=at)
+        mortal.wait()
+        assert "Traceback" not in mortal.output, mortal.output
+        self.tally["killed"] += mortal.signalled
+        return mortal.signalled
+
+    def _carry(self):
+        self._must("move", "hot_from", day(self.mark))
+        self.waiting.clear()
+        self.repeated = False
+
+    def _settle(self, *keeps):
+        """The view is as it was, fails, or has a conflict. Gives the choice that settled that."""
+        said = self._run("resolve")[1]
+        answer = self._rows(self.table.view)
+        self.tally["query fails"] += isinstance(answer, str)
+        if "Conflict" not in said:
+            assert "no conflict" in said, said
+            return None
+        self.tally["conflict"] += 1
+        conflicts = said.split("Conflict")[1:]
+        keep = self.pick.choice([k for k in keeps if all(f"--keep {k}" in c for c in conflicts)])
+        self._must("resolve", "--keep", keep)
+        return keep
+
+    # Steps
+
+    def _new_row(self, number):
+        self.ids += 1
+        return day(number), self.ids, self.pick.randrange(1, 9), 1, 0, self.pick.randrange(1, 4)
+
+    def _insert(self, rows):
+        table, before = self.table, self._rows(self.table.plain)
+        for shard in range(len(table.shards)):
+            if share := [row for row in rows if row[1] % len(table.shards) == shard]:
+                table.insert(", ".join(str((*row[:5], str(row[5]))) for row in share), shard)
+        self.states |= {row[:2]: row for row in rows}
+        if not self.visible and any(row[0] < day(self.mark) for row in rows):
+            self.waiting += self._rows(table.plain) - before + collections.Counter([""])
+
+    def insert(self):
+        pick, engine = self.pick, self.table.engine
+        rows = [self._new_row(pick.randrange(DAYS)) for _ in range(pick.randrange(1, 4))]
+        for old in pick.sample(
+            sorted(self.states.values()), min(len(self.states), pick.randrange(4))
+        ):
+            changed = (*old[:2], old[2] + pick.randrange(1, 4), *old[3:])
+            if "Collapsing" in engine:
+                alive = old[3] > 0
+                rows += [(*old[:3], -1, *old[4:])] * alive
+                rows += [(*changed[:3], 1, *old[4:])] * (
+                    not alive or (pick.random() < 0.6 and "Versioned" not in engine)
+                )
+            elif "Replacing" in engine:
+                rows.append(
+                    (
+                        *old[:2],
+                        old[2] + pick.choice([-20, 30, 50]) + self.ids,
+                        1,
+                        int(pick.random() < 0.3),
+                        old[5],
+                    )
+                )
+            else:
+                rows.append(changed if self.merges else old)
+                self.repeated = True
+        self.story.append(f"  {rows}")
+        self._insert(rows)
+
+    def _move(self, mark):
+        if self._kill("move", "hot_from", day(mark)):
+            self._check()
+        status, said = self._run("move", "hot_from", day(mark))
+        if status and "Free them first" in said:
+            self.tally["refused"] += 1
+            self.trim()
+        if status:
+            self._must("move", "hot_from", day(mark))
+        self.mark = mark
+        self.waiting.clear()
+
+    def move(self):
+        self._move(min(self.mark + self.pick.choice([0, 12, 31, 45]) + 31 * (not self.mark), DAYS))
+
+    def move_back(self):
+        self._move(max(self.mark - self.pick.choice([10, 31, 60]), 0))
+
+    def trim(self):
+        if self._kill("trim"):
+            self._check()
+        if self._run("trim")[0]:
+            self._carry()
+            self._must("trim")
+        assert not self.table.sql(f"SELECT 1 FROM {self.table.hot} WHERE {self._cold} LIMIT 1")
+
+    def delete(self):
+        where = self.pick.choice(
+            [f"id % 5 = {self.pick.randrange(5)}", "toMonth(day) = 1", "id < 9"]
+        )
+        words = ["delete", "--where", where, *["--erase"] * (self.pick.random() < 0.2)]
+        before = self._rows(self.table.view)
+        self.table.sql(f"ALTER TABLE {self.table.plain} DELETE WHERE {where}", mutations_sync="1")
+        if (
+            self._kill(*words)
+            and not self.merges
+            and not isinstance(now := self._rows(self.table.view), str)
+        ):
+            assert self._rows(self.table.plain) - self.waiting <= now <= before
+        self._must(*words)
+        live = {tuple(row.split("\t")[:2]) for row in self._rows(self.table.plain)}
+        self.states = {
+            key: row for key, row in self.states.items() if (key[0], str(key[1])) in live
+        }
+
+    def maintain(self):
+        if self._kill("maintain"):
+            self._check()
+        self._must("maintain")
+
+    def alter(self):
+        self._carry()
+        old, kind = self.column, self.pick.choice(["rename", "add again", "convert"])
+        if kind == "rename":
+            self.column += "x"
+            changes = [f"RENAME COLUMN {old} TO {self.column}"]
+        elif kind == "add again":
+            changes = [f"DROP COLUMN {old}", f"ADD COLUMN {old} Int32 DEFAULT 2"]
+        else:
+            wider = self.pick.choice(["Nullable(Int64)", "Nullable(String)"])
+            changes = [f"MODIFY COLUMN {old} {wider}"]
+        self.story.append(f"  {changes}")
+        if kind == "convert" and "Coalescing" in self.table.engine:
+            return
+        for change in changes:
+            self.table.alter(change)
+        self._publish()
+
+    def _publish(self):
+        async def ensure():
+            config = load(self.table.path)
+            async with Deployment(config) as deployment:
+                await Publisher(deployment).ensure(config.find_table(self.table.name))
+
+        asyncio.run(ensure())
+
+    def mutate(self):
+        """Exported rows change in the hot table alone."""
+        self._carry()
+        table, where = self.table, f"{self._cold} AND id % 3 = 0"
+        change = "DELETE" if self.merges or self.pick.random() < 0.5 else "UPDATE v = v + 100"
+        plain, before = self._rows(table.plain), self._rows(table.hot, self._cold)
+        table.on_shards(
+            f"ALTER TABLE {table.local} {change} WHERE {where} SETTINGS mutations_sync = 1"
+        )
+        after = self._rows(table.hot, self._cold)
+        ranges = set(table.sql(f"SELECT _partition_id FROM {table.hot} WHERE {self._cold}").split())
+        keep = self._settle(*["cold", "hot", "both"][: 1 if self.merges else 3])
+        if keep in ("hot", "both"):
+            # A range that has lost every row counts as trimmed.
+            within = f"_partition_id IN {('', '', *ranges)}"
+            lost = (
+                (before - after) & self._rows(table.plain, within)
+                if keep == "hot"
+                else collections.Counter()
+            )
+            self._expect(plain - lost + (after - before if keep == "hot" else after - plain))
+        self.trim()
+
+    def _old_partitions(self):
+        table = self.table
+        select = (
+            f"SELECT _partition_id FROM {table.hot} GROUP BY 1 HAVING min({self._cold}) ORDER BY 1"
+        )
+        return table.sql(select).split()
+
+    def detach(self):
+        self._carry()
+        for partition in self._old_partitions()[:1]:
+            alter = f"ALTER TABLE {self.table.local} {{}} PARTITION ID '{partition}'"
+            self.table.on_shards(alter.format("DETACH"))
+            self._run("move", "hot_from", day(self.mark))
+            self.table.on_shards(alter.format("ATTACH"))
+            self._settle("cold")
+            self._carry()
+            self.trim()
+
+    def drop_partition(self):
+        self._carry()
+        for partition in self._old_partitions()[:1]:
+            self.table.on_shards(f"ALTER TABLE {self.table.local} DROP PARTITION ID '{partition}'")
+            self._settle("cold")
+            self._carry()
+
+    def other_engine(self):
+        self.trim()
+        if not self.table.open_catalog().table_exists(f"lake.{self.table.stem}") or not self.mark:
+            return
+        lake, plain = self.table.iceberg(), self.table.plain
+        kind = self.pick.choice(["append", "delete", "compact"])
+        self.story.append(f"  {kind}")
+        if kind == "compact":
+            lake.overwrite(lake.scan().to_arrow())
+        elif kind == "delete":
+            lake.delete(f"{self._cold} and id < 30")
+            self.table.sql(
+                f"ALTER TABLE {plain} DELETE WHERE {self._cold} AND id < 30", mutations_sync="1"
+            )
+            self.states = {
+                k: row for k, row in self.states.items() if k[1] >= 30 or k[0] >= day(self.mark)
+            }
+        elif not self.merges and len(row := lake.scan(self._cold, limit=1).to_arrow()):
+            same = f"id = {row['id'][0]} AND v = {row['v'][0]}"
+            if len(self._rows(plain, same)) == 1:
+                lake.append(pa.table(row))
+                self.table.sql(f"INSERT INTO {plain} SELECT * FROM {plain} WHERE {same} LIMIT 1")
+        self._publish()
+
+    def _goes_on(self):
+        """Between a backup and its restore."""
+        self._insert([self._new_row(self.pick.randrange(max(self.mark, 1)))])
+        self._move(min(self.mark + 20, DAYS))
+        if self.pick.random() < 0.7:
+            self.trim()
+
+    def restore_hot(self):
+        self._carry()
+        table, backup = self.table, f"{self.table.local}_backup"
+        table.on_shards(f"CREATE TABLE {backup} CLONE AS {table.local}")
+        self._goes_on()
+        table.on_shards(f"EXCHANGE TABLES {backup} AND {table.local}")
+        table.on_shards(f"DROP TABLE {backup} SYNC")
+        hot = self._rows(table.hot, f"NOT ({self._cold})")
+        if hot == self._rows(table.plain, f"NOT ({self._cold})"):
+            self._settle(*["cold", "both"][: 1 if self.merges else 2])
+            self.trim()
+
+    def restore_catalog(self):
+        self._carry()
+        shutil.copy(self.catalog_file, f"{self.catalog_file}.backup")
+        self._goes_on()
+        shutil.copy(f"{self.catalog_file}.backup", self.catalog_file)
+        self._publish()
+        if self._settle("verified", "cold"):
+            self._check()
+
+    def roll_back(self):
+        self._goes_on()
+        lake = self.table.iceberg()
+        exported = Ledger.of(lake.properties, "").snapshot
+        older = [s for s in lake.snapshots() if exported and s.sequence_number < exported.sequence]
+        if older:
+            lake.manage_snapshots().set_current_snapshot(
+                self.pick.choice(older).snapshot_id
+            ).commit()
+            self._publish()
+            assert self._settle("verified")
+
+    def lose_view(self):
+        self._carry()
+        self.table.sql(f"DROP VIEW {self.table.view}")
+        self.table.path.write_text(self.table.path.read_text().replace(day(self.mark), day(0)))
+        self._publish()
