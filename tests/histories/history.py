@@ -80,6 +80,7 @@ class History:
         self.catalog_file = table.catalog["uri"].removeprefix("sqlite:///")
 
     def play(self, steps):
+        self._publish()
         for name, seed in steps:
             self.pick = random.Random(seed)
             self.story.append(name)
@@ -132,7 +133,7 @@ class History:
 
     def _run(self, *words):
         self.story.append(f"  {' '.join(words)}")
-        arguments = [words[0], self.table.name, *words[1:], "--config", str(self.table.path)]
+        arguments = self.table.arguments(words)
         result = CliRunner().invoke(main, arguments, catch_exceptions=False)
         return result.exit_code, result.output
 

@@ -26,7 +26,7 @@ class Mortal:
 
     def __init__(self, table, *words, at=None, sign=signal.SIGKILL):
         self._log = table.folder / f"{table.stem}-{os.urandom(4).hex()}.log"
-        arguments = [words[0], table.name, *words[1:], "--config", str(table.path)]
+        arguments = table.arguments(words)
         self.process = CONTEXT.Process(
             target=_run, args=[arguments, at, sign, self._log], daemon=True
         )

@@ -30,6 +30,7 @@ class Tiering:
     catalog: dict | None = None
     table_keys: dict = field(default_factory=dict)
     keys: dict = field(default_factory=dict)
+    minds_readers: bool = False
     in_place: bool = False
     children: list = field(default_factory=list)
 
@@ -91,10 +92,14 @@ class Tiering:
         for node, target in [(self.shards[shard], self.local), (self.nodes[0], self.plain)]:
             node.sql(f"INSERT INTO {target} VALUES {values}", async_insert="0")
 
+    def arguments(self, words):
+        """The tests themselves read the hot table, which would stop every first trim."""
+        force = ["--force"] * (words[0] == "trim" and not self.minds_readers)
+        return [words[0], self.name, *words[1:], *force, "--config", str(self.path)]
+
     def run(self, *words, fails=False):
         """A command, in this process. Returns all that it printed."""
-        arguments = [words[0], self.name, *words[1:], "--config", str(self.path)]
-        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        result = CliRunner().invoke(main, self.arguments(words), catch_exceptions=False)
         assert result.exit_code == int(fails), result.output
         return result.output
 

@@ -108,9 +108,12 @@ async def survey(
     databases = ", ".join(sorted({literal(name.database) for name in names})) or "''"
     exact = ", ".join(sorted({literal(name.name) for name in names})) or "''"
     beside = "".join(f" OR startsWith(name, {literal(n.name + '__')})" for n in hybrid_names)
+    ours = f"FROM system.tables WHERE database IN ({databases}) AND (name IN ({exact}){beside})"
+    # Printing a view's CREATE statement is slow, and a view changes only by being replaced.
     rows = await clickhouse.rows(
-        f"SELECT database, name, engine, {_COMMENT}, cityHash64(create_table_query) "
-        f"FROM system.tables WHERE database IN ({databases}) AND (name IN ({exact}){beside})",
+        f"SELECT database, name, engine, {_COMMENT}, cityHash64(uuid, create_table_query) {ours} "
+        "AND engine != 'View' UNION ALL SELECT database, name, engine, comment, "
+        f"cityHash64(uuid, metadata_modification_time) {ours} AND engine = 'View'",
         settings,
     )
     found = (Object(TableName(*row[:2]), *row[2:]) for row in rows)
