@@ -1,4 +1,4 @@
-# For a scrape job named hybridproxy. docs/operations.md says what to do about each.
+# For a scrape job named hybridproxy. docs/runbook.md says what to do about each.
 groups:
   - name: hybridproxy
     rules:
@@ -36,6 +36,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The definition of {{ $labels.table }} cannot be published.
+
+      - alert: HybridproxyConflict
+        expr: max by (table) (hybridproxy_conflicts) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.table }} has a conflict. See hybridproxy resolve."
+
+      - alert: HybridproxyTableAlarm
+        expr: max by (table) (hybridproxy_alarms) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.table }} would fail hybridproxy check."
 
       - alert: HybridproxyBadFile
         expr: hybridproxy_last_reload_successful == 0

@@ -170,3 +170,24 @@ tests:
           - exp_labels: {severity: info}
             exp_annotations:
               summary: Most hybrid queries take the slow view plan.
+
+  - interval: 1m
+    input_series:
+      - series: hybridproxy_conflicts{table="db.t"}
+        values: 0 1x40
+      - series: hybridproxy_alarms{table="db.t"}
+        values: 0 1x40
+    alert_rule_test:
+      - {alertname: HybridproxyConflict, eval_time: 5m, exp_alerts: []}
+      - alertname: HybridproxyConflict
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, table: db.t}
+            exp_annotations:
+              summary: db.t has a conflict. See hybridproxy resolve.
+      - alertname: HybridproxyTableAlarm
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, table: db.t}
+            exp_annotations:
+              summary: db.t would fail hybridproxy check.

@@ -27,6 +27,7 @@ from hybridproxy.embedded.node import (
     wait_until,
 )
 from hybridproxy.errors import HybridError
+from hybridproxy.tables.errors import with_program
 
 ROWS = 1_000_000
 WATERMARK = "2025-07-01"
@@ -37,6 +38,10 @@ _QUERIES = (
     "SELECT device, uniq(user_id), max(user_id) FROM db.events"
     " WHERE event_date < '2025-03-01' GROUP BY device",
     "SELECT event_time, country, url FROM db.events ORDER BY event_time DESC LIMIT 5",
+)
+_LATE_ROW = (
+    "INSERT INTO db.events (event_date, event_time, url) SETTINGS distributed_foreground_insert = 1"
+    " VALUES ('2025-02-03', '2025-02-03 12:00:00', '/late')"
 )
 _PORT = click.IntRange(1, 65535)
 
@@ -69,7 +74,7 @@ def command(port: int, admin_port: int, data_dir: Path | None) -> None:
         if not folder.loaded:
             _load(folder, nodes)
         with _step("Starting the proxy"):
-            server = children.enter_context(serving(folder))
+            server = children.enter_context(serving(folder, _program()))
             wait_until(lambda: server.poll() is not None or admin.answers("/readyz"), "the proxy")
             _require_running(folder, server, nodes)
         _welcome(folder, proxy, admin, nodes[0])
@@ -96,23 +101,27 @@ def _load(folder: DemoFolder, nodes: Sequence[EmbeddedNode]) -> None:
     with _step(f"Generating {ROWS:,} events of 2025"):
         for node in nodes:
             node.sql("CREATE DATABASE db")
-        sample.load_sharded(nodes, "events_hot", ROWS)
+        sample.load_sharded(nodes, "events", ROWS)
     arguments = ["db.events", "hot_from", WATERMARK, "--config", str(folder.config)]
     move.main(arguments, standalone_mode=False)
     folder.mark_loaded()
+
+
+def _program() -> str:
+    """After `make demo`, the command is in a virtual environment that is not active."""
+    beside = str(Path(sys.executable).with_name("hybridproxy"))
+    return "hybridproxy" if shutil.which("hybridproxy") == beside else shlex.quote(beside)
 
 
 def _welcome(folder: DemoFolder, proxy: Endpoint, admin: Endpoint, node: EmbeddedNode) -> None:
     def heading(text: str) -> str:
         return click.style(text, bold=True)
 
-    # After `make demo`, the command is in a virtual environment that is not active.
-    beside = Path(sys.executable).with_name("hybridproxy")
-    program = "hybridproxy" if shutil.which("hybridproxy") == str(beside) else str(beside)
+    program = _program()
     config = f"--config {shlex.quote(str(folder.config))}"
     queries = "\n".join(f'  curl -i {proxy.url} -d "{query}"' for query in _QUERIES)
     click.echo(f"""
-{heading("Ready.")} db.events reads old rows from Iceberg, and recent ones from two shards.
+{heading("Ready.")} db.events is tiered in place: old rows lie in Iceberg, recent ones on two shards.
 
   Query URL    {proxy.url}
   SQL editor   {proxy.url}/play
@@ -124,9 +133,13 @@ def _welcome(folder: DemoFolder, proxy: Endpoint, admin: Endpoint, node: Embedde
 {heading("Ask it something.")} The X-Hybrid headers tell the plan and the segments read.
 {queries}
 
+{heading("Insert a late row,")} into a month that has moved, and see it at once.
+  curl {proxy.url} -d "{_LATE_ROW}"
+  curl {proxy.url} -d "SELECT event_date, url FROM db.events WHERE url = '/late'"
+
 {heading("Move two more months to Iceberg,")} then free them on the shards.
-  {shlex.quote(program)} move db.events hot_from 2025-09-01 {config}
-  {shlex.quote(program)} trim db.events {config}
+  {program} move db.events hot_from 2025-09-01 {config}
+  {program} trim db.events {config}
 
 Ctrl-C stops everything.
 """)
@@ -142,7 +155,7 @@ def _follow(
             _require_running(folder, server, nodes)
             for line in log.readlines():
                 with contextlib.suppress(ValueError, KeyError):  # a query's line has no message
-                    click.echo(json.loads(line)["message"])
+                    click.echo(with_program(json.loads(line)["message"], _program()))
             time.sleep(0.2)
 
 

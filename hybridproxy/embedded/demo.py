@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import json
+import os
 import re
 import shutil
 import socket
@@ -17,6 +18,7 @@ from pathlib import Path
 
 from hybridproxy.config.edit import set_value
 from hybridproxy.errors import HybridError
+from hybridproxy.tables.errors import PROGRAM_VARIABLE
 
 _FORMAT = 1
 _MARKER = "demo.json"
@@ -34,16 +36,11 @@ catalogs:
     warehouse: {warehouse}
 trim_grace: 10s  # short, so that you need not wait to try `trim`
 tables:
-  db.events:
+  db.events:  # a Distributed table, tiered under its own name
+    tier_by: event_date
     watermarks:
       hot_from: 2025-01-01  # an earlier date applies at once; a later one is held until a move
-    segments:
-      - name: hot
-        source: db.events_hot
-        where: event_date >= {{hot_from}}
-      - name: cold
-        iceberg: {{catalog: lake, table: lake.events}}
-        where: event_date < {{hot_from}}
+    late_rows: visible
 """
 # Like a node, it leaves when its parent does, even one that was killed.
 _SERVE = """
@@ -143,11 +140,12 @@ def require_free(port: int, option: str) -> None:
 
 
 @contextlib.contextmanager
-def serving(folder: DemoFolder) -> Iterator[subprocess.Popen[bytes]]:
+def serving(folder: DemoFolder, program: str) -> Iterator[subprocess.Popen[bytes]]:
     with folder.log.open("wb") as log:
         process = subprocess.Popen(
             [sys.executable, "-c", _SERVE, "serve", "--config", str(folder.config)],
             cwd=folder.path,
+            env={**os.environ, PROGRAM_VARIABLE: program},
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,

@@ -57,7 +57,7 @@ _USERS = """<clickhouse>
     <default><implicit_select>0</implicit_select></default>
     <readonly><implicit_select>0</implicit_select><readonly>1</readonly></readonly>
   </profiles>
-  <quotas><default/></quotas>
+  <quotas><default/>{quotas}</quotas>
   <users>
     <default><password/><networks><ip>127.0.0.1</ip></networks></default>
     {users}
@@ -152,6 +152,7 @@ class EmbeddedNode(Endpoint):
     clusters: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
     timezone: str = "UTC"
     users: str = ""  # XML: further children of <users>
+    quotas: str = ""  # the same for <quotas>
     extra_config: str = ""  # XML: further children of <clickhouse>
     process: subprocess.Popen[bytes] | None = None
 
@@ -178,7 +179,7 @@ class EmbeddedNode(Endpoint):
             )
 
     def write_users(self) -> None:
-        (self.folder / "users.xml").write_text(_USERS.format(users=self.users))
+        (self.folder / "users.xml").write_text(_USERS.format(users=self.users, quotas=self.quotas))
 
     def wait(self) -> None:
         process = self.process

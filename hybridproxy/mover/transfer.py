@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hybridproxy.errors import HybridError
@@ -42,6 +43,7 @@ class Batch:
     abandoned: bool = False
     note: Callable[[], None] = lambda: None
     read: Contents | None = None
+    _exports: Iterator[int] = field(default_factory=itertools.count)
 
     @property
     def new_files(self) -> list[str]:
@@ -83,7 +85,7 @@ class Batch:
     ) -> Exported:
         lake, source, fields = self.transfer.lake, self.comparison.source, self.transfer.fields
         layout = Layout.of(source, lake.table, fields, others)
-        stem = f"{lake.stem(self.number)}{len(self.rewritten)}{'n' * bool(self.ranges)}-"
+        stem = f"{lake.stem(self.number)}{next(self._exports)}-"
         files = DataFiles(lake.table, layout.schema, stem, layout.bloom_filters)
         statement = layout.select(rows, source.hash, by_month=by_month)
         clickhouse = self.comparison.clickhouse

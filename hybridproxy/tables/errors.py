@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from pathlib import Path
@@ -11,6 +12,7 @@ from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 
+PROGRAM_VARIABLE = "HYBRIDPROXY_PROGRAM"  # the demo sets it
 _COMMAND = re.compile(r"(?m)(: |^ +)hybridproxy \w+(?!.* --config ).*$")
 
 
@@ -46,5 +48,16 @@ def ready_to_paste(message: str, path: Path) -> str:
     return _COMMAND.sub(lambda found: f"{found[0]} --config {shlex.quote(str(path))}", message)
 
 
-def commands_in(message: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"(?m)(?:: |^ +)((?:hybridproxy|ALTER|GRANT) \w+.*)$", message))
+def with_program(message: str, program: str = "") -> str:
+    """For a shell in which `hybridproxy` is not on the PATH."""
+    program = program or os.environ.get(PROGRAM_VARIABLE, "hybridproxy")
+    return re.sub(r"(?m)(: |^ *)hybridproxy(?= \w)", lambda found: found[1] + program, message)
+
+
+def split_commands(message: str) -> list[tuple[str, str]]:
+    """Its text in pieces, each with the command that it ends in, if any."""
+    pieces = re.split(r"(?m)(?:(?<=:) |^ +)((?:hybridproxy|ALTER|GRANT) \w+.*)$", message)
+    pairs = zip(pieces[::2], [*pieces[1::2], ""], strict=True)
+    return [
+        (text.strip(), with_program(command)) for text, command in pairs if text.strip() or command
+    ]

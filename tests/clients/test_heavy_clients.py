@@ -18,6 +18,16 @@ def contents(endpoint, table):
     return endpoint.sql(f"SELECT * FROM {table} ORDER BY ALL FORMAT TSVWithNamesAndTypes")
 
 
+@pytest.fixture(scope="module", params=["renamed", "in place"])
+def both(request, tmp_path_factory):
+    """Servers and a proxy, for a table under a new name and for one that is tiered in place."""
+    folder, users = tmp_path_factory.mktemp("clients"), stack.account("modeller", "ALL ON *.*")
+    with stack.tiered(folder, 30_000, users=users) as tiered:
+        config = stack.in_place(tiered) if request.param == "in place" else tiered.config()
+        with proxy(config, folder) as hybrid:
+            yield tiered, hybrid
+
+
 def test_ibis(tiered, hybrid, pushed_down):
     command = python_client("ibis") / "python", SCRIPTS / "use_ibis.py"
     actual, expected = (call(*command, str(end.port)) for end in (hybrid, tiered.oracle))
@@ -32,7 +42,8 @@ def test_node_client(tiered, hybrid, pushed_down):
     assert pushed_down()
 
 
-def test_superset(tiered, hybrid, pushed_down, tmp_path):
+def test_superset(both, tmp_path):
+    tiered, hybrid = both
     (tmp_path / "settings.py").write_text("SECRET_KEY = 'test' * 10\nWTF_CSRF_ENABLED = False\n")
     output = call(
         *(python_client("superset") / "python", SCRIPTS / "use_superset.py"),
@@ -42,10 +53,11 @@ def test_superset(tiered, hybrid, pushed_down, tmp_path):
     )
     actual, expected = map(json.loads, output.splitlines()[-2:])
     assert actual == expected and all(actual.values())
-    assert pushed_down() >= 2
+    assert hybrid.metric("hybridproxy_queries_total", plan="pushdown") >= 2
 
 
-def test_dbt(tiered, hybrid, tmp_path):
+def test_dbt(both, tmp_path):
+    tiered, hybrid = both
     for endpoint in (hybrid, tiered.oracle):
         project = shutil.copytree(HERE / "dbt", tmp_path / str(endpoint.port))
         for _ in range(2):  # the second build is incremental, and reads across the watermark
@@ -57,27 +69,23 @@ def test_dbt(tiered, hybrid, tmp_path):
     assert "FROM db.events\n" in hybrid.sql("SHOW CREATE dbt_reports.old_days FORMAT TSVRaw")
 
 
-def test_sqlmesh(tmp_path):
-    sqlmesh, users = python_client("sqlmesh") / "sqlmesh", stack.account("modeller", "ALL ON *.*")
-    with (
-        stack.tiered(tmp_path, 30_000, users=users) as tiered,
-        proxy(tiered.config(), tmp_path) as hybrid,
-    ):
-        for endpoint in (hybrid, tiered.oracle):
-            project = shutil.copytree(HERE / "sqlmesh", tmp_path / str(endpoint.port))
-            options = {"cwd": project, "SQLMESH_HOME": tmp_path / "home"}
-            options |= {"CLICKHOUSE_PORT": endpoint.port, "CLICKHOUSE_PASSWORD": "modeller"}
-            plan = "plan", "--auto-apply", "--no-prompts", "--execution-time", "2025-06-28"
-            call(sqlmesh, *plan, **options)
-            assert endpoint.sql("SELECT max(event_date) FROM mesh.regions") == "2025-06-27\n"
-            call(sqlmesh, "run", "--end", "2025-07-10", **options)
+def test_sqlmesh(both, tmp_path):
+    (tiered, hybrid), sqlmesh = both, python_client("sqlmesh") / "sqlmesh"
+    for endpoint in (hybrid, tiered.oracle):
+        project = shutil.copytree(HERE / "sqlmesh", tmp_path / str(endpoint.port))
+        options = {"cwd": project, "SQLMESH_HOME": tmp_path / "home"}
+        options |= {"CLICKHOUSE_PORT": endpoint.port, "CLICKHOUSE_PASSWORD": "modeller"}
+        plan = "plan", "--auto-apply", "--no-prompts", "--execution-time", "2025-06-28"
+        call(sqlmesh, *plan, **options)
+        assert endpoint.sql("SELECT max(event_date) FROM mesh.regions") == "2025-06-27\n"
+        call(sqlmesh, "run", "--end", "2025-07-10", **options)
 
-        assert contents(hybrid, "mesh.regions") == contents(tiered.oracle, "mesh.regions")
-        summary = "SELECT max(event_date), countIf(region IS NULL) > 0 FROM mesh.regions"
-        assert hybrid.sql(summary) == "2025-07-10\t1\n"
-        hybrid.sql("SYSTEM FLUSH LOGS")
-        alters = hybrid.sql("SELECT query FROM system.query_log WHERE query_kind = 'Alter'")
-        assert "REPLACE PARTITION" in alters
+    assert contents(hybrid, "mesh.regions") == contents(tiered.oracle, "mesh.regions")
+    summary = "SELECT max(event_date), countIf(region IS NULL) > 0 FROM mesh.regions"
+    assert hybrid.sql(summary) == "2025-07-10\t1\n"
+    hybrid.sql("SYSTEM FLUSH LOGS")
+    alters = hybrid.sql("SELECT query FROM system.query_log WHERE query_kind = 'Alter'")
+    assert "REPLACE PARTITION" in alters
 
 
 def test_the_play_page(tiered, hybrid, pushed_down):

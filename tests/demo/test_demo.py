@@ -1,5 +1,6 @@
 """The newcomer's first ten minutes."""
 
+import html
 import re
 import signal
 import socket
@@ -50,15 +51,26 @@ def test_all_that_it_prints_works_and_its_data_is_kept(tmp_path):
         assert plans == ["pushdown", "single", "single"]
         assert segments_on(first, "2025-06-30") == "cold"
 
+        insert, select = re.findall(r'curl http\S+ -d "(.+)"', printed)
+        first.sql(insert)
+        assert first.sql(select) == "2025-02-03\t/late\n"
+        first.sql(
+            "INSERT INTO db.events (event_date, user_id) SELECT '2025-12-01', number FROM numbers(100)"
+        )
+        wait_until(lambda: first.sql(FINGERPRINT).startswith("1000101"), "both shards' rows", 20)
+        answer = first.sql(FINGERPRINT)
+
         edit_watermark(first, "2025-06-15")
         wait_until(lambda: segments_on(first, "2025-06-30") == "hot", "the edit")
         edit_watermark(first, "2025-09-01")
         wait_until(lambda: "cannot move to 2025-09-01" in first.log.read_text(), "the hold")
 
-        move, trim = re.findall(r"^  (.+ (?:move|trim) db.events .+)$", printed, re.MULTILINE)
+        _, trim = re.findall(r"^  (.+ (?:move|trim) db.events .+)$", printed, re.MULTILINE)
+        [move] = re.findall(r'"command"><code>(.+?)</code>', first.admin.request().text)
+        move = html.unescape(move)
         subprocess.run(f"{move} && {trim}", shell=True, check=True)
         assert segments_on(first, "2025-08-31") == "cold"
-        assert first.sql("SELECT min(event_date) FROM db.events_hot") == "2025-09-01\n"
+        assert first.sql("SELECT min(event_date) FROM db.events_local") == "2025-09-01\n"
         assert first.sql(FINGERPRINT) == answer
 
         rival = run("demo", *ports(), *options, cwd=tmp_path)

@@ -64,7 +64,8 @@ class History:
             nodes,
             stem,
             columns=f"day Date, id UInt32, v {value}, sign Int8, gone UInt8, x {self.extra}",
-            engine=f"{engine} PARTITION BY {pick.choice(PARTITIONS)} ORDER BY (day, id)",
+            engine=f"{engine} PARTITION BY {pick.choice(PARTITIONS)} ORDER BY (day, id)"
+            + " SETTINGS allow_dimensions_outside_sorting_key = 1" * ("Aggregating" in engine),
             cluster="main" if pick.random() < 0.15 else "",
             in_place=pick.random() < 0.3,
             table_keys={

@@ -40,3 +40,12 @@ def tiering(nodes):
 def table(tiering):
     """Ten rows for each day from January to April."""
     return tiering().fill()
+
+
+@pytest.fixture(scope="package")
+def settled(nodes):
+    """Moved and trimmed, for tests that change nothing."""
+    table = Tiering(nodes, "settledx", cluster="").create().fill()
+    table.move("2025-03-01")
+    table.trim()
+    return table

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.proxy import proxy
+
 KEYS = "PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
 NUMBERS = "day Date, id UInt64, n Int64"
 ROWS = "SELECT toDate('2025-01-01') + intDiv(number, 10), number, {} FROM numbers(1200)"
@@ -36,34 +38,64 @@ def test_replacing_moves_final_rows_and_later_versions_replace_them(tiering, eng
         table.assert_right()
 
 
-def test_summing_adds_late_rows_while_the_hot_table_has_their_key(tiering):
-    table = unmerged(tiering(columns=NUMBERS, engine=f"SummingMergeTree {KEYS}"), 5, 7)
-    table.insert("('2025-01-01', 1, 100), ('2025-03-01', 591, 100)")
-    table.move("2025-03-15")
-    table.assert_right()
-    table.trim()
-    table.insert("('2025-02-01', 9001, 1)")
-    table.move("2025-03-15")
-    table.assert_right()
-    table.insert("('2025-01-01', 1, 100)")
-    assert "Iceberg cannot merge them" in table.move("2025-03-15", fails=True)
-    assert "202501 stays" in table.trim(fails=True)
-    assert table.sql(f"SELECT n FROM {table.hot} WHERE id = 1") == "100\n"
+# An engine, then batches of (id, n, flag) for 2025-01-01. Ids 1 and 3 start as (5, 1).
+LATE = {
+    "ReplacingMergeTree(n, flag)": ["(1, 9, 1), (3, 2, 1)", "(1, 7, 0), (3, 8, 0)", "(1, 10, 0)"],
+    "SummingMergeTree(n)": ["(1, 100, 1), (3, -5, 1)", "(1, 1, 0), (3, 2, 0)", "(1, -106, 0)"],
+    "CoalescingMergeTree": ["(1, NULL, 0), (3, 6, 1)", "(1, 8, 1)", "(3, NULL, 0)"],
+    "CollapsingMergeTree(flag)": [
+        "(1, 5, -1), (1, 6, 1), (3, 5, -1)",
+        "(1, 6, -1), (1, 7, 1)",
+        "(1, 7, -1), (3, 1, 1)",
+    ],
+    "VersionedCollapsingMergeTree(flag, n)": [
+        "(1, 6, 1), (1, 5, -1)",
+        "(3, 5, -1)",
+        "(1, 6, -1), (1, 7, 1)",
+    ],
+}
 
 
-def test_a_late_row_that_sums_to_zero_is_not_lost_in_silence(tiering):
-    table = unmerged(tiering(columns=NUMBERS, engine=f"SummingMergeTree {KEYS}"), 5)
-    table.on_shards(f"SYSTEM STOP MERGES {table.local}")
-    table.insert("('2025-01-01', 1, -5)")
-    table.move("2025-03-15")
-    table.on_shards(f"SYSTEM START MERGES {table.local}")
-    table.insert("('2025-02-01', 311, -5)")
+@pytest.mark.parametrize("engine", LATE, ids=lambda engine: engine.partition("Merge")[0])
+def test_final_is_right_while_late_rows_wait_move_and_are_trimmed(tiering, nodes, engine):
+    replaces = engine.startswith("Replacing")
+    number = "Nullable(Int64)" if "Coalescing" in engine else "UInt32" if replaces else "Int64"
+    table = tiering(
+        columns=f"day Date, id UInt64, n {number}, flag {'UInt8' if replaces else 'Int8'}",
+        engine=f"{engine} {KEYS}",
+        cluster="",
+        table_keys={"late_rows": "visible"},
+    ).fill(ROWS.format(f"5, {int(not replaces)}"))
+    final = "SELECT * FROM {} FINAL WHERE id < 5 AND n != 0 ORDER BY ALL"
+
+    def check(hybrid):
+        expected = table.sql(final.format(table.plain))
+        assert hybrid.sql(final.format(table.name)) == expected
+        assert table.sql(final.format(table.name), final="1") == expected
+
+    with proxy(table.config(), table.folder) as hybrid:
+        table.move("2025-03-15")
+        for batch, trims in zip(LATE[engine], (True, False, True), strict=True):
+            table.insert(batch.replace("(", "('2025-01-01', "))
+            check(hybrid)
+            table.move("2025-03-15")
+            check(hybrid)
+            if trims:
+                table.trim()
+                check(hybrid)
+    assert table.hot_partitions() == [["202503", "202504"]]
+
+
+def test_a_range_whose_rows_may_all_have_cancelled_is_a_conflict(tiering):
+    table = tiering(columns=NUMBERS, engine=f"SummingMergeTree {KEYS}", cluster="").fill(
+        ROWS.format(5)
+    )
+    table.move("2025-03-01")
+    table.fill(ROWS.format(-5) + " WHERE number < 310")
     table.on_shards(f"OPTIMIZE TABLE {table.local} FINAL")
-    assert "summed them to zero" in table.trim(fails=True)
-    assert table.hot_partitions() == [["202502", "202503", "202504"]] * 2
-    table.move("2025-02-01", "--force")
-    table.move("2025-03-15")
-    table.assert_right("sum(n)")
+    assert "later rows cancelled them" in table.move("2025-03-01", fails=True)
+    table.run("resolve", "--keep", "hot")
+    table.assert_right()
 
 
 def test_aggregate_states_move_as_binary_and_still_merge(tiering):
@@ -105,12 +137,8 @@ def test_aggregate_states_move_as_binary_and_still_merge(tiering):
 @pytest.mark.parametrize(
     ("engine", "reason"),
     [
-        (f"CollapsingMergeTree(sign) {KEYS}", "cancel one that has moved"),
-        (f"VersionedCollapsingMergeTree(sign, id) {KEYS}", "cancel one that has moved"),
-        (f"ReplacingMergeTree(id, gone) {KEYS}", "is_deleted"),
         ("ReplacingMergeTree PARTITION BY toYYYYMM(day) ORDER BY id", "ORDER BY lacks day"),
-        ("SummingMergeTree ORDER BY (toYYYYMM(day), id)", "ORDER BY lacks day"),
-        ("SummingMergeTree PARTITION BY gone ORDER BY (day, id)", "ORDER BY lacks gone"),
+        ("SummingMergeTree ORDER BY (toYear(day), id)", "cuts through a value of its ORDER BY"),
     ],
 )
 def test_what_would_merge_across_the_watermark_is_refused(tiering, engine, reason):

@@ -147,7 +147,7 @@ def test_a_shard_that_stops_midway(table, words, step):
     assert table.hot_partitions()[1] == ALL[3:]
 
 
-def test_rows_that_keep_arriving_in_the_range_do_not_stop_a_move(table, monkeypatch):
+def test_a_watermark_never_passes_rows_that_are_not_verified(table, monkeypatch):
     publish = Publisher.set_watermark
 
     async def insert_first(*arguments, **options):
@@ -155,5 +155,8 @@ def test_rows_that_keep_arriving_in_the_range_do_not_stop_a_move(table, monkeypa
         return await publish(*arguments, **options)
 
     monkeypatch.setattr(Publisher, "set_watermark", insert_first)
-    assert "1 late rows carried over" in table.move("2025-03-01")
+    assert "Rows keep arriving" in table.move("2025-03-01", fails=True)
+    table.assert_right()
+    monkeypatch.undo()
+    assert "1 rows exported" in table.move("2025-03-01")
     assert_tidy(table)

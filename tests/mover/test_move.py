@@ -91,10 +91,9 @@ def test_rows_changed_while_they_were_hot_again_replace_their_stale_copies(table
     table.assert_right()
 
 
-def test_a_move_back_past_trimmed_rows_is_held_until_they_are_restored(table):
+def test_a_move_back_takes_rows_that_were_put_back_by_hand(table):
     table.move("2025-03-01")
     table.trim()
-    assert "lacks 280 rows" in table.move("2025-02-01", fails=True)
     table.sql(f"INSERT INTO {table.local} SELECT * FROM {table.plain} WHERE toMonth(day) = 2")
     table.move("2025-02-01")
     table.assert_right()
@@ -229,11 +228,12 @@ def test_other_watermarks_and_partition_keys(tiering, column, values, partition,
     assert table.move(target).endswith(" 0 rows exported.\n")
 
 
-def test_a_table_with_no_partitions_moves_but_cannot_be_trimmed(tiering):
+def test_a_table_with_no_partitions_is_trimmed(tiering):
     table = tiering(engine="MergeTree ORDER BY tuple()").fill()
     table.move("2025-04-01")
     assert len(table.data_files()) == 3
-    assert "also hold hot rows stay whole: all" in table.trim()
+    assert "freed 1 partitions: 900 rows" in table.trim()
+    assert table.sql(f"SELECT min(day) FROM {table.hot}") == "2025-04-01\n"
     table.assert_right()
 
 
@@ -244,7 +244,7 @@ def test_files_roll_over_at_the_target_size(tiering):
         transaction.set_properties({"write.target-file-size-bytes": "100000"})
     table.fill("SELECT '2025-02-02', number, '' FROM numbers(600000)")
     table.move("2025-03-01")
-    assert len(table.data_files()) == 4
+    assert len(table.data_files()) == 6
     table.assert_right("count(), sum(id)")
 
 

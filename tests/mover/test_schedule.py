@@ -55,6 +55,7 @@ def test_a_watermark_that_is_no_time_is_refused():
 def test_two_proxies_move_trim_and_carry_late_rows_with_no_write_to_the_file(tiering):
     table = tiering(start="2001-01-01", table_keys={"keep_hot": "30 days"}, keys=OFTEN).fill(RECENT)
     old = f"SELECT count() FROM {table.hot} WHERE day < toStartOfMonth(today() - 30)"
+    old += " SETTINGS log_queries = 0"  # or the first trim would stop for this very reader
     with proxy(table.config(), table.folder) as one, proxy(table.config(), table.folder) as two:
         text = one.config.read_text()
         wait_until(lambda: table.sql(old) == "0\n", "the trim", 180)

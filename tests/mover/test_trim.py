@@ -17,19 +17,19 @@ def before(monkeypatch, method, action):
     """Do something once, at the last moment before a step of the trim."""
     original = getattr(PartRemover, method)
 
-    async def hooked(*arguments):
+    async def hooked(*arguments, **options):
         monkeypatch.setattr(PartRemover, method, original)
         action()
-        return await original(*arguments)
+        return await original(*arguments, **options)
 
     monkeypatch.setattr(PartRemover, method, hooked)
 
 
-def test_whole_partitions_go_from_every_shard_and_no_password_is_logged(table):
+def test_cold_rows_go_from_every_shard_and_no_password_is_logged(table):
     table.move("2025-03-15")
-    assert "would free 2 partitions: 590 rows" in table.trim("--dry-run")
+    assert "would free 3 partitions: 730 rows" in table.trim("--dry-run")
     assert table.hot_partitions() == [ALL] * 2
-    assert "stay whole: 202503" in table.trim()
+    assert "freed 3 partitions: 730 rows" in table.trim()
     assert table.hot_partitions() == [ALL[2:]] * 2
     table.assert_right()
     assert "freed nothing" in table.trim()
@@ -43,8 +43,9 @@ def test_replicas_are_exported_once_and_trimmed_only_while_they_agree(tiering):
     table = tiering(cluster="twins").fill()
     assert "590 rows exported" in table.move("2025-03-01")
     table.insert(TWIN, shard=1)
-    assert "202501 stays: the replicas of shard 1 differ" in table.trim(fails=True)
-    assert table.hot_partitions() == [["202501", *ALL[2:]]] * 2
+    for words in [("trim",), ("move", "hot_from", "2025-04-01")]:
+        assert "replicas of shard 1 differ in partition 202501" in table.run(*words, fails=True)
+    assert table.hot_partitions() == [ALL] * 2
     table.shards[0].sql(f"INSERT INTO {table.local} VALUES {TWIN}")
     table.move("2025-03-01")
     table.trim()
@@ -112,31 +113,54 @@ def test_a_partition_dropped_by_hand_counts_as_trimmed(table):
     table.on_shards(f"ALTER TABLE {table.local} DROP PARTITION 202501")
     table.move("2025-03-01")
     table.insert(TWIN)
-    table.on_shards(f"ALTER TABLE {table.local} DROP PARTITION 202502")
-    table.insert("('2025-02-01', 311, 'same key, other value')")
-    assert "2 late rows" in table.move("2025-03-01")
+    assert "1 late rows" in table.move("2025-03-01")
     table.assert_right()
 
 
-def test_rows_deleted_from_the_hot_table_stay_in_iceberg(table):
+def test_a_merge_that_crosses_the_trim_of_a_partition_with_hot_rows(tiering, monkeypatch):
+    table = tiering(engine="MergeTree ORDER BY id").fill()
     table.move("2025-03-01")
-    table.on_shards(f"DELETE FROM {table.local} WHERE day < '2025-01-10'")
-    table.insert("('2025-01-20', 7000, 'late')")
-    table.move("2025-03-01")
+    before(
+        monkeypatch,
+        "_finish_mutation",
+        lambda: table.shards[1].sql(f"OPTIMIZE TABLE {table.local} FINAL"),
+    )
     table.trim()
+    assert table.sql(f"SELECT min(day) FROM {table.hot}") == "2025-03-01\n"
+    assert "late rows carried" not in table.move("2025-03-01")
     table.assert_right()
-    assert table.hot_partitions() == [ALL[2:]] * 2
 
 
-def test_rows_updated_after_their_export_are_neither_doubled_nor_dropped(table):
+def test_a_row_that_arrives_before_the_mutation_is_not_deleted_by_it(tiering, monkeypatch):
+    table = tiering(
+        engine="MergeTree ORDER BY id SETTINGS max_bytes_to_merge_at_max_space_in_pool = 1"
+    ).fill()
     table.move("2025-03-01")
-    table.alter("UPDATE note = 'new' WHERE day = '2025-02-03'")
-    assert "10 rows seem to have been changed" in table.move("2025-03-01", fails=True)
-    assert "202502 stays" in table.trim(fails=True)
-    table.assert_right("count()")
-    table.move("2025-02-01", "--force")
-    table.move("2025-03-01")
+    before(monkeypatch, "_finish_mutation", lambda: table.insert(TWIN))
+    table.trim()
+    assert "1 late rows" in table.move("2025-03-01")
     table.assert_right()
+
+
+def test_the_first_trim_stops_for_those_who_would_lose_history(tiering):
+    table = tiering(cluster="", minds_readers=True).fill()
+    table.sql(f"CREATE VIEW db.{table.stem}_report AS SELECT count() FROM {table.hot}")
+    table.sql(
+        f"CREATE MATERIALIZED VIEW db.{table.stem}_feed ENGINE = Memory AS SELECT id FROM {table.hot}"
+    )
+    table.sql(f"SELECT sum(id) FROM {table.hot} WHERE day < '2025-02-01'")
+    forecast = table.move("2025-03-01", "--dry-run")
+    table.move("2025-03-01")
+    for said in (forecast, table.trim(fails=True)):
+        assert f"view db.{table.stem}_report reads" in said
+        assert "account default read those rows" in said
+        assert "_feed" not in said
+    assert "would then free about" in forecast
+    assert table.hot_partitions() == [ALL]
+    table.trim("--force")
+    table.move("2025-04-01")
+    table.trim()
+    assert table.hot_partitions() == [ALL[3:]]
 
 
 def test_carried_rows_that_another_engine_compacts_are_not_carried_again(table):
@@ -148,6 +172,20 @@ def test_carried_rows_that_another_engine_compacts_are_not_carried_again(table):
     iceberg.overwrite(iceberg.scan().to_arrow())
     assert "late rows carried" not in table.move("2025-02-01")
     table.assert_right()
+
+
+def test_it_does_not_wait_for_a_query_that_only_has_the_name_in_a_string(table):
+    slow = f"SELECT sleepEachRow(0.1), '{table.name}' FROM numbers(900) SETTINGS max_block_size = 1"
+    reader = threading.Thread(
+        target=table.nodes[0].request, args=[f"{slow} FORMAT Null", {"query_id": "by"}]
+    )
+    reader.start()
+    table.move("2025-03-01")
+    try:
+        assert "Waiting for query" not in table.trim()
+    finally:
+        table.sql("KILL QUERY WHERE query_id = 'by'")
+        reader.join()
 
 
 def test_it_waits_for_the_grace(tiering):

@@ -50,6 +50,10 @@ TYPES = {
     "Map(UInt8, Array(UUID))": ["map(1, ['ffffffff-0000-1111-2222-333344445555'])", "map(2, [])"],
     "Tuple(UInt64, String)": ["(1, 'a')", "(18446744073709551615, '')"],
     "Array(Tuple(`a b` IPv4, c Nullable(Int8)))": ["[('1.2.3.4', NULL)]", "[]"],
+    "JSON(n UInt8)": ["""'{"n":1,"a":{"b":1.0,"c":[1,"x"]}}'""", "'{}'"],
+    "Dynamic": ["1.0::Float32", "NULL"],
+    "Array(Variant(String, UInt8))": ["['1', NULL]", "[]"],
+    "Time": ["'-100:00:01'", "0"],
     "Polygon": ["[[(1, 2), (3, 4)]]", "[]"],
     "SimpleAggregateFunction(sum, UInt64)": ["18446744073709551615", "0"],
 }
@@ -64,7 +68,12 @@ def test_every_type_reads_back_unchanged(tiering):
     table.move("2025-02-01")
     table.trim()
     table.assert_right()
-    assert len(table.iceberg().scan().to_arrow()) == 2
+    column = {kind: f"c{index}" for index, kind in enumerate(TYPES)}
+    json, nanos = column["JSON(n UInt8)"], column["DateTime64(9, 'UTC')"]
+    table.assert_right(f"dynamicType({column['Dynamic']}), JSONAllPathsWithTypes({json})")
+    others_read = table.iceberg().scan().to_arrow().sort_by("id")
+    assert others_read[json][0].as_py() == '{"a":{"b":1,"c":[1,"x"]},"n":1}'
+    assert others_read[nanos][1].as_py().year == 2262
 
 
 def test_odd_names_and_computed_columns(tiering):
@@ -78,14 +87,6 @@ def test_odd_names_and_computed_columns(tiering):
     table.move("2025-02-01")
     table.trim()
     table.assert_right("*, twice, thrice")
-
-
-@pytest.mark.parametrize("kind", ["JSON", "Dynamic", "Array(Variant(String, UInt8))"])
-def test_a_type_that_cannot_round_trip_is_refused_before_anything_is_written(tiering, kind):
-    table = tiering(columns=f"day Date, id UInt64, odd {kind}", cluster="")
-    table.sql(f"INSERT INTO {table.local} (day) VALUES ('2025-01-01')")
-    assert "in column odd" in table.move("2025-02-01", fails=True)
-    assert not table.open_catalog().table_exists(f"lake.{table.stem}")
 
 
 def test_bytes_that_appear_later_in_a_string_column_are_refused_by_name(table):

@@ -125,6 +125,14 @@ class Stack:
         }
 
 
+def in_place(stack):
+    """Make db.events the hot table itself, and give the file for that."""
+    stack.initiator.sql("RENAME TABLE db.events_hot TO db.events")
+    config = stack.config(managed=True)
+    config["tables"]["db.events"]["segments"][0]["source"] = "db.events"
+    return config
+
+
 def change_accounts(stack, hybrid, old, new):
     """The embedded server reads its accounts only as it starts. The proxy keeps running."""
     for node in (stack.initiator, stack.oracle):

@@ -25,7 +25,7 @@ def _find(registry: Registry, monitor: Monitor) -> Iterator[Problem]:
             yield Problem("bad", "Down", f"ClickHouse at {replica} does not answer.")
     if reload_error := registry.reload_error:
         text = f"{reload_error}\nThe last good one is in use."
-        yield Problem("warn", "Bad file", text, (registry.command("check"),))
+        yield Problem.of("warn", "Bad file", text, registry.path)
     if keys := registry.needs_restart:
         yield Problem("warn", "Restart", f"The change to {', '.join(keys)} needs a restart.")
     for table in registry.status.values():

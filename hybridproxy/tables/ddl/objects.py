@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from hybridproxy.clickhouse.capabilities import capabilities_of
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, Code
 from hybridproxy.clickhouse.lock import Lock
@@ -174,6 +175,7 @@ class ReplicaObjects:
         await self._run(f"DROP {kind} IF EXISTS {name.sql}", _DDL_SETTINGS)
 
     async def _run(self, statement: str, settings: Mapping[str, str]) -> None:
+        settings = (await capabilities_of(self.clickhouse)).supported(settings)
         while True:
             self._lock.check()
             try:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
+from hybridproxy.clickhouse.capabilities import TooOldError
 from hybridproxy.clickhouse.errors import UnreachableError, brief
 from hybridproxy.clickhouse.lock import BusyError
 from hybridproxy.errors import HybridError
@@ -63,7 +64,7 @@ class TableReconciler:
         self.tried = False  # the file's entry has been published, held or refused
         self.refusal = ""  # why the file's entry is no good
         self.refusals = 0
-        self.foreign: ForeignObjectError | None = None
+        self.fatal: HybridError | None = None
         self._publisher, self._observer, self._moves = publisher, observer, moves
         self._trouble = ""  # why the published table cannot be kept up
         self._sizes = Sizes()
@@ -151,10 +152,10 @@ class TableReconciler:
                 _log.error("%s", refusal)
                 self.refusals += self.tried
             self.refusal = refusal
-            self.foreign = error if isinstance(error, ForeignObjectError) else None
+            self.fatal = error if isinstance(error, ForeignObjectError | TooOldError) else None
         else:
             desired.published(change)
-            self.refusal, self.foreign = "", None
+            self.refusal, self.fatal = "", None
             if published != seen:
                 values = "".join(f", {n} {w.value}" for n, w in published.watermarks.items())
                 _log.info("%s: published revision %d%s", self.name, published.serial, values)

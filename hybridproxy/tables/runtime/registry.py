@@ -16,7 +16,6 @@ from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.model import HybridTable, Snapshot, TableName
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
-from hybridproxy.tables.errors import ready_to_paste
 from hybridproxy.tables.publish.desired import DesiredState
 from hybridproxy.tables.publish.publisher import Publisher
 from hybridproxy.tables.runtime.names import NameIndex
@@ -108,9 +107,6 @@ class Registry:
         )
         return self._file_error or "\n".join(filter(None, refusals))
 
-    def command(self, verb: str) -> str:
-        return ready_to_paste(f" hybridproxy {verb}", self.path)[1:]
-
     def is_fresh(self, name: TableName) -> bool:
         """Whether the definition was confirmed well within trim_grace."""
         return self._observer.is_fresh(name)
@@ -145,7 +141,8 @@ class Registry:
         await self._observer.look_at_catalogs()
 
     async def run(self) -> None:
-        """For ever. Raises HybridError if a hybrid name is another object's at start."""
+        """For ever. Raises HybridError if, at start, a hybrid name is another object's or
+        ClickHouse is too old."""
         own = [asyncio.create_task(job) for job in (self._observer.run(), self._follow_file())]
         queue, seen, scanned_at = self._queue, None, 0.0
         try:
@@ -167,7 +164,7 @@ class Registry:
         queue.woken.clear()
         queue.cancel(unless=lambda key: isinstance(key, tuple) and key[0] in reconcilers)
         for reconciler in self._reconcilers.values():
-            if reconciler.foreign and not self.ready and not self._has_started:
+            if reconciler.fatal and not self.ready and not self._has_started:
                 raise HybridError(reconciler.refusal)
         if self._observer.reachable and queue.has_room:
             queue.start(job for each in self._reconcilers.values() for job in each.due())

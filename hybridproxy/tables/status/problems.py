@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from hybridproxy.tables.errors import commands_in, ready_to_paste
+from hybridproxy.tables.errors import ready_to_paste, split_commands
 from hybridproxy.tables.status.model import TableStatus
 
 Tone = Literal["bad", "warn"]
@@ -17,16 +17,24 @@ class Problem(NamedTuple):
     tone: Tone
     kind: str
     text: str
-    commands: tuple[str, ...] = ()
+    command: str = ""  # that tells more, for a text that gives none
 
     @classmethod
     def of(cls, tone: Tone, kind: str, text: str, path: Path, otherwise: str = "check") -> Problem:
-        """With the commands that its text gives, or else the one that tells more."""
-        text = ready_to_paste(text, path)
-        commands = commands_in(text) or commands_in(
-            ready_to_paste(f" hybridproxy {otherwise}", path)
+        return cls(
+            tone,
+            kind,
+            ready_to_paste(text, path),
+            ready_to_paste(f" hybridproxy {otherwise}", path),
         )
-        return cls(tone, kind, text, commands)
+
+    @property
+    def steps(self) -> list[tuple[str, str]]:
+        """Pieces of the text, each with a command to copy."""
+        steps = split_commands(self.text)
+        return (
+            steps if any(command for _, command in steps) else steps + split_commands(self.command)
+        )
 
 
 def problems_of(table: TableStatus, path: Path) -> Iterator[Problem]:

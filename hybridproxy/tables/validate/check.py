@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from hybridproxy.clickhouse.capabilities import capabilities_of
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.model import TableName
@@ -38,6 +39,7 @@ async def check_table(deployment: Deployment, name: TableName) -> CheckResult:
     table = deployment.config.hybrid_tables[name]
     inventories = await deployment.survey([name])
     published, clickhouse = await deployment.read(name), deployment.clickhouse
+    await capabilities_of(clickhouse)
     found = CheckResult(draft := outline(name, table, published, ()))
     for url, inventory in inventories.items():
         check_names(inventory, draft, url)

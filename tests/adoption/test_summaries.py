@@ -1,0 +1,99 @@
+"""Rollups, file statistics, Bloom filters, and the choice of a plan by cost."""
+
+import pyarrow.parquet as pq
+import pytest
+
+from hybridproxy.embedded.node import wait_until
+from tests.support.proxy import proxy
+
+COLUMNS = """day Date, id UInt64, note String, kind LowCardinality(String),
+    INDEX notes note TYPE bloom_filter,
+    PROJECTION monthly (SELECT toMonth(day) AS month, kind, sum(id), uniq(note), quantileExact(0.5)(id),
+        max(note) GROUP BY month, kind)"""
+ROWS = "SELECT toDate('2025-01-01') + number % 120, number, toString(number % 5000), toString(number % 3) FROM numbers(160000)"
+FIRST_RUN = {"Cache-Control": "no-cache"}
+COVERED = [
+    "SELECT kind, count(*), sum(id), uniq(note) FROM {} GROUP BY kind ORDER BY kind",
+    "SELECT toMonth(day) + 1 AS m, quantileExact(0.5)(id) FROM {} WHERE kind != '1' GROUP BY m ORDER BY m",
+    "SELECT max(note) FROM {} WHERE kind = 'none'",
+    "SELECT count(), min(day), max(day) FROM {}",
+]
+
+
+@pytest.fixture(scope="module")
+def table(tiering):
+    table = tiering(columns=COLUMNS).fill(ROWS)
+    table.move("2025-03-01")
+    return table
+
+
+@pytest.fixture(scope="module")
+def hybrid(table):
+    with proxy(table.config(), table.folder) as started:
+        wait_until(lambda: not reads_files(table, started, COVERED[0]), "the snapshot")
+        yield started
+
+
+def reads_files(table, hybrid, query):
+    reply = hybrid.request(query.format(table.name), headers=FIRST_RUN)
+    assert reply.text == table.sql(query.format(table.plain))
+    table.sql("SYSTEM FLUSH LOGS")
+    logged = f"query_id = '{reply.headers['x-clickhouse-query-id']}' AND type = 'QueryFinish'"
+    return "__source" in table.sql(f"SELECT tables FROM system.query_log WHERE {logged}")
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT kind, avg(id) FROM {} GROUP BY kind ORDER BY kind",
+        "SELECT kind, quantileExact(0.9)(id) FROM {} GROUP BY kind ORDER BY kind",
+        "SELECT kind, count() FROM {} WHERE day > '2025-01-20' GROUP BY kind ORDER BY kind",
+        "SELECT count(), min(day) FROM {} WHERE day > '2025-01-20'",
+    ],
+)
+def test_what_no_summary_covers_is_read(table, hybrid, query):
+    assert reads_files(table, hybrid, query)
+
+
+def test_a_plan_is_chosen_by_cost(table, hybrid):
+    query = f"SELECT id, note, count() FROM {table.name} GROUP BY ALL ORDER BY ALL LIMIT 1"
+    assert hybrid.request(query).headers["x-hybrid-plan"] == "union"
+    assert (
+        "nearly every row is a group"
+        in hybrid.admin.request(
+            f"sql={query}", headers={"Content-Type": "application/x-www-form-urlencoded"}
+        ).text
+    )
+    assert hybrid.request(query.replace("id, ", "")).headers["x-hybrid-plan"] == "pushdown"
+
+
+def test_files_have_the_tables_indexes(table):
+    group = pq.ParquetFile(table.data_files()[0]).metadata.row_group(0)
+    columns = {group.column(at).path_in_schema: group.column(at) for at in range(group.num_columns)}
+    assert [name for name, each in columns.items() if each.bloom_filter_offset] == ["note"]
+    assert all(each.has_column_index for each in columns.values())
+
+
+def test_summaries_follow_every_change_at_once(table, hybrid):
+    def covered():
+        return [not reads_files(table, hybrid, query) for query in COVERED]
+
+    assert all(covered())
+    table.insert("('2025-01-05', 1, 'late', '7')")
+    table.move("2025-03-10")
+    covered()
+    table.run("delete", "--where", "id % 10 = 3 AND day < '2025-02-01'")
+    table.sql(f"DELETE FROM {table.plain} WHERE id % 10 = 3 AND day < '2025-02-01'")
+    covered()
+    table.move("2025-02-10")
+    wait_until(lambda: all(covered()[:3]), "the next rollup", 10)
+    table.iceberg().delete("day = '2025-01-01'")
+    table.sql(f"DELETE FROM {table.plain} WHERE day = '2025-01-01'")
+    counted = "SELECT count() FROM {}"
+    wait_until(
+        lambda: table.sql(counted.format(table.name)) == table.sql(counted.format(table.plain)),
+        "it",
+    )
+    assert not any(covered()[:3])
+    table.run("maintain")
+    wait_until(lambda: all(covered()[:3]), "the rollup that maintain builds", 10)

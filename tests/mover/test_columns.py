@@ -1,0 +1,126 @@
+"""Cold rows follow the hot table's columns, its TTL and its indexes."""
+
+import pytest
+
+from hybridproxy.embedded.node import wait_until
+from tests.support.proxy import proxy, run
+
+COLUMNS = "day Date, id UInt64, n Int32, kind Enum8('a' = 1, 'b' = 2), at DateTime"
+ROWS = "SELECT toDate('2025-01-01') + number, number, number - 9, 1 + number % 2, number * 9999 FROM numbers(120)"
+
+
+@pytest.fixture
+def table(tiering):
+    table = tiering(columns=COLUMNS).fill(ROWS)
+    table.move("2025-02-01")
+    table.trim()
+    table.move("2025-03-01")
+    return table
+
+
+def test_changes_are_followed_by_a_running_proxy_and_then_by_the_lake(table):
+    with proxy(table.config(), table.folder) as hybrid:
+        for changes in [
+            ["RENAME COLUMN n TO was", "ADD COLUMN n Int32 DEFAULT 4"],
+            ["MODIFY COLUMN kind Enum8('first' = 1, 'b' = 2, 'c' = 3)", "MODIFY COLUMN was String"],
+            ["MATERIALIZE COLUMN n"],
+            ["MODIFY COLUMN n Int32 DEFAULT 5", "MODIFY COLUMN at String"],
+            ["DROP COLUMN at", "ADD COLUMN at String"],
+        ]:
+            for change in changes:
+                if "MATERIALIZE" in change:
+                    table.on_shards(
+                        f"ALTER TABLE {table.local} {change} SETTINGS mutations_sync = 1"
+                    )
+                    table.sql(f"ALTER TABLE {table.plain} {change} SETTINGS mutations_sync = 1")
+                else:
+                    table.alter(change)
+            wait_until(lambda: table.rows(table.name) == table.rows(table.plain), changes, 15)
+            query = "SELECT kind, sum(cityHash64(*)) FROM {} GROUP BY 1 ORDER BY 1"
+            expected = table.sql(query.format(table.plain))
+            wait_until(
+                lambda q=query, e=expected: hybrid.sql(q.format(table.name)) == e, changes, 5
+            )
+    table.move("2025-04-01")
+    table.trim()
+    table.assert_right()
+    stored = table.iceberg().scan(row_filter="day = '2025-01-01'").to_arrow().to_pylist()[0]
+    assert (stored["was"], stored["kind"], stored["n"]) == ("-9", "first", 4)
+
+
+def test_columns_that_swap_names_while_no_proxy_runs(table):
+    for change in ("n TO other", "at TO n", "other TO at"):
+        table.alter(f"RENAME COLUMN {change}")
+    table.move("2025-04-01")
+    table.assert_right()
+
+
+def test_a_field_that_is_renamed_in_iceberg_is_still_the_columns(table):
+    with table.iceberg().update_schema() as update:
+        update.rename_column("n", "theirs")
+    table.move("2025-04-01")
+    table.trim()
+    table.assert_right()
+    assert "theirs" in table.iceberg().schema().column_names
+
+
+def test_a_rename_that_left_no_trace_is_held_by_name(tiering):
+    table = tiering(columns=COLUMNS, cluster="").fill(ROWS)
+    table.move("2025-03-01")
+    table.trim()
+    table.sql(f"ALTER TABLE {table.plain} RENAME COLUMN n TO amount")
+    table.sql(f"CREATE OR REPLACE TABLE {table.local} AS {table.plain}")
+    table.sql(f"INSERT INTO {table.local} SELECT * FROM {table.plain} WHERE day >= '2025-03-01'")
+    assert "column n is gone and amount is new" in table.move("2025-03-01", fails=True)
+    assert "hybridproxy resolve" in table.nodes[0].request(f"SELECT amount FROM {table.name}").text
+    assert "it was a rename: n to amount" in table.run("resolve", "--keep", "cold")
+    table.move("2025-04-01")
+    table.assert_right()
+
+
+@pytest.mark.parametrize(
+    ("columns", "ttl", "remedy"),
+    [
+        ("", "TTL day + INTERVAL 30 DAY", "REMOVE TTL"),
+        (
+            "",
+            "TTL day + INTERVAL 9 DAY GROUP BY day SET id = max(id), note = any(note)",
+            "REMOVE TTL",
+        ),
+        (", x UInt8 TTL day + INTERVAL 1 DAY", "", "MODIFY COLUMN x REMOVE TTL"),
+        ("", "TTL day + INTERVAL 1 DAY RECOMPRESS CODEC(ZSTD(3)), day + INTERVAL 1 YEAR", ""),
+    ],
+)
+def test_a_ttl_that_comes_before_the_move_fails_the_check(tiering, columns, ttl, remedy):
+    table = tiering(
+        columns=f"day Date, id UInt64, note String{columns}",
+        engine=f"MergeTree ORDER BY day {ttl}",
+        cluster="",
+        table_keys={"keep_hot": "30 days"},
+    )
+    checked = run("check", "--config", table.path)
+    assert checked.returncode == bool(remedy), checked.stderr
+    assert (f"ALTER TABLE {table.local} {remedy}" if remedy else "Set keep_total") in checked.stderr
+
+
+def test_token_functions_match_cold_rows_as_the_text_index_does(tiering):
+    indexes = (
+        "INDEX a note TYPE text(tokenizer = splitByNonAlpha, preprocessor = lower(note)), "
+        "INDEX b path TYPE text(tokenizer = splitByString(['/']))"
+    )
+    table = tiering(columns=f"day Date, id UInt64, note String, path String, {indexes}", cluster="")
+    table.fill(
+        "SELECT toDate('2025-01-01') + number, number, 'Pump STALLED', 'a b/c' FROM numbers(90)"
+    )
+    table.move("2025-03-01")
+    with proxy(table.config(), table.folder) as hybrid:
+        for test in (
+            "hasToken(note, 'Stalled')",
+            "hasAnyTokens(note, ['STALLED'])",
+            "NOT hasAllTokens(e.note, 'stalled PUMP')",
+            "hasAnyTokens(path, 'a')",
+            "hasAllTokens(path, ['a b'])",
+        ):
+            for query in (f"count() FROM {{}} e WHERE {test}", f"countIf({test}) FROM {{}} e"):
+                query = f"SELECT {query} FORMAT TSVWithNames"
+                assert hybrid.sql(query.format(table.name)) == table.sql(query.format(table.plain))
