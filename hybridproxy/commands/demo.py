@@ -121,7 +121,7 @@ def _welcome(folder: DemoFolder, proxy: Endpoint, admin: Endpoint, node: Embedde
     config = f"--config {shlex.quote(str(folder.config))}"
     queries = "\n".join(f'  curl -i {proxy.url} -d "{query}"' for query in _QUERIES)
     click.echo(f"""
-{heading("Ready.")} db.events is tiered in place: old rows lie in Iceberg, recent ones on two shards.
+{heading("Ready.")} db.events is tiered in place: old rows in Iceberg, recent ones on two shards.
 
   Query URL    {proxy.url}
   SQL editor   {proxy.url}/play

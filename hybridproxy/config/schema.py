@@ -14,6 +14,8 @@ from hybridproxy.config.tables import TableKeys
 class CacheConfig(Section):
     max_size: Bytes = 256 * 2**20
     """Memory for remembered cold results, shared out among the workers. 0 turns the cache off."""
+    shared_size: Bytes = 2**30
+    """Disk on each ClickHouse server for those that proxies share. 0 turns the sharing off."""
 
 
 class Config(ServerKeys, TableKeys):

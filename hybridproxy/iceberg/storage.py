@@ -12,7 +12,7 @@ from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.field_map import FieldMap
 from hybridproxy.iceberg.ledger import Ledger, SnapshotRef
 from hybridproxy.model import Snapshot, digest
-from hybridproxy.sql.quote import among, literal
+from hybridproxy.sql.quote import among, identifier, literal
 
 _T = TypeVar("_T")
 
@@ -107,6 +107,10 @@ class Commit:
         token = _property(own, "session-token")
         credentials = [*keys, token] if all(keys) else ["NOSIGN"] if _anonymous(own) else []
         url = self._url({**self.properties, **own})
+        if collection := own.get("clickhouse.named-collection"):
+            return "S3", f"{identifier(collection)}, url = {literal(url)}"
+        if role := own.get("clickhouse.role-arn"):
+            return "S3", f"{literal(url)}, extra_credentials(role_arn = {literal(role)})"
         return "S3", ", ".join(literal(argument) for argument in (url, *credentials) if argument)
 
     def _url(self, properties: Mapping[str, str]) -> str:

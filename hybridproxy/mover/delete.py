@@ -33,6 +33,7 @@ from hybridproxy.sql.tree import Call, Name, Parameter, Source, walk
 from hybridproxy.tables.handover import mirrored
 
 _FILES_AT_ONCE = 16
+_VARYING = "^(rand|generate|rowNumber|blockNumber|hostName|serverUUID|shardNum|nowInBlock)"
 _BY_THE_CLOCK = ("now", "now64", "today", "yesterday")
 
 
@@ -71,7 +72,7 @@ async def checked_predicate(run: MoverRun, text: str) -> str:
         )
     for [name] in await clickhouse.rows(
         f"SELECT name FROM system.functions WHERE {among('name', called)} "
-        "AND match(name, '^(rand|generate|rowNumber|blockNumber|hostName|serverUUID|shardNum|nowInBlock)')"
+        f"AND match(name, {literal(_VARYING)})"
     ):
         raise HybridError(f"--where calls {name}(), which would pick other rows in each segment.")
     predicate = f"({edits.splice(tree.start, tree.end)})"
@@ -145,7 +146,7 @@ async def _files(pair: TierPair, predicate: str) -> dict[str, int]:
 async def _mutate(
     run: MoverRun, source: HotTable, predicate: str, masked: bool, probe: bool
 ) -> None:
-    """`probe` only tries the predicate: a mutation that fails on one server blocks all later ones."""
+    """`probe` only tries the predicate, since a failing mutation blocks all later ones."""
     upstream, table = run.deployment.config.upstream, source.local.sql
     async with servers_of(source.topology, run.deployment.clickhouse, upstream) as servers:
         if probe:

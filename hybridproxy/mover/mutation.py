@@ -36,6 +36,7 @@ async def wait_for_mutations(source: HotTable, servers: Sequence[Server]) -> Non
             for name, failure in (each for each in found if each[1]):
                 raise HybridError(
                     f"Mutation {name} of {source.local} fails on {server.name}: {failure[:300]}\n"
-                    f"Mend the cause, or run: KILL MUTATION WHERE {ours} AND mutation_id = {literal(name)}"
+                    f"Mend the cause, or run: KILL MUTATION WHERE {ours} "
+                    f"AND mutation_id = {literal(name)}"
                 )
             await asyncio.sleep(pause := min(pause * 1.5, 2))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 
+from hybridproxy.clickhouse import cache_table
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.threads import in_thread
@@ -32,14 +33,17 @@ async def remove(
                 watermark = min(
                     deployment.config.hybrid_tables[name].lake_watermarks, default="WATERMARK"
                 )
+                start = await _start(pair, watermark)
                 raise HybridError(
                     f"{name}: {rows:,} rows lie in {pair.cold.label} alone. Nothing was dropped.\n"
-                    f"Bring them back first: hybridproxy move {name} {watermark} {await _start(pair, watermark)}"
+                    f"Bring them back first: hybridproxy move {name} {watermark} {start}"
                 )
         for lake in (pair.lake for pair in run.with_lakes if pair.lake and not dry_run):
             # Published again, the table starts from its file.
             lake.ledger.watermarks, lake.ledger.last_move = {}, None
             await in_thread(lake.end)
+        for replica in deployment.replicas.awake if not dry_run else ():
+            await cache_table.drop(replica, database_too=True)
         return await Publisher(deployment).withdraw(name, dry_run=dry_run)
 
 

@@ -62,7 +62,7 @@ class Batch:
         self.new = await self._export(rows, {}, last - first > 1 or not last, advance, session)
 
     async def remove(self, condition: str) -> None:
-        """Each file is rewritten by itself, so that its other rows stay as mirrored as they were."""
+        """Each file is rewritten alone, so that its other rows stay as mirrored as they were."""
         for path, rows in (
             await self.comparison.files_with(condition, (await self.contents()).data)
         ).items():

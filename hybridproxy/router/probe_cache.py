@@ -27,7 +27,7 @@ class _ProbeResult(NamedTuple):
 
 
 def used_params(sql: str, params: Mapping[str, str]) -> Hashable:
-    return frozenset(item for item in params.items() if item[0] in sql) if "{" in sql else ()
+    return tuple(sorted(item for item in params.items() if item[0] in sql)) if "{" in sql else ()
 
 
 class ProbeCache:

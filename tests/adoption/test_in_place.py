@@ -34,7 +34,8 @@ def hybrid(table):
 @pytest.mark.parametrize(
     "query",
     [
-        "SELECT db.served_local.note, count() FROM db.served_local WHERE id < 3 GROUP BY 1 ORDER BY 1",
+        "SELECT db.served_local.note, count() FROM db.served_local WHERE id < 3 GROUP BY 1 "
+        "ORDER BY 1",
         "SELECT count() FROM numbers(50) n JOIN db.served_local t ON n.number = t.id",
         "SELECT count() FROM numbers(900) WHERE number IN (SELECT id FROM db.served_local)",
         "SELECT (SELECT min(day) FROM db.served_local) AS first",

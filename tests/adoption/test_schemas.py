@@ -11,17 +11,20 @@ TIME = "toDateTime('2025-01-01 00:00:00') + number * 9000"
 # The table, its rows (of which $V is the version), and its typical queries.
 SHAPES = {
     "traces": (
-        """(Timestamp DateTime64(9), TraceId String, Service LowCardinality(String), Duration UInt64,
+        """(Timestamp DateTime64(9), TraceId String, Service LowCardinality(String), Duration
+        UInt64,
         Attributes Map(LowCardinality(String), String),
         Events Nested(Timestamp DateTime64(9), Name LowCardinality(String)),
-        INDEX trace TraceId TYPE bloom_filter(0.001), INDEX keys mapKeys(Attributes) TYPE bloom_filter)
+        INDEX trace TraceId TYPE bloom_filter(0.001), INDEX keys mapKeys(Attributes) TYPE
+        bloom_filter)
         ENGINE = MergeTree PARTITION BY toDate(Timestamp) - toDayOfMonth(Timestamp)
         ORDER BY (Service, toDateTime(Timestamp))""",
         f"""toDateTime64({TIME}, 9) + toIntervalNanosecond(number) AS t, hex(number % 300),
         toString(number % 3), number, map('k', toString(number % 5)), [t], ['e']""",
         [
             "* FROM $T WHERE TraceId = '2A' ORDER BY Timestamp",
-            "toStartOfMonth(Timestamp) m, max(Duration) FROM $T WHERE Attributes['k'] = '1' GROUP BY m ORDER BY m",
+            "toStartOfMonth(Timestamp) m, max(Duration) FROM $T WHERE Attributes['k'] = '1' "
+            "GROUP BY m ORDER BY m",
             "count(), max(Timestamp) FROM $T WHERE Timestamp < '2025-01-20 03:00:00.5'",
             "min(Timestamp) FROM $T SETTINGS session_timezone = 'America/Lima'",
         ],
@@ -30,7 +33,8 @@ SHAPES = {
         """(Timestamp DateTime64(9), TimestampTime DateTime DEFAULT toDateTime(Timestamp),
         raw String EPHEMERAL '', size UInt32 DEFAULT length(raw), Body JSON(level UInt8))
         ENGINE = MergeTree PARTITION BY toYYYYMM(TimestampTime) ORDER BY TimestampTime""",
-        f"""{TIME} AS t, t, number, '{{"level":' || toString(number % 4) || ',"took":{{"s":1.0}}}}'""",
+        f"""{TIME} AS t, t, number,
+        '{{"level":' || toString(number % 4) || ',"took":{{"s":1.0}}}}'""",
         [
             "Body.level, sum(Body.took.s.:Float64), sum(size) FROM $T GROUP BY 1 ORDER BY 1",
             "Body.^took FROM $T ORDER BY Timestamp LIMIT 2",
@@ -54,8 +58,10 @@ SHAPES = {
         ["count(), sum(retention) FROM $T FINAL WHERE deleted = 0", "count() FROM $T FINAL"],
     ),
     "observations": (
-        """(id String, start DateTime64(3), cost Map(String, Decimal(18, 12)), event UInt8, is_deleted UInt8)
-        ENGINE = ReplacingMergeTree(event, is_deleted) PARTITION BY toYYYYMM(start) ORDER BY (toDate(start), id)""",
+        """(id String, start DateTime64(3), cost Map(String, Decimal(18, 12)), event UInt8,
+        is_deleted UInt8)
+        ENGINE = ReplacingMergeTree(event, is_deleted) PARTITION BY toYYYYMM(start)
+        ORDER BY (toDate(start), id)""",
         f"toString(number), {TIME}, map('in', 0.25), $V, number % 5 < $V",
         ["count(), sum(cost['in']) FROM $T FINAL"],
     ),
@@ -67,16 +73,20 @@ SHAPES = {
         ["sum(sign), sum(views * sign) FROM $T", "count() FROM $T FINAL"],
     ),
     "prices": (
-        "(price UInt32, date Date, town LowCardinality(String)) ENGINE = MergeTree ORDER BY (town, price)",
+        "(price UInt32, date Date, town LowCardinality(String)) ENGINE = MergeTree "
+        "ORDER BY (town, price)",
         f"number + $V, {TIME}, toString(number % 9)",
         ["toMonth(date) m, round(avg(price)) FROM $T GROUP BY m ORDER BY m"],
     ),
     "metrics": (
         """(day Date, name String, hits UInt64, statusMap Nested(code UInt16, n UInt32),
-        users AggregateFunction(uniq, UInt64)) ENGINE = SummingMergeTree PARTITION BY name ORDER BY (day, name)""",
-        f"{TIME}, toString(number % 2), 1, [200 + $V], [1], initializeAggregation('uniqState', number * $V)",
+        users AggregateFunction(uniq, UInt64)) ENGINE = SummingMergeTree PARTITION BY name
+        ORDER BY (day, name)""",
+        f"{TIME}, toString(number % 2), 1, [200 + $V], [1], initializeAggregation('uniqState', "
+        "number * $V)",
         [
-            "day, name, hits, statusMap.code, statusMap.n, finalizeAggregation(users) FROM $T FINAL ORDER BY 1, 2 LIMIT 9"
+            "day, name, hits, statusMap.code, statusMap.n, finalizeAggregation(users) "
+            "FROM $T FINAL ORDER BY 1, 2 LIMIT 9"
         ],
     ),
 }

@@ -8,13 +8,16 @@ from tests.support.proxy import proxy
 
 COLUMNS = """day Date, id UInt64, note String, kind LowCardinality(String),
     INDEX notes note TYPE bloom_filter,
-    PROJECTION monthly (SELECT toMonth(day) AS month, kind, sum(id), uniq(note), quantileExact(0.5)(id),
+    PROJECTION monthly (SELECT toMonth(day) AS month, kind, sum(id), uniq(note),
+    quantileExact(0.5)(id),
         max(note) GROUP BY month, kind)"""
-ROWS = "SELECT toDate('2025-01-01') + number % 120, number, toString(number % 5000), toString(number % 3) FROM numbers(160000)"
+ROWS = """SELECT toDate('2025-01-01') + number % 120, number, toString(number % 5000),
+    toString(number % 3) FROM numbers(160000)"""
 FIRST_RUN = {"Cache-Control": "no-cache"}
 COVERED = [
     "SELECT kind, count(*), sum(id), uniq(note) FROM {} GROUP BY kind ORDER BY kind",
-    "SELECT toMonth(day) + 1 AS m, quantileExact(0.5)(id) FROM {} WHERE kind != '1' GROUP BY m ORDER BY m",
+    "SELECT toMonth(day) + 1 AS m, quantileExact(0.5)(id) FROM {} WHERE kind != '1' GROUP BY m "
+    "ORDER BY m",
     "SELECT max(note) FROM {} WHERE kind = 'none'",
     "SELECT count(), min(day), max(day) FROM {}",
 ]

@@ -55,7 +55,8 @@ def test_all_that_it_prints_works_and_its_data_is_kept(tmp_path):
         first.sql(insert)
         assert first.sql(select) == "2025-02-03\t/late\n"
         first.sql(
-            "INSERT INTO db.events (event_date, user_id) SELECT '2025-12-01', number FROM numbers(100)"
+            "INSERT INTO db.events (event_date, user_id) SELECT '2025-12-01', number "
+            "FROM numbers(100)"
         )
         wait_until(lambda: first.sql(FINGERPRINT).startswith("1000101"), "both shards' rows", 20)
         answer = first.sql(FINGERPRINT)

@@ -6,7 +6,8 @@ from hybridproxy.embedded.node import wait_until
 from tests.support.proxy import proxy, run
 
 COLUMNS = "day Date, id UInt64, n Int32, kind Enum8('a' = 1, 'b' = 2), at DateTime"
-ROWS = "SELECT toDate('2025-01-01') + number, number, number - 9, 1 + number % 2, number * 9999 FROM numbers(120)"
+ROWS = """SELECT toDate('2025-01-01') + number, number, number - 9, 1 + number % 2,
+    number * 9999 FROM numbers(120)"""
 
 
 @pytest.fixture

@@ -34,7 +34,8 @@ def status(table):
 def test_rows_updated_after_their_export(table, keep, discarded, old, new):
     table.move("2025-03-01")
     table.on_shards(
-        f"ALTER TABLE {table.local} UPDATE note = 'new' WHERE day = '2025-02-03' SETTINGS mutations_sync = 1"
+        f"ALTER TABLE {table.local} UPDATE note = 'new' WHERE day = '2025-02-03' "
+        "SETTINGS mutations_sync = 1"
     )
     table.insert("('2025-01-05', 9000, 'late')")
     said = table.move("2025-04-01", fails=True)

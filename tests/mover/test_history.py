@@ -91,7 +91,8 @@ def test_erase_one_user(tiering):
     assert untouched <= set(table.data_files())
     assert all(42 not in pq.read_table(path)["id"].to_pylist() for path in table.stored_files())
     assert duckdb_rows(table) == cold_rows(table, "2025-03-01")
-    old = f"SELECT count() FROM system.parts WHERE table = '{table.stem}_local' AND NOT active AND rows"
+    ours = f"table = '{table.stem}_local'"
+    old = f"SELECT count() FROM system.parts WHERE {ours} AND NOT active AND rows"
     assert [node.sql(old) for node in table.shards] == ["0\n"] * 2
     assert "old_parts_lifetime" not in table.sql(f"SHOW CREATE {table.local}")
     table.trim()
@@ -101,7 +102,8 @@ def test_replace_a_bad_week(tiering):
     table = tiering(cluster="").fill()
     week = "day BETWEEN '2025-02-03' AND '2025-02-09'"
     table.sql(
-        f"CREATE TABLE db.{table.stem}_mended ENGINE = Memory AS FROM {table.plain} SELECT day, id, 'x' AS note WHERE {week}"
+        f"CREATE TABLE db.{table.stem}_mended ENGINE = Memory AS FROM {table.plain} "
+        f"SELECT day, id, 'x' AS note WHERE {week}"
     )
     table.move("2025-07-01")
     table.trim()
@@ -113,7 +115,8 @@ def test_replace_a_bad_week(tiering):
 def test_backfill_history(tiering):
     table = tiering(cluster="").fill()
     table.sql(
-        f"CREATE TABLE db.{table.stem}_archive ENGINE = Memory AS FROM {table.plain} SELECT day - 900 AS day, id, note"
+        f"CREATE TABLE db.{table.stem}_archive ENGINE = Memory AS FROM {table.plain} "
+        "SELECT day - 900 AS day, id, note"
     )
     table.move("2025-07-01")
     recipe(table, "Backfill older history")
@@ -142,11 +145,13 @@ def test_leave(tiering):
         columns="day Date, id UInt64, note String, twice UInt64 MATERIALIZED id * 2"
     ).fill()
     table.sql(
-        f"CREATE OR REPLACE TABLE {table.hot} AS {table.local} ENGINE = Distributed(main, db, {table.stem}_local, id)"
+        f"CREATE OR REPLACE TABLE {table.hot} AS {table.local} "
+        f"ENGINE = Distributed(main, db, {table.stem}_local, id)"
     )
     for node in table.shards:
         node.sql(
-            f"CREATE MATERIALIZED VIEW db.{table.stem}_feed ENGINE = Memory AS FROM {table.local} SELECT id"
+            f"CREATE MATERIALIZED VIEW db.{table.stem}_feed ENGINE = Memory AS "
+            f"FROM {table.local} SELECT id"
         )
     placed = [node.sql(FINGERPRINT.format(table.local)) for node in table.shards]
     table.move("2025-03-15")

@@ -146,7 +146,8 @@ def test_the_first_trim_stops_for_those_who_would_lose_history(tiering):
     table = tiering(cluster="", minds_readers=True).fill()
     table.sql(f"CREATE VIEW db.{table.stem}_report AS SELECT count() FROM {table.hot}")
     table.sql(
-        f"CREATE MATERIALIZED VIEW db.{table.stem}_feed ENGINE = Memory AS SELECT id FROM {table.hot}"
+        f"CREATE MATERIALIZED VIEW db.{table.stem}_feed ENGINE = Memory AS SELECT id "
+        f"FROM {table.hot}"
     )
     table.sql(f"SELECT sum(id) FROM {table.hot} WHERE day < '2025-02-01'")
     forecast = table.move("2025-03-01", "--dry-run")

@@ -118,7 +118,8 @@ async def _build(
     values = [f"{_state(each)} AS _hp_a{at}" for at, each in enumerate(rollup.aggregates)]
     grouped = ", ".join([*(f"_hp_k{at}" for at in range(len(keys))), "_hp_path", "_hp_whole"])
     select = (
-        f"SELECT toLowCardinality(_path) AS _hp_path, NOT {in_files(partial, '_hp_path')} AS _hp_whole, "
+        f"SELECT toLowCardinality(_path) AS _hp_path, NOT {in_files(partial, '_hp_path')} AS "
+        "_hp_whole, "
         f"{', '.join([*keys, *values])} FROM {comparison.iceberg} "
         f"WHERE ({cold}) AND {in_files(set(paths) - kept)} GROUP BY {grouped}"
     )

@@ -148,7 +148,8 @@ async def _create(server: Server, source: HotTable, staging: TableName) -> None:
 async def _drop_staging(server: Server, source: HotTable) -> None:
     for [name] in await server.rows(
         f"SELECT name FROM system.tables WHERE database = {literal(source.local.database)} AND "
-        f"startsWith(name, {literal(source.local.name + '__restoring_')}) AND comment = {literal(_MARK)}"
+        f"startsWith(name, {literal(source.local.name + '__restoring_')}) "
+        f"AND comment = {literal(_MARK)}"
     ):
         await server.execute(f"DROP TABLE IF EXISTS {source.local._replace(name=name).sql}", {})
 

@@ -87,7 +87,8 @@ async def merge_trimmed(run: MoverRun, pair: TierPair) -> None:
             columns = ", ".join(f"{identifier(c.name)} {c.type}" for c in source.columns)
             for statement in [
                 f"CREATE TEMPORARY TABLE _hp_scratch ({columns}) ENGINE = {source.plain_engine}",
-                f"INSERT INTO _hp_scratch SELECT {merging.names} {rows} {touched} AND NOT {carried}",
+                f"INSERT INTO _hp_scratch SELECT {merging.names} {rows} {touched} "
+                f"AND NOT {carried}",
                 f"INSERT INTO _hp_scratch SELECT {merging.names} {rows} {carried}",
                 "OPTIMIZE TABLE _hp_scratch FINAL",
             ]:

@@ -35,7 +35,8 @@ async def check_moves(
             (faults if fails else warnings).append(f"{name}: {text}")
         if pair.lake and (await pair.commit()).deletes_metadata:
             warnings.append(
-                f"{name}: {pair.cold.label} has write.metadata.delete-after-commit.enabled. Another "
+                f"{name}: {pair.cold.label} has write.metadata.delete-after-commit.enabled. "
+                "Another "
                 "writer may then delete the metadata file that the view reads, and queries fail "
                 "until `serve` follows. Unset that property."
             )

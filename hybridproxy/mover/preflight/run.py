@@ -103,7 +103,8 @@ async def _check_replicas(pair: TierPair, predicate: str) -> None:
     )
     unwell = (
         f"SELECT if(is_readonly, 'read-only', 'behind') FROM system.replicas WHERE "
-        f"{source.local.condition('table')} AND (is_readonly OR absolute_delay > {_MAX_DELAY_SECONDS})"
+        f"{source.local.condition('table')} "
+        f"AND (is_readonly OR absolute_delay > {_MAX_DELAY_SECONDS})"
     )
     async with pair.servers() as servers:
         for server in servers if source.replicated else ():

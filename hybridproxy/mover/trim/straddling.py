@@ -43,7 +43,8 @@ def commands(trim: Trim, server: Server, active: Collection[str]) -> str:
         if part.server == server.name and part.name in active:
             by_partition[part.name.partition("_")[0]].append(part.name)
     return ", ".join(
-        f"(DELETE IN PARTITION ID {literal(partition)} WHERE ({trim.where}) AND {among('_part', names)})"
+        f"(DELETE IN PARTITION ID {literal(partition)} WHERE ({trim.where}) "
+        f"AND {among('_part', names)})"
         for partition, names in by_partition.items()
     )
 

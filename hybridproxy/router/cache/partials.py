@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cachetools import TTLCache
 
+from hybridproxy.clickhouse.cache_table import StoredPartial
 from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.model import Snapshot, TableName
 from hybridproxy.planner.caching.reuse import Reusable, Reuse
-from hybridproxy.planner.caching.slices import Slice
+from hybridproxy.planner.caching.slices import Run, Slice
+from hybridproxy.router.cache.shared import SharedPartials
 from hybridproxy.router.cache.store import Store
 from hybridproxy.router.planning import Planned
 from hybridproxy.router.probe_cache import used_params
@@ -32,10 +35,11 @@ CurrentSnapshot = Callable[[TableName, str], Snapshot | None]
 
 @dataclass
 class _Piece:
-    key: Hashable
+    start: Hashable  # its first slice, or the edge
     covers: tuple[Hashable, ...]
     sql: str
     native: bytes | None = None
+    lasting_key: str = ""  # if it was computed here
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Assembled:
     statement: str
     tables: tuple[ExternalTable, ...]
     outcome: CacheOutcome
+    computed: tuple[StoredPartial, ...]  # for this query, and so by no other process
 
 
 class Partials:
@@ -59,10 +64,14 @@ class Partials:
         return not any(key in self._too_large or key in self._failed for key in keys)
 
     async def assemble(
-        self, reuse: Reuse, planned: Planned, runner: ProbeRunner
+        self, reuse: Reuse, planned: Planned, runner: ProbeRunner, shared: SharedPartials | None
     ) -> Assembled | None:
         """None means: run the ordinary plan."""
         pieces = [list(self._pieces(branch, planned)) for branch in reuse.branches]
+        if shared and any(piece.native is None for each in pieces for piece in each):
+            for branch in reuse.branches:
+                await self._load(branch, planned, shared)
+            pieces = [list(self._pieces(branch, planned)) for branch in reuse.branches]
         pairs = [(b, p) for b, each in zip(reuse.branches, pieces, strict=True) for p in each]
         missing = [(branch, piece) for branch, piece in pairs if piece.native is None]
         if missing:
@@ -81,7 +90,31 @@ class Partials:
         outcome: CacheOutcome = (
             "hit" if whole else "partial" if len(missing) < len(pairs) else "miss"
         )
-        return Assembled(statement, tuple(tables), outcome)
+        computed = tuple(
+            StoredPartial(piece.lasting_key, len(piece.covers), _digest(piece.covers), piece.native)
+            for _, piece in missing
+            if piece.lasting_key and piece.native is not None
+        )
+        return Assembled(statement, tuple(tables), outcome, computed)
+
+    async def _load(self, branch: Reusable, planned: Planned, shared: SharedPartials) -> None:
+        """Take into memory the pieces that begin at one of the branch's slices, and its edge."""
+        shape, prefix = _shape(branch, planned), _lasting_shape(branch, planned)
+        runs = branch.middle.runs if branch.middle else ()
+        starts: list[tuple[Hashable, Run]] = [
+            (run[at], run[at:]) for run in runs for at in range(len(run))
+        ]
+        starts += [(edge, ())] if (edge := _edge_key(branch, planned)) else []
+        wanted = {
+            _digest(prefix, start): (start, rest)
+            for start, rest in starts
+            if not self.store.get((shape, start))
+        }
+        found = await shared.read(wanted) if wanted else []
+        for each in sorted(found, key=lambda each: each.slices):  # so the longest stays
+            start, rest = wanted[each.key]
+            if _digest(covers := rest[: each.slices]) == each.covers:
+                self.store.put((shape, start), covers, each.native, len(branch.shape))
 
     async def _structure(self, branch: Reusable, planned: Planned, runner: ProbeRunner) -> str:
         """The external table's columns, or nothing if ClickHouse does not tell."""
@@ -108,17 +141,16 @@ class Partials:
             while start < len(run):
                 entry = self.store.get((shape, run[start]))
                 if entry and run[start : start + len(entry.covers)] == entry.covers:
-                    yield from _gap(branch, shape, gap)
+                    yield from _gap(branch, gap)
                     yield _Piece(None, entry.covers, "", entry.native)
                     start, gap = start + len(entry.covers), []
                 else:
                     gap.append(run[start])
                     start += 1
-            yield from _gap(branch, shape, gap)
-        if (edge := branch.edge) and not edge.follows_clock:
-            key = (shape, edge, used_params(edge.sql, planned.context.params))
-            entry = self.store.get(key)
-            yield _Piece(key, (), edge.sql, entry.native if entry else None)
+            yield from _gap(branch, gap)
+        if branch.edge and (edge := _edge_key(branch, planned)):
+            entry = self.store.get((shape, edge))
+            yield _Piece(edge, (), branch.edge.sql, entry.native if entry else None)
 
     async def _fill(
         self, branch: Reusable, piece: _Piece, planned: Planned, runner: ProbeRunner
@@ -141,9 +173,13 @@ class Partials:
                 self._too_large[shape] = True
                 return None
             # If the snapshot moved meanwhile, there is no telling which one was read.
-            return native if self._current(*where) == planned.context.snapshots[where] else None
+            if self._current(*where) != planned.context.snapshots[where]:
+                return None
+            piece.lasting_key = _digest(_lasting_shape(branch, planned), piece.start)
+            return native
 
-        piece.native = await self.store.compute(piece.key, piece.covers, work, 2 * len(sql))
+        key = (shape, piece.start)
+        piece.native = await self.store.compute(key, piece.covers, work, 2 * len(sql))
 
 
 def cache_keys(reuse: Reuse, planned: Planned) -> tuple[Hashable, ...]:
@@ -153,22 +189,35 @@ def cache_keys(reuse: Reuse, planned: Planned) -> tuple[Hashable, ...]:
 def _shape(branch: Reusable, planned: Planned) -> Hashable:
     """All that decides a piece's rows, but for the slices that it covers."""
     assert planned.caller
+    return planned.caller.key, _meaning(branch, planned)
+
+
+def _lasting_shape(branch: Reusable, planned: Planned) -> str:
+    assert planned.caller
+    return _digest(planned.caller.lasting_key, _meaning(branch, planned), branch.table.erasures)
+
+
+def _meaning(branch: Reusable, planned: Planned) -> Hashable:
     text = branch.shape
     params = used_params(text, planned.context.params)
-    return (
-        planned.caller.key,
-        text,
-        params,
-        branch.middle and branch.middle.column,
-        branch.table.columns,
-    )
+    return text, params, branch.middle and branch.middle.column, branch.table.columns
 
 
-def _gap(branch: Reusable, shape: Hashable, slices: Sequence[Slice]) -> Iterator[_Piece]:
+def _edge_key(branch: Reusable, planned: Planned) -> Hashable:
+    if not (edge := branch.edge) or edge.follows_clock:
+        return None
+    return edge, used_params(edge.sql, planned.context.params)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def _gap(branch: Reusable, slices: Sequence[Slice]) -> Iterator[_Piece]:
     """A sliding window loses its oldest slices first, so those are kept in the smallest pieces."""
     middle = branch.middle
     is_oldest = middle and middle.slides and slices and slices[0] is middle.runs[0][0]
     size = 1 if is_oldest else len(slices)
     while slices:
         part, slices, size = tuple(slices[:size]), slices[size:], size * 4
-        yield _Piece((shape, part[0]), part, branch.piece(part))
+        yield _Piece(part[0], part, branch.piece(part))

@@ -36,6 +36,12 @@ class Store:
     def get(self, key: Hashable) -> Entry | None:
         return self._entries.get(key)
 
+    def put(
+        self, key: Hashable, covers: tuple[Hashable, ...], native: bytes, key_size: int
+    ) -> None:
+        if (size := len(native) + key_size + _OVERHEAD) <= self.capacity:
+            self._entries[key] = Entry(covers, native, size)
+
     async def compute(
         self,
         key: Hashable,
@@ -53,6 +59,6 @@ class Store:
         finally:
             del self._computing[key, covers]
             done.set_result(native)
-        if native is not None and (size := len(native) + key_size + _OVERHEAD) <= self.capacity:
-            self._entries[key] = Entry(covers, native, size)
+        if native is not None:
+            self.put(key, covers, native, key_size)
         return native

@@ -21,7 +21,8 @@ _IS_RECENT = "metadata_modification_time >= now() - 1"
 # What else a table's objects rest on: a database, a table or nothing for all, and a hash.
 _SIGNS = (
     "SELECT database, table, cityHash64(toString(tuple(*))) FROM system.row_policies",
-    f"SELECT database, table, cityHash64(mutation_id) FROM system.mutations WHERE {COLUMN_MUTATION}",
+    "SELECT database, table, cityHash64(mutation_id) FROM system.mutations "
+    f"WHERE {COLUMN_MUTATION}",
     "SELECT ifNull(database, ''), ifNull(table, ''), cityHash64(toString(tuple(*))) "
     "FROM system.grants WHERE is_partial_revoke",
     "SELECT '', '', cityHash64(toString(tuple(*))) FROM system.role_grants",

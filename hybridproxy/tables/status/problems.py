@@ -57,7 +57,10 @@ def problems_of(table: TableStatus, path: Path) -> Iterator[Problem]:
     for mark in (mark for mark in table.watermarks if mark.state == "stale"):
         yield Problem.of("warn", "Old file", f"{name}, {mark.name}: {mark.reason}", path)
     if table.late_rows and not table.late_rows_visible:
-        text = f"{name}: {table.late_rows:,} arrived below the watermark. Queries will see them after the next move."
+        text = (
+            f"{name}: {table.late_rows:,} arrived below the watermark. "
+            "Queries will see them after the next move."
+        )
         moves = (["move", str(name), w.name, w.published] for w in table.watermarks if w.published)
         words = next(moves, ["status"])
         yield Problem.of("warn", "Late rows", text, path, shlex.join(words))
