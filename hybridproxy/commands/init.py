@@ -96,10 +96,11 @@ def _next_steps(found: scaffold.Scaffold, what: str = "") -> str:
 
 async def _database(clickhouse: ClickHouse, text: str) -> str:
     """A bare name is a table of `default` if there is one, as it has always been."""
-    name = parse_table_name(text.removesuffix(".*"), "")
-    if not name or name.database:
+    bare = text.removesuffix(".*")
+    name = parse_table_name(bare, "default")
+    if not name or parse_table_name(bare):
         return ""
-    is_table = await clickhouse.value(f"EXISTS TABLE {name._replace(database='default').sql}")
+    is_table = await clickhouse.value(f"EXISTS TABLE {name.sql}")
     if is_table and not text.endswith(".*"):
         return ""
     return name.name if await clickhouse.value(f"EXISTS DATABASE {identifier(name.name)}") else ""

@@ -9,20 +9,16 @@ from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.preflight.ttl import ttl_faults
 from hybridproxy.mover.ranges.assess import assess
 from hybridproxy.mover.ranges.catch_up import catch_up
-from hybridproxy.sql.engines import is_merge_tree
-from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.status.model import Conflict, Move, MoveFacts
-from hybridproxy.tables.validate.checksum import PARTS_STAMP, difference, row_hash
+from hybridproxy.tables.validate.checksum import PARTS_STAMP
 
 # The last finding for each hot table and segment, behind what it was made from.
 _found: dict[tuple[object, ...], tuple[object, int, list[Conflict]]] = {}
 
 
-async def move_facts(deployment: Deployment, definition: Definition) -> MoveFacts:
-    first, *others = definition.segments
-    stranded = [await _stranded(deployment, definition, s) for s in others if not s.iceberg]
-    late = sum(stranded) if stranded and is_merge_tree(first.engine) else None
+async def move_facts(deployment: Deployment, definition: Definition, late: int | None) -> MoveFacts:
     try:
         pairs = await pairs_of(deployment, definition, intact=False)
     except UnmovableError:
@@ -68,21 +64,3 @@ async def _assessed(pair: TierPair, pairs: list[TierPair]) -> tuple[int, list[Co
         rows = sum(need.rows for need in found.needs)
         _found[key] = basis, rows, await describe_conflicts(pair, found.conflicts)
     return _found[key][1:]
-
-
-async def _stranded(
-    deployment: Deployment, definition: Definition, segment: SegmentDefinition
-) -> int:
-    """Rows of the first segment that belong to one which no mover writes, and are not there."""
-    first, clickhouse = definition.segments[0], deployment.clickhouse
-    if not is_merge_tree(first.engine) or segment.missing or definition.merging.mode:
-        return 0
-    where = f"WHERE {definition.predicates()[segment.name]}"
-    rows, theirs = (f"FROM {each.relation.sql} {where}" for each in (first, segment))
-    stamp = f"SELECT count(), {PARTS_STAMP} FROM {first.table.sql} {where}"
-    [[count, parts]] = await clickhouse.rows(stamp, EXACT)
-    key, basis = (definition.name, segment.name), (parts, definition.serial)
-    if count and (key not in _found or _found[key][0] != basis or _found[key][1]):
-        hashed = row_hash(definition.columns)
-        _found[key] = basis, (await difference(clickhouse, hashed, "0", rows, theirs)).only_left, []
-    return _found[key][1] if count else 0

@@ -36,7 +36,7 @@ def plan_change(text: str, statement: Statement, context: Context) -> Plan | Non
 def _refusal(verb: str, table: HybridTable, command: str) -> Plan:
     first = table.segments[0]
     advice = (
-        f"To delete from every segment, run: {command}\n"
+        f"To delete from every segment, run: {command}\nNothing was done"
         if command
         else f"Run it on the table behind a segment, such as {first.source or first.relation}; "
         "columns added there appear here by themselves. To drop it, use hybridproxy remove"
@@ -49,8 +49,8 @@ def _unless_cold(
     verb: str, table: HybridTable, reaches: Sequence[str], command: str, context: Context
 ) -> Plan:
     message = (
-        f"This {verb} would reach rows of {table.name} that have moved to the lake, so nothing was "
-        f"done. {table.view} shows them. Narrow it to hot rows, or to delete, run: {command}\n"
+        f"This {verb} would reach rows of {table.name} that have moved to the lake, which "
+        f"{table.view} shows. Narrow it to hot rows, or to delete, run: {command}\nNothing was done"
     )
     error = QueryError("NOT_IMPLEMENTED", message)
     if table.name in context.doubts or table.name in context.policies:

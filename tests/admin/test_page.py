@@ -40,7 +40,8 @@ def test_other_peoples_queries_are_masked_and_stay_text(watched):
 def test_the_box_explains_and_runs_nothing(tiered, watched):
     plan = explain(watched, f"SELECT count() FROM {watched.table} WHERE event_date < '2025-02-01'")
     assert "single" in plan and "pruned" in plan
-    assert "view" in explain(watched, f"SELECT {MARKUP} FROM {watched.table}")
+    assert "SYNTAX_ERROR" in explain(watched, f"SELECT {MARKUP} FROM {watched.table}")
+    assert "UNKNOWN_IDENTIFIER" in explain(watched, f"SELECT nothing FROM {watched.table}")
     explain(watched, f"CREATE TABLE db.never ENGINE = Memory AS SELECT url FROM {watched.table}")
     assert tiered.initiator.sql("EXISTS db.never") == "0\n"
     assert watched.admin.request("SELECT 1").status == 400

@@ -1,5 +1,7 @@
 """Through the proxy, a table that keeps its name shows all its rows or says why it cannot."""
 
+import re
+
 import pytest
 
 from hybridproxy.embedded.node import wait_until
@@ -46,7 +48,7 @@ def hybrid(table):
     ],
 )
 def test_every_read_sees_all_rows(table, hybrid, query):
-    plain = query.replace("db.served_local", table.plain).replace("db.served_", "db.plain_")
+    plain = re.sub(r"served_(days|total)", r"plain_\1", query.replace(NAME, table.plain))
     assert hybrid.sql(query, database="db") == table.sql(plain)
 
 

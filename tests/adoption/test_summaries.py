@@ -13,6 +13,7 @@ COLUMNS = """day Date, id UInt64, note String, kind LowCardinality(String),
         max(note) GROUP BY month, kind)"""
 ROWS = """SELECT toDate('2025-01-01') + number % 120, number, toString(number % 5000),
     toString(number % 3) FROM numbers(160000)"""
+SYNC = {"mutations_sync": "1"}
 FIRST_RUN = {"Cache-Control": "no-cache"}
 COVERED = [
     "SELECT kind, count(*), sum(id), uniq(note) FROM {} GROUP BY kind ORDER BY kind",
@@ -86,12 +87,12 @@ def test_summaries_follow_every_change_at_once(table, hybrid):
     table.move("2025-03-10")
     covered()
     table.run("delete", "--where", "id % 10 = 3 AND day < '2025-02-01'")
-    table.sql(f"DELETE FROM {table.plain} WHERE id % 10 = 3 AND day < '2025-02-01'")
+    table.sql(f"ALTER TABLE {table.plain} DELETE WHERE id % 10 = 3 AND day < '2025-02-01'", **SYNC)
     covered()
     table.move("2025-02-10")
     wait_until(lambda: all(covered()[:3]), "the next rollup", 10)
     table.iceberg().delete("day = '2025-01-01'")
-    table.sql(f"DELETE FROM {table.plain} WHERE day = '2025-01-01'")
+    table.sql(f"ALTER TABLE {table.plain} DELETE WHERE day = '2025-01-01'", **SYNC)
     counted = "SELECT count() FROM {}"
     wait_until(
         lambda: table.sql(counted.format(table.name)) == table.sql(counted.format(table.plain)),

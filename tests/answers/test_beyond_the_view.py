@@ -148,8 +148,9 @@ def test_a_copy_is_planned_but_a_stored_view_is_not(tiered, hybrid):
     query = "SELECT device, count() FROM db.events WHERE event_date > '2025-09-01' GROUP BY 1"
     for endpoint in (tiered.oracle, hybrid):
         copied = endpoint.request(f"CREATE TABLE db.copied ENGINE = Memory AS {query}")
-        endpoint.sql("CREATE TABLE db.alike AS db.events")
+        endpoint.sql("CREATE TABLE db.alike AS db.events ENGINE = Memory")
         endpoint.sql(f"CREATE VIEW db.stored AS {query}")
+    assert "Give the copy an ENGINE" in hybrid.request("CREATE TABLE db.twin AS db.events").text
     assert route(copied) == ("single", "hot")
     same_answer(tiered.oracle, hybrid, "SELECT * FROM db.copied ORDER BY 1")
     same_answer(tiered.oracle, hybrid, "DESCRIBE db.alike")
@@ -177,7 +178,7 @@ def test_explain_shows_the_plan_that_would_run(hybrid):
 def test_what_cannot_work_says_what_to_do(hybrid, sql):
     reply = hybrid.request(sql)
     assert (reply.status, reply.headers["x-clickhouse-exception-code"]) == (501, "48")
-    assert "db.events_hot" in reply.text
+    assert ("hybridproxy delete db.events" if "DELETE" in sql else "db.events_hot") in reply.text
     assert hybrid.sql("SELECT count() FROM db.events") == "120000\n"
 
 

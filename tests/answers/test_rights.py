@@ -39,7 +39,7 @@ def pair(tmp_path_factory):
     [
         ("bi", ROLLUP, "pushdown"),
         ("tenant", ROLLUP, "pushdown"),
-        ("tenant", "SELECT country FROM db.events PREWHERE status = 500 ORDER BY 1", "union"),
+        ("tenant", "SELECT country FROM db.events PREWHERE status = 500 ORDER BY 1", "view"),
         (
             "tenant",
             "SELECT 'DE' AS country, count() FROM db.events WHERE event_date > '2025-08-01'",

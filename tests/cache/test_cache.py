@@ -208,7 +208,7 @@ def test_another_writers_commit_is_seen(lake, cached):
 def test_after_a_move_only_the_new_slices_are_computed(lake, cached):
     moved = run("move", "db.events", "hot_from", "2025-09-01", "--config", cached.config)
     assert moved.returncode == 0, moved.stderr
-    august = "SELECT count() FROM db.events WHERE event_date = '2025-08-15'"
+    august = "SELECT max(url) FROM db.events WHERE event_date = '2025-08-15'"
     wait_until(lambda: outcome(lake, cached, august) != "off", "the new watermark", 30)
     assert outcome(lake, cached, ROLLUP, query_id="moved") == "partial"
     assert 0 < cold_rows_read(lake, "moved") < lake.rows / 5

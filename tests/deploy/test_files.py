@@ -63,7 +63,7 @@ def test_the_pods_fit_their_file_and_the_manual(loaded):
 def test_every_alert_has_a_unit_test_and_a_remedy():
     alerts = re.findall(r"alert: (\w+)", (DEPLOY / "prometheus/alerts.yaml").read_text())
     assert alerts
-    for path in (DEPLOY / "prometheus/alerts_test.yaml", ROOT / "docs/operations.md"):
+    for path in (DEPLOY / "prometheus/alerts_test.yaml", ROOT / "docs/runbook.md"):
         assert [alert for alert in alerts if alert not in path.read_text()] == []
 
 

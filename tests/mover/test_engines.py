@@ -92,7 +92,8 @@ def test_a_range_whose_rows_may_all_have_cancelled_is_a_conflict(tiering):
     )
     table.move("2025-03-01")
     table.fill(ROWS.format(-5) + " WHERE number < 310")
-    table.on_shards(f"OPTIMIZE TABLE {table.local} FINAL")
+    for each in (table.local, table.plain):
+        table.sql(f"OPTIMIZE TABLE {each} FINAL")
     assert "later rows cancelled them" in table.move("2025-03-01", fails=True)
     table.run("resolve", "--keep", "hot")
     table.assert_right()

@@ -117,7 +117,8 @@ class Tiering:
 
     def assert_right(self, select="*"):
         final = "" if self.engine.startswith("MergeTree") else " SETTINGS final = 1"
-        assert self.rows(self.view + final, select) == self.rows(self.plain + final, select)
+        found, expected = (self.rows(each + final, select) for each in (self.view, self.plain))
+        assert found == expected, (found[:2], sorted(set(found[2]) ^ set(expected[2]))[:9])
 
     def hot_partitions(self):
         """On each node. Nothing may be left detached."""

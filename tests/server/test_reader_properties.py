@@ -189,3 +189,16 @@ def test_a_long_pipeline_is_answered_in_order(reader):
     with wire.connected(reader, sent + last) as client:
         found = re.findall(r"n(\w+)\.\n", wire.until_closed(client).decode())
     assert found == [*map(str, range(40)), "é"]
+
+
+@settings(seeded, max_examples=100)
+@given(cuts)
+def test_only_the_url_has_its_utf8_quoted(packets):
+    parser = RequestParser()
+    for piece in cut(
+        "POST /?q=é HTTP/1.1\r\nKey: é\r\nContent-Length: 2\r\n\r\né".encode(), packets
+    ):
+        parser.feed(piece, 1000)
+    [message] = parser.queue
+    found = message.target, message.headers[0][1].decode(), message.take_all().decode()
+    assert found == (b"/?q=%C3%A9", "é", "é")

@@ -58,7 +58,7 @@ def test_status_shows_desired_and_published_watermarks_and_sizes(lab):
     lab.table("hot", "day >= '2025-06-01'")
     lab.lake(lab.days("day < '2025-08-01'"))
     path = lab.file(lab.config(None, "2025-09-01"))
-    assert "Not published yet" in run("status", "--config", path).stdout
+    assert "is not published yet" in run("status", "--config", path).stdout
     lab.publish(lab.config(None))
     (table,) = json.loads(run("status", "--json", "--config", path).stdout)["tables"]
     (watermark,), (hot, cold) = table["watermarks"], table["segments"]

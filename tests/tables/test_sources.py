@@ -232,6 +232,7 @@ def test_leftover_objects_are_dropped_after_the_grace_and_data_stays(lab, monkey
     lab.with_publisher(config, lambda publisher: publisher.tidy(lab.name))
     assert "t__cold__source" in lab.sql("SHOW TABLES")
     monkeypatch.setattr(publishing, "_LEFTOVER_SECONDS", 0)
+    time.sleep(1)  # the shortest trim_grace
     lab.with_publisher(config, lambda publisher: publisher.tidy(lab.name))
     assert lab.sql("SHOW TABLES").split() == ["cold", "hot", "t", "t__mine"]
     assert len(lake.scan().to_arrow()) == 1810

@@ -76,7 +76,7 @@ async def assess(
             doubtful.append(one)
     hot = await comparison.hot_checksums(doubtful)
     for one in doubtful:
-        finding = await _Range(pair, comparison, one, hot.get(one.id, Checksum())).assess()
+        finding = await _RangeAssessor(pair, comparison, one, hot.get(one.id, Checksum())).assess()
         if isinstance(finding, RangeConflict):
             found.conflicts.append(finding)
         elif finding:
@@ -105,7 +105,7 @@ def _vanished(pair: TierPair, present: Collection[str]) -> Sequence[RangeConflic
     return conflicts
 
 
-class _Range:
+class _RangeAssessor:
     def __init__(
         self, pair: TierPair, comparison: Comparison, one: HotRange, hot: Checksum
     ) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
+from urllib.parse import quote_from_bytes
 
 import httptools
 
@@ -11,6 +13,8 @@ from hybridproxy.proxy.errors import ProxyError
 
 _MAX_HEADERS = 1024
 _LARGE_PIECE = 2**15
+_METHOD, _METHOD_SIZE = re.compile(rb"[A-Z]+ "), 8
+_ASCII = bytes(range(128))
 
 
 class HttpMessage:
@@ -46,22 +50,36 @@ class RequestParser:
         self.unparsed = 0  # bytes since the last that ended a head or belonged to a body
         self.stopped = False
         self._limit = self._head_size = 0
+        self._line = b""  # how the line of the head that is arriving begins
         self._parser = httptools.HttpRequestParser(self)
 
     def feed(self, data: bytes, max_header_size: int) -> None:
         self._limit = max_header_size
         self.unparsed += len(data)
         while data and not self.stopped:
+            piece, data = self._next_piece(data)
             try:
-                self._parser.feed_data(data)
-                break
+                self._parser.feed_data(piece)
             except httptools.HttpParserUpgrade as upgrade:
-                data = self._decline_upgrade() + data[upgrade.args[0] :]
+                data = self._decline_upgrade() + piece[upgrade.args[0] :] + data
             except httptools.HttpParserError as error:  # its text never quotes the request
                 own = error.__context__
                 self.fail(own if isinstance(own, ProxyError) else errors.malformed(str(error)))
         if self.unparsed > max_header_size:
             self.fail(errors.headers_too_large(max_header_size))
+
+    def _next_piece(self, data: bytes) -> tuple[bytes, bytes]:
+        """curl sends a URL's UTF-8 as it is, and ClickHouse takes it. httptools wants it quoted."""
+        if self.arriving.method:
+            return data, b""
+        piece, rest = data, b""
+        if not data.isascii():
+            line, end, rest = data.partition(b"\n")
+            is_url = _METHOD.match(self._line + line[:_METHOD_SIZE])
+            piece = (quote_from_bytes(line, _ASCII).encode() if is_url else line) + end
+        _, ended, line = piece.rpartition(b"\n")
+        self._line = ((b"" if ended else self._line) + line[:_METHOD_SIZE])[:_METHOD_SIZE]
+        return piece, rest
 
     def fail(self, error: ProxyError) -> None:
         """Refuse the request that is arriving, and ignore what follows."""
@@ -109,6 +127,7 @@ class RequestParser:
 
     def on_body(self, piece: bytes) -> None:
         self.arriving.pieces.append(piece)
+        self._line = b""
         self.arriving.buffered += len(piece)
         self.unparsed = 0
 

@@ -86,7 +86,9 @@ class LateRows:
         names, key, files = merging.names, merging.key, self.unmerged_files
         changed = f"{self._cold} AND {self._is_changed(self._hot_range)}"
         if not self.lake:
-            return f"SELECT {names} {merging.stored_rows(self._hot, self._cold)}"
+            return self._without_final(
+                f"SELECT {names} {merging.stored_rows(self._hot, self._cold)}"
+            )
         kept, newer = "1", []
         if with_hot and merging.adds:
             # A range's hot rows hold all that its mirror does, unless they are coming or going.
@@ -109,7 +111,18 @@ class LateRows:
         if not with_hot:
             return rows
         check = self._no_restore(hot) if merging.adds else "1"
-        return f"WITH {self._scalars} SELECT {names} FROM ({rows}) WHERE {check}"
+        return self._without_final(
+            f"WITH {self._scalars} SELECT {names} FROM ({rows}) WHERE {check}"
+        )
+
+    def _without_final(self, select: str) -> str:
+        """The caller's `final` would hide the very rows and parts that tell of a change."""
+        message = (
+            f"{self.definition.name} cannot show late rows to an account that has both final = 1 "
+            "and readonly = 1. Give it readonly = 2"
+        )
+        honoured = f"throwIf(getSetting('final'), {literal(message)}) = 0"
+        return f"SELECT * FROM ({select}) WHERE {honoured} SETTINGS final = 0"
 
     @property
     def _hot(self) -> str:
