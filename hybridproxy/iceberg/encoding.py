@@ -3,7 +3,7 @@
     UInt64     ->  decimal(20, 0)
     Enum8(..)  ->  string            toString(x)
 
-The way back is tables/ddl/casts.py.
+The way back is sql/casts.py.
 """
 
 from __future__ import annotations

@@ -30,6 +30,7 @@ FILE_BYTES = 384 * 2**20  # unless the table has write.target-file-size-bytes
 _GROUP_ROWS = 2**17
 _PAGE_ROWS = 2**13  # a granule of MergeTree; the page index skips these
 _FALSE_POSITIVES = 0.005
+_HARDLY_SHRINKS = 0.85
 # In the name of each file, so that `maintain` can tell those of an earlier layout.
 LAYOUT_MARK = "-v2.parquet"
 _BUFFER_BYTES = 48 * 2**20
@@ -105,13 +106,13 @@ class DataFiles:
         if key not in self._open and len(self._open) >= _OPEN_FILES:
             self._close(next(iter(self._open)))
         rows = pa.Table.from_batches(self._waiting.pop(key))
-        file = self._open.pop(key) if key in self._open else self._create(len(rows))
+        file = self._open.pop(key) if key in self._open else self._create(rows)
         self._open[key] = file
         file.writer.write_table(rows, row_group_size=len(rows))
         if file.stream.tell() >= self._file_bytes:
             self._close(key)
 
-    def _create(self, group_rows: int) -> _OpenFile:
+    def _create(self, first: pa.Table) -> _OpenFile:
         times = [
             field.name
             for field in self._schema.fields
@@ -119,7 +120,7 @@ class DataFiles:
         ]
         leaves = [path for path in parquet_path_to_id_mapping(self._schema) if path not in times]
         filters = {
-            path: {"ndv": group_rows, "fpp": _FALSE_POSITIVES}
+            path: {"ndv": len(first), "fpp": _FALSE_POSITIVES}
             for path in parquet_path_to_id_mapping(self._schema)
             if path in self._bloom_filters or path.partition(".")[0] in self._bloom_filters
         }
@@ -127,7 +128,7 @@ class DataFiles:
             self._table,
             next(self._locations),
             self._arrow,
-            compression="zstd",
+            compression=_codecs(first, parquet_path_to_id_mapping(self._schema)),
             use_dictionary=leaves,
             dictionary_pagesize_limit=2**18,  # beyond this a dictionary costs more than it saves
             column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
@@ -175,6 +176,26 @@ class _OpenFile:
         for part in (self.writer, self.stream):
             with contextlib.suppress(OSError, pa.ArrowException):
                 part.close()
+
+
+def _codecs(first: pa.Table, leaves: Collection[str]) -> dict[str, str]:
+    """Ids and hashes hardly shrink, and unpacking them takes longer than all else in a read."""
+    sample, codecs = first.slice(0, _PAGE_ROWS), dict.fromkeys(leaves, "zstd")
+    for field in sample.schema if len(sample) == _PAGE_ROWS else ():
+        if pa.types.is_decimal(field.type) or pa.types.is_integer(field.type):
+            packed, plain = (_size(sample.select([field.name]), c) for c in ("zstd", "none"))
+            is_varied = pc.count_distinct(sample[field.name]).as_py() > _PAGE_ROWS // 2
+            if is_varied and packed > plain * _HARDLY_SHRINKS:
+                codecs[field.name] = "none"
+    return codecs
+
+
+def _size(rows: pa.Table, codec: str) -> int:
+    sink = pa.MockOutputStream()
+    pq.write_table(
+        rows, sink, compression=codec, use_dictionary=False, store_decimal_as_integer=True
+    )
+    return int(sink.size())
 
 
 def _renamed(given: pa.DataType, wanted: pa.DataType) -> pa.DataType:

@@ -38,10 +38,12 @@ from hybridproxy.planner.rewrite.pushdown_aggregation import (
     pushdown_distinct,
 )
 from hybridproxy.planner.rewrite.pushdown_cost import pushdown_cost
-from hybridproxy.planner.rewrite.pushdown_limit import has_limit, pushdown_limit
+from hybridproxy.planner.rewrite.pushdown_limit import has_limit, is_lookup, pushdown_limit
 from hybridproxy.planner.rewrite.read_rollup import read_rollup
+from hybridproxy.planner.rewrite.read_stored import read_stored
 from hybridproxy.planner.rewrite.rewriter import Kept, Rewriter, repairs
 from hybridproxy.planner.rewrite.scan import Scan
+from hybridproxy.planner.rewrite.skip_predicate import skip_predicate
 from hybridproxy.planner.rewrite.split import Rules
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.sql.lexer import SqlError
@@ -58,8 +60,17 @@ RULES = Rules(
         (aggregates, pushdown_aggregation),
         (is_distinct, pushdown_distinct),
         (has_limit, pushdown_limit),
+        (is_lookup, pushdown_limit),
     ),
-    branch=(latest_rows, read_statistics, read_rollup, pushdown_cost, cache_partials),
+    branch=(
+        latest_rows,
+        read_statistics,
+        read_rollup,
+        pushdown_cost,
+        read_stored,
+        skip_predicate,
+        cache_partials,
+    ),
 )
 
 _MAX_RESTATED = 16

@@ -78,6 +78,7 @@ class Router:
             Premises(
                 planned.policies,
                 {name: table.revision for name, table in tables.items()},
+                pins=_pins(planned),
                 settled=tuple(
                     t for n, t in tables.items() if n in cold and context.tables[n] is t.settled
                 ),
@@ -95,8 +96,6 @@ class Router:
             attempts = (cached, *attempts)
             if not runner.in_turn:
                 premises = premises._replace(readable=_behind(plan.reuse))
-        if plan.summarized:
-            premises = premises._replace(pins=_pins(planned))
         if runner.in_turn and (
             premises.settled or premises.pins
         ):  # a statement that is given up lingers a moment

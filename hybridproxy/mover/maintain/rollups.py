@@ -23,8 +23,11 @@ from hybridproxy.sql.lexer import SqlError
 from hybridproxy.sql.parser import parse_query
 from hybridproxy.sql.quote import literal, negated
 from hybridproxy.sql.tree import Alias, Call, Name, Node, bare, walk
+from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.ddl.lake import rollup_digests
 from hybridproxy.tables.ddl.objects import MARK, Inventory
+
+_STATES_IN_A_GRANULE = 256
 
 
 async def refresh_rollups(pair: TierPair, progress: Progress) -> None:
@@ -129,11 +132,33 @@ async def _build(
     comment = MARK + json.dumps(
         {**mark, "segment": pair.cold.name, "basis": basis, "covers": covers}
     )
+    # Read from the lake, times name a zone and no column is LowCardinality.
+    items = ", ".join([*keys, *values])
+    described = await pair.clickhouse.rows(
+        f"DESCRIBE (SELECT {items} FROM {pair.source.table.sql} GROUP BY ALL)"
+    )
+    columns = ", ".join(f"{name} {kind}" for name, kind, *_ in described)
     # OR REPLACE fills the table under another name first, so that none is ever seen half full.
     await replica.execute(
-        f"CREATE OR REPLACE TABLE {rollup.table.sql} ENGINE = MergeTree ORDER BY tuple() "
+        f"CREATE OR REPLACE TABLE {rollup.table.sql} (_hp_path LowCardinality(String), "
+        f"_hp_whole UInt8, {columns}) ENGINE = {_engine(described[: len(keys)], rollup)} "
         f"COMMENT {literal(comment)} AS {select}",
-        {**WRITING, "max_bytes_before_external_group_by": str(2**29)},
+        {
+            **WRITING,
+            "allow_suspicious_low_cardinality_types": "1",
+            "max_bytes_before_external_group_by": str(2**29),
+        },
+    )
+
+
+def _engine(keys: list[list[str]], rollup: Rollup) -> str:
+    """Names come before times, so that a filter on one skips the states of the others."""
+    kinds = {name: parse_type(kind) for name, kind, *_ in keys}
+    names = [n for n, kind in kinds.items() if kind.plain.name == "String" or kind.is_enum]
+    has_states = any(_state(each) != each for each in rollup.aggregates)
+    return (
+        f"MergeTree ORDER BY tuple({', '.join(names)}) "
+        f"SETTINGS index_granularity = {_STATES_IN_A_GRANULE if has_states else 8192}"
     )
 
 

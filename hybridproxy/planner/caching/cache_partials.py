@@ -43,7 +43,7 @@ def _cut(split: Split, segment: Segment, live: Branch) -> Reusable | str:
     snapshot = scan.context.snapshots[scan.table.name, segment.name]
     if reason := settings.against_caching() or _varies(split, live):
         return reason
-    found = windows_of(split, live, snapshot)
+    found = windows_of(split, segment, live, snapshot)
     slicing, windows, others = found.slicing, found.windows, found.others
     if any(map(_follows_clock, others)):
         return _BY_THE_CLOCK
@@ -53,12 +53,15 @@ def _cut(split: Split, segment: Segment, live: Branch) -> Reusable | str:
         str(live), digest(snapshot, [snapshot.metadata_location]), follows_clock
     )
     if slicing:
-        (whole, cut_into), column = found.evaluate(split), found.column(split)
+        (whole, cut_into), column = found.evaluate(split), found.column(split, segment)
         if whole:
             slides = bool(cut_into) and cut_into[0][0].low < whole[0][0].low
-            middle, edge = Middle(slicing, column, whole, slides), None
+            middle, edge = (
+                Middle(slicing, column, whole, slides, split.unchanged.get(segment, "")),
+                None,
+            )
         if cut_into:
-            within = found.within(cut_into, split)
+            within = found.within(cut_into, split, segment)
             files = digest(snapshot, (each.files for run in cut_into for each in run))
             edge = Edge(str(live.where(*live.scan.where, within)), files, follows_clock)
     if follows_clock and not middle:

@@ -27,7 +27,7 @@ def read_statistics(split: Split) -> None:
             continue
         if live.scan.prewhere or not all(map(_is_known, exports.exprs.values())):
             return
-        found = windows_of(split, live, snapshot)
+        found = windows_of(split, segment, live, snapshot)
         if not (slicing := found.slicing) or found.others:
             continue
         whole, cut_into = found.evaluate(split)
@@ -36,7 +36,11 @@ def read_statistics(split: Split) -> None:
             key: _value(exports.exprs.get(key), slicing, indexes, split) for key in exports.columns
         }
         if indexes and all(values.values()):
-            edge = live.where(*live.scan.where, found.within(cut_into, split)) if cut_into else ""
+            edge = (
+                live.where(*live.scan.where, found.within(cut_into, split, segment))
+                if cut_into
+                else ""
+            )
             split.branches[segment] = concat(
                 "SELECT ", exports.head(values), edge and " UNION ALL ", edge
             )

@@ -19,6 +19,7 @@ class Middle:
     column: str
     runs: tuple[Run, ...]
     slides: bool  # the filter cuts into an older slice
+    unchanged: str  # if the runs are the whole snapshot: true while that is what is read
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class Reusable(Operator):
     def piece(self, slices: Sequence[Slice]) -> str:
         assert self.middle
         within = self.middle.slicing.within(self.middle.column, slices)
-        return str(self.timeless.where(within, *self.timeless.scan.where))
+        if self.middle.unchanged and len(slices) == len(self.middle.slicing.slices):
+            within = f"{self.middle.unchanged} OR ({within})"
+        return str(self.timeless.where(*self.timeless.scan.where, within))
 
 
 class Reuse:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hybridproxy.model import HybridTable, Snapshot
+from hybridproxy.model import HybridTable, Segment, Snapshot
 from hybridproxy.planner.caching.slices import Run, Slicing, slice_up
 from hybridproxy.planner.operators import Branch, Expression
 from hybridproxy.planner.prune.domain import domain_of
 from hybridproxy.planner.prune.evaluator import RangeEvaluator, combine
 from hybridproxy.planner.prune.key_condition import Compare, KeyCondition, Member, leaves, restate
+from hybridproxy.planner.rewrite.read_stored import StoredColumns
 from hybridproxy.planner.rewrite.split import Split
 from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.splice import Edits, Sql
@@ -43,18 +44,24 @@ class Windows:
             slicing.runs([not each.always and not each.never for each in outcomes]),
         )
 
-    def column(self, split: Split) -> str:
+    def column(self, split: Split, segment: Segment) -> str:
         assert self.slicing
+        if segment in split.stored:
+            return StoredColumns(split, segment).compared(self.slicing.column)
         return f"{identifier(split.input.qualifier)}.{identifier(self.slicing.column)}"
 
-    def within(self, runs: Sequence[Run], split: Split) -> str:
+    def within(self, runs: Sequence[Run], split: Split, segment: Segment) -> str:
         assert self.slicing
-        return " OR ".join(f"({self.slicing.within(self.column(split), run)})" for run in runs)
+        return " OR ".join(
+            f"({self.slicing.within(self.column(split, segment), run)})" for run in runs
+        )
 
 
-def windows_of(split: Split, live: Branch, snapshot: Snapshot) -> Windows:
+def windows_of(split: Split, segment: Segment, live: Branch, snapshot: Snapshot) -> Windows:
     known = {each: _restated(each) for each in live.scan.where if isinstance(each, Expression)}
-    slicing = _slicing(split.input.scan.table, snapshot, next(iter(known.values())))
+    slicing = _slicing(split.input.scan.table, snapshot, next(reversed(known.values())))
+    if slicing and segment in split.stored and slicing.column not in segment.stored:
+        slicing = None
     windows = {each: c for each, c in known.items() if slicing and _is_window(c, slicing)}
     return Windows(slicing, windows, [each for each in live.scan.where if each not in windows])
 

@@ -13,12 +13,27 @@ from hybridproxy.planner.analyze.scope import Scope
 from hybridproxy.planner.plan import NotApplicableError
 from hybridproxy.planner.rewrite.merge_query import Exports, MergeQuery
 from hybridproxy.planner.rewrite.split import Split
+from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.splice import Sql, concat, join
 from hybridproxy.sql.tree import Limit, Literal, Node, Parameter
 
 
 def has_limit(scope: Scope) -> bool:
     return bool(scope.select.limit or scope.select.limit_by)
+
+
+def is_lookup(scope: Scope) -> bool:
+    """A search by a column with a Bloom filter finds few rows, which the cache can keep."""
+    mention, select = scope.inputs[0], scope.select
+    if not mention.table or len(scope.inputs) > 1 or not (where := select.where or select.prewhere):
+        return False
+    indexed = {unquote(i.expression) for i in mention.table.skip_indexes if "bloom" in i.type}
+    return any(
+        each.name == "equals"
+        and {arg.name if arg.kind == "column" else arg.traits for arg in each.args} - indexed == {0}
+        and each.traits & resolved.ROW
+        for each in scope.resolve(where).conjuncts()
+    )
 
 
 def pushdown_limit(merge: MergeQuery) -> Split:
@@ -41,14 +56,18 @@ def pushdown_limit(merge: MergeQuery) -> Split:
     order = _order(merge)
     sorts = join(", ", [concat(branch.sql(expr), direction) for expr, direction in order])
     limits, rows = _limits(merge)
-    if not exports.columns or not limits or (select.limit and select.limit.ties and not order):
+    if (
+        not exports.columns
+        or (has_limit(merge.scope) and not limits)
+        or (select.limit and select.limit.ties and not order)
+    ):
         raise NotApplicableError("shape", "no LIMIT can be repeated in the segments")
     latest = None
     if rows and order and not select.limit_by and not branch.joined:
         first = select.order_by[0]
         if first.descending and order[0][0].kind == "column" and not order[0][0].path:
             latest = (order[0][0], rows)
-    tail = concat(" ORDER BY " * bool(order), sorts, limits)
+    tail = concat(" ORDER BY " * bool(order), sorts, limits) if limits else ""
     shown = branch_limit(merge, Limit(select.limit.count)) if select.limit else None
     return Split(branch, exports.head(), tail, changes, merge.computed_on, latest, shown or 0)
 

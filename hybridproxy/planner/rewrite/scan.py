@@ -113,7 +113,8 @@ class Scan:
             raise NotApplicableError("row_policy", "PREWHERE would act before the row policy")
         if is_direct_merge_tree(segment):
             return SegmentScan(tables, prewhere, [*ours, *where])
-        return SegmentScan(tables, [], [*ours, *prewhere, *where])
+        # Parquet's reader filters in this order, and nearly every row passes the predicate.
+        return SegmentScan(tables, [], [*ours[1:], *prewhere, *where, ours[0]])
 
     def sample_factor(self) -> float:
         size = _fraction(self.source.sample[0]) if self.source.sample else None

@@ -38,6 +38,10 @@ class Split:
     explicit_head: Sql = ""  # with what aggregate_functions_null_for_empty would add, spelled out
     exports: Exports | None = None  # of an aggregation
     summarized: set[Segment] = field(default_factory=set)  # whose rows are not read
+    rolled_up: bool = False  # a rollup answers for one of those
+    stored: set[Segment] = field(default_factory=set)  # that are read without their typed views
+    # True in SQL for as long as a segment reads the snapshot that was planned on.
+    unchanged: dict[Segment, str] = field(default_factory=dict)
     first_alone: FirstAlone | None = None
     uncacheable: str = ""  # why no branch may be remembered
     not_reusable: str = ""  # why one was not

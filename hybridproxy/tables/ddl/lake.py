@@ -10,10 +10,10 @@ from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.iceberg.ledger import SourceLedger
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.model import Column, Rollup, TableName, digest
+from hybridproxy.sql.casts import UncastableError
 from hybridproxy.sql.quote import among
 from hybridproxy.tables.column_identity import ColumnHistory, Identified, history_of, identify
 from hybridproxy.tables.ddl import views
-from hybridproxy.tables.ddl.casts import UncastableError
 from hybridproxy.tables.ddl.late_views import LateRows
 from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.definition import Definition, SegmentDefinition, Verified

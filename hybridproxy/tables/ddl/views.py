@@ -6,9 +6,7 @@ import hashlib
 from collections.abc import Collection, Mapping
 
 from hybridproxy.model import Column
-from hybridproxy.sql.quote import identifier, literal
-from hybridproxy.sql.types import parse_type
-from hybridproxy.tables.ddl.casts import (
+from hybridproxy.sql.casts import (
     UncastableError,
     exactly,
     explicit_type,
@@ -16,6 +14,8 @@ from hybridproxy.tables.ddl.casts import (
     read_exact,
     zero,
 )
+from hybridproxy.sql.quote import identifier, literal
+from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.sources import SegmentSource

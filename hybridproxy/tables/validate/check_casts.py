@@ -6,10 +6,10 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, brief, is_denied
 from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.model import Column
+from hybridproxy.sql.casts import UncastableError, exactly
 from hybridproxy.sql.quote import literal
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.ddl import views
-from hybridproxy.tables.ddl.casts import UncastableError, exactly
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.sources import SegmentSource

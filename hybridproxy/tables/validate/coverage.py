@@ -18,10 +18,10 @@ from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.config.dates import parse_moment
 from hybridproxy.model import Column
+from hybridproxy.sql.casts import exactly, explicit_type, zero
 from hybridproxy.sql.lexer import tokens_of, unquote
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.types import Type, parse_type
-from hybridproxy.tables.ddl.casts import exactly, explicit_type, zero
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.predicates import columns_in

@@ -1,0 +1,179 @@
+"""Aggregate the Iceberg table's stored values, and cast the few results instead of every row.
+
+SELECT level AS p0, count() FROM cold WHERE level != 'info' GROUP BY p0
+->  SELECT CAST(level, 'Enum8(...)') AS p0, count() FROM cold__source
+    WHERE level != 'info' GROUP BY level
+
+Groups of stored values are never coarser than the table's, and the merge query groups again.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from hybridproxy.model import Segment
+from hybridproxy.planner.analyze import resolved
+from hybridproxy.planner.analyze.resolved import ResolvedExpr
+from hybridproxy.planner.operators import Branch, Expression, SegmentScan
+from hybridproxy.planner.plan import NotApplicableError
+from hybridproxy.planner.rewrite.split import Split
+from hybridproxy.sql.casts import exactly, read_as
+from hybridproxy.sql.lexer import tokens_of, unquote
+from hybridproxy.sql.quote import identifier, literal
+from hybridproxy.sql.splice import Edits, Operator, Sql, concat, to_sql
+from hybridproxy.sql.tree import Literal
+from hybridproxy.sql.types import Type, parse_type
+
+_SEES_THE_TYPE = re.compile(r"Type|[lL]owCardinality|byteSize|dumpColumn|RowBinary|formatRow")
+_MATCHES = ("equals", "notEquals", "in", "notIn")
+_RANGES = ("less", "lessOrEquals", "greater", "greaterOrEquals", "notEquals")
+
+
+def read_stored(split: Split) -> None:
+    scan = split.input.scan
+    for segment, branch in split.branches.items() if split.may_be_summarized else ():
+        is_known = (scan.table.name, segment.name) in scan.context.snapshots
+        is_plain = segment.underlying and not (segment.late or segment.final or segment.distributed)
+        if is_known and is_plain and segment not in split.summarized and isinstance(branch, Branch):
+            try:
+                split.branches[segment] = StoredColumns(split, segment).branch(branch)
+            except NotApplicableError:
+                continue
+            split.stored.add(segment)
+
+
+@dataclass(frozen=True)
+class StoredColumns:
+    split: Split
+    segment: Segment
+
+    def branch(self, typed: Branch) -> Branch:
+        exports, source = self.split.exports, self.split.input
+        assert exports
+        keys = {
+            exports.columns[key][0]: expr
+            for key, expr in exports.exprs.items()
+            if expr.kind != "aggregate"
+        }
+
+        def in_head(node: Operator) -> Sql:
+            if not isinstance(node, Expression):
+                return node
+            is_key = any(node.expr is key for key in keys.values())
+            return self._render(node, exported=True, is_key=is_key)
+
+        grouped = [
+            self._stored(key) if self._is_text(key) else identifier(name)
+            for name, key in keys.items()
+        ]
+        where = [self._condition(each) for each in typed.scan.where]
+        rows = f"{self.segment.underlying[0].sql} AS {identifier(source.qualifier)}"
+        return replace(
+            typed,
+            head=to_sql(typed.head, in_head),
+            scan=SegmentScan(rows, (), where),
+            tail=f" GROUP BY {', '.join(grouped)}" if grouped else typed.tail,
+            settings=[*typed.settings, *["optimize_move_to_prewhere = 0"] * self._scans()],
+        )
+
+    def compared(self, name: str) -> str:
+        """The column's values, in a form by which files are still skipped."""
+        kind, context = self._type(name), self.split.input.scan.context
+        stored, sql = self.segment.stored[name], self._qualified(name)
+        if stored == str(kind.plain) and not kind.core.is_float:
+            return sql
+        return exactly(
+            read_as(sql, stored, str(kind), lake=True), str(kind), context.server_timezone
+        )
+
+    def _exported(self, name: str, is_key: bool) -> str:
+        """In the very type of the hot branch. Aggregates do not keep LowCardinality."""
+        kind, sql = self._type(name), self.compared(name)
+        if kind.is_time and not kind.zone:  # a CAST would keep its argument's zone
+            return f"reinterpret({sql}, {literal(str(kind))})"
+        encoded = [each.core for each in kind.walk() if each.name == "LowCardinality"]
+        if any(each.is_time and not each.zone for each in kind.walk()) or not all(
+            each.name == "String" for each in encoded
+        ):
+            raise NotApplicableError("expression", "only a view can give it this type")
+        return f"CAST({sql}, {literal(str(kind))})" if encoded and is_key else sql
+
+    def _render(self, node: Expression, *, exported: bool, is_key: bool = False) -> Sql:
+        source = self.split.input
+        edits = source.edits if node.source is source.edits.source else Edits(node.source)
+
+        def swap(part: ResolvedExpr) -> str | None:
+            if part.path or (part.kind == "call" and _SEES_THE_TYPE.search(part.name)):
+                raise NotApplicableError("expression", "it needs the view's own column")
+            if part.kind == "column":
+                return self._exported(part.name, is_key) if exported else self.compared(part.name)
+            if self._matches_members(part):
+                return str(resolved.qualified(part, edits, source.qualifier))
+            return None
+
+        return resolved.render(node.expr, edits, swap)
+
+    def _condition(self, condition: Sql) -> Expression:
+        if not isinstance(condition, Expression):
+            raise NotApplicableError("expression", "a condition is not understood")
+        sql, expr = self._render(condition, exported=False), condition.expr
+        if expr.name == "equals" and expr.kind == "call":
+            column, value = sorted(expr.args, key=lambda arg: not arg.traits & resolved.ROW)
+            if self._is_decimal(column) and not value.traits:
+                constant = self._render(replace(condition, expr=value), exported=False)
+                whole = concat("toDecimal128(accurateCastOrNull(", constant, ", 'UInt64'), 0)")
+                sql = concat(self._stored(column), " = ", whole, " AND (", sql, ")")
+        return replace(condition, sql=sql)
+
+    def _matches_members(self, expr: ResolvedExpr) -> bool:
+        """Whether it compares an Enum that is stored by name with names that it has."""
+        if expr.kind != "call" or expr.name not in _MATCHES or len(expr.args) != 2:
+            return False
+        column, value = expr.args
+        if not self._is_text(column) or not (kind := self._type(column.name)).is_enum:
+            return False
+        members = {unquote(tokens_of(each)[0].text) for each in kind.parameters}
+        is_list = value.name == "tuple" and expr.name.lower().endswith("in")
+        return all(
+            isinstance(each.node, Literal)
+            and each.node.kind == "string"
+            and each.node.text.startswith("'")
+            and unquote(each.node.text) in members
+            for each in (value.args if is_list and value.args else [value])
+        )
+
+    def _scans(self) -> bool:
+        """Whether to filter last: ranges pass many rows, and narrow columns are cheap to read."""
+        source, exports = self.split.input, self.split.exports
+        assert exports
+        read = {p.name for e in exports.exprs.values() for p in e.walk() if p.kind == "column"}
+        is_narrow = all(_is_narrow(self._type(name)) for name in read)
+        return is_narrow and all(e.name in _RANGES for e in (*source.prewhere, *source.where))
+
+    def _is_text(self, expr: ResolvedExpr) -> bool:
+        is_column = expr.kind == "column" and not expr.path
+        return is_column and self.segment.stored.get(expr.name) == "String"
+
+    def _is_decimal(self, expr: ResolvedExpr) -> bool:
+        is_stored = expr.kind == "column" and self.segment.stored[expr.name] == "Decimal(20, 0)"
+        return is_stored and self._type(expr.name).name == "UInt64"
+
+    def _stored(self, column: ResolvedExpr) -> str:
+        return self._qualified(column.name)
+
+    def _qualified(self, name: str) -> str:
+        return f"{identifier(self.split.input.qualifier)}.{identifier(name)}"
+
+    def _type(self, name: str) -> Type:
+        if name not in self.segment.stored:
+            raise NotApplicableError("expression", f"{name} is more than a cast of what is stored")
+        return next(
+            parse_type(c.type) for c in self.split.input.scan.table.columns if c.name == name
+        )
+
+
+def _is_narrow(kind: Type) -> bool:
+    core = kind.core
+    few = kind.name == "LowCardinality" or core.is_enum
+    return few or core.is_number or core.is_date or core.is_time

@@ -1,0 +1,66 @@
+"""Let ClickHouse drop a time filter that every row passes, so that its column is not read.
+
+WHERE day < '2025-07-01'  ->  WHERE (SELECT it is still that snapshot) OR day < '2025-07-01'
+
+ClickHouse has opened the table by the time that it computes the subquery, so a commit or an insert
+that came after the plan was made brings the filter back.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hybridproxy.model import Segment
+from hybridproxy.planner.caching.windows import windows_of
+from hybridproxy.planner.operators import Branch, Expression
+from hybridproxy.planner.rewrite.scan import is_direct_merge_tree
+from hybridproxy.planner.rewrite.split import Split
+from hybridproxy.sql.quote import literal, negated
+from hybridproxy.sql.splice import concat
+
+_WORTH_ROWS = 500_000  # reading so many times takes as long as the subquery
+
+
+def skip_predicate(split: Split) -> None:
+    scan, first = split.input.scan, split.input.scan.table.segments[0]
+    # ClickHouse's query cache refuses system tables, and a CTE may be opened more than once.
+    if split.input.scope.settings.on("use_query_cache") or not split.input.implied:
+        return
+    for segment in split.stored:
+        branch, snapshot = (
+            split.branches[segment],
+            scan.context.snapshots[scan.table.name, segment.name],
+        )
+        assert isinstance(branch, Branch)
+        found = windows_of(split, segment, branch, snapshot)
+        # After a selective filter, few times are read anyway.
+        if not found.slicing or (found.others and not branch.settings):
+            continue
+        whole = [each for run in found.evaluate(split)[0] for each in run]
+        if whole == found.slicing.slices and sum(each.rows for each in whole) >= _WORTH_ROWS:
+            file = literal(snapshot.metadata_location.rpartition("/")[2])
+            split.unchanged[segment] = pinned = (
+                f"(SELECT position(engine_full, {file}) > 0 AND {scan.source.start + 1} "
+                f"FROM system.tables WHERE {segment.underlying[0].condition()})"
+            )
+            where = (_unless(pinned, c) if c in found.windows else c for c in branch.scan.where)
+            split.branches[segment] = branch.where(*where)
+    if split.rolled_up and first in split.branches and not first.distributed:
+        _let_the_projection_answer(split, first)
+
+
+def _let_the_projection_answer(split: Split, hot: Segment) -> None:
+    """The predicate's column is seldom one of its keys. After a trim, no row fails it."""
+    branch = split.branches[hot]
+    if is_direct_merge_tree(hot) and isinstance(branch, Branch):
+        trimmed = (
+            "(SELECT getSettingOrDefault('enable_shared_storage_snapshot_in_query', 0) AND "
+            f"count() = 0 FROM {hot.relation.sql} WHERE {negated(hot.where)})"
+        )
+        predicate, *others = branch.scan.where
+        split.branches[hot] = branch.where(_unless(trimmed, predicate), *others)
+
+
+def _unless(known: str, condition: object) -> Expression:
+    assert isinstance(condition, Expression)
+    return replace(condition, sql=concat(known, " OR (", condition.sql, ")"))
