@@ -16,7 +16,7 @@ from hybridproxy.embedded.node import Reply
 from tests.answers import schemas
 from tests.answers.compare import NAMES_AND_TYPES, difference
 from tests.answers.queries import generate
-from tests.support.proxy import proxy
+from tests.support.proxy import proxy, run, write_config
 from tests.support.stack import servers
 
 NO_CACHE = {"Cache-Control": "no-cache"}
@@ -32,6 +32,11 @@ def generated_tables(folder, count):
         made = [schemas.create(stack, seed) for seed in range(count)]
         config = stack.config() | {"tables": {f"db.{each.name}": each.config for each in made}}
         with proxy(config, folder) as hybrid:
+            hasty = write_config(config | {"trim_grace": "3s"}, folder)
+            for each in (each for each in made if each.move_to):
+                for verb, *words in (["move", "hot_from", each.move_to], ["trim", "--force"]):
+                    done = run(verb, f"db.{each.name}", *words, "--config", hasty)
+                    assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
             yield stack, hybrid, made
 
 
@@ -94,6 +99,13 @@ def main():
                 print(f"seed {seed}: {fault or 'right, but from the view'}", flush=True)
             if tally["queries"] % 1000 == 0:
                 print(dict(tally), flush=True)
+        stack.initiator.sql("SYSTEM FLUSH LOGS")
+        tally["runs that read a rollup"] = int(
+            stack.initiator.sql(
+                "SELECT uniqExact(query) FROM system.query_log WHERE type = 'QueryFinish' "
+                "AND query_kind = 'Select' AND query LIKE '%AS \\_hp\\_rollup%'"
+            )
+        )
     print(dict(tally))
     return bool(tally["different"])
 

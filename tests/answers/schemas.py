@@ -97,7 +97,8 @@ _LAYOUTS = [
     ({"a": "JP", "b": "FR"}, "code > {a}", "code > {b} AND code <= {a}", "code <= {b}"),
     ({}, "id >= 1400", "id >= 500 AND id < 1000", "id < 500 OR id BETWEEN 1000 AND 1399"),
 ]
-LAYOUTS = len(_LAYOUTS)
+_MOVED = len(_LAYOUTS)  # one more: tiered in place, by the product's own commands
+LAYOUTS = _MOVED + 1
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ class Schema:
     name: str
     columns: list[Column]
     config: dict
+    move_to: str = ""
 
 
 def create(stack, seed):
@@ -126,6 +128,8 @@ def create(stack, seed):
         node.sql(f"INSERT INTO db.{table} SELECT {names} FROM {rows} WHERE {where}")
 
     load(stack.oracle, name, columns)
+    if seed % LAYOUTS == _MOVED:
+        return _to_be_moved(stack, name, columns, rows)
     for index, node in enumerate(stack.shards):
         load(node, f"{name}_local", columns, f"intHash32(id) % 2 = {index}")
     stack.initiator.sql(
@@ -150,3 +154,20 @@ def create(stack, seed):
         ],
     }
     return Schema(name, columns, config)
+
+
+def _to_be_moved(stack, name, columns, rows):
+    """With a Bloom filter, and a projection for each column that a query is likely to group by."""
+    keys = [c.name for c in columns if c.kind not in ("float", "array", "map")]
+    numbers = [c.name for c in columns if c.kind in ("int", "decimal")]
+    aggregates = [f"{f}({c})" for c in numbers for f in ("sum", "avg", "uniq", "uniqExact")]
+    aggregates += [f"{f}({c})" for c in keys for f in ("min", "max")]
+    declared = ", ".join(f"{c.name} {c.type}" for c in columns)
+    stack.initiator.sql(
+        f"CREATE TABLE db.{name} ({declared}, INDEX codes code TYPE bloom_filter, PROJECTION every "
+        f"(SELECT {', '.join(keys)}, count(), {', '.join(aggregates)} GROUP BY {', '.join(keys)})) "
+        "ENGINE = MergeTree PARTITION BY toYYYYMM(day) ORDER BY id"
+    )
+    stack.initiator.sql(f"INSERT INTO db.{name} SELECT * FROM {rows}")
+    config = {"tier_by": "day", "late_rows": "visible", "watermarks": {"hot_from": "2024-01-01"}}
+    return Schema(name, columns, config, "2025-08-10")

@@ -13,7 +13,7 @@ from hybridproxy.model import Segment
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.caching.reuse import Edge, Middle, Reusable
 from hybridproxy.planner.caching.slices import digest
-from hybridproxy.planner.caching.windows import windows_of
+from hybridproxy.planner.caching.windows import Windows, windows_of
 from hybridproxy.planner.operators import Branch, Expression
 from hybridproxy.planner.rewrite.split import Split
 from hybridproxy.sql.quote import identifier
@@ -25,11 +25,9 @@ _BY_THE_CLOCK = "the branch depends on the time of day"
 
 def cache_partials(split: Split) -> None:
     for segment, branch in split.branches.items():
-        if (
-            split.input.scan.is_cacheable(segment)
-            and isinstance(branch, Branch)
-            and segment not in split.summarized
-        ):
+        # Of a rollup's columns, only states take longer to read than a result to hand back.
+        is_cheap = segment in split.summarized and "MergeState" not in str(branch)
+        if split.input.scan.is_cacheable(segment) and isinstance(branch, Branch) and not is_cheap:
             found = split.uncacheable or _cut(split, segment, branch)
             if isinstance(found, str):
                 split.not_reusable = found
@@ -43,7 +41,12 @@ def _cut(split: Split, segment: Segment, live: Branch) -> Reusable | str:
     snapshot = scan.context.snapshots[scan.table.name, segment.name]
     if reason := settings.against_caching() or _varies(split, live):
         return reason
-    found = windows_of(split, segment, live, snapshot)
+    if segment not in split.rolled_up:
+        found = windows_of(split, segment, live, snapshot)
+    elif any(e.traits & resolved.CLOCK for e in (*split.input.prewhere, *split.input.where)):
+        return _BY_THE_CLOCK
+    else:
+        found = Windows(None, {}, list(live.scan.where))
     slicing, windows, others = found.slicing, found.windows, found.others
     if any(map(_follows_clock, others)):
         return _BY_THE_CLOCK

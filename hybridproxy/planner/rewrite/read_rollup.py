@@ -32,7 +32,7 @@ def read_rollup(split: Split) -> None:
                 continue
             split.not_reusable = f"segment {segment.name} is answered by the rollup {rollup.name}"
             split.summarized.add(segment)
-            split.rolled_up = True
+            split.rolled_up.add(segment)
             break
 
 

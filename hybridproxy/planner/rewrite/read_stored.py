@@ -83,9 +83,9 @@ class StoredColumns:
         stored, sql = self.segment.stored[name], self._qualified(name)
         if stored == str(kind.plain) and not kind.core.is_float:
             return sql
-        return exactly(
-            read_as(sql, stored, str(kind), lake=True), str(kind), context.server_timezone
-        )
+        sql = read_as(sql, stored, str(kind), lake=True)
+        is_finished = not any(each.is_time and not each.zone for each in kind.walk())
+        return sql if is_finished else exactly(sql, str(kind), context.server_timezone)
 
     def _exported(self, name: str, is_key: bool) -> str:
         """In the very type of the hot branch. Aggregates do not keep LowCardinality."""

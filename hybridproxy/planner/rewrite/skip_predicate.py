@@ -18,6 +18,7 @@ from hybridproxy.planner.rewrite.split import Split
 from hybridproxy.sql.quote import literal, negated
 from hybridproxy.sql.splice import concat
 
+_COMPARISONS = ("greater", "greaterOrEquals", "less", "lessOrEquals")
 _WORTH_ROWS = 500_000  # reading so many times takes as long as the subquery
 
 
@@ -53,11 +54,19 @@ def _let_the_projection_answer(split: Split, hot: Segment) -> None:
     """The predicate's column is seldom one of its keys. After a trim, no row fails it."""
     branch = split.branches[hot]
     if is_direct_merge_tree(hot) and isinstance(branch, Branch):
+        predicate, *others = branch.scan.where
+        assert isinstance(predicate, Expression)
+        plain = {c.name for c in split.input.scan.table.columns if "Nullable" not in c.type}
+        never_null = all(
+            part.name in plain if part.kind == "column" else part.name in _COMPARISONS
+            for part in predicate.expr.walk()
+            if part.traits
+        )
         trimmed = (
             "(SELECT getSettingOrDefault('enable_shared_storage_snapshot_in_query', 0) AND "
-            f"count() = 0 FROM {hot.relation.sql} WHERE {negated(hot.where)})"
+            f"count() = 0 FROM {hot.relation.sql} "
+            f"WHERE {f'NOT ({hot.where})' if never_null else negated(hot.where)})"
         )
-        predicate, *others = branch.scan.where
         split.branches[hot] = branch.where(_unless(trimmed, predicate), *others)
 
 

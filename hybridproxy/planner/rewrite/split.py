@@ -38,7 +38,7 @@ class Split:
     explicit_head: Sql = ""  # with what aggregate_functions_null_for_empty would add, spelled out
     exports: Exports | None = None  # of an aggregation
     summarized: set[Segment] = field(default_factory=set)  # whose rows are not read
-    rolled_up: bool = False  # a rollup answers for one of those
+    rolled_up: set[Segment] = field(default_factory=set)  # of those, the ones that a rollup answers
     stored: set[Segment] = field(default_factory=set)  # that are read without their typed views
     # True in SQL for as long as a segment reads the snapshot that was planned on.
     unchanged: dict[Segment, str] = field(default_factory=dict)
