@@ -3,13 +3,23 @@ PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.1
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench schema
+.PHONY: demo test test-storage test-lowest test-all lint bench schema
 
 demo: .venv/.demo
 	exec $(BIN)/hybridproxy demo $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-storage: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile -m heavy tests/mover/test_storage.py tests/tables/test_s3.py
+
+# One test file for each library's use, on the lowest versions that pyproject.toml allows.
+test-lowest: .venv/.dev
+	$(BIN)/python -m tests.support.lowest .cache/lowest
+	.cache/lowest/bin/python -m pytest -n 2 --dist loadfile tests/config tests/admin \
+		tests/server/test_statements.py tests/server/test_own_client.py tests/mover/test_types.py \
+		tests/mover/test_history.py tests/mover/test_manual.py
 
 test-all: .venv/.heavy
 	$(BIN)/pytest -m 'heavy or not heavy' $(ARGS)

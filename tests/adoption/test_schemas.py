@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from hybridproxy.cli import main
 from hybridproxy.embedded.node import wait_until
+from tests.support.older import older
 from tests.support.proxy import proxy
 
 TIME = "toDateTime('2025-01-01 00:00:00') + number * 9000"
@@ -93,6 +94,18 @@ SHAPES = {
 
 
 def test_a_database_is_tiered_in_place_and_answers_as_before(node, tmp_path):
+    tier_every_shape(node, tmp_path)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("version", ["25.8", "26.3"])
+def test_the_same_on_a_long_term_release(version, tmp_path):
+    with older(version, tmp_path / "server") as node:
+        node.sql("CREATE DATABASE plain")
+        tier_every_shape(node, tmp_path, "cache: {max_size: 0}\n")
+
+
+def tier_every_shape(node, tmp_path, keys=""):
     path, catalog = tmp_path / "hybrid.yaml", ["--warehouse", f"file://{node.folder}/shapes"]
 
     def command(*words):
@@ -123,7 +136,7 @@ def test_a_database_is_tiered_in_place_and_answers_as_before(node, tmp_path):
     assert f"{len(SHAPES)} tables in place" in said
     assert "shapes.users: The rows of shapes.users cannot be moved" in said
     text = path.read_text().replace("8124", "$LISTEN").replace("8125", "$ADMIN")
-    with proxy(text + "trim_grace: 1s\n", tmp_path) as hybrid:
+    with proxy(text + keys + "trim_grace: 1s\n", tmp_path) as hybrid:
         path = hybrid.config
         command("check")
         for verb, *words in [("move", "hot_from", "2025-03-10"), ("trim",)]:

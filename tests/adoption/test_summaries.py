@@ -101,3 +101,21 @@ def test_summaries_follow_every_change_at_once(table, hybrid):
     assert not any(covered()[:3])
     table.run("maintain")
     wait_until(lambda: all(covered()[:3]), "the rollup that maintain builds", 10)
+
+
+def test_a_skipped_predicate_comes_back_when_the_lake_changes(tiering):
+    rows = "SELECT toDate('2025-01-01') + number % 120, number, 'a' FROM numbers(1200000)"
+    table = tiering().fill(rows)
+    table.move("2025-03-01")
+    query = "SELECT sum(id) FROM {}"
+    with proxy(table.config() | {"cache": {"max_size": "0"}}, table.folder) as hybrid:
+        wait_until(lambda: not reads_files(table, hybrid, "SELECT count() FROM {}"), "the snapshot")
+        assert reads_files(table, hybrid, query)
+        sent = table.sql(
+            "SELECT query FROM system.query_log WHERE query LIKE '%position(engine' || '_full%' "
+            f"AND query LIKE '%{table.stem}%' LIMIT 1 FORMAT RawBLOB"
+        )
+        assert table.sql(sent) == table.sql(query.format(table.plain))
+        # The lake gains rows that the statement's own watermark leaves to the hot table.
+        table.move("2025-04-01")
+        assert table.sql(sent) == table.sql(query.format(table.plain))

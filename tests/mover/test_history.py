@@ -1,16 +1,15 @@
 """Late rows, deletes, upkeep and the way out. The manual's recipes are run here."""
 
-import importlib.resources
 import re
 import shlex
 
-import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from hybridproxy.embedded.node import wait_until
 from tests.mover.mortal import Mortal
+from tests.support.duck import duck
 from tests.support.programs import ROOT
 from tests.support.proxy import proxy, run
 
@@ -31,13 +30,9 @@ def recipe(table, title):
             table.sql(text.replace("db.events_", f"db.{table.stem}_").replace("db.events", name))
 
 
-def duckdb_rows(table, *setup):
-    duck = duckdb.connect(config={"autoinstall_known_extensions": False})
-    for name in ("avro", "iceberg"):
-        [path] = importlib.resources.files(f"duckdb_extension_{name}").rglob("*.duckdb_extension")
-        duck.execute(f"LOAD '{path}'")
+def duckdb_rows(table):
     metadata = table.iceberg().metadata_location.removeprefix("file://")
-    return duck.execute("SELECT count(*), sum(id) FROM iceberg_scan(?)", [metadata]).fetchone()
+    return duck().execute("SELECT count(*), sum(id) FROM iceberg_scan(?)", [metadata]).fetchone()
 
 
 def cold_rows(table, before):

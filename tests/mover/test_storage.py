@@ -5,10 +5,12 @@ import signal
 import pytest
 from pyarrow.fs import FileSelector
 
-from hybridproxy.embedded.node import wait_until
+from hybridproxy.embedded.node import running, shards, wait_until
 from tests.mover.mortal import Mortal
-from tests.mover.store import SECRET, Store
-from tests.support.proxy import proxy
+from tests.mover.store import KEY, REGION, SECRET, Store
+from tests.mover.tiering import KEEPER, Tiering
+from tests.support.duck import duck
+from tests.support.proxy import proxy, write_config
 
 pytestmark = pytest.mark.heavy
 
@@ -57,6 +59,55 @@ def test_the_whole_cycle_tells_no_secret(table, store):
     )
     assert "icebergS3" in said
     assert SECRET not in said
+
+
+def test_duckdb_reads_the_same_rows_after_a_delete_and_after_upkeep(table, store):
+    reader = duck("httpfs")
+    reader.execute(
+        f"CREATE SECRET (TYPE s3, KEY_ID '{KEY}', SECRET '{SECRET}', REGION '{REGION}', "
+        f"ENDPOINT '127.0.0.1:{store.ports['s3.port']}', URL_STYLE 'path', USE_SSL false)"
+    )
+
+    def compare():
+        table.assert_right()
+        scan = "SELECT count(*), sum(id) FROM iceberg_scan(?)"
+        found = reader.execute(scan, [table.iceberg().metadata_location]).fetchone()
+        expected = table.sql(f"SELECT count(), sum(id) FROM {table.plain} WHERE day < '2025-02-20'")
+        assert list(map(str, found)) == expected.split()
+
+    for day in ("02-05", "02-10", "02-20"):
+        table.move(f"2025-{day}")
+    table.trim()
+    table.run("delete", "--where", "id % 7 = 3")
+    table.sql(f"ALTER TABLE {table.plain} DELETE WHERE id % 7 = 3", mutations_sync="1")
+    compare()
+    table.table_keys = {"keep_snapshots": "0s"}
+    table.path = write_config(table.config(), table.folder)
+    table.run("maintain")
+    compare()
+    assert len(list(table.iceberg().scan().plan_files())) == 2
+
+
+def test_a_named_collection_keeps_the_keys_out_of_the_tables(store, tmp_path):
+    [node] = shards(tmp_path, 1, users=KEEPER)
+    node.extra_config = (
+        f"<named_collections><lake><access_key_id>{KEY}</access_key_id>"
+        f"<secret_access_key>{SECRET}</secret_access_key></lake></named_collections>"
+    )
+    node.users = KEEPER.replace(
+        "</keeper>", "<named_collection_control>1</named_collection_control></keeper>"
+    )
+    catalog = {"type": "sql", "uri": f"sqlite:///{tmp_path}/c.db", "warehouse": "s3://plain/named"}
+    catalog |= {**store.properties, "clickhouse.named-collection": "lake"}
+    with running([node]):
+        node.sql("CREATE DATABASE db")
+        table = Tiering([node], "named", cluster="", catalog=catalog).create().fill()
+        table.move("2025-03-01")
+        table.trim()
+        table.assert_right()
+    stored = "".join(path.read_text() for path in node.folder.glob("data/store/*/*/*.sql"))
+    assert "IcebergS3" in stored
+    assert SECRET not in stored
 
 
 def test_a_paused_mover_is_refused_by_the_catalog(table):

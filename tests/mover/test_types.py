@@ -1,15 +1,14 @@
 """Values survive the way to Iceberg and back, and other engines read them truly."""
 
-import importlib.resources
 from decimal import Decimal
 
-import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from hybridproxy.embedded import sample
 from tests.mover.tiering import Tiering
+from tests.support.duck import duck
 from tests.support.proxy import proxy
 
 # Each type with its extremes, as text.
@@ -174,14 +173,10 @@ def test_uuids_read_the_same_everywhere(events):
 
 
 def test_duckdb_gets_the_same_sums(events):
-    duck = duckdb.connect(config={"autoinstall_known_extensions": False})
-    for name in ("avro", "iceberg"):
-        [path] = importlib.resources.files(f"duckdb_extension_{name}").rglob("*.duckdb_extension")
-        duck.execute(f"LOAD '{path}'")
     sums = "count(*), sum({}), sum(status), sum(duration_ms), sum(revenue), sum(score), sum({})"
     theirs = sums.format("user_id", "len(tags) + epoch(event_time)::BIGINT")
     ours = sums.format("toUInt128(user_id)", "length(tags) + toUInt32(event_time)")
     metadata = events.iceberg().metadata_location.removeprefix("file://")
-    found = duck.execute(f"SELECT {theirs} FROM iceberg_scan(?)", [metadata]).fetchone()
+    found = duck().execute(f"SELECT {theirs} FROM iceberg_scan(?)", [metadata]).fetchone()
     expected = events.sql(f"SELECT {ours} FROM {events.cold}")
     assert list(map(Decimal, found)) == list(map(Decimal, expected.split()))

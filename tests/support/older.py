@@ -1,0 +1,92 @@
+"""Older releases of ClickHouse. Their embedded builds cannot listen, so aiohttp does that for them.
+
+The engine is real. The HTTP has one account, and no external tables or compression.
+"""
+
+import asyncio
+import contextlib
+import os
+import re
+import subprocess
+import sys
+
+from aiohttp import web
+
+from hybridproxy.embedded.node import EmbeddedNode
+from hybridproxy.sql.quote import identifier, literal
+from tests.support.programs import CACHE, ROOT, daemon
+
+PACKAGES = {"25.8": "chdb==4.0.2", "26.3": "chdb-core==26.3.0"}
+_OF_HTTP = re.compile(
+    r"query(_id)?|database|default_format|readonly|(close_)?session(_id|_timeout|_check)?"
+    r"|buffer_size|wait_end_of_query"
+)
+
+
+@contextlib.contextmanager
+def older(version, folder):
+    engine = CACHE / "engines" / version
+    if not engine.exists():
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", engine]
+        subprocess.run([*pip, PACKAGES[version]], check=True)
+    folder.mkdir()
+    node = EmbeddedNode(folder=folder)
+    env = {**os.environ, "PYTHONPATH": f"{engine}:{ROOT}", "TZ": "UTC"}
+    command = [sys.executable, "-m", __name__, str(node.port)]
+    with daemon(command, node.log, node.answers, cwd=folder, env=env):
+        assert node.sql("SELECT version()").startswith(version)
+        yield node
+
+
+def _serve(port):
+    from chdb import _chdb
+
+    locks = set()
+
+    def run(statement, params):
+        with contextlib.closing(_chdb.connect("data")) as connection:
+            settings = {"implicit_select": "0", **params}
+            changes = [
+                f"{k} = {literal(v)}" for k, v in settings.items() if not _OF_HTTP.fullmatch(k)
+            ]
+            connection.query(f"SET {', '.join(changes)}", "TSV")
+            connection.query(f"USE {identifier(params.get('database', 'default'))}", "TSV")
+            *_, form = [
+                params.get("default_format", "TSV"),
+                *re.findall(r"FORMAT (\w+)$", statement),
+            ]
+            return connection.query(statement, form).bytes()
+
+    async def lock(request, name):
+        """Stands for the endless query that hybridproxy holds as a lock."""
+        if name in locks:
+            raise RuntimeError("Code: 216. It is running already.")
+        locks.add(name)
+        try:
+            await (response := web.StreamResponse()).prepare(request)
+            while True:
+                await response.write(b"0\n")
+                await asyncio.sleep(0.025)
+        finally:
+            locks.remove(name)
+
+    async def handle(request):
+        if request.path == "/ping":
+            return web.Response(text="Ok.\n")
+        statement = f"{request.query.get('query', '')}\n{await request.text()}".strip()
+        try:
+            if statement.startswith("SELECT sleepEachRow"):
+                return await lock(request, request.query["query_id"])
+            return web.Response(body=await asyncio.to_thread(run, statement, dict(request.query)))
+        except RuntimeError as error:
+            code = {"X-ClickHouse-Exception-Code": re.search(r"Code: (\d+)", str(error))[1]}
+            return web.Response(status=500, text=str(error), headers=code)
+
+    app = web.Application(client_max_size=2**26)
+    app.router.add_route("*", "/{path:.*}", handle)
+    with contextlib.closing(_chdb.connect("data")):  # the engine stops with its last connection
+        web.run_app(app, host="127.0.0.1", port=port, handler_cancellation=True, shutdown_timeout=1)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))
