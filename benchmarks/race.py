@@ -49,6 +49,11 @@ def require_same(expected, actual, who):
             raise SystemExit(f"{who} answers wrongly: {right}, not {left}")
 
 
+def checker(expected):
+    """A `check` for `race`."""
+    return lambda who, _, answer: require_same(expected, answer, who)
+
+
 def _close(left, right):
     return math.isclose(left, right, rel_tol=1e-12)
 
