@@ -24,7 +24,7 @@ LAYERS = [
     {"sql", "errors", "__init__"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
-PURE_PACKAGES = {"planner", "sql", "model"}
+PURE_PACKAGES = {"planner", "sql", "model", "errors"}
 # Libraries that reach no file, socket, process or clock, but for the calls in IMPURE_CALLS.
 PURE_LIBRARIES = {
     *("__future__", "abc", "bisect", "cachetools", "collections", "contextlib", "copy"),

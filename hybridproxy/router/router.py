@@ -64,6 +64,9 @@ class Router:
         runner, metadata = ProbeRunner(request), self._metadata_of(request.replica)
         caching = self._has_cache() and not request.no_cache
         planned = await self._planning.plan(request, runner, metadata, caching)
+        if planned.plan.error and any(d.reason == "stale" for d in planned.context.doubts.values()):
+            await self.catch_up()  # the view cannot stand in, so a look is worth the wait
+            planned = await self._planning.plan(request, runner, metadata, caching)
         if _lagging_views(planned):
             planned = await self._once_policies_are_carried(request, runner, metadata, caching)
         plan, context, seconds = planned.plan, planned.context, time.perf_counter() - started

@@ -1,5 +1,7 @@
 """Rollups, file statistics, Bloom filters, and the choice of a plan by cost."""
 
+import itertools
+
 import pyarrow.parquet as pq
 import pytest
 
@@ -119,3 +121,20 @@ def test_a_skipped_predicate_comes_back_when_the_lake_changes(tiering):
         # The lake gains rows that the statement's own watermark leaves to the hot table.
         table.move("2025-04-01")
         assert table.sql(sent) == table.sql(query.format(table.plain))
+
+
+def test_another_proxy_computes_nothing_that_this_one_has(table, hybrid):
+    def outcome(endpoint, least):
+        query = f"SELECT uniqExact(note) FROM {{}} WHERE id > {least}"
+        reply = endpoint.request(query.format(table.name))
+        assert reply.text == table.sql(query.format(table.plain))
+        return reply.headers["x-hybrid-cache"]
+
+    stored, unseen = "SELECT count() FROM hybridproxy.partials_v1", itertools.count(1)
+    before = table.nodes[0].request(stored).text
+    assert outcome(hybrid, 0) == "miss"
+    wait_until(lambda: table.nodes[0].request(stored).text not in (before, "0\n"), "the write", 10)
+    for size, wanted in (("1GB", "hit"), ("0", "miss")):
+        with proxy(table.config() | {"cache": {"shared_size": size}}, table.folder) as other:
+            wait_until(lambda: outcome(other, next(unseen)) == "miss", "the snapshot")
+            assert outcome(other, 0) == wanted

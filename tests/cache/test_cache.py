@@ -141,18 +141,6 @@ def test_misses_that_arrive_together_compute_once(lake, cached):
     assert 0 < cold_rows_read(lake, "together") < lake.rows * 0.6
 
 
-def test_another_proxy_computes_nothing_that_this_one_has(lake, cached):
-    sql, stored = unseen(), "SELECT count() FROM hybridproxy.partials_v1"
-    before = lake.initiator.request(stored).text
-    assert outcome(lake, cached, sql) == "miss"
-    wait_until(lambda: lake.initiator.request(stored).text != before, "the write", 10)
-    for size, wanted in (("1GB", "hit"), ("0", "miss")):
-        with proxy(lake.config(managed=True, cache={"shared_size": size}), lake.folder) as other:
-            wait_until(lambda: outcome(lake, other, unseen()) == "miss", "the snapshot")
-            assert outcome(lake, other, sql, query_id=f"shared{size}") == wanted
-    assert cold_rows_read(lake, "shared1GB") == 0 < cold_rows_read(lake, "shared0")
-
-
 def test_memory_is_bounded_and_a_large_partial_is_tried_once(lake):
     config = lake.config(managed=True, cache={"max_size": "64KB"})
     with proxy(config, lake.folder) as small:

@@ -37,10 +37,10 @@ def test_no_change_leaves_a_stale_answer(tmp_path):
         assert moved.returncode == 0, moved.stderr
         assert ask_all()["cache hit"] > 10
 
-        for name in (schema.name for schema in made):
+        for name, moved in ((schema.name, schema.move_to) for schema in made):
             cold = f"SELECT id FROM db.{name} WHERE _segment = 'cold' ORDER BY id LIMIT 50"
             doomed = f"id IN ({', '.join(hybrid.sql(cold).split())})"
-            stack.open_catalog().load_table(f"lake.{name}").delete(doomed)
+            stack.open_catalog().load_table(f"{'db' if moved else 'lake'}.{name}").delete(doomed)
             stack.oracle.sql(f"DELETE FROM db.{name} WHERE {doomed}")
         count = "SELECT " + " + ".join(f"(SELECT count() FROM db.{s.name})" for s in made) + " AS n"
         wait_until(lambda: hybrid.sql(count) == stack.oracle.sql(count), "the commits", 30)

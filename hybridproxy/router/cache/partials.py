@@ -157,6 +157,8 @@ class Partials:
     ) -> None:
         sql, shape = piece.sql, _shape(branch, planned)
         where = (branch.table.name, branch.segment.name)
+        if branch.live.settings:  # a read-only account may have them only in a subquery
+            sql = f"SELECT * FROM {sql}"
 
         async def work() -> bytes | None:
             started = time.monotonic()

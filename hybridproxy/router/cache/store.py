@@ -50,6 +50,8 @@ class Store:
         key_size: int,
     ) -> bytes | None:
         """None if the work gave nothing, or if whoever was doing it has left."""
+        if (entry := self.get(key)) and entry.covers == covers:  # since the caller looked
+            return entry.native
         if waiting := self._computing.get((key, covers)):
             return await asyncio.shield(waiting)
         done = self._computing[key, covers] = asyncio.get_running_loop().create_future()
