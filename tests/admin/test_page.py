@@ -1,5 +1,6 @@
 """The status page, as text and in a real browser."""
 
+import copy
 import html
 import re
 from urllib.parse import urlencode
@@ -11,6 +12,7 @@ from hybridproxy.observability.metrics.recent import RecentQueries
 from hybridproxy.observability.telemetry import QueryRecord
 from tests.support.demo import edit_watermark
 from tests.support.programs import browser
+from tests.support.proxy import proxy
 
 MARKUP = "</pre></textarea><img src=x onerror=alert(1)>"
 
@@ -112,3 +114,26 @@ def test_in_a_browser(watched):
 
         watched.process.terminate()
         expect(page.get_by_role("alert")).to_contain_text("does not answer")
+
+
+@pytest.mark.heavy
+def test_many_tables_at_a_phones_width(tiered):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=60_000)
+    config, names = tiered.config(managed=True), [f"db.page{number:02}" for number in range(12)]
+    config["tables"] = {name: copy.deepcopy(config["tables"]["db.events"]) for name in names}
+    with proxy(config, tiered.folder) as hybrid, browser() as chromium:
+        context = chromium.new_context(viewport={"width": 380, "height": 800})
+        context.grant_permissions(["clipboard-read", "clipboard-write"])
+        page = context.new_page()
+        page.goto(hybrid.admin.url)
+        head, _, tail = hybrid.config.read_text().rpartition("2025-07-01")
+        hybrid.config.write_text(f"{head}2025-10-01{tail}")
+        expect(page.locator("#tables h2").first).to_contain_text(names[-1])
+        page.get_by_role("button", name="Copy").first.click()
+        copied = page.evaluate("navigator.clipboard.readText()")
+        assert copied.startswith(f"hybridproxy move {names[-1]} hot_from 2025-10-01")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+        page.get_by_label("Find a table").fill("page03")
+        expect(page.locator("#tables h2")).to_have_text([re.compile("db.page03")])

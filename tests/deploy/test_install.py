@@ -13,10 +13,10 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from hybridproxy.embedded.node import Endpoint, wait_until
+from hybridproxy.embedded.node import wait_until
 from tests.support.demo import demo, edit_watermark, segments_on
-from tests.support.programs import ROOT, daemon
-from tests.support.proxy import write_config
+from tests.support.programs import ROOT
+from tests.support.walk import walk
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
@@ -71,22 +71,18 @@ def install(folder, requirement):
 
 
 @pytest.mark.heavy
-def test_the_core_install_serves_and_has_no_engine(wheel, tiered, tmp_path):
+def test_the_core_install_tiers_a_table_and_has_no_engine(wheel, tmp_path):
     command = install(tmp_path, wheel)
     refused = subprocess.run([command, "demo"], capture_output=True, text=True, check=False)
     assert "`demo` extra" in refused.stderr
-
-    hybrid, admin = Endpoint(), Endpoint()
-    config = tiered.config(name="db.from_wheel", managed=True)
-    serve = [command, "serve", "--config", write_config(config, tmp_path, hybrid.port, admin.port)]
-    with daemon(serve, tmp_path / "log", lambda: admin.answers("/readyz"), cwd=tmp_path):
-        assert hybrid.sql("SELECT count() FROM db.from_wheel") == f"{tiered.rows}\n"
-        assert "db.from_wheel" in admin.request().text
+    walk([command], tmp_path)
 
 
 @pytest.mark.heavy
-def test_the_demo_runs_from_a_git_url(tmp_path):
+def test_the_walk_and_the_demo_run_from_a_git_url(tmp_path):
     command = install(tmp_path, f"hybridproxy[demo] @ git+file://localhost{ROOT}")
+    (tmp_path / "walk").mkdir()
+    walk([command], tmp_path / "walk")
     with demo(tmp_path, command=[command]) as hybrid:
         edit_watermark(hybrid, "2025-09-01")
         wait_until(lambda: "edit held" in hybrid.admin.request().text, "the hold")

@@ -1,48 +1,6 @@
-"""The walk in docs/tiering.md, as a user would type it, against the output that it shows."""
-
-import contextlib
-import re
-import shlex
-
-from hybridproxy.embedded import sample
-from hybridproxy.embedded.node import Endpoint, running, shards
-from tests.support.programs import ROOT, daemon
-from tests.support.proxy import COMMAND, run
-
-FINGERPRINT = "SELECT count(), sum(cityHash64(event_time, user_id, url, tags)) FROM db.{}"
-
-
-def steps(url):
-    page = (ROOT / "docs/tiering.md").read_text().replace("http://127.0.0.1:8123", url)
-    session = "".join(re.findall(r"```console\n(.*?)```", page, re.DOTALL))
-    for step in session.split("$ hybridproxy ")[1:]:
-        line, _, shown = step.partition("\n")
-        yield shlex.split(line), shown
-
-
-def lasting(output):
-    """Without what differs from run to run."""
-    return re.sub(r"[\d.]+ MB|\S+ \S+ UTC", "", output).split()
+from tests.support.proxy import COMMAND
+from tests.support.walk import walk
 
 
 def test_the_walk_frees_the_disk_and_prints_what_the_page_shows(tmp_path):
-    [node] = shards(tmp_path / "server")[:1]
-    hybrid, admin, file = Endpoint(), Endpoint(), tmp_path / "hybrid.yaml"
-    with running([node]), contextlib.ExitStack() as background:
-        node.sql("CREATE DATABASE db")
-        sample.load_mergetree([node], "db.events", 1_000_000)
-        expected = node.sql(FINGERPRINT.format("events"))
-        for words, shown in steps(node.url):
-            if words[-1] == "&":
-                text = file.read_text() + "trim_grace: 1s\n"
-                text = text.replace(":8124", f":{hybrid.port}").replace(":8125", f":{admin.port}")
-                file.write_text(text)
-                ready, log = lambda: admin.answers("/readyz"), tmp_path / "serve.log"
-                background.enter_context(daemon([*COMMAND, *words[:-1]], log, ready, cwd=tmp_path))
-            else:
-                result = run(*words, cwd=tmp_path)
-                assert result.returncode == 0, result.stdout + result.stderr
-                assert lasting(result.stdout) == lasting(shown)
-        assert hybrid.sql(FINGERPRINT.format("events")) == expected
-        assert node.sql(FINGERPRINT.format("events__all")) == expected
-        assert node.sql("SELECT min(event_date) FROM db.events") == "2025-07-01\n"
+    walk(COMMAND, tmp_path)
