@@ -32,6 +32,16 @@ class Capabilities:
     tells_determinism: bool  # system.functions says which functions are deterministic
     lacking_settings: frozenset[str]
 
+    @property
+    def misprunes_times(self) -> bool:
+        """It skips Iceberg files that it needs, where a filter has a bound before 1970."""
+        return self.version < (26, 3)
+
+    @property
+    def breaks_prewhere(self) -> bool:
+        """Its Parquet reader loses a cast that both a filter and the result need."""
+        return (25, 8) < self.version < (26, 11)
+
     def supported(self, settings: Mapping[str, str]) -> dict[str, str]:
         return {name: each for name, each in settings.items() if name not in self.lacking_settings}
 

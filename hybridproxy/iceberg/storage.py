@@ -124,7 +124,8 @@ class Commit:
 
 def spellings(location: str) -> set[str]:
     """What ClickHouse's `_path` may be for a file. It differs by storage and by version."""
-    return {location, _path(location), "/" + _path(location).lstrip("/")}
+    bare = _path(location).lstrip("/")
+    return {location, bare, f"/{bare}"}
 
 
 def in_files(locations: Iterable[str], path: str = "_path") -> str:

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from hybridproxy.clickhouse.capabilities import capabilities_of
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import GONE, ClickHouseError, UnreachableError, brief, is_denied
 from hybridproxy.clickhouse.settings import QUIET, S3_RETRIES
@@ -49,6 +50,9 @@ class SegmentSource:
     field_names: Mapping[str, str] = field(default_factory=dict)
     other_fields: Mapping[int, Column] = field(default_factory=dict)  # which no column claims
     commit: Commit | None = None
+    # Faults of the server that reads it, as `Capabilities` describes them.
+    misprunes_times: bool = False
+    breaks_prewhere: bool = False
     absent: bool = False  # the table does not exist
     problem: str = ""  # why it cannot be read, whether absent or not
 
@@ -134,7 +138,7 @@ async def inspect(
         found, local = await topology.engine(clickhouse), topology.local
     elif call and found.engine == "Proxy":
         found, distributed = found._replace(engine=call.local.name), not is_lake(call.name)
-    return replace(
+    source = replace(
         source,
         skip_indexes=found.skip_indexes,
         local=local,
@@ -145,14 +149,24 @@ async def inspect(
         engine_arguments=found.arguments,
         distributed=distributed,
     )
+    return await _with_faults(clickhouse, source)
 
 
 async def inspect_commit(
     clickhouse: ClickHouse, commit: Commit, catalog: Mapping[str, str]
 ) -> SegmentSource:
     """Through a table function, so that nothing is created."""
-    function = commit.function(catalog)
-    return replace(await described(clickhouse, function), engine="Iceberg", commit=commit)
+    source = await described(clickhouse, commit.function(catalog))
+    return await _with_faults(clickhouse, replace(source, engine="Iceberg", commit=commit))
+
+
+async def _with_faults(clickhouse: ClickHouse, source: SegmentSource) -> SegmentSource:
+    if not source.lake:
+        return source
+    server = await capabilities_of(clickhouse)
+    return replace(
+        source, misprunes_times=server.misprunes_times, breaks_prewhere=server.breaks_prewhere
+    )
 
 
 async def open_source(

@@ -17,6 +17,11 @@ from hybridproxy.sql.quote import identifier, literal
 from tests.support.programs import CACHE, ROOT, daemon
 
 PACKAGES = {"25.8": "chdb==4.0.2", "26.3": "chdb-core==26.3.0"}
+_CONFIG = """<clickhouse>
+  <users_config>config.xml</users_config>
+  <profiles><default/></profiles>
+  <users><default><password/><access_management>1</access_management></default></users>
+</clickhouse>"""
 _OF_HTTP = re.compile(
     r"query(_id)?|database|default_format|readonly|(close_)?session(_id|_timeout|_check)?"
     r"|buffer_size|wait_end_of_query"
@@ -24,14 +29,15 @@ _OF_HTTP = re.compile(
 
 
 @contextlib.contextmanager
-def older(version, folder):
+def older(version, folder, timezone="UTC"):
     engine = CACHE / "engines" / version
     if not engine.exists():
         pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", engine]
         subprocess.run([*pip, PACKAGES[version]], check=True)
     folder.mkdir()
     node = EmbeddedNode(folder=folder)
-    env = {**os.environ, "PYTHONPATH": f"{engine}:{ROOT}", "TZ": "UTC"}
+    (folder / "config.xml").write_text(_CONFIG)
+    env = {**os.environ, "PYTHONPATH": f"{engine}:{ROOT}", "TZ": timezone}
     command = [sys.executable, "-m", __name__, str(node.port)]
     with daemon(command, node.log, node.answers, cwd=folder, env=env):
         assert node.sql("SELECT version()").startswith(version)

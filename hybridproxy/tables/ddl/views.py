@@ -15,7 +15,7 @@ from hybridproxy.sql.casts import (
     zero,
 )
 from hybridproxy.sql.quote import identifier, literal
-from hybridproxy.sql.types import parse_type
+from hybridproxy.sql.types import Type, parse_type
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.sources import SegmentSource
@@ -98,7 +98,8 @@ def typed_select(definition: Definition, source: SegmentSource, *, standalone: b
             f"{stored_column(column.name)} AS _hp_other_{number}"
             for number, column in source.other_fields.items()
         ]
-        return f"{select} {', '.join(typed)}, {_STORED}._path AS _path {origin}"
+        plain = " SETTINGS optimize_move_to_prewhere = 0" * source.breaks_prewhere
+        return f"{select} {', '.join(typed)}, {_STORED}._path AS _path {origin}{plain}"
     computed = [c for c in stored if c.name not in reads or _needs_default(definition, source, c)]
     if not any(_default_of(source, column) for column in computed):
         items = (f"{reads.get(c.name, zero(c.type))} AS {identifier(c.name)}" for c in stored)
@@ -134,6 +135,11 @@ def _read(
     """Values that were exported in another type are converted as the hot table's were."""
     field, zone = source.fields.get(column.name), definition.timezone
     written = field.type if field else column.type
+    if source.misprunes_times:
+        sql = _apart_from_its_month(sql, parse_type(stored_type).core, zone)
+    if source.lake and (kind := parse_type(written).core).is_time and not kind.zone:
+        # ClickHouse would skip files by what toDate() gives in the session's zone.
+        sql = f"if(timezone() = {literal(zone)}, {sql}, identity({sql}))"
     if field and field.readable:
         sql = read_exact(sql, stored_type, written)
     else:
@@ -145,6 +151,13 @@ def _read(
         converted = exactly(sql, f"Nullable({parse_type(column.type).core})", zone)
         sql = f"ifNull({converted}, {column.default_expression or zero(column.type)})"
     return read_as(exactly(sql, column.type, zone), explicit_type(column.type, zone), column.type)
+
+
+def _apart_from_its_month(sql: str, stored: Type, zone: str) -> str:
+    """Under a function, a time still skips files by their bounds, but not by their partition."""
+    if stored.is_time:
+        return f"toTimeZone({sql}, {literal(stored.zone or zone)})"
+    return f"addDays({sql}, 0)" if stored.is_date else sql
 
 
 def _alias(definition: Definition, number: int) -> str:
@@ -166,6 +179,7 @@ def cast_alone(definition: Definition, source: SegmentSource) -> dict[str, str]:
         for column in _stored(definition)
         if column.name in types and source.field_names.get(column.name, column.name) == column.name
         if column.name not in source.fields or source.fields[column.name].type == column.type
+        if not (source.misprunes_times and "Date" in column.type)
         if not (_default_of(source, column) and _may_be_unset(types[column.name]))
     }
 
