@@ -37,12 +37,14 @@ class RangeRecord(BaseModel):
     blocks: dict[str, tuple[int, int]] = {}
     stored: int = 0
     doubt: str = ""  # why no hot row beyond these can be taken for late
+    discarded: bool = False  # an operator chose the lake's rows over these, which differ
 
     @property
     def held(self) -> Checksum:
         return Checksum(self.rows, self.checksum)
 
     def hold(self, rows: Checksum, columns: str) -> None:
+        self.discarded &= rows == self.held
         self.rows, self.checksum, self.columns, self.stamp = rows.rows, rows.checksum, columns, ""
 
     def add(self, rows: Checksum, columns: str) -> None:

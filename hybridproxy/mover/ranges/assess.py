@@ -207,6 +207,8 @@ class _RangeAssessor:
         """A late row has been merged into the hot row of its key, which so replaces the copy."""
         one, record, comparison = self._one, self._record, self._comparison
         mirror = comparison.mirror(one, record)
+        if record.discarded:
+            return self._changed("it has gained rows since the lake's were chosen over its own")
         if (await comparison.total(mirror, checksum=False)).rows != record.rows:
             return self._changed("both sides have changed since its rows were exported")
         found = await comparison.difference(one, mirror)

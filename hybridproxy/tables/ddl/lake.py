@@ -119,7 +119,7 @@ def with_generation(
     if not draft.late_rows and not unmerged:
         return segment.but(generation="", has_late_rows="", unmerged=False)
     ledger = late.ledger
-    records = [(name, r.rows, r.since, r.files) for name, r in ledger.ranges.items()]
+    records = [(name, r.rows, r.since, r.files, r.discarded) for name, r in ledger.ranges.items()]
     exports = source.commit.ledger.exports if source.commit else None
     state = records, ledger.predicate, ledger.unsettled, late.unmerged_files, exports
     return segment.but(

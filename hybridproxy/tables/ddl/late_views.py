@@ -92,7 +92,8 @@ class LateRows:
         kept, newer = "1", []
         if with_hot and merging.adds:
             # A range's hot rows hold all that its mirror does, unless they are coming or going.
-            moving = self.ledger.unsettled
+            discarded = [name for name, record in self.ledger.ranges.items() if record.discarded]
+            moving = [*self.ledger.unsettled, *discarded]
             changed += f" AND NOT {among(self._hot_range, moving)}"
             range_id = self.ledger.partition_key
             stale = f"{self._is_changed(range_id)} AND NOT {among(range_id, moving)}"
