@@ -35,6 +35,13 @@ def describe(document: Document, model: type[BaseModel], error: ValidationError)
         for fault in faults
         if fault["type"] == "extra_forbidden"
     }
+    # A wrong default is also wrong in each table that takes it.
+    shared = [(f["loc"][1:], f["input"]) for f in faults if f["loc"][:1] == ("defaults",)]
+    faults = [
+        fault
+        for fault in faults
+        if fault["loc"][:1] != ("tables",) or (fault["loc"][2:], fault["input"]) not in shared
+    ]
     by_place: dict[tuple[int, str], str] = {}
     for fault in faults:
         if fault["type"] == "missing" and fault["loc"] in meant:

@@ -42,7 +42,7 @@ def test_a_table_takes_the_defaults_that_it_does_not_override(tmp_path):
         (HEAD + ENTRY.format("a", ", segments: [x]"), r":6: .*either tier_by or segments"),
         (HEAD + "  db.a: {tier_by: day}\n", r":6: .*needs hot_from"),
         (HEAD + "  db.a: {}\n", "is required, unless"),
-        (HEAD.replace("90 days", "soon") + ENTRY.format("a", ""), r":4: defaults.keep_hot"),
+        (HEAD.replace("90 days", "soon") + ENTRY.format("a", ""), r":4: defaults.keep_hot.*\Z"),
         (HEAD + "".join(f"  db.t{n}:\n" for n in range(MAX_TABLES + 1)), "at most 1,000"),
         (HEAD + "move_window: at night\n", "22:00-06:00"),
     ],
