@@ -69,7 +69,7 @@ def test_in_a_browser(watched):
         page, errors, asked = chromium.new_page(), [], set()
         page.on("console", lambda message: errors.append(message.text))
         page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("request", lambda request: asked.add(request.url))
+        page.on("request", lambda request: asked.add(request.url.partition("?")[0]))
         page.goto(watched.admin.url)
         expect(page.locator("#overview")).to_contain_text("Nothing is stuck")
 

@@ -69,7 +69,7 @@ def test_every_alert_has_a_unit_test_and_a_remedy():
 
 @pytest.mark.heavy
 def test_promtool_passes_the_rules():
-    promtool = program("promtool", conda="prometheus")
+    promtool = program("promtool")
     assert "SUCCESS" in output(promtool, "test", "rules", DEPLOY / "prometheus/alerts_test.yaml")
 
 

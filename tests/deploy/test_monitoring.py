@@ -21,7 +21,7 @@ def hybrid(tmp_path_factory):
     with demo(tmp_path_factory.mktemp("demo")) as started:
         # A policy, so that the mover has something to report.
         text = started.config.read_text().replace(
-            "  segments:", "  keep_hot: 40 years\n    segments:"
+            "  watermarks:", "  keep_hot: 40 years\n    watermarks:"
         )
         started.config.write_text(f"{text}move_interval: 1s\n")
         wait_until(lambda: started.metric("hybridproxy_mover_last_success_timestamp_seconds"), "it")
@@ -87,7 +87,7 @@ def test_the_rules_and_the_manual_name_real_metrics(hybrid, prometheus):
 def test_promtool_passes_the_metrics(hybrid):
     keep_busy(hybrid)
     result = subprocess.run(
-        [program("promtool", conda="prometheus"), "check", "metrics"],
+        [program("promtool"), "check", "metrics"],
         input=hybrid.admin.request(path="/metrics").body,
         capture_output=True,
         check=False,

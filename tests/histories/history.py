@@ -103,7 +103,7 @@ class History:
 
     def _rows(self, relation, where="1"):
         reply = self.table.nodes[0].request(
-            f"SELECT * FROM {relation} WHERE {where}", {"final": "1"}
+            f"SELECT * FROM {relation} WHERE {where}", {"final": "1", "wait_end_of_query": "1"}
         )
         return collections.Counter(reply.text.splitlines()) if reply.status == 200 else reply.text
 
