@@ -65,6 +65,7 @@ class CommitReader:
             dates=frozenset(f.name for f in schema.fields if isinstance(f.field_type, DateType)),
             properties=dict(table.io.properties),
             uuid=str(table.metadata.table_uuid),
+            updated_ms=table.metadata.last_updated_ms,
             ancestry=ancestry_of(table),
             fields={f.field_id: StoredField(f.name, f.doc or "") for f in schema.fields},
             ledger=Ledger.of(table.properties, ".".join(table.name())),

@@ -49,6 +49,7 @@ class Commit:
     dates: frozenset[str]  # columns of Iceberg's type date
     properties: Mapping[str, str] = field(repr=False)  # the storage's, as the catalog gave them
     uuid: str
+    updated_ms: int
     ancestry: Ancestry
     fields: Mapping[int, StoredField]  # the top level of the schema, by id
     ledger: Ledger

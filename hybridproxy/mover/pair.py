@@ -78,7 +78,8 @@ class TierPair:
             with contextlib.suppress(IcebergError):
                 found.append(await self.deployment.commits.at(reference, location))
         good = [each for each in found if each.has_snapshot and not went_back(self.cold, each)]
-        return max(good, key=lambda each: each.ancestry.snapshots[0][1:], default=None)
+        # A trim changes the ledger, and leaves the snapshot as it is.
+        return max(good, key=lambda c: (c.ancestry.snapshots[0][1:], c.updated_ms), default=None)
 
     async def comparison(
         self, where: str = "", *, metadata: str = "", fields: FieldMap | None = None
