@@ -15,11 +15,13 @@ test-storage: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -m heavy tests/mover/test_storage.py tests/tables/test_s3.py
 
 # One test file for each library's use, on the lowest versions that pyproject.toml allows.
+# An older Pydantic spells the JSON schema differently, so the saved copy is not compared with it.
 test-lowest: .venv/.dev
 	$(BIN)/python -m tests.support.lowest .cache/lowest
 	.cache/lowest/bin/python -m pytest -n 2 --dist loadfile tests/config tests/admin \
 		tests/server/test_statements.py tests/server/test_own_client.py tests/mover/test_types.py \
-		tests/mover/test_history.py tests/mover/test_manual.py
+		tests/mover/test_history.py tests/mover/test_manual.py \
+		--deselect tests/config/test_json_schema.py::test_the_saved_schema_is_current
 
 test-all: .venv/.heavy
 	$(BIN)/pytest -m 'heavy or not heavy' $(ARGS)
