@@ -12,6 +12,7 @@ from benchmarks.race import checker, machine, print_table, race
 from tests.support.proxy import proxy
 
 IDLE_SECONDS = 20
+SETTLE_SECONDS = 60  # once ready, the proxy still counts each table's first sizes
 QUERY = "SELECT count(), sum(id) FROM $T"
 
 
@@ -41,7 +42,7 @@ def idle(node, hybrid):
         queries = node.sql("SELECT value FROM system.events WHERE event = 'Query'")
         return sum(process.cpu_times()[:2]), int(queries)
 
-    time.sleep(IDLE_SECONDS)  # the first sizes are being counted
+    time.sleep(SETTLE_SECONDS)
     before = used()
     time.sleep(IDLE_SECONDS)
     core, queries = ((b - a) / IDLE_SECONDS for a, b in zip(before, used(), strict=True))
