@@ -47,7 +47,8 @@ def write_config(config, folder, listen=None, admin=None):
         text = io.StringIO()
         YAML().dump(head | config, text)
         config = text.getvalue()
-    path = Path(folder) / f"proxy-{listen}.yaml"
+    # Processes that share the folder can draw the same port for a proxy that never starts.
+    path = Path(folder) / f"proxy-{os.getpid()}-{listen}.yaml"
     path.write_text(config.replace("$LISTEN", str(listen)).replace("$ADMIN", str(admin)))
     return path
 
