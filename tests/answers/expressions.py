@@ -28,11 +28,19 @@ class Expressions:
         return self.pick.choice(self.prefixes) + (f"`{name}`" if self.chance(0.1) else name)
 
     def column(self, *kinds):
-        fitting = [c.name for c in self.schema.columns if c.kind in (kinds or _ORDERED)]
-        return self.named(self.pick.choice(fitting or ["id"]))
+        name, subcolumn = self.pick.choice(self.fitting(kinds or _ORDERED) or [("id", "")])
+        return self.named(name) + subcolumn
+
+    def fitting(self, kinds):
+        return [
+            (c.name, subcolumn)
+            for c in self.schema.columns
+            for subcolumn, kind in (("", c.kind), *c.subcolumns)
+            if kind in kinds
+        ]
 
     def has(self, kind):
-        return any(c.kind == kind for c in self.schema.columns)
+        return bool(self.fitting([kind]))
 
     def parameter(self, value, kind):
         name = f"p{len(self.params)}"

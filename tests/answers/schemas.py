@@ -14,6 +14,7 @@ class Column:
     type: str
     value: str = ""  # of $h, a hash of the row
     stored: str = "$c"  # how an Iceberg writer would keep the column $c
+    subcolumns: tuple[tuple[str, str], ...] = ()  # what follows the name, and its kind
 
 
 _WORDS = "['', 'a', 'b', 'ab', 'Zürich', 'it''s', 'x y'][1 + $h % 7]"
@@ -77,6 +78,24 @@ _ALWAYS = [
     Column("tenant", "int", "Nullable(UInt16)", "nullIf($h % 20, 7)", "toInt32($c)"),
     Column("code", "string", "String", "['DE', 'FR', 'JP', 'US', 'XX'][1 + $h % 5]"),
 ]
+# Only a moved table has these. Their values come from an EPHEMERAL column, so none can be
+# computed again from the stored ones.
+_MOVED_DECLARED = """
+    h UInt64 EPHEMERAL,
+    j JSON(n UInt8) DEFAULT format('{{"n":{},"a":{{"b":{}}}}}', h % 5, ['1', '"ab"'][1 + h % 2]),
+    v Variant(Int64, String) DEFAULT ['-1', 'a', 'ab', NULL][1 + h % 4],
+    dyn Dynamic DEFAULT if(h % 3 = 0, toInt64(h % 7)::Dynamic, ['a', 'b'][1 + h % 2]::Dynamic),
+    `nest.k` Array(String) DEFAULT arraySlice(['a', 'b', 'ab'], 1, h % 4),
+    `nest.v` Array(UInt16) DEFAULT range(h % 4),
+    twice UInt64 ALIAS id * 2
+"""
+_MOVED_COLUMNS = [
+    Column("j", "json", "JSON", subcolumns=((".n", "int"), (".a.b.:Int64", "int"))),
+    Column("v", "variant", "Variant", subcolumns=((".Int64", "int"), (".String", "string"))),
+    Column("dyn", "dynamic", "Dynamic", subcolumns=((".Int64", "int"), (".String", "string"))),
+    Column("nest", "nested", "Nested", subcolumns=((".k", "array"), (".v", "array"))),
+    Column("twice", "int", "UInt64"),
+]
 # The watermarks, then the predicates of hot, warm and cold.
 _LAYOUTS = [
     ({"a": "2025-09-01", "b": "2025-05-15"}, "day >= {a}", "day >= {b} AND day < {a}", "day < {b}"),
@@ -127,9 +146,9 @@ def create(stack, seed):
         node.sql(f"CREATE TABLE db.{table} ({declared}) ENGINE = MergeTree ORDER BY id")
         node.sql(f"INSERT INTO db.{table} SELECT {names} FROM {rows} WHERE {where}")
 
-    load(stack.oracle, name, columns)
     if seed % LAYOUTS == _MOVED:
         return _to_be_moved(stack, name, columns, rows)
+    load(stack.oracle, name, columns)
     for index, node in enumerate(stack.shards):
         load(node, f"{name}_local", columns, f"intHash32(id) % 2 = {index}")
     stack.initiator.sql(
@@ -162,12 +181,15 @@ def _to_be_moved(stack, name, columns, rows):
     numbers = [c.name for c in columns if c.kind in ("int", "decimal")]
     aggregates = [f"{f}({c})" for c in numbers for f in ("sum", "avg", "uniq", "uniqExact")]
     aggregates += [f"{f}({c})" for c in keys for f in ("min", "max")]
-    declared = ", ".join(f"{c.name} {c.type}" for c in columns)
+    declared = ", ".join(f"{c.name} {c.type}" for c in columns) + f", {_MOVED_DECLARED}"
+    stack.oracle.sql(f"CREATE TABLE db.{name} ({declared}) ENGINE = MergeTree ORDER BY id")
     stack.initiator.sql(
         f"CREATE TABLE db.{name} ({declared}, INDEX codes code TYPE bloom_filter, PROJECTION every "
         f"(SELECT {', '.join(keys)}, count(), {', '.join(aggregates)} GROUP BY {', '.join(keys)})) "
         "ENGINE = MergeTree PARTITION BY toYYYYMM(day) ORDER BY id"
     )
-    stack.initiator.sql(f"INSERT INTO db.{name} SELECT * FROM {rows}")
+    names = ", ".join(c.name for c in columns)
+    for node in (stack.oracle, stack.initiator):
+        node.sql(f"INSERT INTO db.{name} ({names}, h) SELECT *, cityHash64(id) FROM {rows}")
     config = {"tier_by": "day", "late_rows": "visible", "watermarks": {"hot_from": "2024-01-01"}}
-    return Schema(name, columns, config, "2025-08-10")
+    return Schema(name, columns + _MOVED_COLUMNS, config, "2025-08-10")

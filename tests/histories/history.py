@@ -33,6 +33,15 @@ ENGINES = ["MergeTree"] * 8 + [
 ]
 PARTITIONS = ["toYYYYMM(day)"] * 3 + ["tuple()", "id % 2", "(toYYYYMM(day), id % 2)"]
 EXTRAS = ["Int32", "Int32", "Enum8('1' = 1, '2' = 2, '3' = 3)", "Dynamic", "Nullable(UInt64)"]
+# Columns that no step alters, and their values. $N depends on the key alone, so that it does not
+# matter which row's value a merge keeps.
+CARRIED = [
+    ("y JSON(n UInt8)", """'{"n":$N,"a":{"b":"x$N"}}'"""),
+    ("y Variant(String, UInt8)", "'a$N'"),
+    ("y DateTime64(9, 'UTC')", "'2025-01-01 00:00:00.12345678$N'"),
+    ("y Nested(k String, n UInt8)", "['a', 'b'], [$N, 1]"),
+    ("e UInt8 EPHEMERAL 3, y UInt8 DEFAULT e, twice UInt64 ALIAS id * 2", "$N"),
+]
 STEPS = {
     **{"insert": 5, "move": 4, "trim": 4, "move_back": 2, "delete": 2, "maintain": 1, "alter": 2},
     **{"mutate": 2, "detach": 1, "drop_partition": 1, "other_engine": 2},
@@ -59,11 +68,13 @@ class History:
         self.pick = pick = random.Random(seed)
         engine, self.visible = pick.choice(ENGINES), pick.random() < 0.5
         self.merges, self.extra = engine != "MergeTree", pick.choice(EXTRAS)
+        carried, self.carried_values = CARRIED[seed % len(CARRIED)]
         value = "SimpleAggregateFunction(sum, Int64)" if "Aggregating" in engine else "Int64"
         self.table = table = Tiering(
             nodes,
             stem,
-            columns=f"day Date, id UInt32, v {value}, sign Int8, gone UInt8, x {self.extra}",
+            columns=f"day Date, id UInt32, v {value}, sign Int8, gone UInt8, {carried}, "
+            f"x {self.extra}",
             engine=f"{engine} PARTITION BY {pick.choice(PARTITIONS)} ORDER BY (day, id)"
             + " SETTINGS allow_dimensions_outside_sorting_key = 1" * ("Aggregating" in engine),
             cluster="main" if pick.random() < 0.15 else "",
@@ -73,7 +84,7 @@ class History:
                 "keep_snapshots": "1s",
             },
         ).create()
-        self.story = [f"{table.engine}, x {self.extra}, {table.table_keys}, {table.cluster!r}"]
+        self.story = [f"{table.engine}, {table.columns}, {table.table_keys}, {table.cluster!r}"]
         self.tally, self.mark, self.column, self.ids = collections.Counter(), 0, "x", 0
         self.waiting = collections.Counter()  # late rows that may be hidden still
         self.states = {}  # the live row of each key, for engines whose rows cancel
@@ -187,11 +198,15 @@ class History:
         self.ids += 1
         return day(number), self.ids, self.pick.randrange(1, 9), 1, 0, self.pick.randrange(1, 4)
 
+    def _values(self, row):
+        carried = self.carried_values.replace("$N", str(row[1] % 7))
+        return f"({', '.join(map(repr, row[:5]))}, {carried}, '{row[5]}')"
+
     def _insert(self, rows):
         table, before = self.table, self._rows(self.table.plain)
         for shard in range(len(table.shards)):
             if share := [row for row in rows if row[1] % len(table.shards) == shard]:
-                table.insert(", ".join(str((*row[:5], str(row[5]))) for row in share), shard)
+                table.insert(", ".join(map(self._values, share)), shard)
         self.states |= {row[:2]: row for row in rows}
         if not self.visible and any(row[0] < day(self.mark) for row in rows):
             self.waiting += self._rows(table.plain) - before + collections.Counter([""])
