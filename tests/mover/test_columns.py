@@ -19,6 +19,13 @@ def table(tiering):
     return table
 
 
+def wait_for_answer(table, endpoint, query):
+    """Until a change has been followed, the view may name a column that is gone, and fail."""
+    query += " FORMAT TSVWithNamesAndTypes"
+    expected = table.sql(query.format(table.plain))
+    wait_until(lambda: endpoint.request(query.format(table.name)).text == expected, query, 30)
+
+
 def test_changes_are_followed_by_a_running_proxy_and_then_by_the_lake(table):
     with proxy(table.config(), table.folder) as hybrid:
         for changes in [
@@ -36,11 +43,9 @@ def test_changes_are_followed_by_a_running_proxy_and_then_by_the_lake(table):
                     table.sql(f"ALTER TABLE {table.plain} {change} SETTINGS mutations_sync = 1")
                 else:
                     table.alter(change)
-            wait_until(lambda: table.rows(table.name) == table.rows(table.plain), changes, 15)
-            query = "SELECT kind, sum(cityHash64(*)) FROM {} GROUP BY 1 ORDER BY 1"
-            expected = table.sql(query.format(table.plain))
-            wait_until(
-                lambda q=query, e=expected: hybrid.sql(q.format(table.name)) == e, changes, 5
+            wait_for_answer(table, table.nodes[0], "SELECT * FROM {} ORDER BY id")
+            wait_for_answer(
+                table, hybrid, "SELECT kind, sum(cityHash64(*)) FROM {} GROUP BY 1 ORDER BY 1"
             )
     table.move("2025-04-01")
     table.trim()

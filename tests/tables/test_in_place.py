@@ -26,7 +26,8 @@ def test_the_real_table_is_untouched_and_the_view_follows_it(lab):
     assert lab.sql("SHOW CREATE t") == before
     assert lab.sql(TOTAL.format("t__all")) == WHOLE
     lab.sql("ALTER TABLE t ADD COLUMN more UInt8 DEFAULT 2, ADD INDEX `a b` id + 1 TYPE set(5)")
-    served.until(lambda: served.table.skip_indexes)
+    # Columns and indexes are read one after the other, so they may come in two revisions.
+    served.until(lambda: served.table.skip_indexes and len(served.table.columns) == 3)
     assert served.table.skip_indexes == (SkipIndex("a b", "set(5)", "id + 1"),)
     assert lab.sql("SELECT sum(more) FROM t__all") == "7300\n"
 
