@@ -31,6 +31,7 @@ from hybridproxy.planner.restate.inline_views import inline_views
 from hybridproxy.planner.restate.sample_rows import sample_rows
 from hybridproxy.planner.restate.text_index import text_index
 from hybridproxy.planner.rewrite.latest_rows import latest_rows
+from hybridproxy.planner.rewrite.predicate_last import predicate_last
 from hybridproxy.planner.rewrite.pushdown_aggregation import (
     aggregates,
     is_distinct,
@@ -69,6 +70,7 @@ RULES = Rules(
         pushdown_cost,
         read_stored,
         skip_predicate,
+        predicate_last,
         cache_partials,
     ),
 )

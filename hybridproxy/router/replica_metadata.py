@@ -8,7 +8,7 @@ import logging
 import time
 
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.errors import GONE, ClickHouseError, Code
 from hybridproxy.clickhouse.settings import EXACT, QUIET
 from hybridproxy.model import HybridTable, TableName
 from hybridproxy.planner import functions
@@ -21,7 +21,6 @@ from hybridproxy.readings import Reading
 from hybridproxy.router.cache.shared import SharedPartials
 from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
 from hybridproxy.router.recent import Recent
-from hybridproxy.sql.quote import literal
 from hybridproxy.tables.access import POLICIES, Policy
 
 log = logging.getLogger(__name__)
@@ -79,9 +78,13 @@ class ReplicaMetadata:
 
     async def reads(self, table: TableName, location: str) -> bool:
         """Whether an Iceberg segment's table is pinned to that metadata file."""
-        file = literal(location.rpartition("/")[2])
-        query = f"SELECT position(engine_full, {file}) FROM system.tables WHERE {table.condition()}"
-        return await self.server.rows(query, QUIET) not in ([], [[0]])
+        try:  # system.tables would take twice as long
+            created = await self.server.value(f"SHOW CREATE TABLE {table.sql}", QUIET)
+        except ClickHouseError as error:
+            if error.code not in {*GONE, Code.CANNOT_GET_CREATE_TABLE_QUERY}:
+                raise
+            return False
+        return location.rpartition("/")[2] in created
 
     def late_rows(self, table: HybridTable) -> Reading[bool]:
         """Whether any may be waiting."""

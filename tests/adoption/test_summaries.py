@@ -1,11 +1,16 @@
 """Rollups, file statistics, Bloom filters, and the choice of a plan by cost."""
 
+import asyncio
 import itertools
+import json
 
 import pyarrow.parquet as pq
 import pytest
 
+from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.embedded.node import wait_until
+from hybridproxy.model import TableName
+from hybridproxy.router.replica_metadata import ReplicaMetadata
 from tests.support.proxy import proxy
 
 COLUMNS = """day Date, id UInt64, note String, kind LowCardinality(String),
@@ -121,6 +126,35 @@ def test_a_skipped_predicate_comes_back_when_the_lake_changes(tiering):
         # The lake gains rows that the statement's own watermark leaves to the hot table.
         table.move("2025-04-01")
         assert table.sql(sent) == table.sql(query.format(table.plain))
+
+
+def test_the_predicates_column_is_read_only_for_rows_that_pass_the_filter(tiering):
+    engine = "MergeTree PARTITION BY toYYYYMM(day) ORDER BY note"
+    table = tiering(engine=f"{engine} SETTINGS min_bytes_for_wide_part = 0")
+    table.fill("SELECT toDate('2025-03-01') + number % 28, number, 'a' FROM numbers(500000)")
+    query = "SELECT count() FROM {} WHERE id = 7"
+
+    def read_bytes(endpoint, name):
+        reply = endpoint.request(query.format(name), {"use_query_condition_cache": "0"})
+        assert reply.text == "1\n"
+        return int(json.loads(reply.headers["x-clickhouse-summary"])["read_bytes"])
+
+    table.insert("('2025-01-05', 1, 'cold')")
+    table.move("2025-03-01")
+    with proxy(table.config(), table.folder) as hybrid:
+        plain = read_bytes(table.nodes[0], table.plain)
+        assert read_bytes(hybrid, table.name) < 1.1 * plain < read_bytes(table.nodes[0], table.name)
+
+
+def test_a_reader_that_is_gone_or_elsewhere_does_not_read_the_snapshot(table):
+    async def reads(name, location):
+        async with ClickHouse(table.nodes[0].url) as server:
+            return await ReplicaMetadata(server).reads(TableName(*name.split(".")), location)
+
+    reader, location = f"{table.name}__cold__source", table.iceberg().metadata_location
+    assert not asyncio.run(reads(f"{reader}_gone", location))
+    assert not asyncio.run(reads("gone.gone", location))
+    assert not asyncio.run(reads(reader, "metadata/another.metadata.json"))
 
 
 def test_another_proxy_computes_nothing_that_this_one_has(table, hybrid):

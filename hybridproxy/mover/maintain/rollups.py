@@ -152,13 +152,14 @@ async def _build(
 
 
 def _engine(keys: list[list[str]], rollup: Rollup) -> str:
-    """Names come before times, so that a filter on one skips the states of the others."""
+    """Names come before times, so that a filter on one skips the states of the others. A compact
+    part would read each of its small granules on its own."""
     kinds = {name: parse_type(kind) for name, kind, *_ in keys}
     names = [n for n, kind in kinds.items() if kind.plain.name == "String" or kind.is_enum]
     has_states = any(_state(each) != each for each in rollup.aggregates)
     return (
-        f"MergeTree ORDER BY tuple({', '.join(names)}) "
-        f"SETTINGS index_granularity = {_STATES_IN_A_GRANULE if has_states else 8192}"
+        f"MergeTree ORDER BY tuple({', '.join(names)}) SETTINGS min_bytes_for_wide_part = 0, "
+        f"index_granularity = {_STATES_IN_A_GRANULE if has_states else 8192}"
     )
 
 

@@ -1,0 +1,45 @@
+"""Have MergeTree test the caller's filter before the segment predicate.
+
+WHERE day >= '2025-07-01' AND user = 7  ->  WHERE user = 7 AND day >= '2025-07-01', in that order
+
+ClickHouse reads the narrowest column first. That is mostly the predicate's, which nearly every row
+passes once partitions are pruned. Among several filters of the caller's, it knows best.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hybridproxy.planner.analyze.resolved import ResolvedExpr
+from hybridproxy.planner.operators import Branch, Expression
+from hybridproxy.planner.rewrite.scan import Scan, is_direct_merge_tree
+from hybridproxy.planner.rewrite.split import Split
+
+_AS_WRITTEN = "allow_reorder_prewhere_conditions = 0"
+
+
+def predicate_last(split: Split) -> None:
+    scan, first = split.input.scan, split.input.scan.table.segments[0]
+    branch = split.branches.get(first)
+    if not isinstance(branch, Branch) or not is_direct_merge_tree(first):
+        return
+    if split.rolled_up or split.input.joined or branch.scan.prewhere:
+        return
+    match branch.scan.where:
+        case [Expression() as predicate, Expression() as only]:
+            partitioned = _columns_of(scan, first.partition_key)
+            keys = (first.sorting_key, *(index.expression for index in scan.table.skip_indexes))
+            # An index leaves so few rows that the setting would cost more than it saves.
+            indexed = partitioned.union(*(_columns_of(scan, key) for key in keys))
+            if _columns(predicate.expr) <= partitioned and not _columns(only.expr) & indexed:
+                settings = [*branch.settings, _AS_WRITTEN]
+                split.branches[first] = replace(branch.where(only, predicate), settings=settings)
+
+
+def _columns_of(scan: Scan, key: str) -> set[str]:
+    found = scan.parse(f"tuple({key})")
+    return _columns(found.expr) if found else set()
+
+
+def _columns(expr: ResolvedExpr) -> set[str]:
+    return {part.name for part in expr.walk() if part.kind == "column"}
