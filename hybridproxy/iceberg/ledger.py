@@ -28,7 +28,7 @@ _PACKED_FROM = 4096
 class RangeRecord(BaseModel):
     rows: int = 0
     checksum: int = 0
-    columns: str = ""  # a digest of the types that were hashed; under others only `rows` holds
+    columns: str = ""  # a digest of the columns that were hashed; under others only `rows` holds
     # Rows that satisfy it were cold already, so of those only the ones in `files` are mirrored.
     since: str = ""
     files: list[str] = []

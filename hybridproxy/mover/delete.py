@@ -196,7 +196,7 @@ def _note(
     for name, rows in served.items():
         ledger.vanished.pop(name, None)
         if record := ledger.ranges.get(name):
-            record.add(-mirror.get(name, Checksum()), pair.source.hashed_types)
+            record.add(-mirror.get(name, Checksum()), pair.source.hashed_columns)
             record.stored = max(record.stored - rows.rows, 0)
     for name, rows in unserved.items():
         if (copies := ledger.copies.pop(name, 0) - rows.rows) > 0:

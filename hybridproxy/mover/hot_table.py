@@ -33,6 +33,7 @@ class HotTable:
     has_patches: bool  # they change rows, and leave the parts' names as they are
     row_bytes: int  # on average, uncompressed
     stored_row_bytes: int
+    column_mutation: int = 0  # the last that dropped, renamed, cleared or filled a column
 
     @property
     def local(self) -> TableName:
@@ -77,9 +78,10 @@ class HotTable:
         return row_hash(self.columns)
 
     @property
-    def hashed_types(self) -> str:
+    def hashed_columns(self) -> str:
         """Checksums that were taken under another value cannot be compared."""
-        return digest([column.type for column in self.columns])[:8]
+        columns = [(column.type, column.default_expression) for column in self.columns]
+        return digest(columns, self.column_mutation)[:8]
 
     @property
     def range_id(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.servers import Server, servers_of
@@ -142,6 +142,7 @@ async def pairs_of(
                 source = await describe(
                     deployment.clickhouse, hot.table, definition.columns, predicate
                 )
+                source = replace(source, column_mutation=cold.fields.mutation if cold.fields else 0)
                 pairs.append(
                     TierPair(deployment, definition, hot, cold, source, lakes[cold.iceberg])
                 )

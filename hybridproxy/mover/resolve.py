@@ -100,7 +100,7 @@ async def settle(run: MoverRun, pair: TierPair, conflict: RangeConflict, keep: s
         await merge_trimmed(run, pair)
         return
     # These hot rows count as handed over, whatever the lake holds, so the next trim frees them.
-    record.hold(hot, pair.source.hashed_types)
+    record.hold(hot, pair.source.hashed_columns)
     record.since, record.doubt, record.stored = theirs.since, "", 0
     record.blocks, record.discarded = {}, merging.adds
     ledger.ranges[one.id] = record

@@ -78,6 +78,7 @@ class History:
             engine=f"{engine} PARTITION BY {pick.choice(PARTITIONS)} ORDER BY (day, id)"
             + " SETTINGS allow_dimensions_outside_sorting_key = 1" * ("Aggregating" in engine),
             cluster="main" if pick.random() < 0.15 else "",
+            sharding_key="id" * self.merges,
             in_place=pick.random() < 0.3,
             table_keys={
                 "late_rows": "visible" if self.visible else "hidden",

@@ -54,6 +54,15 @@ def test_changes_are_followed_by_a_running_proxy_and_then_by_the_lake(table):
     assert (stored["was"], stored["kind"], stored["n"]) == ("-9", "first", 4)
 
 
+def test_a_column_that_is_added_again_as_it_was_is_no_conflict_before_a_trim(table):
+    table.alter("DROP COLUMN n")
+    table.alter("ADD COLUMN n Int32 AFTER id")
+    table.insert("('2025-02-09', 900, 3, 'a', 0)")
+    assert "1 late rows carried over" in table.move("2025-03-01")
+    table.trim()
+    table.assert_right()
+
+
 def test_columns_that_swap_names_while_no_proxy_runs(table):
     for change in ("n TO other", "at TO n", "other TO at"):
         table.alter(f"RENAME COLUMN {change}")

@@ -38,6 +38,19 @@ def test_replacing_moves_final_rows_and_later_versions_replace_them(tiering, eng
         table.assert_right()
 
 
+def test_rows_that_merge_come_back_only_to_the_shard_of_their_key(tiering):
+    table = tiering(columns=NUMBERS, engine=f"ReplacingMergeTree(n) {KEYS}").fill(ROWS.format(5))
+    table.move("2025-02-01")
+    table.trim()
+    for flags in (["--dry-run"], []):
+        assert "has no sharding key" in table.move("2025-01-01", *flags, fails=True)
+    table.assert_right()
+    table.distribute("id")
+    assert "310 rows brought back" in table.move("2025-01-01")
+    table.insert(", ".join(f"('2025-01-01', {number}, 6)" for number in range(1, 10, 2)), shard=1)
+    table.assert_right()
+
+
 # An engine, then batches of (id, n, flag) for 2025-01-01. Ids 1 and 3 start as (5, 1).
 LATE = {
     "ReplacingMergeTree(n, flag)": ["(1, 9, 1), (3, 2, 1)", "(1, 7, 0), (3, 8, 0)", "(1, 10, 0)"],

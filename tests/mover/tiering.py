@@ -25,6 +25,7 @@ class Tiering:
     columns: str = "day Date, id UInt64, note String"
     engine: str = "MergeTree PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
     cluster: str = "main"  # or "twins", or "" for one server
+    sharding_key: str = ""
     key: str = "day"
     start: str = "2025-01-01"
     catalog: dict | None = None
@@ -45,8 +46,7 @@ class Tiering:
         self.on_shards(f"CREATE TABLE {self.local} ({self.columns}) ENGINE = {self.engine}")
         self.sql(f"CREATE TABLE {self.plain} AS {self.local}")
         if self.cluster:
-            engine = f"Distributed({self.cluster}, db, {self.stem}_local)"
-            self.sql(f"CREATE TABLE {self.hot} AS {self.local} ENGINE = {engine}")
+            self.distribute(self.sharding_key)
         self.folder = self.nodes[0].folder
         self.catalog = self.catalog or {
             "type": "sql",
@@ -55,6 +55,10 @@ class Tiering:
         }
         self.path = write_config(self.config(), self.folder)
         return self
+
+    def distribute(self, key):
+        engine = f"Distributed({self.cluster}, db, {self.stem}_local{key and f', {key}'})"
+        self.sql(f"CREATE OR REPLACE TABLE {self.hot} AS {self.local} ENGINE = {engine}")
 
     def config(self):
         lake = {"catalog": "lake", "table": f"lake.{self.stem}"}

@@ -39,6 +39,7 @@ async def bring_back(run: MoverRun, pair: TierPair, rows: str, cold_then: str) -
     comparison = await pair.comparison(rows)
     lacking = await _lacking(pair, comparison)
     total = sum((checksum for _, checksum in lacking.values()), Checksum())
+    key = await _sharding_key(pair) if lacking else ""
     if not lacking or run.dry_run:
         return total.rows
     assert pair.lake
@@ -49,7 +50,7 @@ async def bring_back(run: MoverRun, pair: TierPair, rows: str, cold_then: str) -
     async with pair.servers() as servers:
         await on_each(servers, lambda server: _create(server, source, staging))
         for select, checksum in lacking.values():
-            await _insert(pair, servers, staging, select)
+            await _insert(pair, servers, staging, select, key)
             run.progress.advance(checksum.rows)
         if (found := await _staged(source, servers, staging)) != total:
             await on_each(servers, lambda server: _drop_staging(server, source))
@@ -60,7 +61,7 @@ async def bring_back(run: MoverRun, pair: TierPair, rows: str, cold_then: str) -
     run.check_lock()
     for name, (_, checksum) in lacking.items():
         record = pair.ledger.ranges.setdefault(name, RangeRecord(since=pair.cold_predicate))
-        record.add(checksum, source.hashed_types)
+        record.add(checksum, source.hashed_columns)
         record.since = record.since and f"({record.since}) AND ({cold_then})"
         record.blocks = {}
     pair.ledger.restore = Restore(staging=staging.name, ranges=sorted(lacking))
@@ -154,22 +155,33 @@ async def _drop_staging(server: Server, source: HotTable) -> None:
         await server.execute(f"DROP TABLE IF EXISTS {source.local._replace(name=name).sql}", {})
 
 
-async def _insert(pair: TierPair, servers: list[Server], staging: TableName, rows: str) -> None:
+async def _sharding_key(pair: TierPair) -> str:
+    """Without one the writers chose the shard, and the lake does not record which."""
+    source = pair.source
+    if not source.topology.cluster:
+        return ""
+    engine = TableFunction.parse((await engine_of(pair.clickhouse, source.table)).engine_full)
+    if len(engine.arguments) > 3:
+        return engine.arguments[3]
+    if source.merging.mode and len(source.uuids) > 1:
+        raise HybridError(
+            f"{source.table} has no sharding key, so a row could come back to another shard than "
+            f"its later versions go to, and {source.engine.engine} would never merge them. Create "
+            f"it again with the key that the writers use: Distributed({', '.join(engine.arguments)}"
+            ", KEY). Then move again."
+        )
+    return f"cityHash64({', '.join(source.sorting_key) or 'rand()'})"
+
+
+async def _insert(
+    pair: TierPair, servers: list[Server], staging: TableName, rows: str, key: str
+) -> None:
     source, names = pair.source, pair.source.merging.names
     if not source.topology.cluster:
         for server in servers[:1] if source.replicated else servers:
             statement = f"INSERT INTO {staging.sql} ({names}) SELECT {names} {rows}"
             await server.clickhouse.execute(statement, _INSERT)
         return
-    # Without a sharding key the writers chose the shard. Rows that merge must still meet.
-    arguments = TableFunction.parse(
-        (await engine_of(pair.clickhouse, source.table)).engine_full
-    ).arguments
-    key = (
-        arguments[3]
-        if len(arguments) > 3
-        else f"cityHash64({', '.join(source.sorting_key) or 'rand()'})"
-    )
     target = (
         f"cluster({literal(source.topology.cluster)}, {', '.join(map(literal, staging))}, {key})"
     )

@@ -44,7 +44,7 @@ async def carry(run: MoverRun, pair: TierPair, needs: Sequence[Need]) -> int:
 
     def note(need: Need, batch: Batch) -> None:
         nonlocal rows
-        name, types = need.range.id, pair.source.hashed_types
+        name, types = need.range.id, pair.source.hashed_columns
         record = pair.ledger.ranges.setdefault(name, need.record)
         added = batch.added.get(name, Checksum())
         rows += need.rows if need.action == "replace" else added.rows

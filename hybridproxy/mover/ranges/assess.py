@@ -141,7 +141,7 @@ class _RangeAssessor:
         record, one = self._record, self._one
         if self._merging.replaces and (record.held != self._hot or not record.stored):
             record.stored = await self._cold_rows()
-        record.hold(self._hot, self._pair.source.hashed_types)
+        record.hold(self._hot, self._pair.source.hashed_columns)
         record.stamp, record.blocks = one.stamp, dict(one.blocks)
         self._ledger.ranges[one.id] = record
 
@@ -171,7 +171,7 @@ class _RangeAssessor:
         return None
 
     async def _late_rows(self) -> Need | RangeConflict | None:
-        one, record, types = self._one, self._record, self._pair.source.hashed_types
+        one, record, types = self._one, self._record, self._pair.source.hashed_columns
         # Another engine's compaction loses the carried files, but not their rows.
         for candidate in [record, RangeRecord()] if record.since else [record]:
             found = await self._comparison.difference(one, self._comparison.mirror(one, candidate))
@@ -213,7 +213,7 @@ class _RangeAssessor:
             return self._changed("both sides have changed since its rows were exported")
         found = await comparison.difference(one, mirror)
         if not found.only_cold.rows:
-            record.hold(self._hot - found.only_hot, self._pair.source.hashed_types)
+            record.hold(self._hot - found.only_hot, self._pair.source.hashed_columns)
             late = found.only_hot
             return Need("top up", one, late.rows, record, found.where, late) if late.rows else None
         pairs = [(then, one.blocks.get(place)) for place, then in record.blocks.items()]

@@ -50,7 +50,7 @@ async def _lose(pair: TierPair, lost: Comparison) -> None:
         if rows == hot.get(name) or (rows == mirror.get(name) and name in hot):
             ledger.copies[name] = ledger.copies.get(name, 0) + rows.rows
         if record := ledger.ranges.get(name):
-            record.add(-mirror.get(name, Checksum()), source.hashed_types)
+            record.add(-mirror.get(name, Checksum()), source.hashed_columns)
             record.stored = max(record.stored - rows.rows, 0)
             record.since = record.since and f"({record.since}) AND ({pair.cold_predicate})"
 
@@ -58,7 +58,7 @@ async def _lose(pair: TierPair, lost: Comparison) -> None:
 async def _gain(
     pair: TierPair, gained: Comparison, before: str, exported: Mapping[str, Checksum]
 ) -> None:
-    ledger, types = pair.ledger, pair.source.hashed_types
+    ledger, types = pair.ledger, pair.source.hashed_columns
     ranges = {each.id: each for each in await gained.ranges()}
     unknown = [ranges.get(name, HotRange(name)) for name in {*ranges, *ledger.copies} - {*exported}]
     stored = await gained.cold_checksums(gained.holds(unknown)) if unknown else {}

@@ -74,7 +74,7 @@ async def note_outcome(
         if unclear:
             record.doubt = "a merge crossed its trim, so its hot rows may be late or trimmed ones"
         elif survivors.rows:
-            record.hold(survivors, pair.source.hashed_types)
+            record.hold(survivors, pair.source.hashed_columns)
         else:
             ledger.note_trim(name, merges=merging.adds)
             freed.add(name)
