@@ -3,6 +3,7 @@
 import pytest
 
 from hybridproxy.embedded.node import wait_until
+from tests.mover.mortal import Mortal
 from tests.support.proxy import proxy, run
 
 COLUMNS = "day Date, id UInt64, n Int32, kind Enum8('a' = 1, 'b' = 2), at DateTime"
@@ -68,6 +69,22 @@ def test_columns_that_swap_names_while_no_proxy_runs(table):
         table.alter(f"RENAME COLUMN {change}")
     table.move("2025-04-01")
     table.assert_right()
+
+
+@pytest.mark.parametrize("step", ["__source__", "__source` ENGINE"])
+@pytest.mark.parametrize(
+    "renames", [["n TO other"], ["n TO other", "at TO n", "other TO at"]], ids=["one", "swapped"]
+)
+def test_a_kill_as_the_lake_takes_new_names_leaves_the_view_right(tiering, renames, step):
+    table = tiering(columns=COLUMNS, cluster="").fill(ROWS)
+    table.move("2025-02-01")
+    for change in renames:
+        table.alter(f"RENAME COLUMN {change}")
+    assert Mortal(table, "move", "hot_from", "2025-03-01", at=step).wait() < 0
+    table.assert_right()
+    table.run("maintain")
+    table.assert_right()
+    assert not table.sql(f"SHOW TABLES FROM db LIKE '{table.stem}%source\\_\\_%'")
 
 
 def test_a_field_that_is_renamed_in_iceberg_is_still_the_columns(table):

@@ -14,7 +14,7 @@ from hybridproxy.clickhouse.table_functions import TableFunction
 from hybridproxy.iceberg.commits import Commits
 from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.iceberg.storage import Commit
-from hybridproxy.model import Column, digest
+from hybridproxy.model import Column, TableName, digest
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.access import AccessRules, policies_digest
 from hybridproxy.tables.ddl import lake, views
@@ -202,14 +202,17 @@ class Build:
         fit = digest(columns, source.columns, segment.where)
         if source.columns and mark.get("fit") != fit:
             await check_casts(replica.clickhouse, definition, segment, source)
+        facts |= {"columns": columns, "fit": fit}
         if segment.iceberg:
-            facts |= await self._pin(replica, definition, segment, source.commit)
-            bodies = lake.lake_views(definition, segment, source)
+            bodies = lake.lake_views(definition, segment, source, segment.reader)
+            if interim := _interim_reader(replica, segment, source.commit, bodies):
+                await self._pin(replica, definition, segment, source.commit, interim)
+                through = lake.lake_views(definition, segment, source, interim)
+                await _put_bodies(replica, through, {**facts, "through": interim.name})
+            facts |= await self._pin(replica, definition, segment, source.commit, segment.reader)
         else:
             bodies = {segment.relation: views.segment_view(definition, segment, source)}
-        for name, body in bodies.items():
-            digests = {"columns": columns, "fit": fit, "text": digest(body)}
-            await replica.put("VIEW", name, body, {**facts, **digests})
+        await _put_bodies(replica, bodies, facts)
         if segment.access:  # a table over the lake would show every row to whoever may read it
             for name in list(replica.inventory):
                 if (mark := replica.mark(name)).keys() & {
@@ -224,8 +227,9 @@ class Build:
         definition: Definition,
         segment: SegmentDefinition,
         commit: Commit | None,
+        reader: TableName,
     ) -> dict[str, str]:
-        """Point the segment's table at the commit. Gives what its views must note in its place."""
+        """Point the reader at the commit. Gives what the views must note in its place."""
         if not commit or not segment.iceberg:
             return {}
         pin = {"snapshot": commit.snapshot.metadata_location}
@@ -234,8 +238,34 @@ class Build:
         engine = commit.engine(self._commits.config.catalogs[segment.iceberg.catalog])
         facts = {"identity": definition.identity(segment), **pin}
         anew = self._renew and engine.startswith("IcebergS3")
-        await replica.put("TABLE", segment.reader, f"ENGINE = {engine}", facts, anew)
+        await replica.put("TABLE", reader, f"ENGINE = {engine}", facts, anew)
         return {}
+
+
+def _interim_reader(
+    replica: ReplicaObjects,
+    segment: SegmentDefinition,
+    commit: Commit | None,
+    bodies: Mapping[TableName, str],
+) -> TableName | None:
+    """A view names the fields of one commit, and no statement replaces it with its reader.
+
+    So where both change, the views read a second table while the first is replaced.
+    """
+    pinned = replica.mark(segment.reader).get("snapshot")
+    if not commit or segment.access or pinned in (None, commit.snapshot.metadata_location):
+        return None
+    if all(replica.mark(name).get("text") == digest(body) for name, body in bodies.items()):
+        return None
+    suffix = digest(commit.snapshot.metadata_location)[:8]
+    return segment.table._replace(name=f"{segment.table.name}__{suffix}")
+
+
+async def _put_bodies(
+    replica: ReplicaObjects, bodies: Mapping[TableName, str], facts: Mapping[str, object]
+) -> None:
+    for name, body in bodies.items():
+        await replica.put("VIEW", name, body, {**facts, "text": digest(body)})
 
 
 def _reads_the_same(source: SegmentSource, draft: Definition) -> bool:

@@ -160,11 +160,11 @@ def with_rollups(
 
 
 def lake_views(
-    definition: Definition, segment: SegmentDefinition, source: SegmentSource
+    definition: Definition, segment: SegmentDefinition, source: SegmentSource, reader: TableName
 ) -> dict[TableName, str]:
     """What follows each name in CREATE VIEW."""
     if not segment.access:
-        source = replace(source, sql=segment.reader.sql)
+        source = replace(source, sql=reader.sql)
     late, merging = _late_rows(definition, segment, source), definition.merging
 
     def view(select: str) -> str:

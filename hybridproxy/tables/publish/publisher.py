@@ -138,10 +138,12 @@ class Publisher:
             for replica in build.replicas:
                 if current and replica.published == current:
                     is_quiet = now - current.published_at > max(grace, _LEFTOVER_SECONDS)
+                    in_use = {replica.mark(each).get("through") for each in current.objects()}
                     await replica.drop_all_but(
                         name
                         for name in replica.inventory
                         if name in current.objects()
+                        or name.name in in_use
                         or not (is_quiet or _GENERATION.search(name.name))
                         or (not is_quiet and now - current.retired.get(str(name), 0) < grace)
                     )
