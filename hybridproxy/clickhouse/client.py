@@ -27,6 +27,7 @@ ROWS_FORMAT = {
     "default_format": "JSONCompactEachRow",
     "output_format_json_quote_64bit_integers": "0",
     "http_write_exception_in_output_format": "0",
+    "output_format_parallel_formatting": "0",  # its threads are a quarter of a small query's time
 }
 _ERROR_ROW = re.compile(rb'\["(?:\w+::\w+\. )?Code: (\d+)[.,] .*"\]')
 _REFUSAL = re.compile(

@@ -146,6 +146,30 @@ def test_the_predicates_column_is_read_only_for_rows_that_pass_the_filter(tierin
         assert read_bytes(hybrid, table.name) < 1.1 * plain < read_bytes(table.nodes[0], table.name)
 
 
+def test_a_large_hot_table_is_scanned_without_its_predicate_until_a_row_fails_it(tiering):
+    engine = "MergeTree PARTITION BY toYYYYMM(day) ORDER BY note"
+    table = tiering(engine=f"{engine} SETTINGS min_bytes_for_wide_part = 0")
+    table.fill("SELECT toDate('2025-03-01') + number % 28, number, 'a' FROM numbers(1500000)")
+    table.insert("('2025-01-05', 1, 'cold')")
+    table.move("2025-03-01")
+    table.run("trim")
+    query = "SELECT count(), sum(id) FROM {} WHERE id > 7 AND day >= '2025-01-02'"
+    expected = table.sql(query.format(table.plain))
+    with proxy(table.config(), table.folder) as hybrid:
+        wait_until(lambda: not reads_files(table, hybrid, "SELECT count() FROM {}"), "the snapshot")
+        reply = hybrid.request(query.format(table.name))
+        assert reply.text == expected
+        ids_alone = 8 * 1500000
+        assert (
+            int(json.loads(reply.headers["x-clickhouse-summary"])["read_bytes"]) < 1.1 * ids_alone
+        )
+        table.insert("('2025-01-06', 9, 'late')")
+        assert hybrid.request(query.format(table.name)).text == expected
+        # This setting must not hide the late row from the subquery that looks for it.
+        twice = f"SELECT s.* FROM ({query.format(table.name)}) AS s ARRAY JOIN [1, 2] AS each"
+        assert hybrid.request(twice, {"offset": "1"}).text == expected
+
+
 def test_a_reader_that_is_gone_or_elsewhere_does_not_read_the_snapshot(table):
     async def reads(name, location):
         async with ClickHouse(table.nodes[0].url) as server:

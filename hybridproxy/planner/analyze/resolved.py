@@ -64,6 +64,10 @@ class ResolvedExpr:
         return [self]
 
 
+def columns_in(*exprs: ResolvedExpr) -> set[str]:
+    return {part.name for expr in exprs for part in expr.walk() if part.kind == "column"}
+
+
 def render(expr: ResolvedExpr, edits: Edits, swap: Callable[[ResolvedExpr], str | None]) -> Sql:
     """The user's text for the expression, with whatever `swap` gives in place of a part."""
     if (swapped := swap(expr)) is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from hybridproxy.model import HybridTable, Segment
 from hybridproxy.planner.caching.slices import Run, Slice, Slicing
@@ -44,7 +45,7 @@ class Reusable(Operator):
     def parts(self) -> Sequence[Sql]:
         return (self.live,)
 
-    @property
+    @cached_property
     def shape(self) -> str:
         """All the text that decides a piece's rows, but for the slices that it covers."""
         return f"{self.timeless}{self.settings}"

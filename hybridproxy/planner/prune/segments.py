@@ -143,7 +143,7 @@ def _equality_tests(
 
 def _about(predicate: Predicate, expr: ResolvedExpr, column: str, negated: bool) -> str | None:
     """What the segment predicate implies of one column alone, as SQL. None if nothing."""
-    if {part.name for part in expr.walk() if part.kind == "column"} == {column}:
+    if resolved.columns_in(expr) == {column}:
         text = predicate.render(expr, lambda part: "_hp_value" if part.kind == "column" else None)
         has_subcolumn = any(part.path for part in expr.walk())
         return None if has_subcolumn else f"({text}) {'=' if negated else '!='} 0"

@@ -61,7 +61,7 @@ def _unfiltered(split: Split, narrowed: Segment, column: str) -> Sql:
         return ""
     predicate = scan.parse(narrowed.where)
     assert predicate  # else the query would not have been split
-    names = {identifier(part.name) for part in predicate.expr.walk() if part.kind == "column"}
+    names = set(map(identifier, resolved.columns_in(predicate.expr)))
     head = concat(split.head, *(f", {identifier(name)}.{n} AS {n}" for n in sorted(names)))
     last = Branch(head, SegmentScan(scan.relation(narrowed, name)), split.tail)
     return concat("(", last, f") AS _hp_last WHERE {predicate.qualified('_hp_last')}")

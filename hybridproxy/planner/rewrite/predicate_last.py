@@ -10,9 +10,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from hybridproxy.planner.analyze.resolved import ResolvedExpr
+from hybridproxy.planner.analyze.resolved import columns_in
 from hybridproxy.planner.operators import Branch, Expression
-from hybridproxy.planner.rewrite.scan import Scan, is_direct_merge_tree
+from hybridproxy.planner.rewrite.scan import is_direct_merge_tree
 from hybridproxy.planner.rewrite.split import Split
 
 _AS_WRITTEN = "allow_reorder_prewhere_conditions = 0"
@@ -27,19 +27,8 @@ def predicate_last(split: Split) -> None:
         return
     match branch.scan.where:
         case [Expression() as predicate, Expression() as only]:
-            partitioned = _columns_of(scan, first.partition_key)
-            keys = (first.sorting_key, *(index.expression for index in scan.table.skip_indexes))
+            partitioned = columns_in(predicate.expr) <= scan.columns_of(first.partition_key)
             # An index leaves so few rows that the setting would cost more than it saves.
-            indexed = partitioned.union(*(_columns_of(scan, key) for key in keys))
-            if _columns(predicate.expr) <= partitioned and not _columns(only.expr) & indexed:
+            if partitioned and not columns_in(only.expr) & scan.indexed_columns(first):
                 settings = [*branch.settings, _AS_WRITTEN]
                 split.branches[first] = replace(branch.where(only, predicate), settings=settings)
-
-
-def _columns_of(scan: Scan, key: str) -> set[str]:
-    found = scan.parse(f"tuple({key})")
-    return _columns(found.expr) if found else set()
-
-
-def _columns(expr: ResolvedExpr) -> set[str]:
-    return {part.name for part in expr.walk() if part.kind == "column"}

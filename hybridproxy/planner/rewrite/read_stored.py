@@ -27,7 +27,6 @@ from hybridproxy.sql.types import Type, parse_type
 
 _SEES_THE_TYPE = re.compile(r"Type|[lL]owCardinality|byteSize|dumpColumn|RowBinary|formatRow")
 _MATCHES = ("equals", "notEquals", "in", "notIn")
-_RANGES = ("less", "lessOrEquals", "greater", "greaterOrEquals", "notEquals")
 
 
 def read_stored(split: Split) -> None:
@@ -145,11 +144,9 @@ class StoredColumns:
 
     def _scans(self) -> bool:
         """Whether to filter last: ranges pass many rows, and narrow columns are cheap to read."""
-        source, exports = self.split.input, self.split.exports
-        assert exports
-        read = {p.name for e in exports.exprs.values() for p in e.walk() if p.kind == "column"}
-        is_narrow = all(_is_narrow(self._type(name)) for name in read)
-        return is_narrow and all(e.name in _RANGES for e in (*source.prewhere, *source.where))
+        assert self.split.exports
+        read = resolved.columns_in(*self.split.exports.exprs.values())
+        return all(_is_narrow(self._type(name)) for name in read) and self.split.passes_many_rows
 
     def _is_text(self, expr: ResolvedExpr) -> bool:
         is_column = expr.kind == "column" and not expr.path

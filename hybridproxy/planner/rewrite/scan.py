@@ -10,6 +10,7 @@ from fractions import Fraction
 
 from hybridproxy.model import HybridTable, Segment
 from hybridproxy.planner.analyze.predicates import Predicate, read_predicate
+from hybridproxy.planner.analyze.resolved import columns_in
 from hybridproxy.planner.analyze.scope import TableExpression
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.operators import Expression, SegmentScan
@@ -46,6 +47,14 @@ class Scan:
 
     def parse(self, text: str) -> Predicate | None:
         return read_predicate(text, self.table, self.context.functions)
+
+    def columns_of(self, *keys: str) -> set[str]:
+        parsed = (self.parse(f"tuple({key})") for key in keys)
+        return columns_in(*(each.expr for each in parsed if each))
+
+    def indexed_columns(self, segment: Segment) -> set[str]:
+        indexes = (index.expression for index in self.table.skip_indexes)
+        return self.columns_of(segment.partition_key, segment.sorting_key, *indexes)
 
     @property
     def movable(self) -> bool:

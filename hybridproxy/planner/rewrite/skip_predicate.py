@@ -11,6 +11,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hybridproxy.model import Segment
+from hybridproxy.planner.analyze.resolved import columns_in
 from hybridproxy.planner.caching.windows import windows_of
 from hybridproxy.planner.operators import Branch, Expression
 from hybridproxy.planner.rewrite.scan import is_direct_merge_tree
@@ -46,28 +47,45 @@ def skip_predicate(split: Split) -> None:
             )
             where = (_unless(pinned, c) if c in found.windows else c for c in branch.scan.where)
             split.branches[segment] = branch.where(*where)
-    if split.rolled_up and first in split.branches and not first.distributed:
-        _let_the_projection_answer(split, first)
+    if first in split.branches and is_direct_merge_tree(first) and not first.distributed:
+        _skip_in_merge_tree(split, first)
 
 
-def _let_the_projection_answer(split: Split, hot: Segment) -> None:
-    """The predicate's column is seldom one of its keys. After a trim, no row fails it."""
-    branch = split.branches[hot]
-    if is_direct_merge_tree(hot) and isinstance(branch, Branch):
-        predicate, *others = branch.scan.where
-        assert isinstance(predicate, Expression)
-        plain = {c.name for c in split.input.scan.table.columns if "Nullable" not in c.type}
+def _skip_in_merge_tree(split: Split, hot: Segment) -> None:
+    """After a trim, no row fails the predicate."""
+    branch, scan = split.branches[hot], split.input.scan
+    if not split.may_be_summarized or not isinstance(branch, Branch):
+        return
+    predicate, *others = branch.scan.where
+    # The predicate's column is seldom one of a projection's keys.
+    if isinstance(predicate, Expression) and (split.rolled_up or _pays(split, hot, predicate)):
+        plain = {c.name for c in scan.table.columns if "Nullable" not in c.type}
         never_null = all(
             part.name in plain if part.kind == "column" else part.name in _COMPARISONS
             for part in predicate.expr.walk()
             if part.traits
         )
+        fails = f"NOT ({hot.where})" if never_null else negated(hot.where)
         trimmed = (
-            "(SELECT getSettingOrDefault('enable_shared_storage_snapshot_in_query', 0) AND "
-            f"count() = 0 FROM {hot.relation.sql} "
-            f"WHERE {f'NOT ({hot.where})' if never_null else negated(hot.where)})"
+            "(getSettingOrDefault('enable_shared_storage_snapshot_in_query', 0) AND "
+            f"(SELECT 1 FROM {hot.relation.sql} WHERE {fails} LIMIT 1) IS NULL)"
         )
         split.branches[hot] = branch.where(_unless(trimmed, predicate), *others)
+
+
+def _pays(split: Split, hot: Segment, predicate: Expression) -> bool:
+    """Whether many rows are read, and the predicate's column for its sake alone."""
+    assert split.exports
+    source, scan, ours = split.input, split.input.scan, columns_in(predicate.expr)
+    needless = source.implied.get(hot, ())
+    filtered = columns_in(*source.prewhere, *(e for e in source.where if e not in needless))
+    read = filtered | columns_in(*split.exports.exprs.values())
+    if not read or read & ours or not split.passes_many_rows:
+        return False
+    # Only the parts' bounds spare the subquery from reading that column itself.
+    if not ours <= scan.columns_of(hot.partition_key) or filtered & scan.indexed_columns(hot):
+        return False
+    return source.probes.ask(f"SELECT count() >= {_WORTH_ROWS} FROM {hot.relation.sql}") == [[1]]
 
 
 def _unless(known: str, condition: object) -> Expression:

@@ -16,6 +16,8 @@ from hybridproxy.planner.rewrite.merge_query import Exports, MergeQuery
 from hybridproxy.planner.rewrite.scan import is_direct_merge_tree
 from hybridproxy.sql.splice import Edit, Sql
 
+_RANGES = ("less", "lessOrEquals", "greater", "greaterOrEquals", "notEquals")
+
 
 class FirstAlone(NamedTuple):
     segment: Segment  # the first, narrowed to the rows that are later than all others
@@ -62,6 +64,11 @@ class Split:
         unusual = settings.get("session_timezone") not in zones or self.explicit_head
         modified = source.joined or scan.source.final or scan.source.sample or settings.on("final")
         return not (unusual or modified or source.traits & (resolved.LOOKUP | resolved.EXPANDS))
+
+    @property
+    def passes_many_rows(self) -> bool:
+        """A guess: the filters, if there are any, are ranges."""
+        return all(each.name in _RANGES for each in (*self.input.prewhere, *self.input.where))
 
     def branch(self, segment: Segment, also: Sequence[Sql] = ()) -> Branch:
         source, head, settings = self.input, self.head, []
