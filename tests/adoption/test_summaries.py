@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+from urllib.parse import urlencode
 
 import pyarrow.parquet as pq
 import pytest
@@ -76,6 +77,27 @@ def test_a_plan_is_chosen_by_cost(table, hybrid):
         ).text
     )
     assert hybrid.request(query.replace("id, ", "")).headers["x-hybrid-plan"] == "pushdown"
+
+
+@pytest.mark.parametrize(
+    ("keys", "rest", "is_cut"),
+    [
+        ("day, note", "ORDER BY a DESC, day, note LIMIT 2, 3", True),
+        ("day, note", "HAVING sum(id) % 7 = 0 ORDER BY a, day, note LIMIT 3", True),
+        ("day, note", "ORDER BY a, day, note LIMIT 1 BY day LIMIT 3", False),
+        ("note", "ORDER BY a DESC, note LIMIT 3", False),
+        ("toYear(day), note", "ORDER BY a DESC, note LIMIT 3", False),
+    ],
+)
+def test_a_branch_keeps_its_top_groups_only_if_they_are_whole(table, hybrid, keys, rest, is_cut):
+    query = f"SELECT {keys}, avg(id) AS a FROM {{}} GROUP BY {keys} {rest}"
+    for _ in ("computed", "remembered"):
+        assert hybrid.request(query.format(table.name)).text == table.sql(query.format(table.plain))
+    plan = hybrid.admin.request(
+        urlencode({"sql": query.format(table.name)}),
+        headers={"Content-Type": "application/x-www-form-urlencoded"},
+    )
+    assert ("ORDER BY finalizeAggregation" in plan.text) == is_cut
 
 
 def test_files_have_the_tables_indexes(table):

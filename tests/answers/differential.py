@@ -19,6 +19,10 @@ from tests.answers.queries import generate
 from tests.support.proxy import proxy, run, write_config
 from tests.support.stack import servers
 
+_SEEN_IN_THE_LOG = {
+    "runs that read a rollup": "AS _hp_[r]ollup",
+    "runs that keep top groups": "GROUP BY [^()]*(HAVING .*)? ORDER BY .* LIMIT [0-9]+ UNION [A]LL",
+}
 NO_CACHE = {"Cache-Control": "no-cache"}
 
 
@@ -100,12 +104,12 @@ def main():
             if tally["queries"] % 1000 == 0:
                 print(dict(tally), flush=True)
         stack.initiator.sql("SYSTEM FLUSH LOGS")
-        tally["runs that read a rollup"] = int(
-            stack.initiator.sql(
+        for label, pattern in _SEEN_IN_THE_LOG.items():
+            counted = stack.initiator.sql(
                 "SELECT uniqExact(query) FROM system.query_log WHERE type = 'QueryFinish' "
-                "AND query_kind = 'Select' AND query LIKE '%AS \\_hp\\_rollup%'"
+                f"AND query_kind = 'Select' AND match(query, '{pattern}')"
             )
-        )
+            tally[label] = int(counted)
     print(dict(tally))
     return bool(tally["different"])
 

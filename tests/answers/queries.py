@@ -104,6 +104,8 @@ class _Generator(Expressions):
         keys = [self.key() for _ in range(self.one(0, 1, 1, 1, 2, 2))]
         if self.joined and self.chance(0.7):
             keys.append(self.one("r.region", "region"))
+        if self.chance(0.2):  # so no group has rows in two segments
+            keys += [self.named(name) for name in self.schema.split_by]
         keys = list(dict.fromkeys(keys))
         if self.chance(0.05):
             keys.insert(0, f"{self.named('day')} + 10 AS day")
@@ -125,6 +127,11 @@ class _Generator(Expressions):
         if self.chance(0.5):
             return sql, False
         order = ", ".join(f"{each}{self.one('', ' DESC', ' NULLS FIRST')}" for each in references)
+        if self.chance(0.4):
+            first = self.one(
+                "count()", f"uniqExact({self.column()})", f"max({self.named('id')}) % 7"
+            )
+            order = f"{first}{self.one('', ' DESC')}, {order}"
         by = f" LIMIT 2 BY {references[0]}" if self.chance(0.1) else ""
         return f"{sql} ORDER BY {order}, count(){by}{self.limit()}", True
 

@@ -125,6 +125,7 @@ class Schema:
     name: str
     columns: list[Column]
     config: dict
+    split_by: list[str]  # the columns of the predicates
     move_to: str = ""
 
 
@@ -172,7 +173,10 @@ def create(stack, seed):
             },
         ],
     }
-    return Schema(name, columns, config)
+    split_by = [
+        c.name for c in _ALWAYS if c.name in f"{hot} {warm} {cold}".replace("(", " ").split()
+    ]
+    return Schema(name, columns, config, split_by)
 
 
 def _to_be_moved(stack, name, columns, rows):
@@ -192,4 +196,4 @@ def _to_be_moved(stack, name, columns, rows):
     for node in (stack.oracle, stack.initiator):
         node.sql(f"INSERT INTO db.{name} ({names}, h) SELECT *, cityHash64(id) FROM {rows}")
     config = {"tier_by": "day", "late_rows": "visible", "watermarks": {"hot_from": "2024-01-01"}}
-    return Schema(name, columns + _MOVED_COLUMNS, config, "2025-08-10")
+    return Schema(name, columns + _MOVED_COLUMNS, config, ["day"], "2025-08-10")

@@ -62,6 +62,8 @@ def windows_of(split: Split, segment: Segment, live: Branch, snapshot: Snapshot)
     slicing = _slicing(split.input.scan.table, snapshot, next(reversed(known.values())))
     if slicing and segment in split.stored and slicing.column not in segment.stored:
         slicing = None
+    if slicing and split.top and slicing.column not in split.top.columns:
+        slicing = None  # it would cut through groups
     windows = {each: c for each, c in known.items() if slicing and _is_window(c, slicing)}
     return Windows(slicing, windows, [each for each in live.scan.where if each not in windows])
 

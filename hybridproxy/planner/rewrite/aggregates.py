@@ -58,6 +58,7 @@ class PartialAggregate:
     merge: Callable[[str], str]  # given the partial's column
     needs_rows: bool = False  # over no rows the partial is a default that would pass for a value
     explicit: Sql = ""  # the partial as aggregate_functions_null_for_empty rewrites it, if it does
+    is_finished: bool = True  # over all of a group's rows, the partial is the aggregate's value
 
 
 def split_aggregate(
@@ -103,7 +104,7 @@ def split_aggregate(
     partial = concat(called, arguments)
     merging = name if stored else base + "".join(inner) + ("MergeState" if kept else "Merge")
     return PartialAggregate(
-        partial, lambda p: f"{merging}{parameters}({p})", False, explicit(called)
+        partial, lambda p: f"{merging}{parameters}({p})", False, explicit(called), kept
     )
 
 

@@ -5,7 +5,7 @@
         FROM (SELECT k AS p0, count() AS p1 FROM hot GROUP BY p0 UNION ALL ...)
         GROUP BY p0 HAVING sum(p1) > 9
 
-ROLLUP, CUBE, TOTALS, windows, ORDER BY and LIMIT belong to the merge query alone.
+ROLLUP, CUBE, TOTALS and windows belong to the merge query alone.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from hybridproxy.planner.rewrite.branch_input import require_movable
 from hybridproxy.planner.rewrite.merge_query import Exports, MergeQuery
 from hybridproxy.planner.rewrite.pushdown_limit import branch_limit
 from hybridproxy.planner.rewrite.split import Split
+from hybridproxy.planner.rewrite.top_groups import top_groups
 from hybridproxy.sql.splice import Sql, concat
 from hybridproxy.sql.tree import Call, Node
 
@@ -43,6 +44,7 @@ def pushdown_aggregation(merge: MergeQuery) -> Split:
     # A branch without rows must send none, if the merge query would take its defaults for data.
     needs_rows = bool(select.group_by) and not keys
     explicit: dict[Hashable, Sql] = {}
+    values = dict(keys)
     clauses = [*merge.items, *map(merge.scope.resolve, select.after_filters())]
     shifted = any(_is_extreme_of_arithmetic(part) for clause in clauses for part in clause.walk())
     if shifted and (select.totals or select.grouping):
@@ -57,6 +59,7 @@ def pushdown_aggregation(merge: MergeQuery) -> Split:
         if split.explicit:
             explicit[str(split.partial)] = split.explicit
         partial = exports.add(str(split.partial), split.partial, expr)
+        values[expr.key] = partial if split.is_finished else f"finalizeAggregation({partial})"
         if split.needs_rows and keeps_empty:
             rows = exports.add("count()", "count()")
             merged = f"{expr.name}If({partial}, {rows} > 0)"
@@ -82,6 +85,7 @@ def pushdown_aggregation(merge: MergeQuery) -> Split:
         groups=bool(keys),
         explicit_head=explicit_head,
         exports=exports,
+        top=top_groups(merge, found, values),
     )
 
 

@@ -9,12 +9,15 @@ from __future__ import annotations
 from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.operators import Branch, SegmentScan
 from hybridproxy.planner.plan import NotApplicableError
+from hybridproxy.planner.rewrite.aggregates import PLAIN_MERGES
+from hybridproxy.planner.rewrite.scan import Scan
 from hybridproxy.planner.rewrite.split import Split
 from hybridproxy.sql.splice import join
 from hybridproxy.sql.types import parse_type
 
 _SAMPLE_ROWS = 65_536
 _MANY_AGGREGATES = 32
+_SMALL_STATES = (*PLAIN_MERGES, "avg", "avgIf")
 _FEW_VALUES = ("LowCardinality", "Enum8", "Enum16", "Bool", "UInt8", "Int8", "Date", "Date32")
 _COARSE = ("toDate", "toYear", "toMonth", "toYYYY", "toHour", "toDay", "toMonday", "toStartOf")
 
@@ -24,8 +27,11 @@ def pushdown_cost(split: Split) -> None:
     if not split.exports or scan.distributed or split.summarized or scan.void:
         return
     exprs = list(split.exports.exprs.values())
+    # Little is left to merge. But larger states stay in memory until the groups are sorted.
+    if split.top and all(e.name in _SMALL_STATES for e in exprs if e.kind == "aggregate"):
+        return
     keys = [expr for expr in exprs if expr.kind != "aggregate"]
-    varied = [key for key in keys if not _has_few_values(key, split)]
+    varied = [key for key in keys if not has_few_values(key, scan)]
     cached = any(map(scan.is_cacheable, scan.segments))
     if varied and select.limit and not (select.order_by or select.having):
         why = "ClickHouse can stop at the first groups when it aggregates once"
@@ -40,10 +46,10 @@ def pushdown_cost(split: Split) -> None:
     raise NotApplicableError("cost", f"no shard is remote, and {why}")
 
 
-def _has_few_values(key: ResolvedExpr, split: Split) -> bool:
+def has_few_values(key: ResolvedExpr, scan: Scan) -> bool:
     if key.kind != "column":
         return key.name.startswith(_COARSE) and not key.name.startswith("toDateTime")
-    kind = next(parse_type(c.type) for c in split.input.scan.table.columns if c.name == key.name)
+    kind = next(parse_type(c.type) for c in scan.table.columns if c.name == key.name)
     return kind.name in _FEW_VALUES or kind.core.name in _FEW_VALUES
 
 

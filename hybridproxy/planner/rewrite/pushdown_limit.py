@@ -53,7 +53,9 @@ def pushdown_limit(merge: MergeQuery) -> Split:
         return exports.add(expr.key, branch.sql(expr))
 
     changes = merge.edits(swap)
-    order = _order(merge)
+    order = sort_keys(merge)
+    if not all(expr.traits & resolved.ROW for expr, _ in order):
+        raise NotApplicableError("shape", "the order holds a constant")
     sorts = join(", ", [concat(branch.sql(expr), direction) for expr, direction in order])
     limits, rows = _limits(merge)
     if (
@@ -72,13 +74,12 @@ def pushdown_limit(merge: MergeQuery) -> Split:
     return Split(branch, exports.head(), tail, changes, merge.computed_on, latest, shown or 0)
 
 
-def _order(merge: MergeQuery) -> list[tuple[ResolvedExpr, str]]:
+def sort_keys(merge: MergeQuery) -> list[tuple[ResolvedExpr, str]]:
+    """Each with the words that follow it, such as DESC."""
     found = []
     for sort in merge.select.order_by:
         direction = merge.branch.edits.source[sort.value.end : sort.end]
         sorted_by = merge.items if merge.scope.is_shorthand(sort) else [merge.element(sort.value)]
-        if not all(expr.traits & resolved.ROW for expr in sorted_by):
-            raise NotApplicableError("shape", "the order holds a constant")
         found += [(expr, f" {direction.strip(' ')}".rstrip(" ")) for expr in sorted_by]
     return found
 

@@ -63,16 +63,17 @@ class StoredColumns:
             return self._render(node, exported=True, is_key=is_key)
 
         grouped = [
-            self._stored(key) if self._is_text(key) else identifier(name)
+            self._stored(key) if self._groups_as_stored(key) else identifier(name)
             for name, key in keys.items()
         ]
+        top = self.split.top.clauses if self.split.top else ""
         where = [self._condition(each) for each in typed.scan.where]
         rows = f"{self.segment.underlying[0].sql} AS {identifier(source.qualifier)}"
         return replace(
             typed,
             head=to_sql(typed.head, in_head),
             scan=SegmentScan(rows, (), where),
-            tail=f" GROUP BY {', '.join(grouped)}" if grouped else typed.tail,
+            tail=concat(f" GROUP BY {', '.join(grouped)}", top) if grouped else typed.tail,
             settings=[*typed.settings, *["optimize_move_to_prewhere = 0"] * self._scans()],
         )
 
@@ -147,6 +148,12 @@ class StoredColumns:
         assert self.split.exports
         read = resolved.columns_in(*self.split.exports.exprs.values())
         return all(_is_narrow(self._type(name)) for name in read) and self.split.passes_many_rows
+
+    def _groups_as_stored(self, key: ResolvedExpr) -> bool:
+        """Two stored texts may be cast to one value, and a LIMIT needs whole groups."""
+        if not self._is_text(key):
+            return False
+        return not self.split.top or self._type(key.name).core.name == "String"
 
     def _is_text(self, expr: ResolvedExpr) -> bool:
         is_column = expr.kind == "column" and not expr.path

@@ -14,7 +14,7 @@ from hybridproxy.planner.operators import NO_MERGE, Branch
 from hybridproxy.planner.rewrite.branch_input import BranchInput
 from hybridproxy.planner.rewrite.merge_query import Exports, MergeQuery
 from hybridproxy.planner.rewrite.scan import is_direct_merge_tree
-from hybridproxy.sql.splice import Edit, Sql
+from hybridproxy.sql.splice import Edit, Sql, concat
 
 _RANGES = ("less", "lessOrEquals", "greater", "greaterOrEquals", "notEquals")
 
@@ -23,6 +23,11 @@ class FirstAlone(NamedTuple):
     segment: Segment  # the first, narrowed to the rows that are later than all others
     question: str  # whether those fill the limit
     unfiltered: Sql  # follows FROM: those rows, if they are the table's last; empty if no gain
+
+
+class TopGroups(NamedTuple):
+    clauses: Sql  # they follow GROUP BY, and are right only over whole groups
+    columns: frozenset[str]  # the keys that are bare columns, by which rows may be cut
 
 
 @dataclass
@@ -39,6 +44,7 @@ class Split:
     groups: bool = False  # by keys
     explicit_head: Sql = ""  # with what aggregate_functions_null_for_empty would add, spelled out
     exports: Exports | None = None  # of an aggregation
+    top: TopGroups | None = None
     summarized: set[Segment] = field(default_factory=set)  # whose rows are not read
     rolled_up: set[Segment] = field(default_factory=set)  # of those, the ones that a rollup answers
     stored: set[Segment] = field(default_factory=set)  # that are read without their typed views
@@ -84,7 +90,9 @@ class Split:
             # Nearly every row passes the predicate, so reading its column first is wasted.
             if not source.where and not source.scan.restrictions(segment, source.qualifier):
                 settings.append("optimize_move_to_prewhere = 0")
-        return Branch(head, rows, self.tail, settings)
+        # A group may have rows on several shards.
+        top = self.top.clauses if self.top and not segment.distributed else ""
+        return Branch(head, rows, concat(self.tail, top), settings)
 
     def over(self, rows: Sql) -> Edit:
         """The merge query, with `rows` after its FROM."""
