@@ -67,6 +67,15 @@ def test_what_no_summary_covers_is_read(table, hybrid, query):
     assert reads_files(table, hybrid, query)
 
 
+def test_a_key_that_is_written_twice_keeps_its_type(table, hybrid):
+    query = (
+        "SELECT kind || '!', avg(id) FROM {} "
+        "GROUP BY GROUPING SETS ((kind || '!'), (kind || '!', id % 2)) "
+        "ORDER BY ALL FORMAT TSVWithNamesAndTypes"
+    )
+    assert reads_files(table, hybrid, query)
+
+
 def test_a_plan_is_chosen_by_cost(table, hybrid):
     query = f"SELECT id, note, count() FROM {table.name} GROUP BY ALL ORDER BY ALL LIMIT 1"
     assert hybrid.request(query).headers["x-hybrid-plan"] == "union"

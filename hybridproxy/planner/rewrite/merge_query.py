@@ -28,7 +28,8 @@ class Exports:
     exprs: dict[Hashable, ResolvedExpr] = field(default_factory=dict)  # of keys and aggregates
 
     def add(self, key: Hashable, sql: Sql, expr: ResolvedExpr | None = None) -> str:
-        self.exprs |= {key: expr} if expr else {}
+        if expr:
+            self.exprs.setdefault(key, expr)
         return identifier(self.columns.setdefault(key, (f"{PREFIX}{len(self.columns)}", sql))[0])
 
     def head(self, instead: Mapping[Hashable, Sql] | None = None) -> Sql:
