@@ -64,6 +64,8 @@ class Replicas:
             answer = await asyncio.wait_for(question(replica), _ANSWER_SECONDS)
         except TimeoutError:
             self._hanging.add(replica)
+            if self.answering is replica:
+                self.answering = self.awake[0]
             return UnreachableError(f"ClickHouse at {replica.url} does not answer: timed out")
         except HybridError as error:
             return error

@@ -9,6 +9,7 @@ import pytest
 from hybridproxy.clickhouse.lock import BusyError
 from hybridproxy.embedded.node import EmbeddedNode, running
 from hybridproxy.model import digest
+from hybridproxy.tables.ddl.build import Build
 from tests.tables.lab import DAYS, WHOLE
 
 
@@ -55,10 +56,23 @@ def test_a_replica_that_comes_back_catches_up(lab, twin):
 
 
 @pytest.mark.heavy  # it waits out a time limit
-def test_a_replica_that_hangs_does_not_stop_edits(lab, twin):
+@pytest.mark.parametrize("while_publishing", [False, True])
+def test_a_replica_that_hangs_does_not_stop_edits(lab, twin, while_publishing, monkeypatch):
     served = lab.serve(both(lab, twin))
-    twin.process.send_signal(signal.SIGSTOP)
-    served.until(lambda: not served.registry.serves(twin.url))
+    served.until(lambda: served.registry.serves(twin.url))
+    put_hybrid_view = Build.put_hybrid_view
+
+    async def hang_first(build, definition):
+        monkeypatch.undo()
+        twin.process.send_signal(signal.SIGSTOP)
+        await put_hybrid_view(build, definition)
+
+    if while_publishing:
+        served.reconcile()
+        monkeypatch.setattr(Build, "put_hybrid_view", hang_first)
+    else:
+        twin.process.send_signal(signal.SIGSTOP)
+        served.until(lambda: not served.registry.serves(twin.url))
     served.edit(w="2025-07-20")
     served.publishes(w="2025-07-20")
     twin.process.send_signal(signal.SIGCONT)

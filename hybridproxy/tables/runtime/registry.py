@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
@@ -52,6 +53,7 @@ class Registry:
         self._watcher = FileWatcher(config_path)
         self._reconcilers: dict[TableName, TableReconciler] = {}
         self._queue = WorkQueue()
+        self._left_out: set[ClickHouse] = set()  # the replicas that hang while another answers
         self._started_with = config
         self._has_started = False
         self._patient_until = time.monotonic() + _PATIENCE_SECONDS
@@ -147,6 +149,7 @@ class Registry:
         queue, seen, scanned_at = self._queue, None, 0.0
         try:
             while True:
+                self._restart_jobs_if_a_replica_hangs()
                 state = self._observer.version, self._reconcilers
                 if queue.woken.is_set() or state != seen or time.monotonic() - scanned_at > 1:
                     seen, scanned_at = state, time.monotonic()
@@ -158,6 +161,14 @@ class Registry:
             for task in own:
                 task.cancel()
             await asyncio.gather(*own, *queue.cancel(lambda _: False), return_exceptions=True)
+
+    def _restart_jobs_if_a_replica_hangs(self) -> None:
+        """A job that has sent it a statement would wait for ever, and keep its table's locks."""
+        replicas, before = self.deployment.replicas, self._left_out
+        self._left_out = set(replicas.all) - set(replicas.awake)
+        if self._left_out - before:
+            self._queue.cancel(unless=lambda _: False)
+            self._queue.woken.set()
 
     def _dispatch(self) -> None:
         queue, reconcilers = self._queue, set(self._reconcilers.values())
