@@ -5,6 +5,7 @@ import re
 import pytest
 
 from hybridproxy.embedded.node import wait_until
+from tests.mover.tiering import STEADY
 from tests.support.proxy import proxy
 
 NAME = "db.served_local"
@@ -13,7 +14,8 @@ FILTER = "<databases><db><fenced_local><filter>id % 2 = 0</filter></fenced_local
 
 @pytest.fixture(scope="module")
 def table(tiering):
-    table = tiering("served", in_place=True, table_keys={"late_rows": "visible"}).fill()
+    table = tiering("served", in_place=True, keys=STEADY, table_keys={"late_rows": "visible"})
+    table.fill()
     table.move("2025-03-15")
     table.trim()
     for stem, source in [("served", NAME), ("plain", table.plain)]:

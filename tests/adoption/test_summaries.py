@@ -12,6 +12,7 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.model import TableName
 from hybridproxy.router.replica_metadata import ReplicaMetadata
+from tests.mover.tiering import STEADY
 from tests.support.proxy import proxy
 
 COLUMNS = """day Date, id UInt64, note String, kind LowCardinality(String),
@@ -34,7 +35,7 @@ COVERED = [
 
 @pytest.fixture(scope="module")
 def table(tiering):
-    table = tiering(columns=COLUMNS).fill(ROWS)
+    table = tiering(columns=COLUMNS, keys=STEADY).fill(ROWS)
     table.move("2025-03-01")
     return table
 
@@ -143,7 +144,7 @@ def test_summaries_follow_every_change_at_once(table, hybrid):
 
 def test_a_skipped_predicate_comes_back_when_the_lake_changes(tiering):
     rows = "SELECT toDate('2025-01-01') + number % 120, number, 'a' FROM numbers(1200000)"
-    table = tiering().fill(rows)
+    table = tiering(keys=STEADY).fill(rows)
     table.move("2025-03-01")
     query = "SELECT sum(id) FROM {}"
     with proxy(table.config() | {"cache": {"max_size": "0"}}, table.folder) as hybrid:
@@ -161,7 +162,7 @@ def test_a_skipped_predicate_comes_back_when_the_lake_changes(tiering):
 
 def test_the_predicates_column_is_read_only_for_rows_that_pass_the_filter(tiering):
     engine = "MergeTree PARTITION BY toYYYYMM(day) ORDER BY note"
-    table = tiering(engine=f"{engine} SETTINGS min_bytes_for_wide_part = 0")
+    table = tiering(engine=f"{engine} SETTINGS min_bytes_for_wide_part = 0", keys=STEADY)
     table.fill("SELECT toDate('2025-03-01') + number % 28, number, 'a' FROM numbers(500000)")
     query = "SELECT count() FROM {} WHERE id = 7"
 
@@ -179,7 +180,7 @@ def test_the_predicates_column_is_read_only_for_rows_that_pass_the_filter(tierin
 
 def test_a_large_hot_table_is_scanned_without_its_predicate_until_a_row_fails_it(tiering):
     engine = "MergeTree PARTITION BY toYYYYMM(day) ORDER BY note"
-    table = tiering(engine=f"{engine} SETTINGS min_bytes_for_wide_part = 0")
+    table = tiering(engine=f"{engine} SETTINGS min_bytes_for_wide_part = 0", keys=STEADY)
     table.fill("SELECT toDate('2025-03-01') + number % 28, number, 'a' FROM numbers(1500000)")
     table.insert("('2025-01-05', 1, 'cold')")
     table.move("2025-03-01")

@@ -43,7 +43,11 @@ def test_time_filters(version, tmp_path):
         keys = {"upstream": {"url": node.url}, "cache": {"max_size": 0}}
         engine = "MergeTree ORDER BY id"  # MergeTree's own indexes get some of these wrong
         for key in ("at0", "at1", "at7"):  # the lake is partitioned by it
-            table = Tiering([node], key, columns, engine, "", key, keys=keys).create().fill(rows)
+            table = (
+                Tiering([node], key, columns, engine, cluster="", key=key, keys=keys)
+                .create()
+                .fill(rows)
+            )
             table.move("2025-04-01")
             with proxy(table.config(), table.folder) as hybrid:
                 asked = [(node, table.plain), (node, table.name), (hybrid, table.name)]

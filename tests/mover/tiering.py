@@ -16,6 +16,8 @@ KEEPER = f"<keeper><password>{PASSWORD}</password><networks><ip>127.0.0.1</ip></
 DAYS = (
     "SELECT toDate('2025-01-01') + intDiv(number, 10), number, toString(number) FROM numbers(1200)"
 )
+# For tests of plans. With less, a busy machine makes the definition stale, and the view answers.
+STEADY = {"trim_grace": "6s"}
 
 
 @dataclass

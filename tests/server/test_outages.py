@@ -33,6 +33,7 @@ def test_iceberg_files_out_of_reach(tiered, tmp_path, lost):
 
     with proxy(config, tmp_path) as hybrid:
         away = folder.rename(tmp_path / "away")
+        tiered.initiator.sql("SYSTEM DROP ICEBERG METADATA CACHE")  # or it may still be right
         assert hybrid.sql(f"{total} WHERE n >= 500") == f"{sum(range(500, 1000))}\n"
         for query in (total, f"SELECT n FROM db.{name} ORDER BY n"):
             failed = hybrid.request(query)
