@@ -237,6 +237,15 @@ class TableKeys(Section):
         return start <= now < end if start < end else not end <= now < start
 
     @cached_property
+    def source_tables(self) -> frozenset[TableName]:
+        found = (
+            parse_table_name(segment.source or "", name.database)
+            for name, table in self.hybrid_tables.items()
+            for segment in table.segments
+        )
+        return frozenset(filter(None, found))
+
+    @cached_property
     def has_table_in_place(self) -> bool:
         return any(
             parse_table_name(table.segments[0].source or "", name.database) == name

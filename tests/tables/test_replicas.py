@@ -91,6 +91,20 @@ def test_a_replica_without_a_source_is_not_served(lab, twin):
     served.until(lambda: served.registry.serves(twin.url))
 
 
+def test_a_column_that_is_added_during_the_first_publication_is_followed(lab, monkeypatch):
+    lab.overlapping()
+    put_hybrid_view = Build.put_hybrid_view
+
+    async def alter_first(build, definition):
+        monkeypatch.undo()
+        lab.sql("ALTER TABLE hot ADD COLUMN note String")
+        await put_hybrid_view(build, definition)
+
+    monkeypatch.setattr(Build, "put_hybrid_view", alter_first)
+    served = lab.serve(lab.config())
+    served.until(lambda: len(served.table.columns) == 3)
+
+
 def test_a_column_counts_once_every_replica_has_it(lab, twin):
     lab.sql("ALTER TABLE hot ADD COLUMN note String")
     served = lab.serve(both(lab, twin))

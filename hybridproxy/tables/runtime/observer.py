@@ -8,7 +8,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.errors import HybridError
@@ -84,6 +84,26 @@ class Observer:
             places += [table, (table.database, ""), (table.database, "*")]
         signs = {url: [found.get(place) for place in places] for url, found in self._signs.items()}
         return held, signs, [(each.location, each.failing) for each in self._lakes_of(name)]
+
+    def watch(self, name: TableName) -> Callable[[], bool]:
+        """Gives a test of whether the table is whole, and only its own objects have changed."""
+        inventories, signs, commits = self._inventories, dict(self._signs), self.commits(name)
+
+        def is_undisturbed() -> bool:
+            definition = self.definitions.get(name)
+            same = set(inventories) == set(self._inventories) == self.serving
+            if not definition or not same or signs != self._signs:
+                return False
+            now, needed = self.commits(name), {each.relation for each in definition.segments}
+            return (now == commits or not any(now)) and all(
+                (found[each].mark or found[each] == inventories[url].get(each))
+                if each in found
+                else each not in needed and each not in inventories[url]
+                for url, found in self._inventories.items()
+                for each in definition.objects() | definition.sources()
+            )
+
+        return is_undisturbed
 
     def has_leftovers(self, name: TableName) -> bool:
         known = name in self.definitions
@@ -169,6 +189,7 @@ class Observer:
         asked_at, url, config = time.monotonic(), replica.url, self._deployment.config
         names = list(config.hybrid_tables)
         sources = {each for known in self.definitions.values() for each in known.sources()}
+        sources |= config.source_tables  # before they are published, for `watch`
         failed = await self._deployment.replicas.ask(
             replica, lambda _: survey.look(names, sources, config.has_table_in_place)
         )

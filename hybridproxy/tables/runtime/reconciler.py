@@ -139,8 +139,9 @@ class TableReconciler:
 
     async def _attempt(self, change: Change, seen: Definition | None) -> None:
         desired, publisher = self.desired, self._publisher
+        is_undisturbed, forced = self._observer.watch(self.name), desired.force
         try:
-            published = await publisher.apply(self.name, change, expect=seen, force=desired.force)
+            published = await publisher.apply(self.name, change, expect=seen, force=forced)
         except HeldError as error:
             if (hold := self._located(error)) != desired.hold:
                 _log.warning("%s", hold)
@@ -161,6 +162,12 @@ class TableReconciler:
                 _log.info("%s: published revision %d%s", self.name, published.serial, values)
             await self._observer.look()
             desired.change(published)
+            # At start this has done the work of `follow`, which would repeat it for every table.
+            is_sound = not (self._followed or forced or publisher.problems[self.name])
+            if is_sound and published == self._definition and is_undisturbed():
+                inputs = self._follow_inputs(self._observer.fingerprint(self.name))
+                self._paces["follow"].done(inputs, math.inf)
+                self._followed = True
             for watermark in desired.watermarks(published) if change.table else ():
                 if watermark.state == "stale":
                     _log.warning("%s: %s is stale. %s", self.name, watermark.name, watermark.reason)
