@@ -62,6 +62,8 @@ def test_a_taken_port(tmp_path, key, workers):
 def test_sigterm_drains(pair, tmp_path, workers):
     node = pair[0]
     with proxy(config(node, workers=workers), tmp_path) as hybrid, wire.connected(hybrid) as idle:
+        idle.sendall(wire.head(query="SELECT 1"))  # one that no worker has accepted is reset
+        assert wire.reply(idle).text == "1\n"
         others = children(hybrid)
         clients = [socket.create_connection(("127.0.0.1", hybrid.port)) for _ in range(6)]
         for number, client in enumerate(clients):
