@@ -199,7 +199,7 @@ def evolve(
     """
     fields = fields.model_copy(deep=True)
     stored = {field.field_id: field for field in lake.table.schema().fields}
-    transaction = lake.table.transaction()
+    transaction = lake.schema_transaction()
     with transaction.update_schema() as update:
         for number in stored.keys() & fields.retired:
             update.delete_column((stored.pop(number).name,))

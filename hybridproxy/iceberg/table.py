@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import re
 import secrets
@@ -121,6 +122,12 @@ class IcebergTable:
         """Delete a batch that was never offered to the catalog. The next run would, too."""
         with contextlib.suppress(OSError):
             self._sweep(self.run, only=batch)
+
+    def schema_transaction(self) -> Transaction:
+        """For `staged` only. It lacks the snapshots, which PyIceberg would copy at every step."""
+        table = copy.copy(self.table)
+        table.metadata = table.metadata.model_copy(update={"snapshots": [], "snapshot_log": []})
+        return table.transaction()
 
     def staged(self, transaction: Transaction) -> StagedChange:
         # PyIceberg's own commit cannot carry a second condition on a reference, so take its
