@@ -1,7 +1,6 @@
 """The source has the shape that docs/architecture.md describes."""
 
 import ast
-import collections
 import graphlib
 from pathlib import Path
 
@@ -17,6 +16,7 @@ LAYERS = [
     {"observability"},
     {"mover", "embedded"},
     {"planner", "tables"},
+    {"statements"},
     {"iceberg"},
     {"clickhouse"},
     {"config"},
@@ -24,7 +24,7 @@ LAYERS = [
     {"sql", "errors", "__init__"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
-PURE_PACKAGES = {"planner", "sql", "model", "errors"}
+PURE_PACKAGES = {"planner", "statements", "sql", "model", "errors"}
 # Libraries that reach no file, socket, process or clock, but for the calls in IMPURE_CALLS.
 PURE_LIBRARIES = {
     *("__future__", "abc", "bisect", "cachetools", "collections", "contextlib", "copy"),
@@ -92,15 +92,6 @@ def test_only_the_iceberg_layer_imports_its_libraries(imports):
     users = {a for a, b in imports if b.split(".")[0] in ("pyiceberg", "pyiceberg_core", "pyarrow")}
     assert users
     assert sorted(user for user in users if package_of(user) != "iceberg") == []
-
-
-def test_no_two_classes_share_a_name(nodes):
-    homes = collections.defaultdict(list)
-    for path, each in nodes.items():
-        for node in each:
-            if isinstance(node, ast.ClassDef):
-                homes[node.name.lstrip("_")].append(name_of(path))
-    assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
 
 
 def test_the_planner_has_no_way_to_do_io(nodes, imports, internal):

@@ -54,7 +54,7 @@ _IDLE = "".join(
 )
 _USERS = """<clickhouse>
   <profiles>
-    <default><implicit_select>0</implicit_select></default>
+    <default><implicit_select>0</implicit_select><mutations_sync>0</mutations_sync></default>
     <readonly><implicit_select>0</implicit_select><readonly>1</readonly></readonly>
   </profiles>
   <quotas><default/>{quotas}</quotas>
