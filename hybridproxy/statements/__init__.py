@@ -1,0 +1,1 @@
+"""What each kind of statement does to a tiered table. It has no I/O."""
