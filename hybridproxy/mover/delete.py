@@ -30,6 +30,7 @@ from hybridproxy.sql.parser import parse_expression
 from hybridproxy.sql.quote import among, identifier, literal, negated
 from hybridproxy.sql.splice import Edits
 from hybridproxy.sql.tree import Call, Name, Parameter, Source, walk
+from hybridproxy.statements.marks import ACCOUNTED, OWN_STATEMENT
 from hybridproxy.tables.handover import mirrored
 
 _FILES_AT_ONCE = 16
@@ -157,7 +158,11 @@ async def _mutate(
                     raise HybridError(f"{server.name} refuses --where: {brief(error)}.") from None
             return
         settings = {"allow_nondeterministic_mutations": "1", "max_query_size": str(2**24)}
-        for command in [f"DELETE WHERE {predicate}", *["APPLY DELETED MASK"] * masked]:
+        settings["log_comment"] = OWN_STATEMENT
+        commands = [f"DELETE WHERE {predicate} AND {ACCOUNTED}"]
+        if masked:
+            commands.append("APPLY DELETED MASK")
+        for command in commands:
             statement = f"ALTER TABLE {table} {command}"
             await on_each(leaders(source, servers), lambda s: s.execute(statement, settings))  # noqa: B023
         await wait_for_mutations(source, servers)

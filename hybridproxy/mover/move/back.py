@@ -23,8 +23,10 @@ from hybridproxy.mover.preflight.ttl import ttls_of
 from hybridproxy.mover.ranges.comparison import Comparison, HotRange
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.sql.quote import literal
+from hybridproxy.statements.marks import OWN_STATEMENT
 
 _MARK = "hybridproxy staging"
+_ATTACH = {"alter_sync": "2", "log_comment": OWN_STATEMENT}
 _INSERT = {
     **WRITING,
     "insert_allow_materialized_columns": "1",
@@ -90,7 +92,7 @@ async def finish_restore(run: MoverRun, pair: TierPair) -> None:
                     if source.replicated
                     else [f"ALTER TABLE {staging.sql} MOVE {which} TO TABLE {local}"]
                 ):
-                    await server.execute(statement, {"alter_sync": "2"})
+                    await server.execute(statement, _ATTACH)
 
         await on_each(servers, attach)
         await on_each(servers, lambda server: _drop_staging(server, source))
