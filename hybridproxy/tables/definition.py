@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field, model_validator
 
 from hybridproxy.config.fragments import fill
 from hybridproxy.config.tables import IcebergRef
@@ -104,11 +104,23 @@ class Definition(_Stored):
     derived: dict[str, str] = {}  # that, and what the columns' own expressions say
     allow_gaps: bool = False
     definer: bool = False
-    late_rows: bool = False  # they are visible
+    asks_for_late_rows: bool = False  # so they show beside an Iceberg table that others write too
     policies: str = ""  # a digest of the first segment's row policies, which `access` carries
     retired: dict[str, float] = {}  # the objects that it stopped reading lately, and when
     # When a segment other than Iceberg gained rows: the time, its name and its new predicate.
     retreats: tuple[tuple[float, str, str], ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: dict[str, object]) -> dict[str, object]:
+        """Earlier releases showed late rows only where the file asked for them."""
+        return {"asks_for_late_rows": stored.get("late_rows", False), **stored}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def late_rows(self) -> bool:
+        """Whether the views show them."""
+        return any(segment.has_late_rows for segment in self.segments)
 
     @property
     def in_place(self) -> bool:

@@ -30,7 +30,7 @@ def outline(
         declared=table.derived,
         allow_gaps=table.allow_gaps,
         definer=table.definer,
-        late_rows=table.late_rows == "visible",
+        asks_for_late_rows=table.late_rows == "visible",
     )
     existing = {(s.name, old.identity(s)): s for s in old.segments} if old else {}
     taken = {segment.view for segment in existing.values()} | {draft.view}

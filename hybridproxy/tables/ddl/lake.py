@@ -11,6 +11,7 @@ from hybridproxy.iceberg.ledger import SourceLedger
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.model import Column, Rollup, TableName, digest
 from hybridproxy.sql.casts import UncastableError
+from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.sql.quote import among
 from hybridproxy.tables.column_identity import ColumnHistory, Identified, history_of, identify
 from hybridproxy.tables.ddl import views
@@ -106,17 +107,29 @@ def _late_rows(draft: Definition, segment: SegmentDefinition, source: SegmentSou
     return LateRows(draft, segment, sources.get(str(draft.segments[0].table), blank), lake)
 
 
+def _shows_late_rows(draft: Definition, source: SegmentSource) -> bool:
+    """Whether the hot rows under the lake's predicate are served beside the lake's.
+
+    They are wherever we move the rows. Where others fill the lake, such rows are as a rule the
+    originals of its rows, so the file has to ask.
+    """
+    if len(draft.segments) != 2 or not is_merge_tree(draft.segments[0].engine):
+        return False
+    commit = source.commit
+    is_ours = not commit or not commit.snapshot.files or bool(commit.ledger.sources)
+    return is_ours or draft.asks_for_late_rows
+
+
 def with_generation(
     draft: Definition, segment: SegmentDefinition, source: SegmentSource
 ) -> SegmentDefinition:
     """Name the objects after all that their text takes from the ledger."""
     if source.problem:
         return segment
-    if not draft.late_rows and not draft.merging.adds:
-        return segment.but(generation="", has_late_rows="", unmerged=False)
+    is_shown = _shows_late_rows(draft, source)
     late = _late_rows(draft, segment, source)
     unmerged = bool(late.unmerged_files)
-    if not draft.late_rows and not unmerged:
+    if not is_shown and not unmerged:
         return segment.but(generation="", has_late_rows="", unmerged=False)
     ledger = late.ledger
     records = [(name, r.rows, r.since, r.files, r.discarded) for name, r in ledger.ranges.items()]
@@ -124,7 +137,7 @@ def with_generation(
     state = records, ledger.predicate, ledger.unsettled, late.unmerged_files, exports
     return segment.but(
         generation=digest(state, draft.predicates()[segment.name])[:8],
-        has_late_rows=f"{late.changed_ranges} LIMIT 1" if draft.late_rows else "",
+        has_late_rows=f"{late.changed_ranges} LIMIT 1" if is_shown else "",
         unmerged=unmerged,
     )
 
