@@ -51,12 +51,6 @@ class Caller:
         return self.roles | {self.user}
 
     @property
-    def lasting_key(self) -> Hashable:
-        """As `key`, but without the credentials, and spelled alike by every process."""
-        roles, settings = tuple(sorted(self.roles)), tuple(sorted(self.settings.items()))
-        return self.user, self.database, roles, self.server_timezone, settings
-
-    @property
     def is_limited(self) -> bool:
         """Whether only so many of its queries may run at once."""
         return any(self.settings.get(name, "0") != "0" for name in _CONCURRENCY)

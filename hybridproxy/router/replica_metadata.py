@@ -18,7 +18,6 @@ from hybridproxy.planner.probes import Probes
 from hybridproxy.planner.prune.domain import Hyperrectangles
 from hybridproxy.planner.prune.hyperrectangles import find_hyperrectangles
 from hybridproxy.readings import Reading
-from hybridproxy.router.cache.shared import SharedPartials
 from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
 from hybridproxy.router.recent import Recent
 from hybridproxy.tables.access import POLICIES, Policy
@@ -35,7 +34,7 @@ _QUOTAS = (
 
 class ReplicaMetadata:
     def __init__(self, server: ClickHouse) -> None:
-        self.server, self.partials = server, SharedPartials(server)
+        self.server = server
         self.policies: Reading[list[Policy] | None] = Reading(self._read_policies, None)
         self._late_rows: dict[TableName, tuple[str, Reading[bool]]] = {}
         self._quotas: Recent[list[Policy]] = Recent(_QUOTAS_SECONDS)

@@ -26,7 +26,6 @@ from hybridproxy.router.replica_metadata import ReplicaMetadata
 from hybridproxy.router.request import QueryRequest
 from hybridproxy.router.route import PASSTHROUGH, Attempt, Premises, Route
 from hybridproxy.sql.statements import StatementKind, classify, read_statement, without_data
-from hybridproxy.tables.access import policies_on
 from hybridproxy.tables.runtime.registry import Registry
 
 _REFRESH_SECONDS = 5
@@ -94,7 +93,7 @@ class Router:
         if not runner.metered and (shortcut := await _with_shortcut(request, planned, runner)):
             attempts = shortcut
         elif plan.reuse and (
-            cached := await self._cached(plan.reuse, planned, attempts[0], runner, metadata)
+            cached := await self._cached(plan.reuse, planned, attempts[0], runner)
         ):
             attempts = (cached, *attempts)
             if not runner.in_turn:
@@ -154,7 +153,6 @@ class Router:
             self._planning.callers.forget()
         if policies != premises.policies:
             self._partials.store.clear()
-            metadata.partials.clear()
             return False
         return allowed and not any(found) and self._is_current(route)
 
@@ -199,7 +197,6 @@ class Router:
 
     async def close(self) -> None:
         for metadata in (*self._metadata.values(), *self._retired):
-            await metadata.partials.close()
             await metadata.server.close()
 
     async def _cached(
@@ -208,7 +205,6 @@ class Router:
         planned: Planned,
         plain: Attempt,
         runner: ProbeRunner,
-        metadata: ReplicaMetadata,
     ) -> Attempt | None:
         keys = cache_keys(reuse, planned)
         if not self._partials.is_worth_trying(keys):
@@ -216,17 +212,8 @@ class Router:
         # Where one query runs at a time, its rights cannot be checked beside the statement.
         if runner.in_turn and not await may_read(_behind(reuse), runner):
             return None
-        size = self._registry.config.cache.shared_size
-        shares = size and metadata.partials.usable and not _is_fenced(reuse, planned)
-        shared = metadata.partials if shares else None
-        if not (made := await self._partials.assemble(reuse, planned, runner, shared)):
+        if not (made := await self._partials.assemble(reuse, planned, runner)):
             return None
-
-        async def is_sound() -> bool:
-            return await metadata.policies.read() == planned.policies
-
-        if shared and made.computed:
-            shared.write(made.computed, size, is_sound)
         return plain._replace(
             statement=made.statement,
             external_tables=made.tables,
@@ -326,12 +313,6 @@ async def _with_shortcut(
         if await runner.rows(shortcut.question) == [[1]]:
             return cheaper
     return ()
-
-
-def _is_fenced(reuse: Reuse, planned: Planned) -> bool:
-    """What a row policy hides from anyone must not lie in a table that it does not cover."""
-    policies = planned.policies or ()
-    return any(b.table.access or policies_on(policies, [b.table.name]) for b in reuse.branches)
 
 
 def _behind(reuse: Reuse) -> tuple[TableName, ...]:

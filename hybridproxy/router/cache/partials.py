@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cachetools import TTLCache
 
-from hybridproxy.clickhouse.cache_table import StoredPartial
 from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.model import Snapshot, TableName
 from hybridproxy.planner.caching.reuse import Reusable, Reuse
-from hybridproxy.planner.caching.slices import Run, Slice
-from hybridproxy.router.cache.shared import SharedPartials
+from hybridproxy.planner.caching.slices import Slice
 from hybridproxy.router.cache.store import Store
 from hybridproxy.router.planning import Planned
 from hybridproxy.router.probe_cache import used_params
@@ -39,7 +36,6 @@ class _Piece:
     covers: tuple[Hashable, ...]
     sql: str
     native: bytes | None = None
-    lasting_key: str = ""  # if it was computed here
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,6 @@ class Assembled:
     statement: str
     tables: tuple[ExternalTable, ...]
     outcome: CacheOutcome
-    computed: tuple[StoredPartial, ...]  # for this query, and so by no other process
 
 
 class Partials:
@@ -64,14 +59,10 @@ class Partials:
         return not any(key in self._too_large or key in self._failed for key in keys)
 
     async def assemble(
-        self, reuse: Reuse, planned: Planned, runner: ProbeRunner, shared: SharedPartials | None
+        self, reuse: Reuse, planned: Planned, runner: ProbeRunner
     ) -> Assembled | None:
         """None means: run the ordinary plan."""
         pieces = [list(self._pieces(branch, planned)) for branch in reuse.branches]
-        if shared and any(piece.native is None for each in pieces for piece in each):
-            for branch in reuse.branches:
-                await self._load(branch, planned, shared)
-            pieces = [list(self._pieces(branch, planned)) for branch in reuse.branches]
         pairs = [(b, p) for b, each in zip(reuse.branches, pieces, strict=True) for p in each]
         missing = [(branch, piece) for branch, piece in pairs if piece.native is None]
         if missing:
@@ -90,31 +81,7 @@ class Partials:
         outcome: CacheOutcome = (
             "hit" if whole else "partial" if len(missing) < len(pairs) else "miss"
         )
-        computed = tuple(
-            StoredPartial(piece.lasting_key, len(piece.covers), _digest(piece.covers), piece.native)
-            for _, piece in missing
-            if piece.lasting_key and piece.native is not None
-        )
-        return Assembled(statement, tuple(tables), outcome, computed)
-
-    async def _load(self, branch: Reusable, planned: Planned, shared: SharedPartials) -> None:
-        """Take into memory the pieces that begin at one of the branch's slices, and its edge."""
-        shape, prefix = _shape(branch, planned), _lasting_shape(branch, planned)
-        runs = branch.middle.runs if branch.middle else ()
-        starts: list[tuple[Hashable, Run]] = [
-            (run[at], run[at:]) for run in runs for at in range(len(run))
-        ]
-        starts += [(edge, ())] if (edge := _edge_key(branch, planned)) else []
-        wanted = {
-            _digest(prefix, start): (start, rest)
-            for start, rest in starts
-            if not self.store.get((shape, start))
-        }
-        found = await shared.read(wanted) if wanted else []
-        for each in sorted(found, key=lambda each: each.slices):  # so the longest stays
-            start, rest = wanted[each.key]
-            if _digest(covers := rest[: each.slices]) == each.covers:
-                self.store.put((shape, start), covers, each.native, len(branch.shape))
+        return Assembled(statement, tuple(tables), outcome)
 
     async def _structure(self, branch: Reusable, planned: Planned, runner: ProbeRunner) -> str:
         """The external table's columns, or nothing if ClickHouse does not tell."""
@@ -177,7 +144,6 @@ class Partials:
             # If the snapshot moved meanwhile, there is no telling which one was read.
             if self._current(*where) != planned.context.snapshots[where]:
                 return None
-            piece.lasting_key = _digest(_lasting_shape(branch, planned), piece.start)
             return native
 
         key = (shape, piece.start)
@@ -194,11 +160,6 @@ def _shape(branch: Reusable, planned: Planned) -> Hashable:
     return planned.caller.key, _meaning(branch, planned)
 
 
-def _lasting_shape(branch: Reusable, planned: Planned) -> str:
-    assert planned.caller
-    return _digest(planned.caller.lasting_key, _meaning(branch, planned), branch.table.erasures)
-
-
 def _meaning(branch: Reusable, planned: Planned) -> Hashable:
     text = branch.shape
     params = used_params(text, planned.context.params)
@@ -209,10 +170,6 @@ def _edge_key(branch: Reusable, planned: Planned) -> Hashable:
     if not (edge := branch.edge) or edge.follows_clock:
         return None
     return edge, used_params(edge.sql, planned.context.params)
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
 def _gap(branch: Reusable, slices: Sequence[Slice]) -> Iterator[_Piece]:
