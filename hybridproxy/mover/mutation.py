@@ -1,14 +1,31 @@
-"""Run a statement that changes a hot table on the servers that store it, and see it through."""
+"""Change a hot table on the servers that store it, mark the change as ours, and see it through."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import secrets
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from hybridproxy.clickhouse.mutation_queue import Mutation, wait_until_done
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.errors import HybridError
 from hybridproxy.mover.hot_table import HotTable
+from hybridproxy.mover.progress import Progress
 from hybridproxy.sql.quote import literal
+from hybridproxy.statements.marks import ACCOUNTED, OWN_STATEMENT
+
+# The settings of every ALTER that a mover sends to a hot table.
+OWN_SETTINGS = {
+    "log_comment": OWN_STATEMENT,
+    "mutations_sync": "0",
+    "allow_nondeterministic_mutations": "1",
+    "max_query_size": str(2**24),
+    # These limits guard against a slip of the hand. A mover drops only what it has verified.
+    "max_partition_size_to_drop": "0",
+    "max_table_size_to_drop": "0",
+}
+_PATIENCE_SECONDS = 3600
 
 
 def leaders(source: HotTable, servers: Sequence[Server]) -> list[Server]:
@@ -27,16 +44,101 @@ async def on_each(servers: Sequence[Server], work: Callable[[Server], Awaitable[
             raise result
 
 
-async def wait_for_mutations(source: HotTable, servers: Sequence[Server]) -> None:
-    ours = source.local.condition("table")
-    pending = f"SELECT mutation_id, latest_fail_reason FROM system.mutations WHERE {ours}"
-    for server in servers:
-        pause = 0.02
-        while found := await server.rows(f"{pending} AND NOT is_done"):
-            for name, failure in (each for each in found if each[1]):
+async def delete_where(
+    source: HotTable, servers: Sequence[Server], predicate: str, progress: Progress
+) -> None:
+    """Delete rows by a mutation, and return when every replica has done it."""
+    mutation = OwnMutation(source, servers, progress)
+    await mutation.run_everywhere(f"DELETE WHERE {mutation.where(predicate)}")
+
+
+async def apply_to_parts(
+    source: HotTable, servers: Sequence[Server], what: str, progress: Progress
+) -> None:
+    """Run `APPLY DELETED MASK` or the like, which changes no answer, and wait for it."""
+    command = f"APPLY {what}"
+    await OwnMutation(source, servers, progress, mark=command).run_everywhere(command)
+
+
+def _new_mark() -> str:
+    return f"hybridproxy-{secrets.token_hex(8)}"
+
+
+@dataclass
+class OwnMutation:
+    """One mutation of ours. It is done only when every replica lists it so.
+
+    An empty system.mutations tells nothing: a replica lists a mutation a moment after the ALTER
+    has returned, and one that is killed leaves the list.
+    """
+
+    source: HotTable
+    servers: Sequence[Server]
+    progress: Progress
+    mark: str = field(default_factory=_new_mark)  # its command has this text in it
+    _earlier: set[tuple[str, str]] = field(default_factory=set)
+    _seen: set[str] = field(default_factory=set)
+    _done: set[str] = field(default_factory=set)
+
+    def where(self, predicate: str) -> str:
+        """The predicate, with the marks by which we and the witnesses know the mutation."""
+        return f"({predicate}) AND notEmpty({literal(self.mark)}) AND {ACCOUNTED}"
+
+    async def run_everywhere(self, command: str) -> None:
+        statement = f"ALTER TABLE {self.source.local.sql} {command}"
+        receivers = leaders(self.source, self.servers)
+        for server in self.servers:
+            self._earlier |= {(server.name, each.id) for each in await self._listed(server)}
+        await on_each(receivers, lambda server: server.execute(statement, OWN_SETTINGS))
+        await self.wait(receivers)
+
+    async def wait(self, receivers: Sequence[Server]) -> None:
+        """Wait on the servers that were sent the mutation, and on their replicas."""
+        shards = {server.shard for server in receivers}
+        replicas = [server for server in self.servers if server.shard in shards]
+        awaited = replicas if self.source.replicated else receivers
+        await wait_until_done(
+            self.source.local,
+            lambda: self._unfinished({server.name: server for server in awaited}),
+            self.progress.step,
+            _PATIENCE_SECONDS,
+            "It stays in ClickHouse's queue.",
+        )
+
+    async def _unfinished(self, servers: Mapping[str, Server]) -> list[Mutation]:
+        pending = []
+        for name in sorted(servers.keys() - self._done):
+            listed = await self._listed(servers[name])
+            ours = [each for each in listed if (name, each.id) not in self._earlier]
+            if ours:
+                self._seen.add(name)
+                if all(each.is_done for each in ours):
+                    self._done.add(name)
+                pending += [each for each in ours if not each.is_done]
+            elif self.source.replicated and name not in self._seen:
+                pending.append(Mutation(name, self.mark, is_listed=False))
+            else:
                 raise HybridError(
-                    f"Mutation {name} of {source.local} fails on {server.name}: {failure[:300]}\n"
-                    f"Mend the cause, or run: KILL MUTATION WHERE {ours} "
-                    f"AND mutation_id = {literal(name)}"
+                    f"A mutation of {self.source.local} has left system.mutations on {name} "
+                    "before it was seen to be done, as one does that is killed. "
+                    "Run the command again."
                 )
-            await asyncio.sleep(pause := min(pause * 1.5, 2))
+        return pending
+
+    async def _listed(self, server: Server) -> list[Mutation]:
+        marked = f"position(command, {literal(self.mark)}) > 0"
+        rows = await server.rows(Mutation.select(self.source.local, marked))
+        return [Mutation.of([server.name, *row[1:]]) for row in rows]
+
+
+async def wait_for_mutations(
+    source: HotTable, servers: Sequence[Server], progress: Progress | None = None
+) -> None:
+    """Wait until no server lists an unfinished mutation of the table, whoever sent it."""
+
+    async def unfinished() -> list[Mutation]:
+        select = Mutation.select(source.local, "NOT is_done")
+        return [Mutation.of(row) for server in servers for row in await server.rows(select)]
+
+    say = (progress or Progress()).step
+    await wait_until_done(source.local, unfinished, say, _PATIENCE_SECONDS, "Nothing is lost.")

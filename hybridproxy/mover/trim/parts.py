@@ -18,7 +18,13 @@ from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.ledger import PartRows, Trim
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.threads import in_thread
-from hybridproxy.mover.mutation import leaders, on_each, wait_for_mutations
+from hybridproxy.mover.mutation import (
+    OWN_SETTINGS,
+    OwnMutation,
+    leaders,
+    on_each,
+    wait_for_mutations,
+)
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.trim.straddling import commands, note_outcome
@@ -118,13 +124,15 @@ class PartRemover:
         source = self.pair.source
         if trim.where == self.pair.cold_predicate:
             active = await self.active()
-
-            def delete(server: Server) -> Awaitable[None]:
-                names = [part.name for part in active[server.name] if self._leads(server)]
-                return self._execute(server, commands(trim, server, names))
-
-            await self._on_each(delete)
-        await wait_for_mutations(source, self.servers)
+            mutation = OwnMutation(source, self.servers, self.run.progress)
+            deletes = {
+                server.name: commands(trim, server, [p.name for p in active[server.name]], mutation)
+                for server in leaders(source, self.servers)
+            }
+            await self._on_each(lambda server: self._execute(server, deletes.get(server.name, "")))
+            await mutation.wait([server for server in self.servers if deletes.get(server.name)])
+        if interrupted:  # the mutation that the earlier mover sent may still be at work
+            await wait_for_mutations(source, self.servers, self.run.progress)
         freed = await note_outcome(self.pair, self.servers, trim, interrupted=interrupted)
         self.pair.ledger.trim = None
         await in_thread(self.lake.save)
@@ -205,14 +213,12 @@ class PartRemover:
 
     def _settings(self, *, check: bool) -> dict[str, str]:
         return {
+            **OWN_SETTINGS,
             "session_id": self._session,
             "session_timeout": str(_SESSION_SECONDS),
             "session_check": str(int(check)),
             "allow_drop_detached": "1",
             "alter_sync": "2",
-            "mutations_sync": "0",
-            "allow_nondeterministic_mutations": "1",
-            "max_query_size": str(2**24),
         }
 
     async def _detached(self, server: Server, names: Collection[str]) -> list[Part]:

@@ -17,7 +17,7 @@ from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.model import TableName
 from hybridproxy.mover.conflicts import describe_conflicts
 from hybridproxy.mover.move.late_rows import merge_trimmed
-from hybridproxy.mover.mutation import leaders, wait_for_mutations
+from hybridproxy.mover.mutation import apply_to_parts
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.preflight.readers import losing_history
 from hybridproxy.mover.preflight.run import check_pair
@@ -153,19 +153,17 @@ class _TrimRun:
     async def _apply_patches(self) -> None:
         """A part cannot be detached while a lightweight update waits to be applied to it."""
         source = self.pair.source
-        for server in leaders(source, self.servers):
-            patched = await server.rows(
-                "SELECT DISTINCT replaceRegexpOne(partition_id, '^patch-[0-9a-f]+-', '') FROM "
-                f"system.parts WHERE {source.local.condition('table')} AND active "
-                "AND startsWith(partition_id, 'patch-')"
-            )
-            cold = {
-                p for one in await (await self.pair.comparison()).ranges() for p in one.partitions
-            }
-            for [partition] in (each for each in patched if each[0] in cold):
-                command = f"APPLY PATCHES IN PARTITION ID {literal(partition)}"
-                await server.execute(f"ALTER TABLE {source.local.sql} {command}", {})
-        await wait_for_mutations(source, self.servers)
+        ranges = await (await self.pair.comparison()).ranges()
+        cold = {partition for one in ranges for partition in one.partitions}
+        select = (
+            "SELECT DISTINCT replaceRegexpOne(partition_id, '^patch-[0-9a-f]+-', '') FROM "
+            f"system.parts WHERE {source.local.condition('table')} AND active "
+            "AND startsWith(partition_id, 'patch-')"
+        )
+        patched = {name for server in self.servers for [name] in await server.rows(select)}
+        for partition in sorted(patched & cold):
+            patches = f"PATCHES IN PARTITION ID {literal(partition)}"
+            await apply_to_parts(source, self.servers, patches, self.run.progress)
 
     async def _free(self, wanted: set[str]) -> set[str]:
         """Returns the ranges whose parts changed meanwhile."""

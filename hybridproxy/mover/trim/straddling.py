@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Sequence
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.iceberg.ledger import PartRows, Trim
 from hybridproxy.model import Checksum
-from hybridproxy.mover.mutation import one_per_shard
+from hybridproxy.mover.mutation import OwnMutation, one_per_shard
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.sql.quote import among, literal
 
@@ -36,17 +36,17 @@ async def part_rows(
     ]
 
 
-def commands(trim: Trim, server: Server, active: Collection[str]) -> str:
+def commands(trim: Trim, server: Server, active: Collection[str], mutation: OwnMutation) -> str:
     """For the verified parts that the server still has."""
     by_partition = defaultdict(list)
     for part in trim.mutated:
         if part.server == server.name and part.name in active:
             by_partition[part.name.partition("_")[0]].append(part.name)
-    return ", ".join(
-        f"(DELETE IN PARTITION ID {literal(partition)} WHERE ({trim.where}) "
-        f"AND {among('_part', names)})"
-        for partition, names in by_partition.items()
-    )
+    deletes = []
+    for partition, names in by_partition.items():
+        where = mutation.where(f"({trim.where}) AND {among('_part', names)}")
+        deletes.append(f"(DELETE IN PARTITION ID {literal(partition)} WHERE {where})")
+    return ", ".join(deletes)
 
 
 async def note_outcome(
