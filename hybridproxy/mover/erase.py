@@ -6,7 +6,6 @@ import asyncio
 import re
 import time
 
-from hybridproxy.clickhouse import cache_table
 from hybridproxy.clickhouse.errors import ClickHouseError, is_denied
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.iceberg.expiry import foreign_references
@@ -62,8 +61,6 @@ async def _erase(run: MoverRun, outcome: DeleteOutcome) -> None:
         await expire(run, pair, everything=True)
         if kept := foreign_references(pair.lake):
             outcome.notes.append(f"{pair.lake.name} keeps older snapshots for {', '.join(kept)}.")
-    for replica in run.deployment.replicas.all:
-        await cache_table.drop(replica)
     for pair in run.pairs:
         async with pair.servers() as servers:
             run.progress.step(f"Removing the replaced parts of {pair.source.local}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 
-from hybridproxy.clickhouse import cache_table
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.threads import in_thread
@@ -42,8 +41,6 @@ async def remove(
             # Published again, the table starts from its file.
             lake.ledger.watermarks, lake.ledger.last_move = {}, None
             await in_thread(lake.end)
-        for replica in deployment.replicas.awake if not dry_run else ():
-            await cache_table.drop(replica, database_too=True)
         return await Publisher(deployment).withdraw(name, dry_run=dry_run)
 
 
