@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from hybridproxy.config.base import Bytes, KeyProblem, Seconds, Section
 from hybridproxy.config.dates import parse_moment
@@ -90,6 +90,12 @@ def _source(text: str) -> str:
     return source
 
 
+def _not_hidden(value: object) -> object:
+    if value == "hidden":
+        raise ValueError("hidden is gone: the next query sees a late row. Delete this line")
+    return value
+
+
 def _suggest(word: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(word, list(known), 1)
     return f" Did you mean {close[0]}?" if close else ""
@@ -142,8 +148,8 @@ class TablePolicies(Section):
     """For `keep_hot` and `keep_total`, where the watermark is an integer since 1970."""
     catalog_upkeep: bool = False
     """The catalog compacts files and expires snapshots by itself, so `maintain` does neither."""
-    late_rows: Literal["hidden", "visible"] = "hidden"
-    """Whether a row inserted below the watermark is seen at once, or after the next move."""
+    late_rows: Annotated[Literal["visible"], BeforeValidator(_not_hidden)] | None = None
+    """Only matters where others fill the Iceberg table. Elsewhere late rows are always visible."""
     definer: bool = False
     """The view reads with the proxy's rights, for accounts that may read only the hybrid name."""
 

@@ -57,7 +57,6 @@ _ENTRY = """\
         catalog: {catalog}
         table: {lake_table}
       where: {cold}
-  late_rows: visible  # a row inserted below the watermark is seen by the next query
 """
 _SHORT_ENTRY = """\
 {name}:
