@@ -108,6 +108,8 @@ class ExpressionParser(Cursor):
 
     def _operator(self, left: Node, floor: int) -> Node | None:
         key, skip = self.token.key, 0
+        if self.at("IN", "PARTITION"):  # a clause of ALTER
+            return None
         is_global = key == "GLOBAL" and (self.at(key, "IN") or self.at(key, "NOT", "IN"))
         if is_global:
             key, skip = self.peek().key, 1

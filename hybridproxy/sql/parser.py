@@ -22,7 +22,7 @@ from hybridproxy.sql.tree import (
 _JOIN_KINDS = ("INNER", "LEFT", "RIGHT", "FULL", "CROSS", "PASTE")
 _JOIN_WORDS = ("GLOBAL", "LOCAL", "NATURAL", "ALL", "ANY", "ASOF", "SEMI", "ANTI", "OUTER")
 _SET_OPERATORS = ("UNION", "EXCEPT", "INTERSECT")
-_AFTER_A_SETTING = (",", ";", "FORMAT", "SETTINGS", "INTO", "SELECT", "WITH", "VALUES")
+_AFTER_A_SETTING = (",", ";", "FORMAT", "SETTINGS", "INTO", "SELECT", "WITH", "VALUES", "PARALLEL")
 
 
 def parse_query(text: str, start: int = 0, params: Mapping[str, str] | None = None) -> Query:

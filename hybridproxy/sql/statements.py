@@ -54,13 +54,13 @@ def only_reads(text: str) -> bool:
 def awaits_data(text: str) -> bool:
     """Whether it is an INSERT that ends just where its data begins."""
     text = _with_names(text, {}).rstrip()
-    return classify(text) == "insert" and _data_start(text) == len(text)
+    return classify(text) == "insert" and data_start(text, {}) == len(text)
 
 
 def without_data(text: str, params: Mapping[str, str]) -> str:
     """Up to an INSERT's data, and with the names that parameters stand for."""
     text = _with_names(text, params)
-    return text[: _data_start(text)]
+    return text[: data_start(text, {})]
 
 
 def find_tables(text: str, names: Collection[str], params: Mapping[str, str]) -> dict[str, bool]:
@@ -98,10 +98,10 @@ def _with_names(text: str, params: Mapping[str, str]) -> str:
     return _NAME_PARAMETER.sub(lambda found: identifier(params.get(found[1], "")), text)
 
 
-def _data_start(text: str) -> int | None:
+def data_start(text: str, params: Mapping[str, str]) -> int | None:
     """Data follows the head of an INSERT, or the FORMAT of a query that reads `input()`."""
     with contextlib.suppress(SqlError):
-        if (parser := QueryParser(text, 0, {})).accept("INSERT"):
+        if (parser := QueryParser(text, 0, params)).accept("INSERT"):
             _insert(parser, Statement("INSERT"))
             if parser.token.key in ("VALUES", "FORMAT"):
                 return (parser.peek() if parser.at("FORMAT") else parser.token).end
