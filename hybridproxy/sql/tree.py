@@ -236,3 +236,12 @@ def bare(node: Node) -> Node:
     while isinstance(node, Parens | Alias):
         node = node.value
     return node
+
+
+def conjuncts(node: Node) -> list[Node]:
+    """The operands of its outermost ANDs."""
+    if isinstance(node, Parens):
+        return conjuncts(node.value)
+    if isinstance(node, Call) and node.name == "and":
+        return [each for operand in node.args for each in conjuncts(operand)]
+    return [node]

@@ -7,18 +7,18 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from hybridproxy.model import TableName
-from hybridproxy.sql.commands import Command
+from hybridproxy.sql.commands import Command, TtlRule
 from hybridproxy.sql.ddl import parse_commands, parse_mutation
 from hybridproxy.sql.lexer import SqlError
 from hybridproxy.sql.splice import Edits
-from hybridproxy.sql.tree import Call, Name, Node, bare, walk
+from hybridproxy.sql.tree import Name, Node, conjuncts, walk
 from hybridproxy.statements.marks import ACCOUNTED
 from hybridproxy.statements.partitions import partition_id, rows_of
 from hybridproxy.statements.verdicts import RULES, Reach
 from hybridproxy.statements.volatility import Dependence, NatureOf, depends_on
 
-# A merge or a part decides which rows these remove, so no predicate says it.
-_NO_PREDICATE_SAYS = ("ALTER REPLACE PARTITION", "ALTER MOVE PART TO SHARD")
+# These keep the rows elsewhere, or put others in their place.
+_DO_MORE_THAN_DELETE = ("ALTER DETACH", "ALTER MOVE", "ALTER REPLACE")
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,9 @@ class Effect:
     kind: str  # a key of RULES, or "" if the text is not understood
     reach: Reach  # DELETES, REWRITES, COLUMN, EXPIRY or TABLE
     predicate: str = "1"  # true of every row that it reaches, and perhaps of more
-    # A predicate with which `hybridproxy delete` does the same, and no more. Empty if none does.
-    deletes: str = ""
+    steady: str = "1"  # the same, without the conditions that are volatile
+    removes: str = ""  # true of exactly the rows that leave the table. Empty if none is known.
+    deletes: str = ""  # the same, if `hybridproxy delete` with it does all that the command does
     # Unless this is empty, `predicate` may since have become true of other rows.
     depends_on: frozenset[Dependence] = frozenset()
     column: str = ""  # of a command on one column
@@ -111,29 +112,59 @@ def is_subject(command: Command, table: TableName, database: str) -> bool:
 def effect_of(
     text: str, command: Command, reach: Reach, partition_key: str, nature_of: NatureOf | None = None
 ) -> Effect:
-    wide, exact = [], []
+    if reach is Reach.EXPIRY:
+        return _expiry(text, command, command.ttl)
+    if command.column and command.column.ttl and not command.column.type:
+        return _expiry(text, command, [TtlRule(command.column.ttl)])
+    wide, exact, steady = [], [], []
     if command.partitions:
         pairs = [rows_of(text, partition, partition_key) for partition in command.partitions]
         wide.append(_joined("OR", [pair[0] for pair in pairs]))
         exact.append(_joined("OR", [pair[1] for pair in pairs]))
+        steady += wide
     if command.where:
         where = _over_columns(text, command.where, partition_key)
         wide.append(where)
         exact.append(where)
+        for each in conjuncts(command.where):
+            if "volatile" not in depends_on(each, nature_of):
+                steady.append(_over_columns(text, each, partition_key))
     if _is_lightweight_delete(text, command):
         reach = Reach.DELETES
-    has_twin = reach is Reach.DELETES and command.kind not in _NO_PREDICATE_SAYS
-    # These keep the rows elsewhere, so to delete the cold ones would be to lose them.
-    keeps_rows = command.kind.startswith(("ALTER DETACH", "ALTER MOVE"))
-    dependences = frozenset(depends_on(command.where, nature_of) if command.where else ())
+    removes = _joined("AND", exact) if reach is Reach.DELETES else ""
     return Effect(
         command.kind,
         reach,
-        _joined("AND", wide),
-        _joined("AND", exact) if has_twin and not keeps_rows else "",
-        dependences,
-        command.column.name if command.column else "",
-        bool(command.where and _is_marked(text, command.where)),
+        predicate=_joined("AND", wide),
+        steady=_joined("AND", steady),
+        removes=removes,
+        deletes="" if command.kind.startswith(_DO_MORE_THAN_DELETE) else removes,
+        depends_on=frozenset(depends_on(command.where, nature_of) if command.where else ()),
+        column=command.column.name if command.column else "",
+        accounted=bool(command.where and _is_marked(text, command.where)),
+    )
+
+
+def _expiry(text: str, command: Command, rules: list[TtlRule]) -> Effect:
+    """The rows that have expired by now."""
+    expired = []
+    for rule in rules:
+        if rule.action == "GROUP BY":  # the rules after it were not read
+            return Effect(command.kind, Reach.EXPIRY)
+        if rule.action == "DELETE":
+            moment = text[rule.expression.start : rule.expression.end]
+            terms = [f"({moment}) <= now()", f"toInt64({moment}) != 0"]  # zero means never
+            if rule.where:
+                terms.append(text[rule.where.start : rule.where.end])
+            expired.append(_joined("AND", terms))
+    predicate = _joined("OR", expired)
+    return Effect(
+        command.kind,
+        Reach.COLUMN if command.column else Reach.EXPIRY,
+        predicate,
+        removes="" if command.column else predicate,
+        depends_on=frozenset({"clock"}),
+        column=command.column.name if command.column else "",
     )
 
 
@@ -141,6 +172,7 @@ def _changes_rows(command: Command, reach: Reach) -> bool:
     if reach is Reach.EXPIRY:
         return any(rule.changes_rows for rule in command.ttl)
     if reach is Reach.COLUMN and command.column and command.kind != "ALTER MATERIALIZE COLUMN":
+        # The published views follow a column that is added, dropped, cleared or renamed.
         column = command.column
         retypes = command.kind == "ALTER MODIFY COLUMN" and bool(column.type)
         return retypes or column.ttl is not None
@@ -153,10 +185,7 @@ def _is_lightweight_delete(text: str, command: Command) -> bool:
 
 
 def _is_marked(text: str, where: Node) -> bool:
-    where = bare(where)
-    if isinstance(where, Call) and where.name == "and":
-        return any(_is_marked(text, each) for each in where.args)
-    return text[where.start : where.end] == ACCOUNTED
+    return any(text[each.start : each.end] == ACCOUNTED for each in conjuncts(where))
 
 
 def _over_columns(text: str, where: Node, partition_key: str) -> str:

@@ -57,10 +57,12 @@ def _rows_of_value(text: str, values: Sequence[Node], keys: Sequence[str]) -> tu
             wide.append(f"isNull({key})")
             exact.append(f"isNull({key})")
             continue
-        # ClickHouse converts the value to the key's type, which may round it.
-        converted = f"CAST({value}, toTypeName({key}))"
-        wide.append(f"({key} = {converted} OR (isNull({value}) AND isNull({key})))")
         exact.append(f"{key} = {value}")
+        if isinstance(node, Literal) and (node.kind == "string" or value.isdigit()):
+            wide.append(exact[-1])
+        else:  # ClickHouse converts the value to the key's type, which may round it
+            converted = f"CAST({value}, toTypeName({key}))"
+            wide.append(f"({key} = {converted} OR (isNull({value}) AND isNull({key})))")
     return " AND ".join(wide), " AND ".join(exact)
 
 
