@@ -113,6 +113,10 @@ class HybridTable:
     settled: HybridTable | None = None
     has_late_rows: str = ""
     has_cold_rows: bool = True  # False until the first export
+    # Columns that some cold rows lack, and read as whatever the column's expression is at present.
+    computed_columns: frozenset[str] = frozenset()
+    # Columns from which cold rows compute what MATERIALIZE COLUMN wrote into the hot ones.
+    materialized_from: frozenset[str] = frozenset()
 
     @property
     def view(self) -> TableName:

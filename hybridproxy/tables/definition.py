@@ -13,7 +13,7 @@ from hybridproxy.config.tables import IcebergRef
 from hybridproxy.iceberg.field_map import FieldMap
 from hybridproxy.iceberg.ledger import SnapshotRef
 from hybridproxy.model import Column, HybridTable, Rollup, Segment, SkipIndex, TableName, digest
-from hybridproxy.sql.engines import is_merge_tree
+from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.merging import Merging
 from hybridproxy.tables.watermarks import Watermark
@@ -80,6 +80,13 @@ class SegmentDefinition(_Stored):
     @property
     def late_view(self) -> TableName | None:
         return self._named(self.view, "__late") if self.has_late_rows else None
+
+    @property
+    def final_view(self) -> TableName | None:
+        """A typed view that reads with FINAL, where the table merges rows and needs a cast."""
+        if self.direct or not merging_mode(self.engine):
+            return None
+        return self._named(self.view, "__final")
 
     @property
     def relation(self) -> TableName:
@@ -161,9 +168,13 @@ class Definition(_Stored):
 
     def objects(self) -> set[TableName]:
         """The hybrid view and all that it reads."""
-        names = ((s.relation, None if s.access else s.reader, s.late_view) for s in self.segments)
-        rollups = (rollup.table for segment in self.segments for rollup in segment.rollups)
-        return {self.view, *rollups, *(name for each in names for name in each if name)}
+        names: list[TableName | None] = [self.view]
+        for segment in self.segments:
+            names += [segment.relation, segment.late_view]
+            names += [rollup.table for rollup in segment.rollups]
+            if not segment.access:
+                names.append(segment.reader)
+        return {name for name in names if name}
 
     def sources(self) -> set[TableName]:
         """The tables whose ALTERs it must follow. Those behind Distributed may be elsewhere."""

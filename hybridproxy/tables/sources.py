@@ -45,6 +45,7 @@ class SegmentSource:
     partition_key: str = ""
     engine_arguments: tuple[str, ...] = ()
     distributed: bool = False
+    final: bool = False  # it is to be read with FINAL
     # Once `identified`, `columns` go by the hybrid table's names, and these tell their fields.
     fields: Mapping[str, ColumnField] = field(default_factory=dict)
     field_names: Mapping[str, str] = field(default_factory=dict)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
-from hybridproxy.model import Column
+from hybridproxy.model import Column, TableName
 from hybridproxy.sql.casts import (
     UncastableError,
     exactly,
@@ -14,6 +15,7 @@ from hybridproxy.sql.casts import (
     read_exact,
     zero,
 )
+from hybridproxy.sql.engines import merging_mode
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.types import Type, parse_type
 from hybridproxy.tables.definition import Definition, SegmentDefinition
@@ -25,13 +27,30 @@ _STORED = "_stored"
 
 
 def hybrid_view(definition: Definition) -> str:
-    """What follows the name in CREATE VIEW."""
+    """What follows the name in CREATE VIEW.
+
+    ClickHouse does not tell a view that it is read with FINAL. So it always gives the rows that
+    FINAL does, which a reader without FINAL must expect too, since a merge may come at any time.
+    """
     names = ", ".join(identifier(column.name) for column in _stored(definition))
-    branches = " UNION ALL ".join(
-        f"SELECT {names} FROM {segment.relation.sql} WHERE {segment.where}"
-        for segment in definition.to_table().segments
-    )
-    return _view(definition, branches, definition.definer)
+    branches = []
+    for segment in definition.to_table().segments:
+        relation = segment.relation.sql
+        if segment.direct and merging_mode(segment.engine):
+            relation += " FINAL"
+        where = f"({segment.where}) AND {segment.final}" if segment.final else segment.where
+        branches.append(f"SELECT {names} FROM {relation} WHERE {where}")
+    return _view(definition, " UNION ALL ".join(branches), definition.definer)
+
+
+def segment_views(
+    definition: Definition, segment: SegmentDefinition, source: SegmentSource
+) -> dict[TableName, str]:
+    """What follows each name in CREATE VIEW, for a segment other than Iceberg."""
+    bodies = {segment.relation: segment_view(definition, segment, source)}
+    if segment.final_view:
+        bodies[segment.final_view] = segment_view(definition, segment, replace(source, final=True))
+    return bodies
 
 
 def segment_view(definition: Definition, segment: SegmentDefinition, source: SegmentSource) -> str:
@@ -87,6 +106,8 @@ def typed_select(definition: Definition, source: SegmentSource, *, standalone: b
         for column in definition.columns
     }
     stored, origin = _stored(definition), f"FROM {source.sql} AS {_STORED}"
+    if source.final:
+        origin += " FINAL"
     typed = [f"{sql} AS {identifier(name)}" for name, sql in exact.items()]
     unstored = ", ".join(
         f"{_with_default(definition, source, column, None)} AS {identifier(column.name)}"
