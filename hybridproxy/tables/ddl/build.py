@@ -211,7 +211,7 @@ class Build:
                 await _put_bodies(replica, through, {**facts, "through": interim.name})
             facts |= await self._pin(replica, definition, segment, source.commit, segment.reader)
         else:
-            bodies = {segment.relation: views.segment_view(definition, segment, source)}
+            bodies = views.segment_views(definition, segment, source)
         await _put_bodies(replica, bodies, facts)
         if segment.access:  # a table over the lake would show every row to whoever may read it
             for name in list(replica.inventory):
