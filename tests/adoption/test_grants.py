@@ -2,7 +2,7 @@
 
 import re
 
-from hybridproxy.embedded.node import running, shards, wait_until
+from hybridproxy.embedded.node import running, shards
 from tests.mover.tiering import Tiering
 from tests.support.programs import ROOT
 from tests.support.proxy import proxy
@@ -32,12 +32,7 @@ def test_a_table_is_tiered_changed_and_left_with_those_grants(tmp_path):
             table.insert("('2025-01-05', 7, 'late')")
             table.move("2025-03-15")
             table.trim()
-
-            def is_shared():
-                assert hybrid.sql(query.format(table.name)) == table.sql(query.format(table.plain))
-                return table.sql("EXISTS hybridproxy.partials_v1") == "1\n"
-
-            wait_until(is_shared, "a shared result", 20)
+            assert hybrid.sql(query.format(table.name)) == table.sql(query.format(table.plain))
             table.run("delete", "--where", "id % 10 = 3", "--erase")
             table.sql(f"ALTER TABLE {table.plain} DELETE WHERE id % 10 = 3", mutations_sync="1")
             table.run("maintain")

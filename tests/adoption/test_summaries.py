@@ -1,7 +1,6 @@
 """Rollups, file statistics, Bloom filters, and the choice of a plan by cost."""
 
 import asyncio
-import itertools
 import json
 from urllib.parse import urlencode
 
@@ -211,20 +210,3 @@ def test_a_reader_that_is_gone_or_elsewhere_does_not_read_the_snapshot(table):
     assert not asyncio.run(reads(f"{reader}_gone", location))
     assert not asyncio.run(reads("gone.gone", location))
     assert not asyncio.run(reads(reader, "metadata/another.metadata.json"))
-
-
-def test_another_proxy_computes_nothing_that_this_one_has(table, hybrid):
-    def outcome(endpoint, least):
-        query = f"SELECT uniqExact(note) FROM {{}} WHERE id > {least}"
-        reply = endpoint.request(query.format(table.name))
-        assert reply.text == table.sql(query.format(table.plain))
-        return reply.headers["x-hybrid-cache"]
-
-    stored, unseen = "SELECT count() FROM hybridproxy.partials_v1", itertools.count(1)
-    before = table.nodes[0].request(stored).text
-    assert outcome(hybrid, 0) == "miss"
-    wait_until(lambda: table.nodes[0].request(stored).text not in (before, "0\n"), "the write", 10)
-    for size, wanted in (("1GB", "hit"), ("0", "miss")):
-        with proxy(table.config() | {"cache": {"shared_size": size}}, table.folder) as other:
-            wait_until(lambda: outcome(other, next(unseen)) == "miss", "the snapshot")
-            assert outcome(other, 0) == wanted

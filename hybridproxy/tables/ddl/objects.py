@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from hybridproxy.clickhouse.cache_table import drop_cache_table
 from hybridproxy.clickhouse.capabilities import capabilities_of
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, Code
@@ -132,6 +133,7 @@ class ReplicaObjects:
 
     async def open(self) -> None:
         await self._run("SELECT 1", QUIET)
+        await drop_cache_table(self.clickhouse)
         self.inventory = await survey(self.clickhouse, [self.owner])
 
     @property
