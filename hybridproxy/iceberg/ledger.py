@@ -38,6 +38,7 @@ class RangeRecord(BaseModel):
     stored: int = 0
     doubt: str = ""  # why no hot row beyond these can be taken for late
     discarded: bool = False  # an operator chose the lake's rows over these, which differ
+    mismatch: str = ""  # how a trim found the mirror to differ from these rows
 
     @property
     def held(self) -> Checksum:
@@ -45,6 +46,7 @@ class RangeRecord(BaseModel):
 
     def hold(self, rows: Checksum, columns: str) -> None:
         self.discarded &= rows == self.held
+        self.mismatch = ""
         self.rows, self.checksum, self.columns, self.stamp = rows.rows, rows.checksum, columns, ""
 
     def add(self, rows: Checksum, columns: str) -> None:
@@ -74,6 +76,7 @@ class Trim(BaseModel):
     parts: list[str] = []  # that are detached whole
     sessions: list[str] = []  # in which statements about them may still arrive
     final: bool = False
+    freed: dict[str, RangeRecord] = {}  # once it is final, the records that those ranges had
     ranges: list[str] = []
     # A mutation deletes the rows that satisfy `where` from these parts. It cannot be undone.
     where: str = ""
@@ -157,6 +160,8 @@ class Ledger(BaseModel):
     has_trimmed: bool = False
     freed_bytes: int = 0
     last_upkeep: float | None = None
+    # The manifest lists of expired snapshots, until the files that only they had are deleted.
+    expired: list[str] = []
 
     @classmethod
     def of(cls, properties: Mapping[str, str], table: str) -> Ledger:
