@@ -1,0 +1,1 @@
+"""Notice what is done to a table in place without the proxy."""

@@ -1,0 +1,148 @@
+"""Set what the witnesses say against the record. Whatever reached the lake's rows is a conflict."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.topology import Topology, topology_of
+from hybridproxy.iceberg.ledger import Ledger
+from hybridproxy.tables.definition import Definition
+from hybridproxy.tables.witness.reach import bypass_of, lakes_of, reached_by
+from hybridproxy.tables.witness.record import Bypass, Witnessed
+from hybridproxy.tables.witness.testimony import Testimony, flush_log, hear
+
+# Events of the last hour are listed one by one, since servers' clocks and logs lag each other.
+_MARGIN_SECONDS = 3600
+_WAIT_FOR_SERVER_SECONDS = 7 * 86_400
+
+
+def needs_witnesses(definition: Definition) -> bool:
+    """Under another name, a statement on the hot table is not one on the hybrid table."""
+    return definition.in_place and bool(lakes_of(definition))
+
+
+@dataclass
+class Hearing:
+    """It only reads. Its outcome takes effect when it is published."""
+
+    clickhouse: ClickHouse
+    topology: Topology
+    testimony: Testimony
+
+    @classmethod
+    async def hold(
+        cls, replicas: Sequence[ClickHouse], definition: Definition, since: int = 0
+    ) -> Hearing:
+        """By default, of all that the definition has not accounted for."""
+        name, known = definition.name, definition.witnessed
+        topology = await topology_of(replicas[0], name)
+        if not since:
+            since = known.since if known else int(await replicas[0].clock()) - 1
+        testimony = await hear(replicas, name, topology, since)
+        news = [event for event in testimony.events if known and event.id not in known.events]
+        if any("MATERIALIZE TTL" in event.text for event in news):  # only the log has the rule
+            await flush_log(replicas)
+            testimony = await hear(replicas, name, topology, since)
+        return cls(replicas[0], topology, testimony)
+
+    def afresh(self) -> Witnessed:
+        """The table is taken as it is, with all that has happened to it."""
+        testimony = self.testimony
+        return Witnessed(
+            stored_in=self.topology.local,
+            cluster=self.topology.cluster,
+            uuids=tuple(sorted(copy.uuid for copy in testimony.copies)),
+            front_uuids=tuple(sorted(testimony.front_uuids)),
+            since=testimony.now - 1,
+            events={
+                event.id: event.at for event in testimony.events if event.at >= testimony.now - 1
+            },
+        )
+
+    def is_replaced(self, uuids: Sequence[str]) -> bool:
+        """A server that was added, or a replica that was rebuilt from another, is no swap."""
+        copies = self.testimony.copies
+        if not copies:
+            return not self.topology.cluster  # or else no shard answers
+        known = [copy for copy in copies if copy.uuid in uuids]
+        if len(known) >= len(uuids):
+            return False
+        paths = {copy.replication_path for copy in known} - {""}
+        return any(copy not in known and copy.replication_path not in paths for copy in copies)
+
+    async def of_identity(self, definition: Definition, known: Witnessed) -> Witnessed:
+        """With a conflict if, and only if, the table is no longer the one that it was."""
+        others = tuple(each for each in known.bypasses if each.kind != "replaced")
+        if self.is_replaced(known.uuids):
+            if known.is_replaced:
+                return known
+            if rows := (await reached_by(self.clickhouse, definition, "1")).rows:
+                replaced = Bypass(kind="replaced", rows=rows, can_follow=True)
+                return known.model_copy(update={"bypasses": (replaced, *others)})
+            return self.afresh()
+        now = self.afresh()
+        changes = {"bypasses": others, "stored_in": now.stored_in, "cluster": now.cluster}
+        if len(now.uuids) >= len(known.uuids) or self._has_waited_enough(known):
+            changes["uuids"] = now.uuids
+        elif unknown := set(now.uuids) - set(known.uuids):
+            changes["uuids"] = tuple(sorted((*known.uuids, *unknown)))
+        if not set(now.front_uuids) <= set(known.front_uuids):
+            changes["front_uuids"] = now.front_uuids
+        return known.model_copy(update=changes)
+
+    async def outcome(self, definition: Definition, ledgers: Sequence[Ledger]) -> Witnessed:
+        """Raises if the lake cannot be read at present."""
+        known = definition.witnessed or self._first_record(definition, ledgers)
+        known = await self.of_identity(definition, known)
+        if known.is_replaced:
+            return known
+        events, bypasses = dict(known.events), list(known.bypasses)
+        for event in self.testimony.events:
+            if event.at >= known.since and event.id not in events:
+                events[event.id] = event.at
+                if bypass := await bypass_of(self.clickhouse, definition, ledgers, event):
+                    bypasses.append(bypass)
+        since = known.since
+        if forgotten := self._forgotten_until(known):
+            since, reached = forgotten, await reached_by(self.clickhouse, definition, "1")
+            if reached.rows:
+                bypasses.append(Bypass(kind="unexplained", at=forgotten, rows=reached.rows))
+        if self._may_advance(known):
+            since = max(since, self.testimony.now - _MARGIN_SECONDS)
+        changes = {
+            "since": since,
+            "events": {key: at for key, at in events.items() if at >= since},
+            "bypasses": tuple(bypasses),
+        }
+        if not self.testimony.has_log:
+            times = (copy.mutated_at for copy in self.testimony.copies)
+            changes["mutated_at"] = max(times, default=known.mutated_at)
+        return known.model_copy(update=changes)
+
+    def _first_record(self, definition: Definition, ledgers: Sequence[Ledger]) -> Witnessed:
+        """The ledger knows whose rows the lake holds, also if the view was lost."""
+        record = self.afresh()
+        for ledger in ledgers:
+            source = ledger.sources.get(str(definition.name))
+            if source and source.uuids and not set(source.uuids) & set(record.uuids):
+                return record.model_copy(update={"uuids": tuple(source.uuids)})
+        return record
+
+    def _forgotten_until(self, known: Witnessed) -> int:
+        """Without a log, a mutation that has dropped off the server's list has left no trace."""
+        if self.testimony.has_log:
+            return 0
+        heard_until = max(known.since, known.mutated_at)
+        oldest = max((copy.forgets_before for copy in self.testimony.copies), default=0)
+        return oldest if oldest > heard_until else 0
+
+    def _may_advance(self, known: Witnessed) -> bool:
+        is_due = self.testimony.now - known.since > 2 * _MARGIN_SECONDS
+        all_answered = len(self.testimony.copies) >= len(known.uuids)
+        return is_due and (all_answered or self._has_waited_enough(known))
+
+    def _has_waited_enough(self, known: Witnessed) -> bool:
+        waited = self.testimony.now - known.since
+        return bool(self.testimony.copies) and waited > _WAIT_FOR_SERVER_SECONDS

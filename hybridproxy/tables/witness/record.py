@@ -1,0 +1,61 @@
+"""How far the witnesses of a table in place have been heard. It is part of the definition.
+
+No statement's text is kept, since a predicate may name a person.
+"""
+
+from __future__ import annotations
+
+import shlex
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from hybridproxy.model import TableName
+
+# The table was swapped; a statement deleted or updated rows; or nothing tells what happened.
+BypassKind = Literal["replaced", "deleted", "updated", "unexplained"]
+
+
+class Bypass(BaseModel):
+    """A change that reached the hot table and not the lake. It is a conflict until resolved."""
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: BypassKind
+    event: str = ""  # the id of the statement's `Event`
+    at: int = 0  # when it ran
+    rows: int = 0  # of the lake, that it would have reached
+    where: str = "1"  # true of those rows, and of others near them in time
+    can_follow: bool = False  # the lake can be made to agree with the hot table
+
+    @property
+    def cause(self) -> str:
+        if self.kind == "replaced":
+            return "its name no longer stands for the table whose rows were moved to the lake"
+        when = f"{datetime.fromtimestamp(self.at, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        if self.kind == "unexplained":
+            return f"it was changed without the proxy at {when}, in a way that cannot be followed"
+        return f"rows were {self.kind} without the proxy at {when}, but not those in the lake"
+
+    def message(self, table: TableName) -> str:
+        """For the queries that fail."""
+        command = f"hybridproxy resolve {shlex.quote(str(table))}"
+        return f"{table} has a conflict: {self.cause}. See: {command}\nNo answer is given"
+
+
+class Witnessed(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    stored_in: TableName  # the table that stores the hot rows on each server
+    cluster: str = ""  # of those servers, if the table is Distributed
+    uuids: tuple[str, ...] = ()  # of `stored_in`, one for each server
+    front_uuids: tuple[str, ...] = ()  # of the Distributed table, which holds no row
+    since: int = 0  # every earlier event is accounted for
+    events: dict[str, int] = {}  # the later ones that are, and their times
+    mutated_at: int = 0  # the last mutation of any kind. It is kept only where there is no log.
+    bypasses: tuple[Bypass, ...] = ()
+
+    @property
+    def is_replaced(self) -> bool:
+        return any(bypass.kind == "replaced" for bypass in self.bypasses)

@@ -1,0 +1,175 @@
+"""What ClickHouse itself records of changes to a table: its UUID, its mutations, the query log."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.errors import ClickHouseError, Code, is_denied
+from hybridproxy.clickhouse.settings import EXACT, QUIET
+from hybridproxy.clickhouse.topology import Topology
+from hybridproxy.model import TableName
+from hybridproxy.sql.quote import among, literal
+from hybridproxy.statements.marks import ACCOUNTED, OWN_STATEMENT
+from hybridproxy.tables.witness.record import Witnessed
+
+# A replica that is down is heard when it is back.
+SETTINGS = {**EXACT, **QUIET, "skip_unavailable_shards": "1", "max_execution_time": "60"}
+UNMARKED_MUTATION = f"position(command, {literal(ACCOUNTED)}) = 0"
+QUERY_LOG = TableName("system", "query_log")
+LOG_SIGN = "log "
+
+_MUTATION_ID = "hex(toUInt32(cityHash64(mutation_id, toUInt32(create_time), command)))"
+_STATEMENT_ID = (
+    "hex(toUInt32(cityHash64(query_id, toUnixTimestamp64Micro(event_time_microseconds))))"
+)
+_KEPT_MUTATIONS = "toUInt32OrDefault(extract(engine_full, 'finished_mutations_to_keep = ([0-9]+)'), toUInt32(100))"
+_REPLICATION_PATH = (
+    "if(match(engine, '^(Replicated|Shared)'), "
+    "replaceAll(extract(engine_full, '''([^'']*)'''), '{uuid}', toString(uuid)), '')"
+)
+
+
+class Event(NamedTuple):
+    """A command in system.mutations, or a statement in the query log."""
+
+    id: str  # the commands of one mutation have ids of their own
+    at: int  # in seconds since the epoch
+    text: str
+    is_mutation: bool
+    database: str = ""  # in which a statement's bare names were looked up
+    started_at: int = 0
+
+
+class Copy(NamedTuple):
+    """The table that stores the hot rows, on one server."""
+
+    uuid: str
+    replication_path: str
+    forgets_before: int  # its list of mutations is full, and may have lost older ones
+    mutated_at: int
+
+
+@dataclass
+class Testimony:
+    now: int
+    copies: list[Copy] = field(default_factory=list)
+    front_uuids: list[str] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)  # the oldest first
+    has_log: bool = True
+
+
+def topology_in(witnessed: Witnessed) -> Topology:
+    return Topology(witnessed.stored_in, witnessed.cluster)
+
+
+async def hear(
+    replicas: Sequence[ClickHouse], name: TableName, topology: Topology, since: int
+) -> Testimony:
+    """Ask every server that stores the table's rows."""
+    testimony = Testimony(int(await replicas[0].clock()))
+    if topology.local != name:
+        for replica in replicas:
+            front = f"SELECT toString(uuid) FROM system.tables WHERE {name.condition()}"
+            testimony.front_uuids += [uuid for [uuid] in await replica.rows(front, SETTINGS)]
+    events: dict[str, Event] = {}
+    for replica in replicas[:1] if topology.cluster else replicas:
+        copies = await replica.rows(topology.on_every_server(_copies(topology.local)), SETTINGS)
+        testimony.copies += [Copy(*row) for row in copies]
+        select = f"SELECT {_MUTATION_ID} AS id, toUInt32(create_time) AS at, command "
+        select += _mutations(topology.local, since)
+        for key, at, command in await replica.rows(topology.on_every_server(select), SETTINGS):
+            events[key] = Event(key, at, command, is_mutation=True)
+        logged = await read_log(replica, name, topology, since)
+        testimony.has_log &= logged is not None
+        events |= {event.id: event for event in logged or ()}
+    testimony.events = sorted(events.values(), key=lambda event: (event.at, not event.is_mutation))
+    return testimony
+
+
+async def read_log(
+    replica: ClickHouse, name: TableName, topology: Topology, since: int
+) -> list[Event] | None:
+    """The statements that may have changed rows. None if the log cannot be read."""
+    select = (
+        f"SELECT {_STATEMENT_ID} AS id, toUInt32(event_time) AS at, query, current_database, "
+        f"toUInt32(query_start_time) AS started FROM {QUERY_LOG.sql} "
+        f"WHERE event_date >= toDate({since}) - 1 AND event_time >= toDateTime({since}) "
+        f"AND type = 'QueryFinish' AND {_may_change([name, topology.local])} "
+        f"AND log_comment != {literal(OWN_STATEMENT)} AND position(query, {literal(ACCOUNTED)}) = 0"
+    )
+    try:
+        rows: list[list[Any]] = await replica.rows(topology.on_every_server(select), SETTINGS)
+    except ClickHouseError as error:
+        if is_denied(error) or error.code == Code.UNKNOWN_TABLE:
+            return None
+        raise
+    return [Event(key, at, text, False, database, start) for key, at, text, database, start in rows]
+
+
+async def flush_log(replicas: Sequence[ClickHouse]) -> None:
+    """Have the log show its last seconds, if the account may."""
+    for replica in replicas:
+        with contextlib.suppress(ClickHouseError):
+            await replica.execute("SYSTEM FLUSH LOGS query_log", QUIET)
+
+
+def signs_query(name: TableName, witnessed: Witnessed) -> str:
+    """A cheap SELECT of one array: the table's UUIDs, its mutations' ids, and the logs' sizes."""
+
+    def of_tables(*tables: TableName) -> str:
+        sign = (
+            f"if(database = 'system', concat('{LOG_SIGN}', toString(total_rows)), toString(uuid))"
+        )
+        databases = among("database", sorted({table.database for table in tables}))
+        names = among("name", sorted({table.name for table in tables}))
+        exact = " OR ".join(f"({table.condition()})" for table in tables)
+        return (
+            f"SELECT {sign} AS sign FROM system.tables WHERE {databases} AND {names} AND ({exact})"
+        )
+
+    stored = witnessed.stored_in
+    mutations = f"SELECT {_MUTATION_ID} {_mutations(stored, witnessed.since)}"
+    signs = topology_in(witnessed).on_every_shard(
+        f"{of_tables(stored, QUERY_LOG)} UNION ALL {mutations}"
+    )
+    if stored != name:
+        signs = f"{signs} UNION ALL {of_tables(name)}"
+    return f"SELECT groupArray(ifNull(sign, '{LOG_SIGN}')) FROM ({signs})"
+
+
+def _copies(table: TableName) -> str:
+    listed = f"FROM system.mutations WHERE {table.condition('table')} AND is_done"
+    times = "toUInt32(min(create_time)), toUInt32(max(create_time))"
+    finished = f"(SELECT (uniqExact(mutation_id), {times}) {listed})"
+    return (
+        f"WITH {finished} AS finished SELECT toString(uuid) AS id, {_REPLICATION_PATH} AS path, "
+        f"if(finished.1 >= {_KEPT_MUTATIONS}, finished.2, 0) AS forgets_before, "
+        f"finished.3 AS mutated_at FROM system.tables WHERE {table.condition()}"
+    )
+
+
+def _mutations(table: TableName, since: int) -> str:
+    return (
+        f"FROM system.mutations WHERE {table.condition('table')} "
+        f"AND create_time >= toDateTime({since}) AND {UNMARKED_MUTATION}"
+    )
+
+
+def _may_change(tables: Sequence[TableName]) -> str:
+    """A condition on the log. A swap, a rename or a drop shows in the UUID instead."""
+    written = ", ".join(literal(str(table)) for table in tables)
+    # The log puts a name in backticks where it needs them.
+    named = f"hasAny(arrayMap(each -> replaceAll(each, '`', ''), tables), [{written}])"
+    in_text = " OR ".join(f"position(query, {literal(table.name)})" for table in tables)
+    databases = ", ".join(literal(table.database) for table in tables)
+    in_database = f"hasAny(arrayMap(each -> replaceAll(each, '`', ''), databases), [{databases}])"
+    truncates = "positionCaseInsensitive(query, 'TRUNCATE')"
+    return (
+        "query_kind IN ('Alter', 'Delete', 'Update', 'Optimize', 'Drop', 'ParallelWithQuery') AND "
+        f"multiIf(query_kind = 'ParallelWithQuery', {in_text}, query_kind != 'Drop', {named}, "
+        f"{truncates} AND ({named} OR (empty(tables) AND {in_database})))"
+    )
