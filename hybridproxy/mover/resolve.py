@@ -102,7 +102,8 @@ async def settle(run: MoverRun, pair: TierPair, conflict: RangeConflict, keep: s
     # These hot rows count as handed over, whatever the lake holds, so the next trim frees them.
     record.hold(hot, pair.source.hashed_columns)
     record.since, record.doubt, record.stored = theirs.since, "", 0
-    record.blocks, record.discarded = {}, merging.adds
+    record.blocks = {}
+    record.discarded = merging.adds or keep == "cold"  # so that a trim expects no equal copy
     ledger.ranges[one.id] = record
 
 

@@ -63,6 +63,9 @@ async def assess(
         record = ledger.ranges.get(one.id)
         if one.id in ledger.unsettled or (only is not None and one.id not in only):
             continue
+        if record and record.mismatch:
+            found.conflicts.append(RangeConflict("changed", one, record.mismatch))
+            continue
         trusted = record and only is None and not source.has_patches and not record.doubt
         fresh = one.id in verified and not source.merging.mode
         if (
