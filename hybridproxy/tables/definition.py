@@ -17,6 +17,7 @@ from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.merging import Merging
 from hybridproxy.tables.watermarks import Watermark
+from hybridproxy.tables.witness.record import Bypass, Witnessed
 
 
 class _Stored(BaseModel):
@@ -116,6 +117,7 @@ class Definition(_Stored):
     retired: dict[str, float] = {}  # the objects that it stopped reading lately, and when
     # When a segment other than Iceberg gained rows: the time, its name and its new predicate.
     retreats: tuple[tuple[float, str, str], ...] = ()
+    witnessed: Witnessed | None = None  # of a table in place, once it has rows in a lake
 
     @model_validator(mode="before")
     @classmethod
@@ -138,6 +140,11 @@ class Definition(_Stored):
     def view(self) -> TableName:
         """The hybrid view, whose comment holds this definition."""
         return self.name.all_rows if self.in_place else self.name
+
+    @property
+    def bypasses(self) -> tuple[Bypass, ...]:
+        """The changes that went round the proxy, and that nobody has resolved."""
+        return self.witnessed.bypasses if self.witnessed else ()
 
     @property
     def merging(self) -> Merging:

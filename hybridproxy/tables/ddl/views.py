@@ -21,6 +21,7 @@ from hybridproxy.sql.types import Type, parse_type
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.sources import SegmentSource
+from hybridproxy.tables.witness.views import with_bypasses
 
 CLUSTER_SETTING = "object_storage_cluster"
 _STORED = "_stored"
@@ -40,7 +41,8 @@ def hybrid_view(definition: Definition) -> str:
             relation += " FINAL"
         where = f"({segment.where}) AND {segment.final}" if segment.final else segment.where
         branches.append(f"SELECT {names} FROM {relation} WHERE {where}")
-    return _view(definition, " UNION ALL ".join(branches), definition.definer)
+    select = with_bypasses(definition, _stored(definition), " UNION ALL ".join(branches))
+    return _view(definition, select, definition.definer)
 
 
 def segment_views(
