@@ -177,7 +177,7 @@ class Definition(_Stored):
         """The hybrid view and all that it reads."""
         names: list[TableName | None] = [self.view]
         for segment in self.segments:
-            names += [segment.relation, segment.late_view]
+            names += [segment.relation, segment.late_view, segment.final_view]
             names += [rollup.table for rollup in segment.rollups]
             if not segment.access:
                 names.append(segment.reader)

@@ -34,9 +34,10 @@ def hybrid_view(definition: Definition) -> str:
     FINAL does, which a reader without FINAL must expect too, since a merge may come at any time.
     """
     names = ", ".join(identifier(column.name) for column in _stored(definition))
+    final_views = {each.name: each.final_view for each in definition.segments}
     branches = []
     for segment in definition.to_table().segments:
-        relation = segment.relation.sql
+        relation = (final_views.get(segment.name) or segment.relation).sql
         if segment.direct and merging_mode(segment.engine):
             relation += " FINAL"
         where = f"({segment.where}) AND {segment.final}" if segment.final else segment.where
