@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Container, Iterable, Sequence
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
+from hybridproxy.clickhouse.query_log import RELAYED_MARK
 from hybridproxy.proxy.frontend import forms
 from hybridproxy.proxy.frontend.request import Request
 from hybridproxy.proxy.frontend.statement import RequestStatement, plain_body
@@ -15,7 +16,8 @@ from hybridproxy.sql.text import encoded
 # Headers about one hop, and those that are written afresh.
 HOP_HEADERS = frozenset(
     b"connection keep-alive proxy-connection proxy-authorization te trailer upgrade http2-settings "
-    b"expect host content-length transfer-encoding x-forwarded-for x-clickhouse-query-id".split()
+    b"expect host content-length transfer-encoding x-forwarded-for x-clickhouse-query-id "
+    b"referer".split()
 )
 BODY_HEADERS = HOP_HEADERS | {b"content-encoding", b"content-type"}
 _BODY_PARAMS = (b"query", b"decompress")
@@ -44,7 +46,9 @@ def _headers(request: Request, without: Container[bytes]) -> bytes:
     forwarded = request.client.address
     if earlier := request.headers.getall("X-Forwarded-For", None):
         forwarded = encoded(", ".join(earlier)) + b", " + forwarded
-    return b"%bX-Forwarded-For: %b\r\n" % (b"".join(lines), forwarded)
+    # By this the query log tells our callers from those of any other proxy.
+    referer = encoded(request.headers.get("Referer", "") + RELAYED_MARK)
+    return b"%bX-Forwarded-For: %b\r\nReferer: %b\r\n" % (b"".join(lines), forwarded, referer)
 
 
 def _headers_with_id(request: Request, without: Container[bytes]) -> bytes:
