@@ -21,7 +21,7 @@ from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 from hybridproxy.mover.preflight.survey import OLD_DAYS, survey_database
-from hybridproxy.sql.quote import identifier
+from hybridproxy.sql.quote import literal
 from hybridproxy.tables import scaffold
 from hybridproxy.tables.errors import ready_to_paste
 
@@ -85,9 +85,17 @@ def _next_steps(found: scaffold.Scaffold, what: str = "") -> str:
     served = (
         "is tiered in place," if found.name == found.source else f"serves {found.source}, tiered"
     )
-    offer = f"\n{found.key.name} has a DEFAULT: see `derived` in the file." * found.derives
+    lines = [f"{found.name} {served} by {found.key.name}."]
+    if found.derives:
+        lines.append(f"{found.key.name} has a DEFAULT: see `derived` in the file.")
+    if found.lifetime:
+        period = found.lifetime.period
+        lines.append(f"Its TTL deletes rows after {period}, so keep_total does that in the lake.")
+    if found.has_other_ttl:
+        lines.append("It has a TTL that keep_total cannot match. No row moves until that is gone.")
+    what = what or "\n".join(lines)
     return (
-        f"{what or f'{found.name} {served} by {found.key.name}.{offer}'}\n"
+        f"{what}\n"
         "Every row is still hot, and nothing in ClickHouse has changed. Next:\n"
         "  hybridproxy check\n  hybridproxy serve\n"
         f"  hybridproxy move {shlex.quote(str(found.name))} hot_from {found.example}"
@@ -100,10 +108,12 @@ async def _database(clickhouse: ClickHouse, text: str) -> str:
     name = parse_table_name(bare, "default")
     if not name or parse_table_name(bare):
         return ""
-    is_table = await clickhouse.value(f"EXISTS TABLE {name.sql}")
+    # EXISTS fails without a grant on the name. These lists hold what the account may see.
+    is_table = await clickhouse.rows(f"SELECT 1 FROM system.tables WHERE {name.condition()}")
     if is_table and not text.endswith(".*"):
         return ""
-    return name.name if await clickhouse.value(f"EXISTS DATABASE {identifier(name.name)}") else ""
+    listed = f"SELECT 1 FROM system.databases WHERE name = {literal(name.name)}"
+    return name.name if await clickhouse.rows(listed) else ""
 
 
 async def _of_database(
@@ -122,8 +132,12 @@ async def _of_database(
     reasons = found.left_out | {
         e.name: "the file has it" for _, e in found.tables if e.name in known
     }
-    lines = [f"  {decimal(size):>10}  {entry.name}, by {entry.key.name}" for size, entry in tables]
-    lines += ["Left out:"] * bool(reasons) + [f"  {name}: {why}" for name, why in reasons.items()]
+    lines = []
+    for size, entry in tables:
+        ttl = f", with keep_total: {entry.lifetime.period} as its TTL" if entry.lifetime else ""
+        lines.append(f"  {decimal(size):>10}  {entry.name}, by {entry.key.name}{ttl}")
+    if reasons:
+        lines += ["Left out:", *(f"  {name}: {why}" for name, why in reasons.items())]
     if not tables:
         raise HybridError("\n".join([f"{database} has no table to add.", *lines]))
     is_short = len(config.catalogs) < 2 or config.defaults.catalog

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import difflib
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    WithJsonSchema,
+    WrapValidator,
+    model_validator,
+)
 
 from hybridproxy.config.base import Bytes, KeyProblem, Seconds, Section
 from hybridproxy.config.dates import parse_moment
@@ -20,6 +28,12 @@ from hybridproxy.sql.lexer import tokens_of
 
 _PERIOD = re.compile(r"\s*([1-9]\d*)\s*(?:(h|d|w|y)|(hour|day|week|month|year)s?)\s*")
 _UNITS = {"h": "hour", "d": "day", "w": "week", "y": "year"}
+TICKS_PER_SECOND = {
+    "seconds": 1,
+    "milliseconds": 10**3,
+    "microseconds": 10**6,
+    "nanoseconds": 10**9,
+}
 
 
 class Period(NamedTuple):
@@ -33,6 +47,20 @@ class Period(NamedTuple):
             self.count
             * {"hour": 1, "day": 24, "week": 168, "month": 730.5, "year": 8766}[self.unit]
         )
+
+    @property
+    def simplest(self) -> Period:
+        """One spelling for equal periods: 48 hours are 2 days, and 12 months are 1 year."""
+        if self.unit == "hour" and self.count % 24 == 0:
+            return Period(self.count // 24, "day")
+        if self.unit == "week":
+            return Period(self.count * 7, "day")
+        if self.unit == "month" and self.count % 12 == 0:
+            return Period(self.count // 12, "year")
+        return self
+
+    def __str__(self) -> str:
+        return f"1 {self.unit}" if self.count == 1 else f"{self.count} {self.unit}s"
 
 
 def _period(text: str) -> Period:
@@ -90,6 +118,10 @@ def _source(text: str) -> str:
     return source
 
 
+def _or_never(value: object, as_seconds: Callable[[object], float]) -> float:
+    return math.inf if value == "never" else as_seconds(value)
+
+
 def _not_hidden(value: object) -> object:
     if value == "hidden":
         raise ValueError("hidden is gone: the next query sees a late row. Delete this line")
@@ -139,11 +171,11 @@ class SegmentConfig(Section):
 
 class TablePolicies(Section):
     keep_hot: Annotated[str, AfterValidator(_checked_period)] | None = None
-    """Makes `serve` move and trim by itself, keeping this much hot: 90 days, 6 months."""
+    """Makes `serve` move, trim and maintain by itself, keeping this much hot: 90 days."""
     keep_total: Annotated[str, AfterValidator(_checked_period)] | None = None
-    """Makes `maintain` remove older rows from the lake: 2 years."""
-    keep_snapshots: Seconds | None = None
-    """How long `maintain` keeps superseded snapshots and their files: 7 days."""
+    """Makes `maintain` remove older rows from the lake: 2 years. A TTL must agree with it."""
+    keep_snapshots: Annotated[Seconds, WrapValidator(_or_never)] | None = None
+    """When `maintain` expires superseded snapshots and their files: after 7 days, or never."""
     time_unit: Literal["seconds", "milliseconds", "microseconds", "nanoseconds"] | None = None
     """For `keep_hot` and `keep_total`, where the watermark is an integer since 1970."""
     catalog_upkeep: bool = False
@@ -182,7 +214,7 @@ class TableConfig(TablePolicies):
     @property
     def has_upkeep(self) -> bool:
         """Whether `serve` runs `maintain`."""
-        return bool(self.keep_total) or self.keep_snapshots is not None
+        return bool(self.keep_hot or self.keep_total) or self.keep_snapshots not in (None, math.inf)
 
     @property
     def lake_watermarks(self) -> set[str]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import GONE, ClickHouseError
-from hybridproxy.clickhouse.topology import topology_of
+from hybridproxy.clickhouse.topology import TableEngine, topology_of
 from hybridproxy.config.server import Upstream
 from hybridproxy.config.shorthand import lake_name
 from hybridproxy.errors import HybridError
@@ -17,8 +18,10 @@ from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.sql.lexer import tokens_of, unquote
 from hybridproxy.sql.quote import readable
 from hybridproxy.sql.types import parse_type
+from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.sources import inspect
+from hybridproxy.tables.ttl import Lifetime, Ttl, counts_from, lifetime_of, ttls_of
 
 PASSWORD_VARIABLE = "CLICKHOUSE_PASSWORD"
 _USUAL_USER_FILES = "/var/lib/clickhouse/user_files/"
@@ -40,6 +43,7 @@ lake:  # PyIceberg's own catalog properties. For REST: type: rest, uri: https://
   uri: {uri}
   # Both ClickHouse and hybridproxy must reach it. If they run on different machines, use
   # s3://bucket/path, with s3.endpoint, s3.access-key-id and s3.secret-access-key.
+  # Give ClickHouse its keys by clickhouse.named-collection, which keeps them out of backups.
   warehouse: {warehouse}
 """
 _ENTRY = """\
@@ -64,8 +68,7 @@ _SHORT_ENTRY = """\
   watermarks: {{hot_from: {floor}}}
 """
 DEFAULTS = """\
-late_rows: visible  # a row inserted below the watermark is seen by the next query
-# keep_hot: 90 days  # makes serve move and trim by itself
+# keep_hot: 90 days  # makes serve move, trim and maintain by itself
 """
 
 
@@ -76,6 +79,18 @@ class Scaffold:
     key: Column
     example: str  # a value of the key that some rows lie below
     derives: bool = False  # in every row so far, the key equals its DEFAULT over another column
+    lifetime: Lifetime | None = None  # of its TTL, if keep_total can do the same in the lake
+    has_other_ttl: bool = False  # that keeps rows from moving
+
+    @property
+    def retention(self) -> str:
+        """The keys that make the lake lose the rows that the table's TTL would delete."""
+        if not self.lifetime:
+            return ""
+        text = f"  keep_total: {self.lifetime.period}  # as the table's TTL; the two must agree\n"
+        if parse_type(self.key.type).core.is_integer:
+            text += f"  time_unit: {self.lifetime.time_unit}\n"
+        return text
 
     @property
     def floor(self) -> str:
@@ -88,24 +103,26 @@ class Scaffold:
         if parse_type(self.key.type).nullable:
             return self.entry(catalog)
         name, key = _yaml(_dotted(self.name)), _yaml(readable(self.key.name))
-        return _SHORT_ENTRY.format(name=name, key=key, floor=_yaml(self.floor))
+        return _SHORT_ENTRY.format(name=name, key=key, floor=_yaml(self.floor)) + self.retention
 
     def entry(self, catalog: str) -> str:
         """What goes under `tables`."""
         key, kind = readable(self.key.name), parse_type(self.key.type)
-        core = kind.core
+        hot = f"{key} >= {{hot_from}}"
+        if kind.nullable:
+            hot += f" OR {key} IS NULL"
         text = _ENTRY.format(
             name=_yaml(_dotted(self.name)),
             example=self.example,
             floor=self.floor,
             source=_yaml(_dotted(self.source)),
-            hot=_yaml(f"{key} >= {{hot_from}}" + f" OR {key} IS NULL" * kind.nullable),
+            hot=_yaml(hot),
             cold=_yaml(f"{key} < {{hot_from}}"),
             catalog=_yaml(catalog),
             lake_table=lake_name(self.name),
         )
-        policy = "  # keep_hot: 90 days  # makes serve move and trim by itself\n"
-        if core.is_integer:
+        policy = "  # keep_hot: 90 days  # makes serve move, trim and maintain by itself\n"
+        if kind.core.is_integer and not self.lifetime:
             policy += "  # time_unit: seconds  # keep_hot needs it, for a time since 1970\n"
         if self.derives:
             derived = f"{{{_yaml(self.key.name)}: {json.dumps(self.key.default_expression)}}}"
@@ -113,7 +130,31 @@ class Scaffold:
                 "  # If no writer ever sets it otherwise, this lets filters on its source prune:\n"
                 f"  # derived: {derived}\n"
             )
-        return text + policy
+        return text + self.retention + policy
+
+
+def published_entry(definition: Definition) -> str:
+    """An entry under `tables` for what is published. A function's arguments are not."""
+    lines = [f"  {_yaml(_dotted(definition.name))}:"]
+    values = (f"{name}: {_yaml(each.value)}" for name, each in definition.watermarks.items())
+    lines.append(f"    watermarks: {{{', '.join(values)}}}")
+    for key in ("allow_gaps", "definer"):
+        if getattr(definition, key):
+            lines.append(f"    {key}: true")
+    if definition.declared:
+        lines.append(f"    derived: {json.dumps(definition.declared)}")
+    lines.append("    segments:")
+    for segment in definition.segments:
+        lines += [f"      - name: {segment.name}", f"        where: {_yaml(segment.where)}"]
+        if segment.iceberg:
+            lines.append(f"        iceberg: {json.dumps(segment.iceberg.model_dump())}")
+        elif segment.function:
+            lines.append(f"        source:  # write the call of {segment.label} again")
+        else:
+            lines.append(f"        source: {_yaml(_dotted(segment.table))}")
+        if segment.settings:
+            lines.append(f"        settings: {json.dumps(segment.settings)}")
+    return "\n".join(lines)
 
 
 def head(upstream: Upstream) -> str:
@@ -137,7 +178,8 @@ async def study(
         raise
     if found.engine and not is_merge_tree(found.engine):
         raise HybridError(f"{source} is a {found.engine}. Give a MergeTree or Distributed table.")
-    key = _choose_key(source, found.columns, await _key_names(clickhouse, source), column)
+    engine = await (await topology_of(clickhouse, source)).engine(clickhouse)
+    key = _choose_key(source, found.columns, _key_names(engine), column)
     name = name or await _choose_name(clickhouse, source)
     if name != source and await clickhouse.value(f"EXISTS TABLE {name.sql}"):
         raise HybridError(f"{name} exists already. Give the hybrid table another with --name.")
@@ -155,7 +197,28 @@ async def study(
             )
         except ClickHouseError:  # it reads an EPHEMERAL column too
             derives = False
-    return Scaffold(source, name, key, example or "VALUE", derives)
+    ttls = list(ttls_of(engine))
+    lifetime = await _lifetime(clickhouse, source, key, found.columns, ttls)
+    has_other_ttl = len(ttls) > (1 if lifetime else 0)
+    return Scaffold(source, name, key, example or "VALUE", derives, lifetime, has_other_ttl)
+
+
+async def _lifetime(
+    clickhouse: ClickHouse,
+    source: TableName,
+    key: Column,
+    columns: Sequence[Column],
+    ttls: Sequence[Ttl],
+) -> Lifetime | None:
+    """Of the TTL that deletes rows by the key's time, if there is one."""
+    for ttl in ttls:
+        if lifetime := await lifetime_of(clickhouse, ttl, columns):
+            time_unit = None
+            if parse_type(key.type).core.is_integer and not (time_unit := lifetime.time_unit):
+                return None
+            if await counts_from(clickhouse, lifetime, readable(key.name), time_unit, source.sql):
+                return lifetime
+    return None
 
 
 async def local_warehouse(clickhouse: ClickHouse) -> str:
@@ -169,11 +232,10 @@ async def local_warehouse(clickhouse: ClickHouse) -> str:
     return f"file://{folder}warehouse"
 
 
-async def _key_names(clickhouse: ClickHouse, source: TableName) -> list[str]:
+def _key_names(engine: TableEngine) -> list[str]:
     """The words of the partition key, then those of the sorting key."""
-    found = await (await topology_of(clickhouse, source)).engine(clickhouse)
-    keys = [found.partition_key, found.sorting_key]
-    if merging_mode(found.engine):  # rows that merge must stay on one side
+    keys = [engine.partition_key, engine.sorting_key]
+    if merging_mode(engine.engine):  # rows that merge must stay on one side
         keys.reverse()
     return [unquote(each.text) for each in tokens_of(" ".join(keys))]
 

@@ -54,6 +54,8 @@ async def _candidate(clickhouse: ClickHouse, name: TableName) -> tuple[int, scaf
     entry = await scaffold.study(clickhouse, name, name, None)
     if parse_type(entry.key.type).core.is_integer:
         raise HybridError("it has no date or time column. To tier it by a number, run init on it")
+    if entry.has_other_ttl:
+        raise HybridError("it has a TTL that keep_total cannot match, so no row could move")
     old = f"{identifier(entry.key.name)} < toStartOfMonth(toDate32(today() - {OLD_DAYS}))"
     source = await describe(clickhouse, name, (await inspect(clickhouse, name)).columns, old)
     await source.check_predicate(clickhouse, old)

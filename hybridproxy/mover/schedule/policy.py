@@ -6,14 +6,12 @@ import calendar
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from hybridproxy.config.tables import Period, TableConfig
+from hybridproxy.config.tables import TICKS_PER_SECOND, Period, TableConfig
 from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.watermarks import Watermark
-
-_PER_SECOND = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 
 
 def due_value(
@@ -54,8 +52,9 @@ def _start_of(
     watermark = definition.watermarks[name]
     kind = parse_type(watermark.type)
     if not (kind.is_date or kind.is_time or (kind.is_integer and unit)):
-        advice = " If it counts time since 1970, say in what: time_unit: seconds" * kind.is_integer
-        problem = f"{key} needs a date or a time, but {name} is of type {watermark.type}.{advice}"
+        problem = f"{key} needs a date or a time, but {name} is of type {watermark.type}."
+        if kind.is_integer:
+            problem += " If it counts time since 1970, say in what: time_unit: seconds"
         raise TableError(definition.name, problem, key)
     zone = ZoneInfo(watermark.zone or definition.timezone)
     try:
@@ -63,7 +62,7 @@ def _start_of(
         if kind.is_date or period.unit != "hour":
             start = start.replace(hour=0, fold=0)
         if kind.is_integer and unit:
-            return watermark.at(str(max(int(start.timestamp()), 0) * _PER_SECOND[unit]))
+            return watermark.at(str(max(int(start.timestamp()), 0) * TICKS_PER_SECOND[unit]))
         return watermark.at(f"{start:%Y-%m-%d}" if kind.is_date else f"{start:%Y-%m-%d %H:%M:%S%z}")
     except (ValueError, OverflowError):  # before the type's first day
         return None

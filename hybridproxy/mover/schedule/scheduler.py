@@ -57,7 +57,7 @@ class Scheduler:
         return {
             name: f"{table.keep_hot} {table.keep_total} {table.keep_snapshots}"
             for name, table in tables.items()
-            if table.keep_hot or table.has_upkeep
+            if table.has_upkeep
         }
 
     async def _take_turn(self, name: TableName) -> None:
