@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -18,12 +20,19 @@ from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import located, ready_to_paste
 from hybridproxy.tables.publish.desired import DesiredState
 from hybridproxy.tables.validate.check import CheckResult, check_table, hold_on
+from hybridproxy.tables.validate.secrets import secret_warnings
+
+if TYPE_CHECKING:
+    from hybridproxy.mover.preflight.check import MoveChecks
 
 
 @click.command()
 @config_option
 def command(config_path: Path) -> None:
-    """Validate the file and the sources that it names. Nothing is published or changed."""
+    """Validate the file and the sources that it names. Nothing is published or changed.
+
+    To try the lake's storage, it writes one small file there, and deletes it again.
+    """
     config = load(config_path)
     problems, warnings, lines = (
         list(dict.fromkeys(text for each in kind for text in each))
@@ -41,14 +50,19 @@ def command(config_path: Path) -> None:
 async def _check(path: Path, config: Config) -> list[tuple[list[str], list[str], list[str]]]:
     """For each table: its problems, its warnings and its description."""
 
+    @functools.cache
+    def move_checks() -> MoveChecks:
+        from hybridproxy.mover.preflight.check import MoveChecks  # slow to import
+
+        return MoveChecks(deployment)
+
     async def check(name: TableName) -> tuple[list[str], list[str], list[str]]:
         table, problems, warnings = config.hybrid_tables[name], list[str](), list[str]()
         try:
             found = await check_table(deployment, name)
             if any(segment.iceberg for segment in table.segments):
-                from hybridproxy.mover.preflight.check import check_moves  # slow to import
-
-                problems, warnings = await check_moves(deployment, name, found)
+                problems, warnings = await move_checks().check(name, found)
+            warnings += await secret_warnings(deployment.clickhouse, config, name)
         except HybridError as error:
             return [located(error, path, config)], [], []
         published, desired = await deployment.read(name), DesiredState(name, table, path)

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
+from dataclasses import dataclass, field
+
+from hybridproxy.clickhouse import query_log
 from hybridproxy.model import TableName
 from hybridproxy.mover.conflicts import describe_conflicts
-from hybridproxy.mover.pair import pairs_of
+from hybridproxy.mover.delete.record import alarm
+from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.preflight.run import check_pair, check_trim_rights, check_upstream
-from hybridproxy.mover.preflight.ttl import ttl_faults
+from hybridproxy.mover.preflight.ttl import ttl_problems
 from hybridproxy.mover.ranges.assess import assess
 from hybridproxy.mover.ranges.catch_up import catch_up
 from hybridproxy.mover.schedule.policy import due_value, past_retention
@@ -14,34 +19,63 @@ from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.validate.check import CheckResult, as_published
 
 
-async def check_moves(
-    deployment: Deployment, name: TableName, found: CheckResult
-) -> tuple[list[str], list[str]]:
-    """Gives faults and warnings, or raises."""
-    table, now = deployment.config.hybrid_tables[name], await deployment.clickhouse.clock()
-    published = await deployment.read(name)
-    definition = target = as_published(found.definition, published)
-    if period := table.hot_period:
-        [watermark] = table.lake_watermarks
-        due = due_value(found.definition, watermark, period, now, table.time_unit)
-        target = found.definition.moved(watermark, due)
-    past_retention(found.definition, table, now)
-    await check_upstream(deployment)
-    faults, warnings = list[str](), list[str]()
-    for pair in await pairs_of(deployment, definition):
-        await check_pair(pair, target.predicates().get(pair.cold.name, ""))
-        await check_trim_rights(pair)
-        for fails, text in await ttl_faults(pair):
-            (faults if fails else warnings).append(f"{name}: {text}")
-        if pair.lake and (await pair.commit()).deletes_metadata:
-            warnings.append(
-                f"{name}: {pair.cold.label} has write.metadata.delete-after-commit.enabled. "
-                "Another "
-                "writer may then delete the metadata file that the view reads, and queries fail "
-                "until `serve` follows. Unset that property."
-            )
-        if pair.lake and published:
-            await catch_up(pair)
-            conflicts = await describe_conflicts(pair, (await assess(pair)).conflicts)
-            faults += [f"{name}: {conflict.text}" for conflict in conflicts]
-    return faults, warnings
+@dataclass
+class MoveChecks:
+    """Checks one table after another. What tables share is tried once, if it works."""
+
+    deployment: Deployment
+    _log_remedies: dict[str, str] = field(default_factory=dict)  # by server
+    _one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def check(self, name: TableName, found: CheckResult) -> tuple[list[str], list[str]]:
+        """Gives faults and warnings, or raises."""
+        deployment = self.deployment
+        table, now = deployment.config.hybrid_tables[name], await deployment.clickhouse.clock()
+        published = await deployment.read(name)
+        definition = target = as_published(found.definition, published)
+        if period := table.hot_period:
+            [watermark] = table.lake_watermarks
+            due = due_value(found.definition, watermark, period, now, table.time_unit)
+            target = found.definition.moved(watermark, due)
+        past_retention(found.definition, table, now)
+        await check_upstream(deployment)
+        faults, warnings = list[str](), list[str]()
+        for pair in await pairs_of(deployment, definition):
+            await check_pair(pair, target.predicates().get(pair.cold.name, ""))
+            await check_trim_rights(pair)
+            faults += [f"{name}: {text}" for text in await ttl_problems(pair)]
+            if definition.in_place:
+                faults += await self._query_log_faults(pair)
+            if pair.lake:
+                warnings += [f"{name}: {text}" for text in await _lake_warnings(pair)]
+            if pair.lake and published:
+                await catch_up(pair)
+                conflicts = await describe_conflicts(pair, (await assess(pair)).conflicts)
+                faults += [f"{name}: {conflict.text}" for conflict in conflicts]
+        return faults, warnings
+
+    async def _query_log_faults(self, pair: TierPair) -> list[str]:
+        user, faults = self.deployment.config.upstream.user, []
+        async with pair.servers() as servers, self._one_at_a_time:
+            for server in servers:
+                if server.name not in self._log_remedies:
+                    self._log_remedies[server.name] = await query_log.remedy_for(server, user)
+                if remedy := self._log_remedies[server.name]:
+                    faults.append(
+                        f"A table in place needs system.query_log on {server.name}: only that "
+                        "shows a DROP PARTITION or a TRUNCATE which goes round the proxy. "
+                        f"{remedy}"
+                    )
+        return faults
+
+
+async def _lake_warnings(pair: TierPair) -> list[str]:
+    assert pair.lake
+    warnings = [alarm(pair.definition.name, each) for each in pair.lake.ledger.deletions]
+    if (await pair.commit()).deletes_metadata:
+        warnings.append(
+            f"{pair.cold.label} has write.metadata.delete-after-commit.enabled. Another writer "
+            "may then delete the metadata file that the view reads, and queries fail until "
+            "`serve` follows. Unset that property."
+        )
+    return warnings
