@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
+from hybridproxy.config.fragments import parse_table_name
 from hybridproxy.config.load import load
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
@@ -18,11 +19,17 @@ T = TypeVar("T")
 
 
 def run_mover(
-    path: Path, table: str, work: Callable[..., Awaitable[T]], *arguments: object, **options: bool
+    path: Path,
+    table: str,
+    work: Callable[..., Awaitable[T]],
+    *arguments: object,
+    needs_entry: bool = True,
+    **options: bool,
 ) -> tuple[TableName, T]:
     """Calls `work(deployment, name, *arguments, progress, **options)`."""
     config = load(path)
-    name = config.find_table(table)
+    name = None if needs_entry else parse_table_name(table)
+    name = name or config.find_table(table)
 
     async def run() -> T:
         with Terminal() as progress:

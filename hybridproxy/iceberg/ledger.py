@@ -11,15 +11,18 @@ import base64
 import json
 import zlib
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from pydantic import BaseModel
 
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.field_map import FieldMap
+from hybridproxy.iceberg.migrations import migrated
 from hybridproxy.model import Checksum, TableName
 
 PROPERTY = "hybridproxy.ledger"
+# A mover that does not know a field would drop it, so each release that adds some counts this up.
+VERSION: Final = 3
 MAX_RANGES = 5000  # in handover at once; packed, they stay well under Glue's 512 KB
 _MAX_VANISHED = 100
 _PACKED_FROM = 4096
@@ -90,6 +93,21 @@ class Restore(BaseModel):
     ranges: list[str]
 
 
+class Deletion(BaseModel):
+    """A delete, an erasure or a retention that has begun and not ended.
+
+    Its predicate may name a person, and old metadata files outlast it. So that lies in a file of
+    its own, which is deleted as soon as the rows are.
+    """
+
+    kind: Literal["delete", "erase", "retention"]
+    at: float = 0
+    # What is left: the hot tables and then the lake, the lake, or only copies of the rows.
+    stage: Literal["hot", "lake", "copies"] = "hot"
+    predicate_file: str = ""
+    by_hand: bool = False  # finishing it could take other rows than it would have taken at the time
+
+
 class SourceLedger(BaseModel):
     """Of one hot table."""
 
@@ -105,7 +123,10 @@ class SourceLedger(BaseModel):
     recreated: bool = False  # so a single row that the lake has too is a conflict
     trimmed: dict[str, Trimmed] = {}
     trim: Trim | None = None
+    staging: str = ""  # the table that a move back may have made
     restore: Restore | None = None
+    # By server, the table's own old_parts_lifetime, if any, while an erasure has it at 0.
+    old_parts_lifetime: dict[str, int | None] = {}
 
     def note_trim(self, name: str, *, vanished: bool = False, merges: bool = False) -> None:
         """The range is cold. `merges` says that its carried rows add to older ones."""
@@ -140,7 +161,7 @@ class SnapshotRef(NamedTuple):
 
 
 class Ledger(BaseModel):
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = VERSION  # as it was last stored
     # Each commit replaces it. During a run it names a tag, which the next commit demands.
     token: str = ""
     # Runs that may have left files behind, each with the batches that it did commit.
@@ -155,7 +176,7 @@ class Ledger(BaseModel):
     exports: int = 0  # counts the commits that changed data
     accepted: float = 0  # when an operator last accepted a lake that had gone back
     fields: FieldMap | None = None
-    deleting: bool = False  # a delete has begun and not ended
+    deletions: list[Deletion] = []
     erasures: int = 0
     has_trimmed: bool = False
     freed_bytes: int = 0
@@ -169,22 +190,25 @@ class Ledger(BaseModel):
             stored: dict[str, Any] = json.loads(properties.get(PROPERTY, "{}"))
             if "packed" in stored:
                 stored = json.loads(zlib.decompress(base64.b64decode(stored["packed"])))
-            ledger = cls.model_validate(stored)
-        except (ValueError, TypeError, zlib.error) as error:
+            return cls.model_validate(migrated(stored))
+        except (ValueError, TypeError, KeyError, zlib.error) as error:
             raise HybridError(
                 f"Iceberg table {table}: this version cannot read the property {PROPERTY}. "
                 "Use the hybridproxy that wrote it, or restore it from an earlier metadata file."
             ) from error
-        if ledger.version == 1 and (move := ledger.last_move):
-            ledger.watermarks, ledger.watermarks_at = {move.watermark: move.value}, move.at
-        return ledger
+
+    @property
+    def deleting(self) -> bool:
+        """Whether a delete may have reached some segments and not others."""
+        return any(each.stage != "copies" for each in self.deletions)
 
     def text(self) -> str:
-        text = json.dumps({**self.model_dump(mode="json", exclude_defaults=True), "version": 2})
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        text = json.dumps({**fields, "version": VERSION})
         if len(text) < _PACKED_FROM:
             return text
         packed = base64.b64encode(zlib.compress(text.encode(), 9)).decode()
-        return json.dumps({"version": 2, "packed": packed})
+        return json.dumps({"version": VERSION, "packed": packed})
 
     def substitute(self, old_files: list[str], new_files: list[str]) -> None:
         """The rows of rewritten files stay as mirrored as they were."""

@@ -5,8 +5,9 @@ from __future__ import annotations
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import UnmovableError
 from hybridproxy.mover.conflicts import describe_conflicts, table_conflict
+from hybridproxy.mover.delete.record import alarm
 from hybridproxy.mover.pair import TierPair, pairs_of
-from hybridproxy.mover.preflight.ttl import ttl_faults
+from hybridproxy.mover.preflight.ttl import ttl_problems
 from hybridproxy.mover.ranges.assess import assess
 from hybridproxy.mover.ranges.catch_up import catch_up
 from hybridproxy.tables.definition import Definition
@@ -26,14 +27,14 @@ async def move_facts(deployment: Deployment, definition: Definition, late: int |
     conflicts, alarms = [], []
     for pair in pairs:
         if conflict := await table_conflict(pair):
-            conflicts += [conflict] * (conflict not in conflicts)
+            if conflict not in conflicts:
+                conflicts.append(conflict)
         elif not pair.cold.missing:
             rows, found = await _assessed(pair, pairs)
             late, conflicts = (late or 0) + rows, conflicts + found
-        alarms += [text for fails, text in await ttl_faults(pair) if fails]
+        alarms += await ttl_problems(pair)
     ledgers = [lake.ledger for lake in {pair.lake for pair in pairs} if lake]
-    if any(ledger.deleting for ledger in ledgers):
-        alarms.append("A delete is under way, or was cut short. If so, run it again.")
+    alarms += [alarm(definition.name, each) for ledger in ledgers for each in ledger.deletions]
     moves = (ledger.last_move for ledger in ledgers if ledger.last_move)
     last = max(moves, key=lambda move: move.at, default=None)
     return MoveFacts(

@@ -5,43 +5,77 @@ from __future__ import annotations
 import shlex
 
 from hybridproxy.clickhouse.settings import EXACT
+from hybridproxy.config.fragments import watermarks_in
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.model import TableName
-from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.delete.record import alarm, open_records
+from hybridproxy.mover.move.back import drop_staging
+from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.ranges.comparison import HotRange
 from hybridproxy.mover.recover import recover
-from hybridproxy.mover.run import mover_run, published
+from hybridproxy.mover.run import MoverRun, mover_run
 from hybridproxy.sql.quote import negated
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.scaffold import published_entry
 
 
 async def remove(
     deployment: Deployment, name: TableName, progress: Progress, *, dry_run: bool = False
 ) -> list[TableName]:
     """Gives the objects. The Iceberg table and its files stay."""
-    definition = await published(deployment, name)
-    if not any(segment.iceberg for segment in definition.segments):
+    definition = await deployment.read(name)
+    if not definition:
+        deployment.config.find_table(str(name))  # a mistyped name gets its suggestion
+        raise HybridError(f"{name} is not published, so there is nothing to drop.")
+    lakes = [segment.iceberg for segment in definition.segments if segment.iceberg]
+    if not lakes:
         return await Publisher(deployment).withdraw(name, dry_run=dry_run)
-    async with mover_run(deployment, name, progress, dry_run=dry_run) as run:
+    for reference in lakes:
+        if reference.catalog not in deployment.config.catalogs:
+            raise HybridError(
+                f"{name}: rows may lie in {reference.table} alone, and its catalog "
+                f"{reference.catalog} is not in the file. Nothing was dropped. Put it back under "
+                "catalogs."
+            )
+    # An intact dry run would judge the file's entry, of which there may be none.
+    async with mover_run(deployment, name, progress, dry_run=dry_run, intact=False) as run:
+        run.pairs = await pairs_of(deployment, run.definition)
+        if name not in deployment.config.hybrid_tables and open_records(run):
+            raise _refusal(run, "a delete was cut short", "Finish it", "delete", "--finish")
         await recover(run)
+        for record in open_records(run):
+            raise HybridError(f"{name}: nothing was dropped. {alarm(name, record.deletion)}")
         for pair in run.with_lakes:
             if rows := await _alone(pair):
-                watermark = min(
-                    deployment.config.hybrid_tables[name].lake_watermarks, default="WATERMARK"
-                )
+                watermark = min(watermarks_in(pair.cold.where), default="WATERMARK")
+                why = f"{rows:,} rows lie in {pair.cold.label} alone"
                 start = await _start(pair, watermark)
-                raise HybridError(
-                    f"{name}: {rows:,} rows lie in {pair.cold.label} alone. Nothing was dropped.\n"
-                    f"Bring them back first: hybridproxy move {name} {watermark} {start}"
-                )
-        for lake in (pair.lake for pair in run.with_lakes if pair.lake and not dry_run):
-            # Published again, the table starts from its file.
-            lake.ledger.watermarks, lake.ledger.last_move = {}, None
-            await in_thread(lake.end)
+                raise _refusal(run, why, "Bring them back", "move", f"{watermark} {start}")
+        if not dry_run:
+            await _let_go(run)
         return await Publisher(deployment).withdraw(name, dry_run=dry_run)
+
+
+async def _let_go(run: MoverRun) -> None:
+    for pair in run.pairs:
+        await drop_staging(pair)
+    for pair in run.with_lakes:
+        assert pair.lake
+        # Published again, the table starts from its file.
+        pair.lake.ledger.watermarks, pair.lake.ledger.last_move = {}, None
+        await in_thread(pair.lake.end)
+
+
+def _refusal(run: MoverRun, why: str, remedy: str, verb: str, arguments: str) -> HybridError:
+    name = run.definition.name
+    lines = [f"{name}: {why}. Nothing was dropped."]
+    if name not in run.deployment.config.hybrid_tables:
+        lines += ["Put its entry back under tables:", published_entry(run.definition)]
+    lines.append(f"{remedy} first: hybridproxy {verb} {shlex.quote(str(name))} {arguments}")
+    return HybridError("\n".join(lines))
 
 
 async def _alone(pair: TierPair) -> int:

@@ -1,5 +1,6 @@
 """Late rows, deletes, upkeep and the way out. The manual's recipes are run here."""
 
+import os
 import re
 import shlex
 
@@ -11,9 +12,8 @@ from hybridproxy.embedded.node import wait_until
 from tests.mover.mortal import Mortal
 from tests.support.duck import duck
 from tests.support.programs import ROOT
-from tests.support.proxy import proxy, run
+from tests.support.proxy import proxy, run, write_config
 
-VISIBLE = {"late_rows": "visible"}
 FINGERPRINT = "SELECT count(), sum(cityHash64(*)) FROM {}"
 
 
@@ -26,8 +26,17 @@ def recipe(table, title):
         for line in text.replace("user_id", "id").strip().splitlines() if kind == "sh" else ():
             _, verb, _, *words = shlex.split(line, comments=True)
             table.run(verb, *words)
-        for name in (table.hot, table.plain) if kind == "sql" else ():
-            table.sql(text.replace("db.events_", f"db.{table.stem}_").replace("db.events", name))
+        if kind == "sql":
+            text = text.replace("db.events_", f"db.{table.stem}_").replace("db.events", table.hot)
+            for statement in text.strip().removesuffix(";").split(";"):
+                table.sql(statement)
+
+
+def with_a_view(table):
+    """Gives a query for the number of rows that a materialized view has been fed since."""
+    feed = f"db.{table.stem}_feed"
+    table.sql(f"CREATE MATERIALIZED VIEW {feed} ENGINE = Memory AS SELECT id FROM {table.hot}")
+    return f"SELECT count() FROM {feed}"
 
 
 def duckdb_rows(table):
@@ -40,8 +49,9 @@ def cold_rows(table, before):
     return tuple(map(int, counted.split()))
 
 
+@pytest.mark.slow
 def test_a_late_row_is_seen_at_once_and_exactly_once_while_it_moves(tiering):
-    table = tiering(table_keys=VISIBLE, keys={"trim_grace": "2s"}).fill()
+    table = tiering(keys={"trim_grace": "2s"}).fill()
     table.move("2025-02-01")
     table.trim()
     table.move("2025-03-15")
@@ -72,7 +82,7 @@ def test_a_late_row_is_seen_at_once_and_exactly_once_while_it_moves(tiering):
 
 
 def test_erase_one_user(tiering):
-    table = tiering(table_keys=VISIBLE).fill()
+    table = tiering().fill()
     table.insert("('2025-02-10', 42, 'secret'), ('2025-04-10', 42, 'secret')")
     table.move("2025-02-01")
     table.trim()
@@ -94,31 +104,39 @@ def test_erase_one_user(tiering):
 
 
 def test_replace_a_bad_week(tiering):
-    table = tiering(cluster="").fill()
-    week = "day BETWEEN '2025-02-03' AND '2025-02-09'"
+    table = tiering(cluster="", in_place=True).fill()
+    week, mended = "day BETWEEN '2025-02-03' AND '2025-02-09'", f"db.{table.stem}_mended"
     table.sql(
-        f"CREATE TABLE db.{table.stem}_mended ENGINE = Memory AS FROM {table.plain} "
-        f"SELECT day, id, 'x' AS note WHERE {week}"
+        f"CREATE TABLE {mended} ENGINE = Memory AS FROM {table.plain} "
+        f"SELECT day, id, if(id % 2, 'x', note) AS note WHERE {week}"
     )
     table.move("2025-07-01")
     table.trim()
-    table.sql(f"DELETE FROM {table.plain} WHERE {week}")
+    fed = with_a_view(table)
     recipe(table, "Replace a bad week")
+    table.sql(f"DELETE FROM {table.plain} WHERE {week}")
+    table.sql(f"INSERT INTO {table.plain} SELECT * FROM {mended}")
     table.assert_right()
+    assert table.sql(fed) == "0\n"
 
 
+@pytest.mark.slow
 def test_backfill_history(tiering):
-    table = tiering(cluster="").fill()
+    table = tiering(cluster="", in_place=True).fill()
+    archive = f"db.{table.stem}_archive"
     table.sql(
-        f"CREATE TABLE db.{table.stem}_archive ENGINE = Memory AS FROM {table.plain} "
+        f"CREATE TABLE {archive} ENGINE = Memory AS FROM {table.plain} "
         "SELECT day - 900 AS day, id, note"
     )
     table.move("2025-07-01")
+    fed = with_a_view(table)
     recipe(table, "Backfill older history")
+    table.sql(f"INSERT INTO {table.plain} SELECT * FROM {archive}")
     table.assert_right()
-    assert table.hot_partitions() == [[]]
+    assert (table.hot_partitions(), table.sql(fed)) == ([[]], "0\n")
 
 
+@pytest.mark.slow
 def test_adopt_an_iceberg_table(tiering):
     table = tiering(cluster="").fill()
     select = (
@@ -135,6 +153,7 @@ def test_adopt_an_iceberg_table(tiering):
     assert table.iceberg().scan().count() == 1200
 
 
+@pytest.mark.slow
 def test_leave(tiering):
     table = tiering(
         columns="day Date, id UInt64, note String, twice UInt64 MATERIALIZED id * 2"
@@ -162,6 +181,45 @@ def test_leave(tiering):
     assert left == ["_feed", "_hot", "_local", "_plain"]
 
 
+def test_remove_works_without_the_entry_and_prints_it_where_rows_must_come_back(tiering):
+    table = tiering(cluster="", in_place=True).fill()
+    table.move("2025-02-01")
+    table.trim()
+    table.keys = {"tables": {}}
+    table.path = write_config(table.config(), table.folder)
+    bare = table.path.read_text()
+    table.path.write_text(bare.replace("lake:", "pond:"))
+    assert "its catalog lake is not in the file" in table.run("remove", fails=True)
+    table.path.write_text(bare)
+    said = table.run("remove", "--dry-run", fails=True)
+    entry, advice = said.partition("under tables:\n")[2].split("Bring them back first: ")
+    table.path.write_text(bare.replace("tables: {}\n", f"tables:\n{entry}"))
+    assert run(*shlex.split(advice)[1:]).returncode == 0
+    table.path.write_text(bare)
+    assert "Take its entry out" not in table.run("remove")
+    assert table.rows(table.hot) == table.rows(table.plain)
+    assert table.sql(f"SHOW TABLES FROM db LIKE '{table.stem}%all'") == ""
+
+
+def test_on_a_terminal_delete_shows_the_count_and_asks(settled):
+    words = settled.arguments(["delete", "--where", "id < 15 AND day < today"])
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"\n")
+    done = run(*words, stdin=terminal, fork=False)
+    os.close(keyboard)
+    os.close(terminal)
+    assert (done.returncode, "Delete 15 rows? [y/N]" in done.stderr) == (1, True), done.stderr
+    settled.assert_right()
+
+
+def test_a_users_function_is_judged_by_its_body(settled):
+    settled.sql("CREATE FUNCTION IF NOT EXISTS dice AS (n) -> rand() % n")
+    settled.sql("CREATE FUNCTION IF NOT EXISTS half AS (n) -> intDiv(n, 2)")
+    assert "calls dice()" in settled.run("delete", "--where", "dice(6) = 1", fails=True)
+    where = "half(id) IN (SELECT max(arrayJoin([1, 2]))) AND day < CURRENT_DATE"
+    assert "would delete 2 rows" in settled.run("delete", "--where", where, "--dry-run")
+
+
 @pytest.mark.parametrize(
     ("where", "message"),
     [
@@ -169,7 +227,9 @@ def test_leave(tiering):
         ("1) OR (1", "not one expression"),
         ("idd = 1", "idd"),
         ("note", "refuses --where"),
-        ("rand() % 2 = 0", "other rows in each segment"),
+        ("RAND() % 2 = 0", "other rows in each segment"),
+        ("id IN (SELECT `rand32`())", "other rows in each segment"),
+        ("note != current_user", "other rows in each segment"),
         ("id IN (SELECT max(id) FROM {name})", "which the delete changes"),
     ],
 )
@@ -180,6 +240,7 @@ def test_a_predicate_that_makes_no_sense_changes_nothing(settled, where, message
     settled.assert_right()
 
 
+@pytest.mark.slow
 def test_serve_compacts_removes_old_rows_and_expires_snapshots(tiering):
     table = tiering(cluster="", start="2001-01-01").fill(
         "SELECT today() - number, number, '' FROM numbers(200)"
@@ -211,6 +272,7 @@ def test_serve_compacts_removes_old_rows_and_expires_snapshots(tiering):
     assert table.iceberg().scan("theirs = 'kept'").count() == 1
 
 
+@pytest.mark.slow
 def test_maintain_spares_what_a_tag_holds_and_a_catalog_that_does_its_own_upkeep(tiering):
     table = tiering(cluster="", table_keys={"keep_snapshots": "0s", "catalog_upkeep": True}).fill()
     for value in ("2025-01-10", "2025-01-20"):

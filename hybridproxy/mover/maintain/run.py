@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from rich.filesize import decimal
 
 from hybridproxy.model import TableName
-from hybridproxy.mover.delete import delete_rows
+from hybridproxy.mover.delete.steps import apply_retention
 from hybridproxy.mover.maintain.compaction import compact
 from hybridproxy.mover.maintain.expiry import expire
 from hybridproxy.mover.preflight.run import check_pair
+from hybridproxy.mover.preflight.ttl import check_ttls
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.recover import recover
 from hybridproxy.mover.run import mover_run
-from hybridproxy.mover.schedule.policy import past_retention
 from hybridproxy.tables.deployment import Deployment
 
 
@@ -50,20 +51,17 @@ async def maintain(
     table, done = deployment.config.hybrid_tables[name], Upkeep()
     async with mover_run(deployment, name, progress, dry_run=dry_run, wait=wait) as run:
         now = await deployment.clickhouse.clock()
-        old = past_retention(run.definition, table, now)
         for pair in run.pairs:
             await check_pair(pair)
+            if table.keep_total:
+                await check_ttls(pair)
         await recover(run)
+        done.removed_rows = await apply_retention(run)
         for pair in run.with_lakes:
             assert pair.lake
-            if old:
-                deleting = pair.lake.ledger.deleting  # somebody's own delete is not ours to end
-                removed = await delete_rows(run, f"(({pair.cold_predicate}) AND {old})")
-                done.removed_rows += removed.rows[pair.cold.name]
-                pair.lake.ledger.deleting = deleting
             if not table.catalog_upkeep and pair.lake.table.current_snapshot():
                 done.compacted_files += await compact(run, pair)
-                if not dry_run:
+                if not dry_run and table.keep_snapshots != math.inf:
                     expired = await expire(run, pair)
                     done.snapshots += expired.snapshots
                     done.deleted_files += expired.files

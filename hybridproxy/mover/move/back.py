@@ -1,7 +1,8 @@
 """Bring trimmed rows back into the hot table, so that a watermark can move to an earlier value.
 
-They are inserted into a staging table on each shard and verified there. One commit of the ledger
-then counts them as hot, and their partitions are moved over, which fires no materialized view.
+The ledger records a staging table, which is then made on each shard, filled and verified. A second
+commit counts its rows as hot, and their partitions are moved over, which fires no materialized
+view. After a kill, the next mover drops the table before that commit, and moves the rest after it.
 """
 
 from __future__ import annotations
@@ -17,16 +18,15 @@ from hybridproxy.iceberg.ledger import RangeRecord, Restore
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.model import Checksum, TableName
 from hybridproxy.mover.hot_table import HotTable
-from hybridproxy.mover.mutation import on_each
+from hybridproxy.mover.mutation import OWN_SETTINGS, on_each
 from hybridproxy.mover.pair import TierPair
-from hybridproxy.mover.preflight.ttl import ttls_of
 from hybridproxy.mover.ranges.comparison import Comparison, HotRange
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.sql.quote import literal
-from hybridproxy.statements.marks import OWN_STATEMENT
+from hybridproxy.tables.ttl import ttls_of
 
 _MARK = "hybridproxy staging"
-_ATTACH = {"alter_sync": "2", "log_comment": OWN_STATEMENT}
+_ATTACH = {**OWN_SETTINGS, "alter_sync": "2"}
 _INSERT = {
     **WRITING,
     "insert_allow_materialized_columns": "1",
@@ -46,20 +46,22 @@ async def bring_back(run: MoverRun, pair: TierPair, rows: str, cold_then: str) -
         return total.rows
     assert pair.lake
     source, lake = pair.source, pair.lake
-    await in_thread(lake.begin)
     staging = source.local._replace(name=f"{source.local.name}__restoring_{lake.run}")
+    pair.ledger.staging = staging.name
+    await in_thread(lake.save)
     run.progress.step(f"Bringing rows back to {source.table}", total.rows)
     async with pair.servers() as servers:
         await on_each(servers, lambda server: _create(server, source, staging))
         for select, checksum in lacking.values():
             await _insert(pair, servers, staging, select, key)
             run.progress.advance(checksum.rows)
-        if (found := await _staged(source, servers, staging)) != total:
-            await on_each(servers, lambda server: _drop_staging(server, source))
-            raise HybridError(
-                f"{total.rows:,} rows of {lake.name} read back from ClickHouse as {found.rows:,}, "
-                "or with other values. Nothing was changed."
-            )
+        found = await _staged(source, servers, staging)
+    if found != total:
+        await drop_staging(pair)
+        raise HybridError(
+            f"{total.rows:,} rows of {lake.name} read back from ClickHouse as {found.rows:,}, "
+            "or with other values. Nothing was changed."
+        )
     run.check_lock()
     for name, (_, checksum) in lacking.items():
         record = pair.ledger.ranges.setdefault(name, RangeRecord(since=pair.cold_predicate))
@@ -96,8 +98,18 @@ async def finish_restore(run: MoverRun, pair: TierPair) -> None:
 
         await on_each(servers, attach)
         await on_each(servers, lambda server: _drop_staging(server, source))
-    pair.ledger.restore = None
+    pair.ledger.restore, pair.ledger.staging = None, ""
     await in_thread(pair.lake.save)
+
+
+async def drop_staging(pair: TierPair) -> None:
+    """Drop every staging table of the hot table, also those that the ledger does not name."""
+    assert not pair.ledger.restore  # or its rows would count as hot
+    async with pair.servers() as servers:
+        await on_each(servers, lambda server: _drop_staging(server, pair.source))
+    if pair.lake and pair.ledger.staging:
+        pair.ledger.staging = ""
+        await in_thread(pair.lake.save)
 
 
 async def _lacking(pair: TierPair, comparison: Comparison) -> dict[str, tuple[str, Checksum]]:
@@ -123,7 +135,7 @@ async def _lacking(pair: TierPair, comparison: Comparison) -> dict[str, tuple[st
                 comparison.surplus(cold, comparison.hot([one]), found.where),
                 found.only_cold,
             )
-        for ttl in (each for each in ttls_of(source) if not each.column):
+        for ttl in (each for each in ttls_of(source.engine) if not each.column):
             expired = f"SELECT 1 {cold} AND {ttl.expiry} BETWEEN 1 AND toInt64(now()) LIMIT 1"
             if await pair.clickhouse.rows(expired, EXACT):
                 raise HybridError(
@@ -154,7 +166,9 @@ async def _drop_staging(server: Server, source: HotTable) -> None:
         f"startsWith(name, {literal(source.local.name + '__restoring_')}) "
         f"AND comment = {literal(_MARK)}"
     ):
-        await server.execute(f"DROP TABLE IF EXISTS {source.local._replace(name=name).sql}", {})
+        # Without SYNC its files would stay for minutes, which an erasure cannot allow.
+        staging = source.local._replace(name=name)
+        await server.execute(f"DROP TABLE IF EXISTS {staging.sql} SYNC", OWN_SETTINGS)
 
 
 async def _sharding_key(pair: TierPair) -> str:

@@ -1,0 +1,1 @@
+"""Delete rows from every segment: for `delete`, for `delete --erase` and for `keep_total`."""

@@ -1,0 +1,98 @@
+"""The record of a deletion: in the ledger before any row goes, and until the last one has."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from hybridproxy.iceberg import side_files
+from hybridproxy.iceberg.ledger import Deletion
+from hybridproxy.iceberg.table import IcebergTable
+from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.model import TableName
+from hybridproxy.mover.delete.predicate import Predicate
+from hybridproxy.mover.run import MoverRun
+
+
+@dataclass
+class Record:
+    """Each change is committed at once. A table without a lake has no ledger to commit it to."""
+
+    lake: IcebergTable | None
+    deletion: Deletion
+
+    @classmethod
+    async def open(cls, run: MoverRun, deletion: Deletion, predicate: Predicate | None) -> Record:
+        lake = run.with_lakes[0].lake if run.with_lakes else None
+        if not lake:
+            return cls(None, deletion)
+        deletion.at = await run.deployment.clickhouse.clock()
+        if predicate:
+            # As a batch of this run, the file is swept away unless the commit below happens.
+            await in_thread(lake.begin)
+            batch = lake.new_batch()
+            deletion.predicate_file = f"{lake.stem(batch)}predicate.parquet"
+            row = predicate._asdict()
+            await in_thread(side_files.write, lake.table.io, deletion.predicate_file, row)
+            lake.ledger.runs[lake.run].append(batch)
+        lake.ledger.deletions.append(deletion)
+        await in_thread(lake.save)
+        return cls(lake, deletion)
+
+    async def predicate(self) -> Predicate | None:
+        if not self.lake or not self.deletion.predicate_file:
+            return None
+        row = await in_thread(side_files.read, self.lake.table.io, self.deletion.predicate_file)
+        return Predicate(**row) if row else None
+
+    async def reach(self, stage: Literal["lake", "copies"]) -> None:
+        self.deletion.stage = stage
+        await self._save()
+
+    async def leave_to_the_operator(self) -> None:
+        self.deletion.by_hand = True
+        await self._save()
+
+    async def delete_predicate(self) -> None:
+        if self.lake and self.deletion.predicate_file:
+            await in_thread(side_files.delete, self.lake.table.io, self.deletion.predicate_file)
+
+    async def close(self) -> None:
+        await self.delete_predicate()
+        if self.lake:
+            ledger = self.lake.ledger
+            ledger.deletions = [each for each in ledger.deletions if each is not self.deletion]
+        await self._save()
+
+    async def _save(self) -> None:
+        if self.lake:
+            await in_thread(self.lake.save)
+
+
+def open_records(run: MoverRun) -> list[Record]:
+    """Oldest first."""
+    lakes = [pair.lake for pair in run.with_lakes if pair.lake]
+    return [Record(lake, deletion) for lake in lakes for deletion in lake.ledger.deletions]
+
+
+def described(deletion: Deletion) -> str:
+    """Never with its predicate, since this is shown on the status page and in logs."""
+    what = {"delete": "delete", "erase": "delete --erase", "retention": "retention"}[deletion.kind]
+    if not deletion.at:
+        return f"An earlier {what}"
+    return f"The {what} of {datetime.fromtimestamp(deletion.at, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def alarm(name: TableName, deletion: Deletion) -> str:
+    table = shlex.quote(str(name))
+    if deletion.by_hand:
+        return (
+            f"{described(deletion)} was cut short, so some segments may still have its rows. "
+            f"Run the same command again, or keep those rows: hybridproxy delete {table} --give-up"
+        )
+    return (
+        f"{described(deletion)} is under way, or was cut short. If so, any command that changes "
+        f"the table takes it up, such as: hybridproxy delete {table} --finish"
+    )
