@@ -89,7 +89,7 @@ async def servers_of(
 async def _through(initiator: ClickHouse, topology: Topology, upstream: Upstream) -> list[Server]:
     scheme, ports = await _http_ports(initiator, topology)
     headers = (
-        f"headers('X-ClickHouse-User' = {literal(upstream.user)}, "
+        f"headers('User-Agent' = 'hybridproxy', 'X-ClickHouse-User' = {literal(upstream.user)}, "
         f"'X-ClickHouse-Key' = {literal(upstream.password.get_secret_value())})"
     )
     members = await initiator.rows(

@@ -98,29 +98,42 @@ class Commit:
         return f"SETTINGS iceberg_metadata_file_path = {literal(metadata[len(root) + 1 :])}"
 
     def _arguments(self, own: Mapping[str, str]) -> tuple[str, str]:
-        """`own` are the catalog's properties in the file. Vended keys expire, so are not used."""
-        scheme = urlsplit(self.location).scheme
-        if scheme in ("", "file"):
-            return "Local", literal(_path(self.location))
-        if scheme not in ("s3", "s3a", "s3n"):
-            raise HybridError(f"{self.location} is neither on local disk nor on S3")
-        keys = [_property(own, key) for key in ("access-key-id", "secret-access-key")]
-        token = _property(own, "session-token")
-        credentials = [*keys, token] if all(keys) else ["NOSIGN"] if _anonymous(own) else []
-        url = self._url({**self.properties, **own})
-        if collection := own.get("clickhouse.named-collection"):
-            return "S3", f"{identifier(collection)}, url = {literal(url)}"
-        if role := own.get("clickhouse.role-arn"):
-            return "S3", f"{literal(url)}, extra_credentials(role_arn = {literal(role)})"
-        return "S3", ", ".join(literal(argument) for argument in (url, *credentials) if argument)
+        return _arguments(self.location, self.properties, own, url_end="/")
 
-    def _url(self, properties: Mapping[str, str]) -> str:
-        bucket, _, key = _path(self.location).partition("/")
-        if endpoint := properties.get("clickhouse.endpoint") or properties.get("s3.endpoint"):
-            scheme = "" if "://" in endpoint else "https://"
-            return f"{scheme}{endpoint.rstrip('/')}/{bucket}/{key}/"
-        region = _property(properties, "region")
-        return f"https://{bucket}.s3{'.' + region if region else ''}.amazonaws.com/{key}/"
+
+def parquet_function(location: str, properties: Mapping[str, str], own: Mapping[str, str]) -> str:
+    """Reads one Parquet file, by the address and the keys with which a table is read."""
+    kind, arguments = _arguments(location, properties, own)
+    return f"s3({arguments})" if kind == "S3" else f"file({arguments})"
+
+
+def _arguments(
+    location: str, properties: Mapping[str, str], own: Mapping[str, str], url_end: str = ""
+) -> tuple[str, str]:
+    """`own` are the catalog's properties in the file. Vended keys expire, so are not used."""
+    scheme = urlsplit(location).scheme
+    if scheme in ("", "file"):
+        return "Local", literal(_path(location))
+    if scheme not in ("s3", "s3a", "s3n"):
+        raise HybridError(f"{location} is neither on local disk nor on S3")
+    keys = [_property(own, key) for key in ("access-key-id", "secret-access-key")]
+    token = _property(own, "session-token")
+    credentials = [*keys, token] if all(keys) else ["NOSIGN"] if _anonymous(own) else []
+    url = _url(location, {**properties, **own}) + url_end
+    if collection := own.get("clickhouse.named-collection"):
+        return "S3", f"{identifier(collection)}, url = {literal(url)}"
+    if role := own.get("clickhouse.role-arn"):
+        return "S3", f"{literal(url)}, extra_credentials(role_arn = {literal(role)})"
+    return "S3", ", ".join(literal(argument) for argument in (url, *credentials) if argument)
+
+
+def _url(location: str, properties: Mapping[str, str]) -> str:
+    bucket, _, key = _path(location).partition("/")
+    if endpoint := properties.get("clickhouse.endpoint") or properties.get("s3.endpoint"):
+        scheme = "" if "://" in endpoint else "https://"
+        return f"{scheme}{endpoint.rstrip('/')}/{bucket}/{key}"
+    region = _property(properties, "region")
+    return f"https://{bucket}.s3{'.' + region if region else ''}.amazonaws.com/{key}"
 
 
 def spellings(location: str) -> set[str]:
