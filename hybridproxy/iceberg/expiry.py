@@ -1,20 +1,34 @@
-"""Expire snapshots, and delete the files that only they had. Everything here blocks."""
+"""Expire snapshots, and then delete the files that only they had. Everything here blocks.
+
+The commit comes first, and lists the snapshots' manifest lists in the ledger. So a file is deleted
+only once nothing can reach it, and the next run finishes a clean-up that was cut short.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from pydantic import PrivateAttr
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.manifest import read_manifest_list
+from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import Table
+from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.table.update import AssertTableUUID, RemoveSnapshotsUpdate
 from pyiceberg.utils.properties import property_as_bool
 
+from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.manifests import reference_to
 from hybridproxy.iceberg.storage import spellings
-from hybridproxy.iceberg.table import FILE_PREFIX, IcebergTable
+from hybridproxy.iceberg.table import FILE_PREFIX, ContendedError, IcebergTable, StagedChange
 
 _IN_FLIGHT_SECONDS = 86_400  # another writer's manifest is written before it is committed
+_SNAPSHOTS_AT_ONCE = 1000  # which bounds the size of the ledger
+_ATTEMPTS = 5
 
 
 @dataclass
@@ -31,43 +45,110 @@ def foreign_references(lake: IcebergTable) -> list[str]:
 
 def expire_snapshots(lake: IcebergTable, before: float, pinned: Collection[int]) -> Expired:
     """Those that were superseded before a time, unless a view, a tag or a branch holds them."""
-    table = lake.table
+    expired, refusals = Expired(), 0
+    while True:
+        lake.refresh()
+        _clean_up(lake, expired)
+        doomed = _superseded(lake.table, before, pinned)[:_SNAPSHOTS_AT_ONCE]
+        if not doomed:
+            return expired
+        try:
+            _remove(lake, doomed)
+        except ContendedError:
+            refusals += 1
+            if refusals == _ATTEMPTS:
+                raise
+        else:
+            expired.snapshots += len(doomed)
+
+
+def _superseded(table: Table, before: float, pinned: Collection[int]) -> list[Snapshot]:
     kept = {*pinned, *(ref.snapshot_id for ref in table.metadata.refs.values())}
     log = table.metadata.snapshot_log
     superseded = {one.snapshot_id: later.timestamp_ms for one, later in itertools.pairwise(log)}
-    doomed = [
+    return [
         each
         for each in table.snapshots()
         if each.snapshot_id not in kept
         and superseded.get(each.snapshot_id, each.timestamp_ms) < before * 1000
     ]
-    if not doomed:
-        return Expired()
-    ids = {each.snapshot_id for each in doomed}
-    metadata, data = _reachable(table, [s for s in table.snapshots() if s.snapshot_id not in ids])
-    old_metadata, old_data = _reachable(table, doomed)
-    # A file elsewhere was only registered here, and gc.enabled=false says the same of them all.
-    root = table.location().rstrip("/")
-    owned = tuple(f"{each}/" for each in spellings(root))
-    deletes = property_as_bool(table.properties, "gc.enabled", True)
-    in_use = {each for path in data for each in spellings(path)}
-    files = {
-        path: size
-        for path, size in old_data.items()
-        if deletes and path.startswith(owned) and path not in in_use
-    }
-    # Data files go first: after the commit, nothing would tell a rerun of them.
-    for path in files:
-        lake.delete(path)
-    if (head := table.current_snapshot()) and lake.ledger.snapshot:
-        lake.ledger.snapshot = (
-            lake.ledger.snapshot if lake.ledger.snapshot.id not in ids else reference_to(head)
-        )
-    table.maintenance.expire_snapshots().by_ids(sorted(ids)).commit()
-    table.refresh()
-    for path in old_metadata - metadata if deletes else ():
-        lake.delete(path)
-    return Expired(len(doomed), len(files), sum(files.values()))
+
+
+class _Unreferenced(AssertTableUUID):
+    """No tag or branch names one of the snapshots, or removing it would remove that too.
+
+    Catalogs whose commits PyIceberg makes itself check this. The REST protocol has no such
+    requirement, and a REST catalog is sent that of the base class.
+    """
+
+    _snapshots: frozenset[int] = PrivateAttr(default=frozenset())
+
+    def validate(self, base_metadata: TableMetadata | None) -> None:  # type: ignore[override]
+        super().validate(base_metadata)
+        if base_metadata and (names := _references_to(base_metadata, self._snapshots)):
+            raise CommitFailedException(f"{min(names)} names a snapshot that was to expire")
+
+
+def _references_to(metadata: TableMetadata, snapshots: Collection[int]) -> list[str]:
+    return [name for name, ref in metadata.refs.items() if ref.snapshot_id in snapshots]
+
+
+def _remove(lake: IcebergTable, doomed: list[Snapshot]) -> None:
+    table, ledger = lake.table, lake.ledger
+    ids = frozenset(each.snapshot_id for each in doomed)
+    planned_on, exported = table.metadata_location, ledger.snapshot
+    unreferenced = _Unreferenced(uuid=table.metadata.table_uuid)
+    unreferenced._snapshots = ids
+    removal = RemoveSnapshotsUpdate.model_validate({"snapshot-ids": sorted(ids)})
+    head = table.current_snapshot()
+    if head and exported and exported.id in ids:
+        ledger.snapshot = reference_to(head)
+    ledger.expired = [each.manifest_list for each in doomed]
+    parent = table.metadata.current_snapshot_id
+    try:
+        lake.commit(StagedChange((removal,), parent, requirements=(unreferenced,)))
+    except ContendedError:
+        ledger.snapshot, ledger.expired = exported, []
+        raise
+    _spare_late_references(lake, planned_on, ids)
+
+
+def _spare_late_references(lake: IcebergTable, planned_on: str, ids: Collection[int]) -> None:
+    """A REST catalog drops, with its snapshot, a tag that was made just before our commit."""
+    table = lake.table
+    earlier = [entry.metadata_file for entry in reversed(table.metadata.metadata_log)]
+    for location in itertools.takewhile(lambda each: each != planned_on, earlier):
+        metadata = FromInputFile.table_metadata(table.io.new_input(location))
+        if names := _references_to(metadata, ids):
+            lake.ledger.expired = []
+            lake.save()
+            raise HybridError(
+                f"{min(names)} of {lake.name} was made just as its snapshot expired, and the "
+                f"catalog has dropped it. No file was deleted, and {location} still describes it."
+            )
+
+
+def _clean_up(lake: IcebergTable, expired: Expired) -> None:
+    """Delete what the ledger's expired snapshots reach, and no snapshot of the table does."""
+    table = lake.table
+    if not lake.ledger.expired:
+        return
+    if property_as_bool(table.properties, "gc.enabled", True):
+        live = _reachable(table, [each.manifest_list for each in table.snapshots()])
+        lists = [path for path in lake.ledger.expired if path not in live.metadata]
+        old = _reachable(table, lists, half_deleted=True)
+        # A file elsewhere was only registered here, and gc.enabled=false says the same of them all.
+        owned = tuple(f"{each}/" for each in spellings(table.location().rstrip("/")))
+        in_use = {each for path in live.data for each in spellings(path)}
+        for path, size in old.data.items():
+            if path.startswith(owned) and path not in in_use:
+                lake.delete(path)
+                expired.files += 1
+                expired.size += size
+        # In this order, what is left always leads a rerun to the rest.
+        for path in [*(old.metadata - live.metadata - set(lists)), *lists]:
+            lake.delete(path)
+    lake.ledger.expired = []
 
 
 def delete_old_metadata(
@@ -77,7 +158,8 @@ def delete_old_metadata(
     table = lake.table
     if not property_as_bool(table.properties, "gc.enabled", True):
         return
-    needed = {*pinned, table.metadata_location, *_reachable(table, table.snapshots(), False)[0]}
+    live = _reachable(table, [each.manifest_list for each in table.snapshots()], with_data=False)
+    needed = {*pinned, table.metadata_location, *live.metadata}
     names = {path.rpartition("/")[2] for path in needed}
     folder = table.metadata_location.rpartition("/")[0]
     for location, name, file in lake.listed(folder, r".*\.(metadata\.json|avro)$"):
@@ -86,17 +168,26 @@ def delete_old_metadata(
             lake.delete(location)
 
 
+@dataclass
+class _Reachable:
+    metadata: set[str] = field(default_factory=set)  # manifest lists and manifests
+    data: dict[str, int] = field(default_factory=dict)  # the sizes of data and delete files
+
+
 def _reachable(
-    table: Table, snapshots: Iterable[Snapshot], with_data: bool = True
-) -> tuple[set[str], dict[str, int]]:
-    """Their manifest lists and manifests, and the sizes of their data and delete files."""
-    metadata: set[str] = set()
-    data: dict[str, int] = {}
-    for snapshot in snapshots:
-        metadata.add(snapshot.manifest_list)
-        for manifest in snapshot.manifests(table.io):
-            if manifest.manifest_path not in metadata and with_data:
-                entries = manifest.fetch_manifest_entry(table.io)
-                data |= {e.data_file.file_path: e.data_file.file_size_in_bytes for e in entries}
-            metadata.add(manifest.manifest_path)
-    return metadata, data
+    table: Table, manifest_lists: Iterable[str], with_data: bool = True, half_deleted: bool = False
+) -> _Reachable:
+    """With `half_deleted`, a manifest or a list that is missing is passed over."""
+    found, manifests = _Reachable(), {}
+    tolerated = [FileNotFoundError] if half_deleted else []
+    for path in manifest_lists:
+        found.metadata.add(path)
+        with contextlib.suppress(*tolerated):
+            for manifest in read_manifest_list(table.io.new_input(path)):
+                manifests[manifest.manifest_path] = manifest
+    found.metadata.update(manifests)
+    for manifest in manifests.values() if with_data else ():
+        with contextlib.suppress(*tolerated):
+            for entry in manifest.fetch_manifest_entry(table.io):
+                found.data[entry.data_file.file_path] = entry.data_file.file_size_in_bytes
+    return found

@@ -8,6 +8,7 @@ import itertools
 import re
 import secrets
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from pyarrow.fs import FileInfo, FileSelector
@@ -35,11 +36,16 @@ from hybridproxy.iceberg.manifests import ancestry_of, live_files, reference_to
 
 FILE_PREFIX = "hybridproxy-"
 _COMMIT_ATTEMPTS = 8
+_REQUESTS_AT_ONCE = 16
 _PREVIEW = r"(v\d{24}|00000-00000000-0000-4000-8000-\w+)\.metadata\.json"
 
 
 class SupersededError(HybridError):
     """Another mover has committed since this one read the ledger."""
+
+
+class ContendedError(HybridError):
+    """The catalog refused a commit, since another writer had changed the table."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,7 @@ class StagedChange:
     added: Sequence[DataFile] | None = None
     removed: Sequence[str] = ()
     read: Contents | None = None  # from which the removed files' rows were rewritten
+    requirements: tuple[TableRequirement, ...] = ()  # beside those of every commit
 
 
 def _stands_at(reference: str, snapshot: int | None) -> AssertRefSnapshotId:
@@ -87,6 +94,29 @@ class IcebergTable:
         files = list(live_files(table, table.current_snapshot()))
         data = {file.file_path: file for file in files if file.content == DataFileContent.DATA}
         return Contents(data, frozenset(file.file_path for file in files) - data.keys())
+
+    def missized_files(self) -> dict[str, str]:
+        """What is wrong with each data file that is missing, or not of its manifest's size."""
+
+        def fault(file: DataFile) -> str:
+            try:
+                size = len(self.table.io.new_input(file.file_path))
+            except FileNotFoundError:
+                return "is missing"
+            expected = file.file_size_in_bytes
+            return "" if size == expected else f"has {size:,} bytes, and should have {expected:,}"
+
+        files = self.contents().data
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            faults = dict(zip(files, pool.map(fault, files.values()), strict=True))
+        return {path: text for path, text in faults.items() if text}
+
+    def refresh(self) -> None:
+        """See what other writers have committed. Raises if that ends this run."""
+        self.table.refresh()
+        if Ledger.of(self.table.properties, self.name).token != self.ledger.token:
+            raise self._superseded()
+        self._check_ancestry()
 
     def begin(self) -> None:
         """Shut earlier runs out, and delete what they wrote but never committed."""
@@ -179,8 +209,7 @@ class IcebergTable:
     def commit(self, change: StagedChange | None = None) -> None:
         """Commit the ledger and the change as one, unless another mover has committed."""
         for attempt in range(1, _COMMIT_ATTEMPTS + 1):
-            if self.ledger.snapshot and not ancestry_of(self.table).has(self.ledger.snapshot):
-                raise HybridError(f"{self.name} has been rolled back. See: hybridproxy status")
+            self._check_ancestry()
             if change is None and self.ledger.token not in self.table.metadata.refs:
                 # With no tag to compete for, movers compete for the main branch.
                 change = self.stage()
@@ -203,11 +232,9 @@ class IcebergTable:
                 self._stored = ledger.text()
                 return
             if token != self.ledger.token or refusal is None:
-                raise SupersededError(
-                    f"Another mover has taken over {self.name}, so this one stops. Nothing is lost."
-                )
+                raise self._superseded()
             if attempt == _COMMIT_ATTEMPTS or (change and change.added is None):
-                raise HybridError(f"Other writers keep changing {self.name}: {refusal}")
+                raise ContendedError(f"Other writers keep changing {self.name}: {refusal}")
             if change:
                 change = self.stage(change.added or (), change.removed, change.read)
 
@@ -226,6 +253,15 @@ class IcebergTable:
         with contextlib.suppress(FileNotFoundError):
             self.table.io.delete(location)
 
+    def _check_ancestry(self) -> None:
+        if self.ledger.snapshot and not ancestry_of(self.table).has(self.ledger.snapshot):
+            raise HybridError(f"{self.name} has been rolled back. See: hybridproxy status")
+
+    def _superseded(self) -> SupersededError:
+        return SupersededError(
+            f"Another mover has taken over {self.name}, so this one stops. Nothing is lost."
+        )
+
     def _fenced(
         self, change: StagedChange | None, ledger: Ledger
     ) -> tuple[tuple[TableRequirement, ...], tuple[TableUpdate, ...]]:
@@ -236,6 +272,7 @@ class IcebergTable:
             schema = {"current-schema-id": metadata.current_schema_id}
             requirements.append(_stands_at(MAIN_BRANCH, change.parent))
             requirements.append(AssertCurrentSchemaId.model_validate(schema))
+            requirements += change.requirements
         if tag := metadata.refs.get(self.ledger.token):
             requirements.append(_stands_at(self.ledger.token, tag.snapshot_id))
             updates.append(RemoveSnapshotRefUpdate.model_validate({"ref-name": self.ledger.token}))
