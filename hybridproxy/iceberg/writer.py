@@ -31,8 +31,9 @@ _GROUP_ROWS = 2**17
 _PAGE_ROWS = 2**13  # a granule of MergeTree; the page index skips these
 _FALSE_POSITIVES = 0.005
 _HARDLY_SHRINKS = 0.85
-# In the name of each file, so that `maintain` can tell those of an earlier layout.
-LAYOUT_MARK = "-v2.parquet"
+# In the name of each file, so that `maintain` can tell those of an earlier layout. Up to
+# version 2 they had no page checksums.
+LAYOUT_MARK = "-v3.parquet"
 _BUFFER_BYTES = 48 * 2**20
 _OPEN_FILES = 16
 
@@ -135,6 +136,7 @@ class DataFiles:
             store_decimal_as_integer=True,
             store_schema=False,
             write_page_index=True,
+            write_page_checksum=True,
             max_rows_per_page=_PAGE_ROWS,
             bloom_filter_options=filters,
         )

@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 
 from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.row_changes import RowChanges
 from hybridproxy.clickhouse.servers import Server, servers_of
 from hybridproxy.config.fragments import watermarks_in
 from hybridproxy.errors import HybridError
@@ -19,7 +20,7 @@ from hybridproxy.iceberg.storage import Commit
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.mover.hot_table import HotTable, describe
-from hybridproxy.mover.ranges.comparison import Comparison
+from hybridproxy.mover.ranges.comparison import Comparison, HotRange
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.tables.ddl import views
 from hybridproxy.tables.definition import Definition, SegmentDefinition
@@ -61,6 +62,11 @@ class TierPair:
 
     def servers(self) -> AbstractAsyncContextManager[list[Server]]:
         return servers_of(self.source.topology, self.clickhouse, self.deployment.config.upstream)
+
+    def row_changes(self, ranges: Sequence[HotRange]) -> RowChanges:
+        source, upstream = self.source, self.deployment.config.upstream
+        partitions = sorted({partition for one in ranges for partition in one.partitions})
+        return RowChanges(self.clickhouse, source.topology, partitions, source.replicated, upstream)
 
     async def commit(self, metadata: str = "") -> Commit:
         assert self.lake and self.cold.iceberg

@@ -69,11 +69,28 @@ class Batch:
             await self.rewrite([path], f"NOT ifNull(({condition}), 0)")
             self.removed += rows
 
-    async def rewrite(self, paths: list[str], kept: str = "1") -> None:
+    async def add_apart(self, rows: str) -> Exported:
+        """Like `add`, into files of their own, and as often as is needed."""
+        exported = await self._export(rows, {}, True, self.transfer.progress.advance, {})
+        self.rewritten.append(([], exported))
+        return exported
+
+    async def drop(self, paths: list[str]) -> None:
+        """Take files out of the table without reading them."""
         await self.contents()
+        self.rewritten.append((paths, Exported([], Checksum())))
+
+    async def rewrite(self, paths: list[str], kept: str = "1") -> None:
+        contents = await self.contents()
         rows = f"FROM {self.comparison.iceberg} WHERE {in_files(paths)} AND {kept}"
-        others = self.comparison.other_fields
-        self.rewritten.append((paths, await self._export(rows, others, False, lambda _: None, {})))
+        exported = await self._export(rows, self.comparison.other_fields, False, lambda _: None, {})
+        listed = sum(contents.data[path].record_count for path in paths)
+        if kept == "1" and not contents.deletes and exported.checksum.rows != listed:
+            raise HybridError(
+                f"{', '.join(paths)} should hold {listed:,} rows, and ClickHouse read "
+                f"{exported.checksum.rows:,}. Nothing is replaced. Restore what is damaged."
+            )
+        self.rewritten.append((paths, exported))
 
     async def _export(
         self,

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from hybridproxy.iceberg.table import FILE_PREFIX
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.iceberg.writer import LAYOUT_MARK, WrittenFile, file_bytes
+from hybridproxy.mover.damage import naming_damage
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.run import MoverRun
 
@@ -17,16 +18,18 @@ _SMALL = 0.5  # of the target size
 async def plan(pair: TierPair) -> list[list[WrittenFile]]:
     """The groups of files that should each become one."""
     assert pair.lake
-    lake, partitions = pair.lake, defaultdict(list)
-    # A file that a record names must go on holding those rows alone.
+    lake, partitions, groups = pair.lake, defaultdict(list), []
     named = {
         f for source in lake.ledger.sources.values() for each in source.file_lists() for f in each
     }
     target = file_bytes(lake.table)
     for path, file in (await in_thread(lake.contents)).data.items():
-        if path not in named and (file.file_size_in_bytes < target * _SMALL or _is_outdated(file)):
+        if path in named:  # a file that a record names must go on holding those rows alone
+            groups.append([file])
+        elif file.file_size_in_bytes < target * _SMALL or _is_outdated(file):
             partitions[file.spec_id, repr(file.partition)].append(file)
-    groups = (group for files in partitions.values() for group in _packed(files, target))
+    for files in partitions.values():
+        groups += _packed(files, target)
     return [group for group in groups if len(group) > 1 or _is_outdated(group[0])]
 
 
@@ -40,7 +43,7 @@ async def compact(run: MoverRun, pair: TierPair) -> int:
         f"Compacting {transfer.lake.name}", sum(f.record_count for g in groups for f in g)
     )
     for group in groups:
-        async with transfer.batch("1") as batch:
+        async with naming_damage(pair), transfer.batch("1") as batch:
             await batch.rewrite([file.file_path for file in group])
         run.progress.advance(sum(file.record_count for file in group))
     return sum(map(len, groups))

@@ -21,12 +21,14 @@ from hybridproxy.tables.handover import mirrored
 _BATCH_BYTES = 8 * 2**30  # as MergeTree stores them: the most that a kill makes us do again
 _LANES = min(3, os.cpu_count() or 1)
 _MAX_CARRIED_FILES = 32
+_ATTEMPTS = 3
 
 Note = Callable[[Need, Batch], None]
 
 
 async def meet(transfer: Transfer, needs: Sequence[Need], where: str, note: Note) -> None:
-    """`note` updates the ledger for one need, just before its batch is committed."""
+    """Export what the ranges need. `note` updates the ledger for one need, just before its batch
+    is committed."""
     additions = _additions(transfer.pair, needs)
 
     async def lane() -> None:
@@ -63,34 +65,44 @@ def _additions(pair: TierPair, needs: Sequence[Need]) -> Iterator[list[Need]]:
 
 
 async def _meet(transfer: Transfer, needs: list[Need], where: str, note: Note) -> None:
-    first, ranges = needs[0], [need.range for need in needs]
-    async with transfer.batch(where) as batch:
-        comparison = batch.comparison
-        rows = comparison.hot(ranges)
-        if first.action == "top up":
-            rows = comparison.surplus(
-                rows, comparison.mirror(first.range, first.record), first.where
-            )
-            files = list(first.record.files)
-            if (
-                len(files) >= _MAX_CARRIED_FILES
-                and set(files) <= (await batch.contents()).data.keys()
-            ):
-                await batch.rewrite(files)
-        elif first.action != "copy":
-            mirror = mirrored({first.range.id: first.record}, comparison.source.range_id)
-            which = first.where if first.action == "upsert" else mirror
-            await batch.remove(f"{comparison.holds(ranges)} AND {which}")
-            rows += f" AND {first.where}"
-        await batch.add(rows, ranges)
-        # Other rows than were judged late have come meanwhile. The next round judges those too.
-        batch.abandoned = first.action == "top up" and batch.new.checksum != first.expected
+    """In one commit, which no mutation of these rows has crossed."""
+    changes = transfer.pair.row_changes([need.range for need in needs])
+    for _ in range(_ATTEMPTS):
+        baseline = await changes.settled(transfer.progress.note)
+        async with transfer.batch(where) as batch:
+            await _fill(batch, needs, note)
+            crossed = await changes.crossed(baseline, transfer.progress.note)
+            batch.abandoned |= crossed
+        if not crossed:
+            return
+    raise HybridError(
+        f"Mutations keep changing partition {needs[0].range.id} of {transfer.pair.source.table} "
+        "while it is exported. Move when they have stopped. What was exported is kept."
+    )
 
-        def note_all() -> None:
-            for need in needs:
-                note(need, batch)
 
-        batch.note = note_all
+async def _fill(batch: Batch, needs: list[Need], note: Note) -> None:
+    first, ranges, comparison = needs[0], [need.range for need in needs], batch.comparison
+    rows = comparison.hot(ranges)
+    if first.action == "top up":
+        rows = comparison.surplus(rows, comparison.mirror(first.range, first.record), first.where)
+        files = list(first.record.files)
+        if len(files) >= _MAX_CARRIED_FILES and set(files) <= (await batch.contents()).data.keys():
+            await batch.rewrite(files)
+    elif first.action != "copy":
+        mirror = mirrored({first.range.id: first.record}, comparison.source.range_id)
+        which = first.where if first.action == "upsert" else mirror
+        await batch.remove(f"{comparison.holds(ranges)} AND {which}")
+        rows += f" AND {first.where}"
+    await batch.add(rows, ranges)
+    # Other rows than were judged late have come meanwhile. The next round judges those too.
+    batch.abandoned = first.action == "top up" and batch.new.checksum != first.expected
+
+    def note_all() -> None:
+        for need in needs:
+            note(need, batch)
+
+    batch.note = note_all
 
 
 async def needs_before_move(pair: TierPair, rows: str) -> tuple[list[Need], dict[str, Checksum]]:
@@ -110,7 +122,8 @@ async def needs_before_move(pair: TierPair, rows: str) -> tuple[list[Need], dict
     for one in sorted(every, key=lambda each: (each.months, each.id)):
         here = hot.get(one.id, Checksum())
         if one.id not in stored:
-            needs += [Need("copy", one, one.rows)] * bool(one.rows)
+            if one.rows:
+                needs.append(Need("copy", one, one.rows))
         elif stored[one.id] == here:
             shared[one.id] = here
         else:
@@ -121,9 +134,8 @@ async def needs_before_move(pair: TierPair, rows: str) -> tuple[list[Need], dict
             if found.only_cold.rows and one.rows:
                 await _refuse_to_show(pair, rows, one)
             shared[one.id], late = here - found.only_hot, found.only_hot
-            needs += [Need("top up", one, late.rows, where=found.where, expected=late)] * bool(
-                late.rows
-            )
+            if late.rows:
+                needs.append(Need("top up", one, late.rows, where=found.where, expected=late))
     return needs, shared
 
 

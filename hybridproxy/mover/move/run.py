@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 
 from rich.filesize import decimal
 
+from hybridproxy.clickhouse.row_changes import RowChanges
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.ledger import LastMove
 from hybridproxy.model import Checksum, TableName
 from hybridproxy.mover.conflicts import complaint, describe_conflicts
+from hybridproxy.mover.damage import naming_damage
 from hybridproxy.mover.lock import mover_lock
 from hybridproxy.mover.move.back import bring_back
 from hybridproxy.mover.move.export import export_before_move
@@ -34,7 +36,7 @@ from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
 from hybridproxy.tables.status.model import Conflict
 from hybridproxy.tables.validate.coverage import can_match
-from hybridproxy.tables.validate.verify import HeldError, handovers
+from hybridproxy.tables.validate.verify import HeldError, MutationHeldError, handovers
 
 _ROUNDS = 5
 _SAMPLE_ROWS = 200_000
@@ -106,7 +108,8 @@ async def move(
                 if fails:
                     progress.note(f"Warning: {text}")
         outcome = MoveOutcome(old.watermarks[watermark].value, new.watermarks[watermark].value)
-        await _MoveRun(run, watermark, outcome).perform(old, new)
+        async with naming_damage(*run.pairs):
+            await _MoveRun(run, watermark, outcome).perform(old, new)
         return outcome
 
 
@@ -161,8 +164,12 @@ class _MoveRun:
             elif (pair := pairs.get((handover.gainer.name, handover.loser.name))) and pair.lake:
                 await self._retreat(pair, handover.rows, new.predicates()[pair.cold.name])
         for attempt in range(1, _ROUNDS + 1):
-            exported, needed = {}, False
+            exported, needed, watched = {}, False, []
             for pair, rows in forward:
+                changes = pair.row_changes(await (await pair.comparison(rows)).ranges())
+                if not run.dry_run:
+                    await changes.wait(run.progress.step)
+                watched.append(changes)
                 needs, exported[pair.hot.name] = await export_before_move(run, pair, rows)
                 outcome.rows += sum(need.rows for need in needs)
                 outcome.partitions |= {need.range.id for need in needs}
@@ -172,8 +179,14 @@ class _MoveRun:
             if run.dry_run:
                 return
             try:
-                await self._publish(old, exported)
+                await self._publish(old, exported, watched)
                 return
+            except MutationHeldError as error:
+                if attempt == _ROUNDS:
+                    raise HybridError(
+                        f"{error}\nMutations keep reaching the partitions below {outcome.value}. "
+                        "Move when they have stopped. What was exported is kept."
+                    ) from None
             except HeldError as error:
                 if not forward or (attempt > 1 and not needed):
                     raise
@@ -194,20 +207,38 @@ class _MoveRun:
                 if await comparison.shared_rows(conflict.range) == hot.rows:
                     await settle(run, pair, conflict, "both")
         carried, found = await carry_late_rows(run, pair)
-        self.outcome.late_rows += carried * (not run.dry_run)
+        if not run.dry_run:
+            self.outcome.late_rows += carried
         if in_the_way := [each for each in found.conflicts if each.range.id in touched]:
             raise HybridError(complaint(await describe_conflicts(pair, in_the_way)))
         self.outcome.restored_rows += await bring_back(run, pair, rows, cold_then)
 
-    async def _publish(self, old: Definition, exported: dict[str, dict[str, Checksum]]) -> None:
-        run = self.run
+    async def _publish(
+        self,
+        old: Definition,
+        exported: dict[str, dict[str, Checksum]],
+        watched: list[RowChanges],
+    ) -> None:
+        run, publisher = self.run, Publisher(self.run.deployment)
+        baselines = [await changes.settled(run.progress.step) for changes in watched]
         run.progress.step("Verifying and publishing")
         run.check_lock()
-        run.published(
-            await Publisher(run.deployment).set_watermark(
-                old.name, self.watermark, self.outcome.value, expect=old
-            )
+        new = await publisher.set_watermark(
+            old.name, self.watermark, self.outcome.value, expect=old
         )
+        try:
+            for changes, baseline in zip(watched, baselines, strict=True):
+                if await changes.crossed(baseline, run.progress.step):
+                    raise MutationHeldError(old.name, "a mutation has crossed the verification.")
+        except HybridError:
+            # Nothing has been trimmed, so the hot table has these rows as they should be.
+            former = self.outcome.former
+            back = publisher.set_watermark(
+                old.name, self.watermark, former, expect=new, verify=False
+            )
+            run.published(await back)
+            raise
+        run.published(new)
         for pair in run.pairs:
             await catch_up(pair, exported.get(pair.hot.name, {}))
         run.note_watermarks()

@@ -10,14 +10,15 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from hybridproxy.clickhouse.errors import ClickHouseError, Code
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import PartRows, Trim
+from hybridproxy.iceberg.ledger import PartRows, RangeRecord, Trim
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.mover.damage import DamagedFilesError, naming_damage
 from hybridproxy.mover.mutation import (
     OWN_SETTINGS,
     OwnMutation,
@@ -27,9 +28,11 @@ from hybridproxy.mover.mutation import (
 )
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.run import MoverRun
+from hybridproxy.mover.trim.read_back import holds_recorded
 from hybridproxy.mover.trim.straddling import commands, note_outcome
 from hybridproxy.sql.quote import literal
 
+_T = TypeVar("_T")
 _SESSION_SECONDS = 20
 # A merge has taken the part, or a lightweight update has patched it.
 _CHANGED = (Code.NO_SUCH_DATA_PART, Code.PART_IS_TEMPORARILY_LOCKED, Code.SUPPORT_IS_DISABLED)
@@ -89,8 +92,10 @@ class PartRemover:
             raise
         trim.parts, trim.final = sorted(part for name in freed for part in names[name]), True
         for name in freed:
+            trim.freed[name] = self.pair.ledger.ranges[name]
             self.pair.ledger.note_trim(name, merges=self.pair.source.merging.adds)
-        await self.settle()
+        await self._take_charge(trim)
+        await self._conclude(trim)
         return freed
 
     async def mutate(
@@ -106,13 +111,21 @@ class PartRemover:
         return await self._finish_mutation(trim, interrupted=False)
 
     async def settle(self) -> None:
-        """Undo the trim that the ledger says is under way, or finish it if it cannot be undone."""
+        """Undo the trim that the ledger says is under way, or finish it if it has gone too far.
+
+        It is finished only if the lake still has the rows, since any time may have passed.
+        """
         if not (trim := self.pair.ledger.trim):
             return
         await self._take_charge(trim)
         if trim.mutated:
             await self._finish_mutation(trim, interrupted=True)
             return
+        if trim.final and not await self._is_in_lake(self._freed_records(trim)):
+            await self._revoke(trim)
+        await self._conclude(trim)
+
+    async def _conclude(self, trim: Trim) -> None:
         if trim.final:
             await self._on_each(lambda server: self._drop_detached(server, trim.parts))
         else:
@@ -120,9 +133,41 @@ class PartRemover:
         self.pair.ledger.trim = None
         await in_thread(self.lake.save)
 
+    def _freed_records(self, trim: Trim) -> dict[str, RangeRecord]:
+        """A trim of an earlier release kept none. Then the lake's rows need only be readable."""
+        freed = [name for name in trim.ranges if name not in self.pair.ledger.ranges]
+        return trim.freed or dict.fromkeys(freed, RangeRecord(discarded=True))
+
+    async def _is_in_lake(self, records: Mapping[str, RangeRecord]) -> bool:
+        try:
+            async with naming_damage(self.pair):
+                reading = holds_recorded(self.pair, records)
+                return await self._keeping_alive(reading, self.servers)
+        except DamagedFilesError as error:
+            self.run.progress.note(f"Warning: {error}")
+            return False
+
+    async def _revoke(self, trim: Trim) -> None:
+        """Have the parts that are still detached attached again, with their records."""
+        ledger = self.pair.ledger
+        self.run.progress.note("The lake's copy does not read back, so that trim is undone.")
+        unknown = RangeRecord(doubt="its trim was undone, as the lake's copy could not be read")
+        for name in self._freed_records(trim):
+            ledger.ranges[name] = trim.freed.get(name) or unknown.model_copy(deep=True)
+            ledger.ranges[name].stamp = ""
+            ledger.unmerged.pop(name, None)
+        trim.final, trim.freed = False, {}
+        await in_thread(self.lake.save)
+        await self._announce()
+
+    async def _may_resume(self, trim: Trim) -> bool:
+        records = self.pair.ledger.ranges
+        return await self._is_in_lake({n: records[n] for n in trim.ranges if n in records})
+
     async def _finish_mutation(self, trim: Trim, *, interrupted: bool) -> set[str]:
         source = self.pair.source
-        if trim.where == self.pair.cold_predicate:
+        is_cold = trim.where == self.pair.cold_predicate
+        if is_cold and (not interrupted or await self._may_resume(trim)):
             active = await self.active()
             mutation = OwnMutation(source, self.servers, self.run.progress)
             deletes = {
@@ -247,12 +292,12 @@ class PartRemover:
 
         await self._keeping_alive(on_each(self.servers, then_idle), idle)
 
-    async def _keeping_alive(self, work: Awaitable[None], idle: Sequence[Server]) -> None:
+    async def _keeping_alive(self, work: Awaitable[_T], idle: Sequence[Server]) -> _T:
         task = asyncio.ensure_future(work)
         try:
             while not (await asyncio.wait([task], timeout=_SESSION_SECONDS / 4))[0]:
                 await asyncio.gather(*(self._execute(s, "") for s in idle), return_exceptions=True)
-            task.result()
+            return task.result()
         finally:
             task.cancel()
 

@@ -16,18 +16,21 @@ from hybridproxy.iceberg.ledger import PartRows
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.model import TableName
 from hybridproxy.mover.conflicts import describe_conflicts
+from hybridproxy.mover.damage import naming_damage
 from hybridproxy.mover.move.late_rows import merge_trimmed
 from hybridproxy.mover.mutation import apply_to_parts
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.preflight.readers import losing_history
 from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.progress import Progress
-from hybridproxy.mover.ranges.assess import assess
+from hybridproxy.mover.ranges.assess import RangeConflict, assess
 from hybridproxy.mover.ranges.comparison import HotRange
 from hybridproxy.mover.recover import recover
 from hybridproxy.mover.run import MoverRun, mover_run, published
 from hybridproxy.mover.trim.parts import Part, PartRemover
+from hybridproxy.mover.trim.read_back import ReadBack, passes
 from hybridproxy.mover.trim.readers import wait_for_queries
+from hybridproxy.mover.trim.repair import repair_lake
 from hybridproxy.mover.trim.straddling import part_rows
 from hybridproxy.sql.quote import among, literal
 from hybridproxy.tables.definition import Definition
@@ -52,7 +55,7 @@ class TrimOutcome:
         freed = f"{len(self.partitions):,} partitions: {self.rows:,} rows, {decimal(self.size)}"
         lines = [f"{name}: {verb} {freed if self.partitions else 'nothing'}."]
         if self.shared:
-            some = ", ".join(self.shared[:5]) + ", ..." * (len(self.shared) > 5)
+            some = ", ".join(self.shared[:5]) + (", ..." if len(self.shared) > 5 else "")
             lines.append(f"Partitions whose rows another hybrid table serves stay: {some}.")
         lines += [f"Partition {partition} stays: {why}" for partition, why in self.kept.items()]
         if self.readers:
@@ -76,25 +79,31 @@ async def trim(
     dry_run: bool = False,
     scheduled: bool = False,
     force: bool = False,
+    repair: bool = False,
+    accepted_loss: int = 0,
 ) -> TrimOutcome:
-    """`force` goes on though readers of the hot table will lose history."""
+    """`force` goes on though readers of the hot table will lose history. `repair` first replaces
+    the lake's damaged files, of whose rows `accepted_loss` may be in no other place."""
     outcome = TrimOutcome()
     if not any(segment.iceberg for segment in (await published(deployment, name)).segments):
         raise HybridError(
             f"{name} has no segment with `iceberg:`. Only rows that are verified in an Iceberg "
             "table of a catalog can be trimmed."
         )
+    if repair:
+        await repair_lake(deployment, name, progress, accepted_loss)
     while True:
         async with mover_run(
             deployment, name, progress, dry_run=dry_run, wait=not scheduled
         ) as run:
             seconds = await grace_left(deployment, run.definition)
             if dry_run or not seconds:
-                await recover(run)
-                for pair in (pair for pair in run.pairs if pair.lake):
-                    await check_pair(pair)
-                    async with pair.servers() as servers:
-                        await _TrimRun(run, pair, servers, outcome, scheduled, force).perform()
+                async with naming_damage(*run.pairs):
+                    await recover(run)
+                    for pair in (pair for pair in run.pairs if pair.lake):
+                        await check_pair(pair)
+                        async with pair.servers() as servers:
+                            await _TrimRun(run, pair, servers, outcome, scheduled, force).perform()
                 await run.finish()
                 return outcome
         progress.step(f"Waiting {seconds:.0f} s for every proxy to learn of the last change")
@@ -138,17 +147,24 @@ class _TrimRun:
             settled = pair.definition.changed_at + pair.deployment.config.trim_grace
             await wait_for_queries(pair, settled, run.progress)
         run.progress.step(f"Trimming {pair.source.table}", sum(one.rows for one in wanted))
-        for start in range(0, len(wanted), _RANGES_AT_ONCE):
-            group = wanted[start : start + _RANGES_AT_ONCE]
-            pending = {one.id for one in group}
-            for attempt in range(_ATTEMPTS):
-                await asyncio.sleep(attempt)
-                if not (pending := await self._free(pending)):
-                    break
-            outcome.kept |= dict.fromkeys(pending, "inserts or merges keep changing its parts.")
-            run.progress.advance(sum(one.rows for one in group))
+        for together in passes(wanted, _RANGES_AT_ONCE):
+            read_back = ReadBack(pair, together)
+            for start in range(0, len(together), _RANGES_AT_ONCE):
+                await self._free_group(together[start : start + _RANGES_AT_ONCE], read_back)
         if not run.dry_run:
             await merge_trimmed(run, pair)
+
+    async def _free_group(self, group: Sequence[HotRange], read_back: ReadBack) -> None:
+        pending = {one.id for one in group}
+        for attempt in range(_ATTEMPTS):
+            await asyncio.sleep(attempt)
+            if not self.run.dry_run:  # a queued mutation would go with the parts, unseen
+                await self.pair.row_changes(group).wait(self.run.progress.note)
+            pending = await self._free(pending, read_back)
+            if not pending:
+                break
+        self.outcome.kept |= dict.fromkeys(pending, "inserts or merges keep changing its parts.")
+        self.run.progress.advance(sum(one.rows for one in group))
 
     async def _apply_patches(self) -> None:
         """A part cannot be detached while a lightweight update waits to be applied to it."""
@@ -165,7 +181,7 @@ class _TrimRun:
             patches = f"PATCHES IN PARTITION ID {literal(partition)}"
             await apply_to_parts(source, self.servers, patches, self.run.progress)
 
-    async def _free(self, wanted: set[str]) -> set[str]:
+    async def _free(self, wanted: set[str], read_back: ReadBack) -> set[str]:
         """Returns the ranges whose parts changed meanwhile."""
         pair, outcome, where = self.pair, self.outcome, self.pair.cold_predicate
         # No part's name is ever used again, so equal lists mean that these parts were compared.
@@ -175,6 +191,8 @@ class _TrimRun:
         mixed = {name for name, (rows, cold, _) in census.items() if cold < rows}
         holding = await part_rows(pair, self.servers, where, mixed, hashed=True)
         reasons = await self._objections(ranges, before, holding, mixed)
+        verdict = await read_back.judge([r for r in ranges.values() if r.id not in reasons])
+        reasons |= await self._note_mismatches(ranges, verdict.lacking)
         after = await self.parts.active()
         still = await part_rows(pair, self.servers, where, mixed, hashed=False)
         changed = {p.range for p in _names(holding) ^ _names(still)} | {
@@ -182,6 +200,7 @@ class _TrimRun:
             for name, one in ranges.items()
             if name not in mixed and _only(before, one.partitions) != _only(after, one.partitions)
         }
+        changed |= verdict.changed
         outcome.kept |= {each: why for each, why in reasons.items() if each not in changed}
         freed = verified = ranges.keys() - changed - reasons.keys()
         whole = {name: _only(before, ranges[name].partitions) for name in verified - mixed}
@@ -251,6 +270,16 @@ class _TrimRun:
             late = f"{need.rows:,} late rows are not in Iceberg; the next move carries them over."
             reasons.setdefault(need.range.id, late)
         return reasons
+
+    async def _note_mismatches(
+        self, ranges: Mapping[str, HotRange], causes: Mapping[str, str]
+    ) -> dict[str, str]:
+        """From now on these ranges are conflicts, which an operator settles."""
+        conflicts = []
+        for name, cause in causes.items():
+            self.pair.ledger.ranges[name].mismatch = cause
+            conflicts.append(RangeConflict("changed", ranges[name], cause))
+        return {each.range: each.text for each in await describe_conflicts(self.pair, conflicts)}
 
     async def _census(self, ranges: Sequence[HotRange]) -> dict[str, tuple[int, int, int]]:
         """For each range: the rows that its partitions store, those of them that are cold, and

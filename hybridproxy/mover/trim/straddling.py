@@ -70,7 +70,8 @@ async def note_outcome(
                 is_old = _blocks(part)[1] <= max(_blocks(each)[1] for each in covered)
                 same = _sum([part]) == _sum(covered) and (is_old or not interrupted)
                 unclear |= not same or bool(merging.mode)
-                survivors += _sum([part] * (part.server in counted))
+                if part.server in counted:
+                    survivors += _sum([part])
         if unclear:
             record.doubt = "a merge crossed its trim, so its hot rows may be late or trimmed ones"
         elif survivors.rows:

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, brief, is_denied
+from hybridproxy.clickhouse.row_changes import RowChanges
 from hybridproxy.clickhouse.settings import EXACT
+from hybridproxy.clickhouse.topology import topology_of
 from hybridproxy.model import Checksum
-from hybridproxy.sql.engines import is_merge_tree, merging_mode
+from hybridproxy.sql.engines import is_merge_tree, is_replicated, merging_mode
 from hybridproxy.sql.quote import identifier
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
@@ -22,6 +24,10 @@ from hybridproxy.tables.validate.visibility import hidden_rows
 
 class HeldError(TableError):
     """The change would lose or double rows at present. It may become safe."""
+
+
+class MutationHeldError(HeldError):
+    """A mutation may yet change the rows on the side that would lose them."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,9 @@ async def verify(clickhouse: ClickHouse, old: Definition, new: Definition) -> No
                 )
                 raise held(old, new, handover.gainer, f"{fault} from the proxy", advise=False)
             fault = await _fault(clickhouse, old, new, handover)
+            if not fault and (mutation := await _queued_mutation(clickhouse, handover)):
+                fault = f"would miss {mutation}"
+                raise held(old, new, handover.gainer, fault, advise=False, kind=MutationHeldError)
         except ClickHouseError as error:
             if is_denied(error):
                 raise
@@ -64,6 +73,20 @@ async def verify(clickhouse: ClickHouse, old: Definition, new: Definition) -> No
             raise held(old, new, handover.gainer, fault, advise=False) from None
         if fault:
             raise held(old, new, handover.gainer, fault)
+
+
+async def _queued_mutation(clickhouse: ClickHouse, move: Handover) -> str:
+    """One that has yet to reach partitions whose rows are about to be served from Iceberg."""
+    loser = move.loser
+    if not move.gainer.iceberg or not is_merge_tree(loser.engine):
+        return ""
+    topology = await topology_of(clickhouse, loser.table)
+    select = f"SELECT DISTINCT _partition_id FROM {loser.table.sql} WHERE {move.rows}"
+    partitions = [name for [name] in await clickhouse.rows(select, EXACT)]
+    changes = RowChanges(clickhouse, topology, partitions, is_replicated(loser.engine))
+    for mutation in await changes.unfinished():
+        return f"mutation {mutation.id} of {topology.local}, which is not done"
+    return ""
 
 
 async def _fault(clickhouse: ClickHouse, old: Definition, new: Definition, move: Handover) -> str:
@@ -110,11 +133,16 @@ async def _compare(
 
 
 def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
+    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def held(
-    old: Definition, new: Definition, gainer: SegmentDefinition, fault: str, advise: bool = True
+    old: Definition,
+    new: Definition,
+    gainer: SegmentDefinition,
+    fault: str,
+    advise: bool = True,
+    kind: type[HeldError] = HeldError,
 ) -> HeldError:
     """`advise` says that copying rows would lift the hold."""
     moved = [
@@ -136,4 +164,4 @@ def held(
         advice = "Copy the rows there, or accept the difference with: hybridproxy serve --force"
     advice = advice if advise else "It is tried again by itself."
     message = f"{what} yet.\nSegment {gainer.name} {fault}. Queries still use {in_use}.\n{advice}"
-    return HeldError(new.name, message, *keys)
+    return kind(new.name, message, *keys)
