@@ -18,6 +18,13 @@ class Reading(Generic[T]):
         self._fetch, self._turn = fetch, asyncio.Lock()
         self._started = self._finished = 0
 
+    def note(self, value: T) -> None:
+        """Take what has just been learnt in another way."""
+        self.last, self.read_at = value, time.monotonic()
+
+    def is_older_than(self, seconds: float) -> bool:
+        return time.monotonic() - self.read_at > seconds
+
     async def latest(self) -> T:
         return self.last if self._finished else await self.read()
 

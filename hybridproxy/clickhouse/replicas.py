@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from hybridproxy.clickhouse.client import ClickHouse, connect
 from hybridproxy.clickhouse.errors import UnreachableError
+from hybridproxy.clickhouse.settings import ANSWER_SECONDS
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 
 T = TypeVar("T")
-_ANSWER_SECONDS = 10
 
 
 class Replicas:
@@ -31,6 +31,11 @@ class Replicas:
     def awake(self) -> list[ClickHouse]:
         """Without those that left the last question unanswered, and would make each step wait."""
         return [replica for replica in self.all if replica not in self._hanging] or self.all
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether one left the last question unanswered, as under load, without refusing it."""
+        return bool(self._hanging)
 
     async def reconfigure(self, upstream: Upstream) -> None:
         if upstream != self._upstream:
@@ -61,13 +66,14 @@ class Replicas:
         self, replica: ClickHouse, question: Callable[[ClickHouse], Awaitable[T]]
     ) -> T | HybridError:
         try:
-            answer = await asyncio.wait_for(question(replica), _ANSWER_SECONDS)
+            answer = await asyncio.wait_for(question(replica), ANSWER_SECONDS)
         except TimeoutError:
             self._hanging.add(replica)
             if self.answering is replica:
                 self.answering = self.awake[0]
             return UnreachableError(f"ClickHouse at {replica.url} does not answer: timed out")
         except HybridError as error:
+            self._hanging.discard(replica)
             return error
         self._hanging.discard(replica)
         return answer

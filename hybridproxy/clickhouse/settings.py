@@ -5,12 +5,25 @@ S3_RETRIES = "6"
 
 QUIET = {"log_queries": "0"}
 
+ANSWER_SECONDS = 10
+# For a question that is given up after that long. It must not go on running, and pile up.
+PROMPT = {
+    **QUIET,
+    "max_execution_time": str(ANSWER_SECONDS + 1),
+    "timeout_overflow_mode": "throw",
+    "cancel_http_readonly_queries_on_client_close": "1",
+    "readonly": "2",
+}
+
 # Whatever the account's profile says, the statement sees every row or fails.
 EXACT = {
     "skip_unavailable_shards": "0",
     "fallback_to_stale_replicas_for_distributed_queries": "0",
     "use_query_cache": "0",
     "final": "0",
+    "apply_deleted_mask": "1",
+    "apply_patch_parts": "1",
+    "apply_mutations_on_fly": "0",
     "limit": "0",
     "max_execution_time": "0",
     "max_result_rows": "0",

@@ -9,8 +9,8 @@ import click
 from hybridproxy.commands.movers import run_mover
 from hybridproxy.commands.options import config_option
 from hybridproxy.errors import HybridError
+from hybridproxy.mover.bypasses import resolve_all
 from hybridproxy.mover.conflicts import complaint
-from hybridproxy.mover.resolve import resolve
 from hybridproxy.tables.errors import ready_to_paste
 
 
@@ -31,13 +31,17 @@ def command(
 ) -> None:
     """Show the conflicts of TABLE, or settle them.
 
-    A conflict is a difference between the hot table and the lake that the ledger cannot explain.
+    A conflict is a difference between the hot table and the lake that the ledger cannot explain,
+    or a change that went round the proxy and did not reach the lake.
     """
-    name, found = run_mover(config_path, table, resolve, keep, partition, dry_run=dry_run)
+    name, found = run_mover(config_path, table, resolve_all, keep, partition, dry_run=dry_run)
     for conflict, choice in found.settled:
         where = f"partition {conflict.range}" if conflict.range else "the table"
         verb = "would discard" if dry_run else "discarded"
         click.echo(f"{name}, {where}: {choice.effect}. That {verb} {choice.discarded_rows:,} rows.")
+    if found.open and found.settled:
+        listed = ready_to_paste(complaint(found.open), config_path)
+        raise HybridError(f"This is still open:\n{listed}")
     if found.open and keep:
         listed = ready_to_paste(complaint(found.open), config_path)
         raise HybridError(f"--keep {keep} is not a choice for:\n{listed}")

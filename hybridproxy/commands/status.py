@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import json
 import sys
@@ -17,6 +18,7 @@ from rich.table import Table
 from hybridproxy.commands.options import config_option, each_table
 from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
+from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 from hybridproxy.mover.report import report
 from hybridproxy.tables.deployment import Deployment
@@ -26,6 +28,7 @@ from hybridproxy.tables.status.model import TableStatus
 from hybridproxy.tables.status.problems import problems_of
 from hybridproxy.tables.status.sizes import Sizes, measure, table_status
 from hybridproxy.tables.validate.check import hold_on
+from hybridproxy.tables.witness.conflicts import witnessed_now
 
 _PIPED_WIDTH = 200
 
@@ -37,7 +40,7 @@ def command(config_path: Path, as_json: bool) -> None:
     """Show each table's watermarks, holds, segment sizes, late rows and last move.
 
     It asks ClickHouse and the catalogs, so no proxy needs to be running. Problems come
-    first. It fails if a segment cannot be read, or a lake has gone back in time.
+    first. It fails if a segment cannot be read, or a conflict concerns a whole table.
     """
     tables = asyncio.run(_gather(config_path, load(config_path)))
     found = {table.name: list(problems_of(table, config_path)) for table in tables}
@@ -78,6 +81,8 @@ async def _status(deployment: Deployment, path: Path, name: TableName) -> TableS
             ready_to_paste(f"{name} is not published yet. Run: hybridproxy serve", path),
         )
     desired.change(published)
+    with contextlib.suppress(HybridError):  # then a segment cannot be read, which shows below
+        published = await witnessed_now(deployment, published)
     if hold := await hold_on(deployment, desired, published):
         desired.hold = located(hold, path, deployment.config)
     lagging = ", ".join(await deployment.lagging(name))

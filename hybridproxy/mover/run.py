@@ -23,10 +23,11 @@ from hybridproxy.mover.transfer import Transfer
 from hybridproxy.tables.column_identity import history_of, identify
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
-from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.publish.publisher import UNHEARD, Publisher
 from hybridproxy.tables.validate.check import preview
-
-_FRESH_AT_MOST_SECONDS = 30  # a proxy plans on no definition that it confirmed longer ago
+from hybridproxy.tables.witness.account import needs_witnesses
+from hybridproxy.tables.witness.conflicts import conflicts_of, witnessed_now
+from hybridproxy.tables.witness.testimony import flush_log
 
 
 @dataclass
@@ -62,7 +63,7 @@ class MoverRun:
         """Where views rest on the ledger, no query may go on using those from before now."""
         if self.definition.late_rows:
             await self.follow()
-            await asyncio.sleep(min(self.deployment.config.trim_grace / 2, _FRESH_AT_MOST_SECONDS))
+            await asyncio.sleep(self.deployment.confirmation_seconds)
 
     async def transfer(self, pair: TierPair) -> Transfer:
         """Makes the Iceberg table fit the hot one first, or creates it."""
@@ -146,14 +147,30 @@ async def mover_run(
     async with mover_lock(deployment, name, progress, dry_run=dry_run, wait=wait) as check_lock:
         if not publishes:
             await published(deployment, name)
-        if dry_run and intact:
+        known = await deployment.read(name)
+        if known and needs_witnesses(known):
+            await flush_log(deployment.replicas.awake)
+        if not dry_run:
+            publisher = Publisher(deployment)
+            definition = await publisher.ensure(name)
+            for problem in publisher.problems[name]:
+                if problem.startswith(UNHEARD):
+                    raise HybridError(f"{name}: {problem}.")
+            _refuse_bypasses(definition)
+        elif intact:
+            if known:
+                _refuse_bypasses(await witnessed_now(deployment, known))
             definition = await preview(deployment, name)
-        elif dry_run:
-            definition = await published(deployment, name)
         else:
-            definition = await Publisher(deployment).ensure(name)
+            definition = await published(deployment, name)
         pairs = await pairs_of(deployment, definition, intact=intact)
         yield MoverRun(deployment, definition, pairs, progress, check_lock, dry_run)
+
+
+def _refuse_bypasses(definition: Definition) -> None:
+    """Rows that moved now could no longer be told from those that the change did not reach."""
+    if conflicts := conflicts_of(definition):
+        raise HybridError("\n".join(conflict.text for conflict in conflicts))
 
 
 async def published(deployment: Deployment, name: TableName) -> Definition:

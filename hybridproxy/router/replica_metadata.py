@@ -6,10 +6,12 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.clickhouse.errors import GONE, ClickHouseError, Code
-from hybridproxy.clickhouse.settings import EXACT, QUIET
+from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.model import HybridTable, TableName
 from hybridproxy.planner import functions
 from hybridproxy.planner.context import SegmentKey
@@ -20,7 +22,13 @@ from hybridproxy.planner.prune.hyperrectangles import find_hyperrectangles
 from hybridproxy.readings import Reading
 from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
 from hybridproxy.router.recent import Recent
+from hybridproxy.router.route import Premises
+from hybridproxy.router.side_checks import SideChecks
+from hybridproxy.router.witnesses import Witnesses
+from hybridproxy.sql.quote import literal
 from hybridproxy.tables.access import POLICIES, Policy
+from hybridproxy.tables.witness.record import Witnessed
+from hybridproxy.tables.witness.testimony import signs_query
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +38,41 @@ _QUOTAS = (
     "(SELECT quota_name FROM system.quota_limits WHERE coalesce(max_queries, max_query_selects, "
     "max_errors, max_result_rows, max_result_bytes, max_read_rows, max_read_bytes) IS NOT NULL)"
 )
+_ALL_POLICIES = f"SELECT groupArray(tuple(*)) FROM ({POLICIES})"
+_RIGHTS = (
+    "SELECT toString(sum(each)) FROM (SELECT cityHash64(toString(tuple(*))) AS each FROM "
+    "system.grants UNION ALL SELECT cityHash64(toString(tuple(*))) FROM system.role_grants)"
+)
+
+
+class Findings(NamedTuple):
+    policies: list[Policy] | None
+    rights: str | None = None  # changes with any grant; None if it is not known
+    has_late_rows: bool = False
+    has_moved: bool = False  # a lake is read at another commit than the planned one
+    has_news: bool = False  # a table has been changed, and nobody has looked at that yet
+
+
+def _any_row(select: str) -> str:
+    return f"SELECT count() FROM ({select})"
+
+
+def _is_pinned(table: TableName, location: str) -> str:
+    """Whether an Iceberg segment's table reads that metadata file."""
+    file = literal(location.rpartition("/")[2])
+    return (
+        f"SELECT count() FROM system.tables WHERE {table.condition()} "
+        f"AND position(create_table_query, {file})"
+    )
 
 
 class ReplicaMetadata:
     def __init__(self, server: ClickHouse) -> None:
         self.server = server
         self.policies: Reading[list[Policy] | None] = Reading(self._read_policies, None)
+        self.witnesses = Witnesses(server)
+        self._checks = SideChecks(server)
+        self._may_read_rights = True
         self._late_rows: dict[TableName, tuple[str, Reading[bool]]] = {}
         self._quotas: Recent[list[Policy]] = Recent(_QUOTAS_SECONDS)
         self._turn = asyncio.Lock()
@@ -75,23 +112,51 @@ class ReplicaMetadata:
 
         return await self._quotas.get((), fetch)
 
-    async def reads(self, table: TableName, location: str) -> bool:
-        """Whether an Iceberg segment's table is pinned to that metadata file."""
-        try:  # system.tables would take twice as long
-            created = await self.server.value(f"SHOW CREATE TABLE {table.sql}", QUIET)
-        except ClickHouseError as error:
-            if error.code not in {*GONE, Code.CANNOT_GET_CREATE_TABLE_QUERY}:
-                raise
-            return False
-        return location.rpartition("/")[2] in created
+    async def check(self, premises: Premises, witnessed: Mapping[TableName, Witnessed]) -> Findings:
+        """Look at all that a route rests on, in one statement."""
+        signs = {name: signs_query(name, each) for name, each in witnessed.items()}
+        late = {table.name: _any_row(table.has_late_rows) for table in premises.settled}
+        pins = [_is_pinned(table, location) for table, location in premises.pins]
+        questions = [*signs.values(), *late.values(), *pins]
+        if premises.policies is not None:
+            questions.append(_ALL_POLICIES)
+        if premises.readable and self._may_read_rights:
+            questions.append(_RIGHTS)
+        if questions in ([], [_ALL_POLICIES]):
+            return Findings(await self.policies.read())
+        answers = await self._checks.ask(questions)
+        if (rows := answers.get(_ALL_POLICIES)) is not None:
+            self.policies.note([Policy(*row) for row in rows])
+        elif premises.policies is not None or self.policies.is_older_than(_QUOTAS_SECONDS):
+            await self.policies.read()
+        if _RIGHTS in answers and answers[_RIGHTS] is None:
+            self._may_read_rights = False
+        waiting = {name: answers[question] != 0 for name, question in late.items()}
+        for table in premises.settled:
+            self.late_rows(table).note(waiting[table.name])
+        silent = [
+            await self.witnesses.are_silent(name, witnessed[name], answers[question])
+            for name, question in signs.items()
+        ]
+        return Findings(
+            self.policies.last,
+            rights=answers.get(_RIGHTS),
+            has_late_rows=any(waiting.values()),
+            has_moved=not all(answers[question] for question in pins),
+            has_news=not all(silent),
+        )
+
+    async def hears_nothing_new(self, name: TableName, witnessed: Witnessed) -> bool:
+        question = signs_query(name, witnessed)
+        answers = await self._checks.ask([question])
+        return await self.witnesses.are_silent(name, witnessed, answers[question])
 
     def late_rows(self, table: HybridTable) -> Reading[bool]:
         """Whether any may be waiting."""
+        question = _any_row(table.has_late_rows)
 
         async def fetch() -> bool:
-            with contextlib.suppress(ClickHouseError):
-                return bool(await self.server.rows(table.has_late_rows, {**EXACT, **QUIET}))
-            return True
+            return bool((await self._checks.ask([question]))[question] != 0)
 
         if self._late_rows.get(table.name, ("",))[0] != table.has_late_rows:
             self._late_rows[table.name] = table.has_late_rows, Reading(fetch, False)

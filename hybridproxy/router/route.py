@@ -40,8 +40,10 @@ class Premises(NamedTuple):
     policies: list[Policy] | None
     revisions: Mapping[TableName, str]
     readable: tuple[TableName, ...] = ()  # by the caller, though the statement does not name them
+    caller: Hashable = None  # equal for callers with the same rights
     settled: tuple[HybridTable, ...] = ()  # no late row of these is waiting
     pins: tuple[tuple[TableName, str], ...] = ()  # tables, and the metadata file that each reads
+    witnessed: tuple[TableName, ...] = ()  # nothing has changed these without the proxy
     before_sending: bool = False  # otherwise the first attempt may run meanwhile
 
 

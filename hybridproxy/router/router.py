@@ -6,7 +6,9 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+
+from cachetools import LRUCache
 
 from hybridproxy.clickhouse.client import connect
 from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, ClickHouseError
@@ -25,10 +27,13 @@ from hybridproxy.router.probe_runner import ProbeRunner
 from hybridproxy.router.replica_metadata import ReplicaMetadata
 from hybridproxy.router.request import QueryRequest
 from hybridproxy.router.route import PASSTHROUGH, Attempt, Premises, Route
+from hybridproxy.router.waiting import until_accounted, until_defined, until_looked
 from hybridproxy.sql.statements import StatementKind, classify, read_statement, without_data
+from hybridproxy.sql.text import encoded
 from hybridproxy.tables.runtime.registry import Registry
 
 _REFRESH_SECONDS = 5
+_REMEMBERED_RIGHTS = 4096
 _MAX_COUNTED_ROWS = 10_000  # ClickHouse holds such a result back until it is whole
 
 
@@ -41,6 +46,7 @@ class Router:
         self._upstream: Upstream | None = None
         self._retired: list[ReplicaMetadata] = []
         self._metadata: dict[str, ReplicaMetadata] = {}
+        self._allowed: LRUCache[Hashable, bool] = LRUCache(_REMEMBERED_RIGHTS)
 
     @property
     def cache_bytes(self) -> int:
@@ -52,44 +58,43 @@ class Router:
 
     def concerns(self, text: bytes, kind: StatementKind, in_session: bool = False) -> bool:
         """False spares a front end the routing. `text` is the statement and its parameters."""
+        registry = self._registry
+        if not registry.has_learnt or any(encoded(n.name) in text for n in registry.undefined):
+            return True
         hidden = in_session and b"Identifier" in text  # the session may hold the name
-        return kind == "alter" or hidden or self._registry.names.occur_in(text)
+        return kind == "alter" or hidden or registry.names.occur_in(text)
 
     async def route(self, request: QueryRequest) -> Route:
         """Raises ClickHouseError for credentials that it refuses: a second try would count too."""
         started = time.perf_counter()
-        if self._is_plain_insert(request):
+        if self._registry.has_learnt and self._is_plain_insert(request):
+            return PASSTHROUGH
+        if error := await until_defined(self._registry, request):
+            return _refusal(error)
+        if not self.concerns(_searchable(request), classify(request.text), request.in_session):
             return PASSTHROUGH
         runner, metadata = ProbeRunner(request), self._metadata_of(request.replica)
         caching = self._has_cache() and not request.no_cache
         planned = await self._planning.plan(request, runner, metadata, caching)
-        if planned.plan.error and any(d.reason == "stale" for d in planned.context.doubts.values()):
-            await self.catch_up()  # the view cannot stand in, so a look is worth the wait
+        if suspects := metadata.witnesses.suspects.intersection(_in_lakes(request, planned)):
+            for name in suspects:
+                if error := await until_accounted(self._registry, metadata, name):
+                    return _refusal(error)
             planned = await self._planning.plan(request, runner, metadata, caching)
         if _lagging_views(planned):
             planned = await self._once_policies_are_carried(request, runner, metadata, caching)
-        plan, context, seconds = planned.plan, planned.context, time.perf_counter() - started
+        plan, seconds = planned.plan, time.perf_counter() - started
         if plan.refused_if and await _holds(plan.refused_if[0], runner):
             plan = Plan("view", error=plan.refused_if[1], reads=False)
-        if plan.as_it_came:
+        if plan.as_it_came and self._registry.is_confirmed:
             return Route(_attempts(plan), planning_seconds=seconds)
-        tables = {n: t for n, t in planned.published.items() if n not in context.doubts}
-        cold = _cold_tables(planned) if plan.kind != "view" else set()
-        attempts, premises = (
-            _attempts(plan),
-            Premises(
-                planned.policies,
-                {name: table.revision for name, table in tables.items()},
-                pins=_pins(planned),
-                settled=tuple(
-                    t for n, t in tables.items() if n in cold and context.tables[n] is t.settled
-                ),
-            ),
-        )
+        attempts, premises = _attempts(plan), _premises(request, planned)
         if plan.kind == "passthrough" or not plan.reads or plan.error:
             alters = not plan.error and classify(request.text) == "alter"
-            first = premises._replace(before_sending=True) if plan.verdicts else None
-            return Route(attempts, first, alters, seconds)
+            first = premises._replace(before_sending=True)
+            return Route(
+                attempts, first if plan.verdicts or first.witnessed else None, alters, seconds
+            )
         if not runner.metered and (shortcut := await _with_shortcut(request, planned, runner)):
             attempts = shortcut
         elif plan.reuse and (
@@ -97,10 +102,10 @@ class Router:
         ):
             attempts = (cached, *attempts)
             if not runner.in_turn:
-                premises = premises._replace(readable=_behind(plan.reuse))
-        if runner.in_turn and (
-            premises.settled or premises.pins
-        ):  # a statement that is given up lingers a moment
+                caller = planned.caller and planned.caller.key
+                premises = premises._replace(readable=_behind(plan.reuse), caller=caller)
+        # A statement that is given up lingers a moment, and would take the next one's turn.
+        if runner.in_turn and (premises.settled or premises.pins or premises.witnessed):
             premises = premises._replace(before_sending=True)
         return Route(attempts, premises, planning_seconds=seconds)
 
@@ -133,38 +138,50 @@ class Router:
 
     async def unplanned(self, request: QueryRequest, why: NotApplicable) -> Route:
         """For a request that can only be sent as it came."""
+        if error := await until_defined(self._registry, request):
+            return _refusal(error)
         text, context = request.text, self._planning.context_of(request, request.parameters)
         return Route(_attempts(await compute(text, lambda: unplanned(text, context, why))))
 
     async def confirm(self, request: QueryRequest, route: Route) -> bool:
         """False: show the client nothing of this route, and ask for another."""
         assert route.premises
-        metadata, premises = self._metadata_of(request.replica), route.premises
-        checks = [metadata.late_rows(table).read() for table in premises.settled]
-        checks += [self._has_moved(metadata, *pin) for pin in premises.pins]
-        checks += [may_read(premises.readable, ProbeRunner(request))] if premises.readable else []
-        if checks:
-            policies, *found = await asyncio.gather(metadata.policies.read(), *checks)
-        else:
-            policies, found = await metadata.policies.read(), []
-        allowed = not premises.readable or bool(found.pop())
-        if not allowed:
-            self.abandon(route.attempts[0])
-            self._planning.callers.forget()
-        if policies != premises.policies:
+        registry, premises = self._registry, route.premises
+        witnessed = {n: each for n in premises.witnessed if (each := registry.witnessed(n))}
+        found = await self._metadata_of(request.replica).check(premises, witnessed)
+        if found.policies != premises.policies:
             self._partials.store.clear()
             return False
-        return allowed and not any(found) and self._is_current(route)
-
-    async def _has_moved(self, metadata: ReplicaMetadata, table: TableName, location: str) -> bool:
-        """A mover may have committed since the last look, and then returned to its caller."""
-        if moved := not await metadata.reads(table, location):
+        if not await self._is_allowed(request, premises, found.rights):
+            self.abandon(route.attempts[0])
+            self._planning.callers.forget()
+            return False
+        if found.has_moved:  # a mover has committed since the last look
             await self.catch_up()
-        return moved
+        if found.has_moved or found.has_late_rows or found.has_news:
+            return False
+        # A trim waits for statements that have started, but not for one that comes late.
+        if premises.revisions and not registry.is_confirmed:
+            await until_looked(registry)
+        return self._is_current(route) and all(
+            registry.witnessed(name) == witnessed.get(name) for name in premises.witnessed
+        )
+
+    async def _is_allowed(
+        self, request: QueryRequest, premises: Premises, rights: str | None
+    ) -> bool:
+        """ClickHouse is asked again only when some grant has changed."""
+        key = premises.caller, premises.readable, request.replica, rights
+        if not premises.readable or (rights is not None and key in self._allowed):
+            return True
+        if allowed := await may_read(premises.readable, ProbeRunner(request)):
+            self._allowed[key] = True
+        return allowed
 
     def still_valid(self, route: Route, attempts: Sequence[Attempt]) -> list[Attempt]:
         """Of the later attempts, only the view outlasts a change to the definition."""
-        return [each for each in attempts if each.kind == "view" or self._is_current(route)]
+        is_current = self._registry.is_confirmed and self._is_current(route)
+        return [each for each in attempts if each.kind == "view" or is_current]
 
     def abandon(self, attempt: Attempt) -> None:
         """It has failed, so do without its partial results for a while."""
@@ -222,7 +239,6 @@ class Router:
         )
 
     def _is_current(self, route: Route) -> bool:
-        """Side queries can be slow, and a trim counts on no old segment predicate coming late."""
         registry = self._registry
         return not route.premises or all(
             registry.is_fresh(name) and registry.tables[name].revision == revision
@@ -246,6 +262,37 @@ class Router:
         if url not in self._metadata:
             self._metadata[url] = ReplicaMetadata(connect(upstream, url))
         return self._metadata[url]
+
+
+def _refusal(error: QueryError) -> Route:
+    return Route((Attempt("view", error=error),))
+
+
+def _searchable(request: QueryRequest) -> bytes:
+    return encoded("\n".join([request.text, *request.parameters.values()]))
+
+
+def _premises(request: QueryRequest, planned: Planned) -> Premises:
+    context = planned.context
+    tables = {n: t for n, t in planned.published.items() if n not in context.doubts}
+    cold = _cold_tables(planned) if planned.plan.kind != "view" else set()
+    return Premises(
+        planned.policies,
+        {name: table.revision for name, table in tables.items()},
+        pins=_pins(planned),
+        settled=tuple(t for n, t in tables.items() if n in cold and context.tables[n] is t.settled),
+        witnessed=tuple(_in_lakes(request, planned)),
+    )
+
+
+def _in_lakes(request: QueryRequest, planned: Planned) -> list[TableName]:
+    """The tables in place whose cold rows the statement reads, by either name."""
+    cold = _cold_tables(planned)
+    return [
+        name
+        for name, table in planned.context.tables.items()
+        if table.in_place and (name in cold or table.view.name in request.text)
+    ]
 
 
 def _cold_tables(planned: Planned) -> set[TableName]:

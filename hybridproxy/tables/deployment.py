@@ -16,6 +16,7 @@ from hybridproxy.tables.ddl.objects import Inventory, definition_in, survey
 from hybridproxy.tables.definition import Definition, newest
 
 _LOCK_SECONDS = 120
+_CONFIRMED_AT_MOST_SECONDS = 30
 
 
 class Deployment:
@@ -48,6 +49,11 @@ class Deployment:
     def clickhouse(self) -> ClickHouse:
         """A replica that answered the last call."""
         return self.replicas.answering
+
+    @property
+    def confirmation_seconds(self) -> float:
+        """No proxy trusts a definition that it confirmed longer ago. Trims count on that."""
+        return min(self.config.trim_grace / 2, _CONFIRMED_AT_MOST_SECONDS)
 
     def remember(self, name: TableName, found: list[Definition | None]) -> Definition | None:
         """The published definition, given what the replicas hold now and what was seen before."""

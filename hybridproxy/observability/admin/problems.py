@@ -24,8 +24,18 @@ def _find(registry: Registry, monitor: Monitor) -> Iterator[Problem]:
         if not healthy:
             yield Problem("bad", "Down", f"ClickHouse at {replica} does not answer.")
     if reload_error := registry.reload_error:
-        text = f"{reload_error}\nThe last good one is in use."
-        yield Problem.of("warn", "Bad file", text, registry.path)
+        outcome = "What was published before is still served."
+        if registry.file_error:
+            outcome = "The last good file is in use."
+        yield Problem.of("warn", "Bad file", f"{reload_error}\n{outcome}", registry.path)
+    for name, why in registry.undefined.items() if registry.ready else ():
+        yield Problem.of("bad", "Table", f"Queries of {name} fail: {why}.", registry.path)
+    for name in registry.unlisted:
+        text = (
+            f"{name} is tiered, but the file does not name it. It is served whole, and nothing is "
+            "moved or kept up. Put its entry back, or end its tiering with the remove command."
+        )
+        yield Problem.of("warn", "Not in the file", text, registry.path, "status")
     if keys := registry.needs_restart:
         yield Problem("warn", "Restart", f"The change to {', '.join(keys)} needs a restart.")
     for table in registry.status.values():

@@ -49,6 +49,7 @@ def of_proxy(registry: Registry, load: Load) -> Iterator[Metric]:
     for name, text, value in [
         ("ready", "Whether the views are published.", registry.ready),
         ("last_reload_successful", "Whether the saved file is in use.", not registry.reload_error),
+        ("unlisted_tables", "Tiered tables that the file does not name.", len(registry.unlisted)),
         ("running_queries", "Queries that are running.", load.running),
         ("queued_queries", "Queries that wait for a slot.", load.queued),
         ("cache_size_bytes", "Memory that remembered cold results take.", load.cache_bytes),
@@ -71,7 +72,9 @@ def of_tables(registry: Registry) -> Iterator[Metric]:
     yield table("table_error", "Whether it cannot be published.", lambda t: bool(t.error))
     yield table("holds", "Edits that are held until they are safe.", lambda t: len(t.holds))
     yield table("late_rows", "Rows that the next move will carry over.", lambda t: t.late_rows)
-    yield table("conflicts", "What the ledger cannot explain.", lambda t: len(t.conflicts))
+    yield table(
+        "conflicts", "What cannot be explained, until resolved.", lambda t: len(t.conflicts)
+    )
     yield table("alarms", "What `check` would refuse now, such as a TTL.", lambda t: len(t.alarms))
     yield table("freed_bytes", "What trims have freed, on all replicas.", lambda t: t.freed_bytes)
     yield table(

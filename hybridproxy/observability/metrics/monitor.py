@@ -103,7 +103,9 @@ class Monitor:
             "cache_requests", "Queries that could use the cold cache.", ["outcome"], self.cache
         )
         # Every published segment has its series from the start, and a removed one loses it.
-        segments = [(t.name, s.name) for t in self._registry.tables.values() for s in t.segments]
+        listed = self._registry.config.hybrid_tables
+        tables = [table for name, table in self._registry.tables.items() if name in listed]
+        segments = [(table.name, segment.name) for table in tables for segment in table.segments]
         for name, text, counts in [
             ("segment_queries", "Queries that read the segment.", self.read),
             ("segment_pruned", "Queries that skipped the segment.", self.pruned),

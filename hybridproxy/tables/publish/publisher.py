@@ -10,10 +10,11 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass, field
 
 from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.errors import ClickHouseError, brief
 from hybridproxy.config.tables import TableConfig
 from hybridproxy.model import TableName
 from hybridproxy.tables.ddl.build import Build
@@ -27,7 +28,10 @@ from hybridproxy.tables.validate.coverage import can_match
 from hybridproxy.tables.validate.expressions import Expressions
 from hybridproxy.tables.validate.grants import naming_grants
 from hybridproxy.tables.validate.verify import HeldError, handovers, held, verify
+from hybridproxy.tables.witness.account import Hearing, needs_witnesses
+from hybridproxy.tables.witness.record import Bypass
 
+UNHEARD = "changes that were made without the proxy cannot be checked"
 _RETREATS_KEPT = 20
 _LEFTOVER_SECONDS = 60
 _GENERATION = re.compile(r"__[0-9a-f]{8}(__late)?$")
@@ -69,6 +73,18 @@ class Publisher:
                 raise TableError(name, "is not published.")
             return await self._refresh(build, old)
 
+    async def dismiss(self, name: TableName, settled: Collection[Bypass]) -> Definition:
+        """Close conflicts that an operator has resolved."""
+        async with self._building(name) as (build, old):
+            if old is None or old.witnessed is None:
+                raise OvertakenError(name)
+            witnessed = old.witnessed
+            if any(bypass.kind == "replaced" for bypass in settled):
+                witnessed = (await _hearing(build, old)).afresh()
+            still_open = tuple(bypass for bypass in old.bypasses if bypass not in settled)
+            witnessed = witnessed.model_copy(update={"bypasses": still_open})
+            return await self._refresh(build, old, old.but(witnessed=witnessed))
+
     async def set_watermark(
         self,
         name: TableName,
@@ -102,7 +118,11 @@ class Publisher:
                     old = old.but(segments=(gone, *old.segments[1:])) if renamed else old
                 elif old:
                     old = await self._refresh(build, old)
+                if old and old.witnessed and old.witnessed.is_replaced:
+                    raise _held_by(old, old.bypasses[0])
                 new = await self._draft(build, name, old, change)
+                if old and old.bypasses and old.layout() != new.layout():
+                    raise _held_by(old, old.bypasses[0])
                 if not old or (old.layout(), old.allow_gaps) != (new.layout(), new.allow_gaps):
                     await _expressions(build, new).check_predicates(new)
                 if old and not force:
@@ -181,11 +201,20 @@ class Publisher:
                 if not build.problems:
                     self.renew.discard(name)
 
-    async def _refresh(self, build: Build, old: Definition) -> Definition:
-        new = await self._resolve(build, old, old)
+    async def _refresh(
+        self, build: Build, old: Definition, draft: Definition | None = None
+    ) -> Definition:
+        draft, hearing = draft or old, None
+        if draft.witnessed:
+            hearing = await _hearing(build, draft)
+            witnessed = await hearing.of_identity(draft, draft.witnessed)
+            draft = draft.but(witnessed=witnessed)
+            if witnessed.is_replaced:  # nothing is taken from a table that may be another
+                return await self._publish(build, old, draft, hearing=hearing)
+        new = await self._resolve(build, old, draft)
         recorded = _as_recorded(build, new)
         new = await build.put_segments(recorded or new)
-        return await self._publish(build, old, new, by_move=bool(recorded))
+        return await self._publish(build, old, new, by_move=bool(recorded), hearing=hearing)
 
     async def _resolve(self, build: Build, old: Definition | None, draft: Definition) -> Definition:
         draft = await build.resolve(draft)
@@ -212,7 +241,12 @@ class Publisher:
         return draft
 
     async def _publish(
-        self, build: Build, old: Definition | None, new: Definition, by_move: bool = False
+        self,
+        build: Build,
+        old: Definition | None,
+        new: Definition,
+        by_move: bool = False,
+        hearing: Hearing | None = None,
     ) -> Definition:
         if old:
             watermarks = {
@@ -220,11 +254,35 @@ class Publisher:
                 for key, each in new.watermarks.items()
             }
             new = new.but(watermarks=watermarks)
+        new = await _witnessed(build, new, hearing)
         if new != old:
             new = await _stamped(build.clickhouse, old, new, self.deployment.config.trim_grace)
         await build.put_hybrid_view(new)
         self.deployment.remember(new.name, [new])
         return new
+
+
+async def _hearing(build: Build, definition: Definition) -> Hearing:
+    return await Hearing.hold([replica.clickhouse for replica in build.replicas], definition)
+
+
+async def _witnessed(build: Build, new: Definition, hearing: Hearing | None) -> Definition:
+    """What cannot be judged at present stays unaccounted for, and so the proxies wait for it."""
+    if not needs_witnesses(new):
+        return new.but(witnessed=None)
+    if hearing and new.witnessed and new.witnessed.is_replaced:
+        return new
+    try:
+        hearing = hearing or await _hearing(build, new)
+        return new.but(witnessed=await hearing.outcome(new, build.ledgers(new)))
+    except ClickHouseError as error:
+        build.problems[str(new.name)] = f"{UNHEARD}: {brief(error)}"
+        return new
+
+
+def _held_by(definition: Definition, bypass: Bypass) -> HeldError:
+    name = definition.name
+    return HeldError(name, f"cannot change, since {bypass.cause}. See: hybridproxy resolve {name}")
 
 
 def _hold_during_outage(build: Build, old: Definition, new: Definition) -> None:

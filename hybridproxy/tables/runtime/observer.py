@@ -4,7 +4,6 @@ second, and at each catalog a little more often."""
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import math
 import time
@@ -16,27 +15,31 @@ from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.model import HybridTable, Snapshot, TableName
 from hybridproxy.readings import Reading
 from hybridproxy.tables.ddl.objects import Inventory, definition_in
-from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.definition import Definition, SegmentDefinition, newest
 from hybridproxy.tables.dependents import Reader, in_place_dependents
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.runtime.names import NameIndex
 from hybridproxy.tables.runtime.replica_survey import ReplicaSurvey
 from hybridproxy.tables.runtime.snapshots import LatestCommit
+from hybridproxy.tables.witness.views import table_of
 
 _log = logging.getLogger(__name__)
 _CATALOG_SECONDS = 0.6
 _LAKES_AT_ONCE, _WANTED_SECONDS = 4, 60
-_FRESH_AT_MOST_SECONDS = 30
 
 
 class Observer:
     def __init__(self, deployment: Deployment) -> None:
         self.definitions: Mapping[TableName, Definition] = {}
         self.tables: Mapping[TableName, HybridTable] = {}
+        # Tiered tables whose definition cannot be had, and why. They must not be read by name.
+        self.undefined: Mapping[TableName, str] = {}
+        self.learnt_at: float | None = None  # when a replica first answered
         self.serving: frozenset[str] = frozenset()
         self.failure = ""  # why no replica answers
         self._deployment = deployment
-        self._names: list[TableName] = []
+        self._in_file: list[TableName] = []
+        self._uneven: set[TableName] = set()  # not in the file, and not the same on each replica
         self.names = NameIndex({}, {})
         self.version = 0  # grows with anything that `fingerprint` tells
         self._surveys: dict[ClickHouse, tuple[ReplicaSurvey, Reading[bool]]] = {}
@@ -53,8 +56,14 @@ class Observer:
         return bool(self._inventories)
 
     def is_fresh(self, name: TableName) -> bool:
-        window = min(self._deployment.config.trim_grace / 2, _FRESH_AT_MOST_SECONDS)
-        return name in self.tables and time.monotonic() - self._confirmed_at < window
+        """Whether a query may be planned on the definition. It must still be confirmed."""
+        is_known = name in self.tables and name not in self._uneven
+        return is_known and self.reachable and self._deployment.confirmation_seconds > 0
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the definitions were read so lately that no trim can have overtaken them."""
+        return time.monotonic() - self._confirmed_at < self._deployment.confirmation_seconds
 
     def snapshot(self, name: TableName, segment: str) -> Snapshot | None:
         if latest := self._latest.get((name, segment)):
@@ -190,8 +199,9 @@ class Observer:
         names = list(config.hybrid_tables)
         sources = {each for known in self.definitions.values() for each in known.sources()}
         sources |= config.source_tables  # before they are published, for `watch`
+        in_place = config.has_table_in_place or any(t.in_place for t in self.tables.values())
         failed = await self._deployment.replicas.ask(
-            replica, lambda _: survey.look(names, sources, config.has_table_in_place)
+            replica, lambda _: survey.look(names, sources, in_place, self._lost_uuids())
         )
         urls = self._deployment.replicas.urls
         inventories = {key: value for key, value in self._inventories.items() if key in urls}
@@ -202,26 +212,57 @@ class Observer:
             self.failure = "" if inventories else str(failed)
         else:
             inventories[url], self.failure = survey.inventory, ""
-            self._confirmed_at = max(self._confirmed_at, asked_at)
             self.version += self._signs.get(url) != survey.signs
             self._signs[url] = survey.signs
         readers = [each.readers for each, _ in self._surveys.values()]
-        if (inventories, names, readers) != (self._inventories, self._names, self._readers):
-            self._inventories, self._names, self._readers = inventories, names, readers
+        if (inventories, names, readers) != (self._inventories, self._in_file, self._readers):
+            self._inventories, self._in_file, self._readers = inventories, names, readers
             self._adopt()
-        return url in inventories
+        if url not in inventories:
+            return False
+        if not in_place and any(table.in_place for table in self.tables.values()):
+            return await self._survey(replica, survey)  # the views over it are yet to be found
+        self._confirmed_at = max(self._confirmed_at, asked_at)
+        self.learnt_at = self.learnt_at or time.monotonic()
+        return True
+
+    def _lost_uuids(self) -> dict[str, TableName]:
+        lost: dict[str, TableName] = {}
+        for name, definition in self.definitions.items():
+            if (witnessed := definition.witnessed) and witnessed.is_replaced:
+                lost |= dict.fromkeys((*witnessed.uuids, *witnessed.front_uuids), name)
+        return lost
+
+    def _definition_of(self, name: TableName) -> Definition | None:
+        """Raises HybridError if it is of a newer version."""
+        found = [definition_in(each, name) for each in self._inventories.values()]
+        known = self.definitions.get(name)
+        if name in self._in_file:
+            definition = self._deployment.remember(name, found)
+        else:
+            definition = newest(found, None) if self._inventories else known
+        return known if known is definition or known == definition else definition
 
     def _adopt(self) -> None:
-        definitions = {}
-        for name in self._names:
-            with contextlib.suppress(HybridError):  # of a newer version; its reconciler says so
-                found = [definition_in(each, name) for each in self._inventories.values()]
-                if definition := self._deployment.remember(name, found):
-                    known = self.definitions.get(name)
-                    is_same = known is definition or known == definition
-                    definitions[name] = known if known and is_same else definition
+        self._owned, with_lakes = {}, set()
+        for each in (each for found in self._inventories.values() for each in found.values()):
+            if owner := each.mark.get("owner"):
+                self._owned.setdefault(TableName(*owner), set()).add(each.name)
+                if "snapshot" in each.mark:
+                    with_lakes.add(TableName(*owner))
+        owners = {name for survey, _ in self._surveys.values() for name in survey.owners}
+        definitions, undefined = {}, {}
+        for name in [*self._in_file, *sorted(owners.difference(self._in_file))]:
+            try:
+                if definition := self._definition_of(name):
+                    definitions[name] = definition
+                elif name in with_lakes:
+                    undefined[name] = "its view is gone, and has not been published again"
+            except HybridError:
+                undefined[name] = "it was published by a newer hybridproxy. Upgrade this one"
+        self.undefined = undefined
         self.tables = {
-            name: self.tables[name] if self.definitions.get(name) is each else each.to_table()
+            name: self.tables[name] if self.definitions.get(name) is each else table_of(each)
             for name, each in definitions.items()
         }
         self.definitions = definitions
@@ -231,14 +272,21 @@ class Observer:
         self.serving = frozenset(
             url
             for url, inventory in self._inventories.items()
-            if all(self._is_whole(inventory, each) for each in definitions.values())
+            if all(self._is_whole(inventory, each) for each in self._kept_up().values())
         )
-        self._owned = {}
-        for each in (each for found in self._inventories.values() for each in found.values()):
-            if owner := each.mark.get("owner"):
-                self._owned.setdefault(TableName(*owner), set()).add(each.name)
+        self._uneven = {
+            name
+            for name in definitions.keys() - set(self._in_file)
+            if not all(
+                self._is_whole(each, definitions[name]) for each in self._inventories.values()
+            )
+        }
         self._adopt_lakes()
         self.version += 1
+
+    def _kept_up(self) -> dict[TableName, Definition]:
+        """Those of the file. Another table's catalog may differ from ours of the same name."""
+        return {name: self.definitions[name] for name in self._in_file if name in self.definitions}
 
     def _is_whole(self, inventory: Inventory, definition: Definition) -> bool:
         """Whether a replica has the definition, and each of its objects that any other has."""
@@ -251,7 +299,7 @@ class Observer:
 
     def _adopt_lakes(self) -> None:
         latest, pins = {}, {}
-        for name, definition in self.definitions.items():
+        for name, definition in self._kept_up().items():
             for segment in definition.segments:
                 if not segment.iceberg:
                     continue

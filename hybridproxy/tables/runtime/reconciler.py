@@ -26,10 +26,12 @@ from hybridproxy.tables.status.model import TableStatus
 from hybridproxy.tables.status.sizes import MoveReport, Sizes, measure, table_status, unreadable
 from hybridproxy.tables.validate.grants import check_router_rights
 from hybridproxy.tables.validate.verify import HeldError
+from hybridproxy.tables.witness.conflicts import witnessed_now
 
 _log = logging.getLogger(__name__)
 _RETRY_SECONDS = 2
 _UNSEEN_SECONDS = 5
+_WITNESSES_SECONDS = 20
 _SIZES_SECONDS = 30
 _TIDY_SECONDS = 60
 
@@ -73,7 +75,8 @@ class TableReconciler:
         self._followed = self._suspected = False
         self._unreadable: dict[str, str] = {}  # why, by segment
         self._probed_at = self._rested_at = -math.inf
-        self._paces = {job: _Pace() for job in ("desired", "follow", "unseen", "sizes", "tidy")}
+        jobs = "desired", "follow", "unseen", "witnesses", "sizes", "tidy"
+        self._paces = {job: _Pace() for job in jobs}
 
     @property
     def status(self) -> TableStatus:
@@ -109,6 +112,8 @@ class TableReconciler:
             yield routine("unseen", self._look_at_unseen)
         if self._suspected and now - self._probed_at > _RETRY_SECONDS:
             yield Job((1, self._probed_at), (self, "probe"), self._probe)
+        if definition.witnessed and paces["witnesses"].is_due():
+            yield routine("witnesses", self._hear_witnesses)
         if now > self._rested_at and paces["sizes"].is_due(self._sizes_inputs()):
             yield routine("sizes", self._measure, 2 if paces["sizes"].again_at > now else 3)
         if paces["tidy"].is_due() and self._observer.has_leftovers(self.name):
@@ -194,6 +199,7 @@ class TableReconciler:
             _log.error("%s", "\n".join(problems))
         self._trouble, self._followed = "\n".join(problems), True
         pace.done(inputs, _RETRY_SECONDS if problems else math.inf)
+        self._paces["witnesses"].done(None, _WITNESSES_SECONDS)
         await self._observer.look()
 
     async def _look_at_unseen(self) -> None:
@@ -210,6 +216,15 @@ class TableReconciler:
                     columns.append(await describe(self._publisher.deployment.clickhouse, what))
         self._unseen = columns or None
         pace.done(None, _UNSEEN_SECONDS)
+
+    async def _hear_witnesses(self) -> None:
+        """The query log and other shards change with no trace in what the observer reads."""
+        if definition := self._definition:
+            with contextlib.suppress(HybridError):
+                heard = await witnessed_now(self._publisher.deployment, definition)
+                if heard.witnessed != definition.witnessed:
+                    self._paces["follow"].again_at = 0
+        self._paces["witnesses"].done(None, _WITNESSES_SECONDS)
 
     async def _probe(self) -> None:
         """Again and again while a segment fails, so that a repair shows soon."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import functools
 import logging
 import time
 from collections.abc import Mapping
@@ -15,6 +17,7 @@ from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.model import HybridTable, Snapshot, TableName
+from hybridproxy.readings import Reading
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.desired import DesiredState
@@ -26,6 +29,7 @@ from hybridproxy.tables.runtime.watcher import FileWatcher
 from hybridproxy.tables.runtime.work_queue import WorkQueue
 from hybridproxy.tables.status.model import TableStatus
 from hybridproxy.tables.status.sizes import MoveReport
+from hybridproxy.tables.witness.record import Witnessed
 
 _log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 10
@@ -56,7 +60,8 @@ class Registry:
         self._left_out: set[ClickHouse] = set()  # the replicas that hang while another answers
         self._started_with = config
         self._has_started = False
-        self._patient_until = time.monotonic() + _PATIENCE_SECONDS
+        self._refreshing = Reading(self._refresh, None)
+        self._following: dict[TableName, Reading[None]] = {}
         self._file_error, self._file_failures = "", 0
         self._assign(config, 0, force)
 
@@ -79,11 +84,52 @@ class Registry:
         """Every table has been published, and a replica has them now."""
         if not self._has_started:
             # What was published before is good to serve while a long verification runs.
-            tried = time.monotonic() > self._patient_until or all(
-                reconciler.tried for reconciler in self._reconcilers.values()
-            )
+            tried = not self._is_starting or all(each.tried for each in self._reconcilers.values())
             self._has_started = tried and self.config.hybrid_tables.keys() <= self.tables.keys()
         return self._has_started and bool(self._observer.serving)
+
+    @property
+    def _is_starting(self) -> bool:
+        learnt_at = self._observer.learnt_at
+        return learnt_at is None or time.monotonic() < learnt_at + _PATIENCE_SECONDS
+
+    @property
+    def has_learnt(self) -> bool:
+        """Whether ClickHouse has told which tables are tiered. Until then nothing is answered."""
+        return self._observer.learnt_at is not None
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether it has told so lately that no trim can have overtaken the definitions."""
+        return self._observer.is_confirmed
+
+    @property
+    def is_kept_waiting(self) -> bool:
+        """Whether no replica has answered the last look, and one has not refused it either."""
+        return not self._observer.reachable and self.deployment.replicas.is_slow
+
+    @property
+    def failure(self) -> str:
+        """Why no replica answers."""
+        return self._observer.failure
+
+    @property
+    def undefined(self) -> Mapping[TableName, str]:
+        """The tables that are or may be tiered, but have no definition at present, and why."""
+        if self._has_started or not self._is_starting:
+            return self._observer.undefined
+        # All its objects may have been lost, as in a restore, while its ledger knows better.
+        untried = {
+            name: "its view has not been published yet"
+            for name in self._started_with.hybrid_tables.keys() - self.tables.keys()
+            if name not in self._reconcilers or not self._reconcilers[name].tried
+        }
+        return {**untried, **self._observer.undefined}
+
+    @property
+    def unlisted(self) -> list[TableName]:
+        """The tiered tables that the file does not name. They are served, but not kept up."""
+        return sorted(self.tables.keys() - self.config.hybrid_tables.keys())
 
     @property
     def status(self) -> Mapping[TableName, TableStatus]:
@@ -103,6 +149,11 @@ class Registry:
         )
 
     @property
+    def file_error(self) -> str:
+        """Why the saved file cannot be read at all."""
+        return self._file_error
+
+    @property
     def reload_error(self) -> str:
         refusals = (
             reconciler.refusal for reconciler in self._reconcilers.values() if reconciler.refusals
@@ -110,7 +161,7 @@ class Registry:
         return self._file_error or "\n".join(filter(None, refusals))
 
     def is_fresh(self, name: TableName) -> bool:
-        """Whether the definition was confirmed well within trim_grace."""
+        """Whether a query may be planned on the definition."""
         return self._observer.is_fresh(name)
 
     def serves(self, replica_url: str) -> bool:
@@ -132,8 +183,33 @@ class Registry:
     def published(self, name: TableName) -> tuple[Definition, list[Ledger]]:
         return self._observer.definitions[name], self._observer.ledgers(name)
 
+    def witnessed(self, name: TableName) -> Witnessed | None:
+        """Of a table in place that is still the one that it was."""
+        definition = self._observer.definitions.get(name)
+        witnessed = definition and definition.witnessed
+        return witnessed if witnessed and not witnessed.is_replaced else None
+
+    async def look(self) -> None:
+        """Read the definitions now. Callers that arrive together share one look."""
+        await asyncio.shield(self._observer.look())
+
+    async def follow(self, name: TableName) -> None:
+        """Publish a table again now, in any worker. A failure shows in its status."""
+        if name not in self._following:
+            self._following[name] = Reading(functools.partial(self._follow, name), None)
+        await self._following[name].read()
+
+    async def _follow(self, name: TableName) -> None:
+        if name in self.config.hybrid_tables:
+            with contextlib.suppress(HybridError):
+                await self._publisher.follow(name)
+        await self._observer.look()
+
     async def refresh(self) -> None:
         """One pass now: the file's entries, the columns, the definitions and the snapshots."""
+        await self._refreshing.read()
+
+    async def _refresh(self) -> None:
         await self._observer.look()
         await self._observer.look_at_catalogs()
         for reconciler in list(self._reconcilers.values()) if self._observer.reachable else ():

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
-from hybridproxy.clickhouse.settings import QUIET
+from hybridproxy.clickhouse.settings import PROMPT
 from hybridproxy.model import TableName
 from hybridproxy.sql.quote import among
-from hybridproxy.tables.column_identity import COLUMN_MUTATION
 from hybridproxy.tables.ddl.objects import Inventory, survey
 from hybridproxy.tables.dependents import READER_ENGINES, Reader, read_readers
+from hybridproxy.tables.discovery import find_owners, find_renamed
+from hybridproxy.tables.witness.testimony import UNMARKED_MUTATION
 
 _VERSION = "cityHash64(database, name, uuid, metadata_modification_time)"
 # That time is in whole seconds, so an object may change again within the one that it shows.
@@ -22,7 +23,7 @@ _IS_RECENT = "metadata_modification_time >= now() - 1"
 _SIGNS = (
     "SELECT database, table, cityHash64(toString(tuple(*))) FROM system.row_policies",
     "SELECT database, table, cityHash64(mutation_id) FROM system.mutations "
-    f"WHERE {COLUMN_MUTATION}",
+    f"WHERE {UNMARKED_MUTATION}",
     "SELECT ifNull(database, ''), ifNull(table, ''), cityHash64(toString(tuple(*))) "
     "FROM system.grants WHERE is_partial_revoke",
     "SELECT '', '', cityHash64(toString(tuple(*))) FROM system.role_grants",
@@ -35,32 +36,51 @@ class ReplicaSurvey:
         self._replica = replica
         self.inventory: Inventory = {}  # replaced whole when anything in it changes
         self.signs: dict[tuple[str, str], int] = {}
+        self.owners: frozenset[TableName] = frozenset()  # the tables that have published objects
         self.readers: list[Reader] = []
         self._versions: dict[TableName, int | None] = {}
         self._seen: tuple[object, ...] = ()
-        self._readers_seen: object = None
+        self._views_seen: object = None
         self._allowed, self._slow_at = "", -float("inf")
 
     async def look(
-        self, hybrid: Collection[TableName], others: Collection[TableName], with_readers: bool
+        self,
+        in_file: Collection[TableName],
+        others: Collection[TableName],
+        with_readers: bool,
+        lost_uuids: Mapping[str, TableName],
     ) -> None:
+        """`lost_uuids` are those of tables in place that no longer bear their names."""
         if time.monotonic() - self._slow_at > _SLOW_SECONDS:
-            self._allowed, self._readers_seen = await self._allowed_signs(), None
+            self._allowed, self._views_seen = await self._allowed_signs(), None
             self._slow_at = time.monotonic()
-        ours = among("database", sorted({name.database for name in (*hybrid, *others)}))
-        reads = READER_ENGINES if with_readers else "0"
-        [[digest, recent, readers, signs]] = await self._replica.rows(
-            f"SELECT sumIf({_VERSION}, {ours}), max({_IS_RECENT}), sumIf({_VERSION}, {reads}), "
-            f"{self._allowed} FROM system.tables WHERE {ours} OR {reads}",
-            QUIET,
+        hybrid = {*in_file, *self.owners}
+        [[digest, recent, views, signs]] = await self._replica.rows(
+            f"SELECT sumIf({_VERSION}, {_in_databases_of(hybrid, others)}) AS digest, "
+            f"max({_IS_RECENT}), sumIf({_VERSION}, {READER_ENGINES}), {self._allowed} "
+            f"FROM system.tables WHERE {_in_databases_of(hybrid, others)} OR {READER_ENGINES}",
+            PROMPT,
         )
         self.signs = {(database, table): int(sign) for database, table, sign in signs}
-        if (seen := (digest, len(hybrid), frozenset((*hybrid, *others)))) != self._seen:
-            await self._update(ours, hybrid, others)
-        if with_readers and readers != self._readers_seen:
+        views_seen = views, with_readers, dict(lost_uuids)
+        if views_seen != self._views_seen or lost_uuids:
+            self.owners = await find_owners(self._replica)
+            hybrid = {*in_file, *self.owners}
+            await self._update_readers(with_readers, lost_uuids)
+        seen = digest, frozenset(hybrid), frozenset(others)
+        if seen != self._seen:
+            await self._update(_in_databases_of(hybrid, others), hybrid, others)
+        self._seen, self._views_seen = ((), None) if recent else (seen, views_seen)
+
+    async def _update_readers(
+        self, with_readers: bool, lost_uuids: Mapping[str, TableName]
+    ) -> None:
+        found = []
+        if with_readers:
             found = await read_readers(self._replica)
-            self.readers = self.readers if found == self.readers else found
-        self._seen, self._readers_seen = ((), None) if recent else (seen, with_readers and readers)
+            found += await find_renamed(self._replica, lost_uuids)
+        if found != self.readers:
+            self.readers = found
 
     async def _update(
         self, ours: str, hybrid: Collection[TableName], others: Collection[TableName]
@@ -68,7 +88,7 @@ class ReplicaSurvey:
         listed = await self._replica.rows(
             f"SELECT database, name, if({_IS_RECENT}, NULL, {_VERSION}) FROM system.tables "
             f"WHERE {ours}",
-            QUIET,
+            PROMPT,
         )
         exact, owners = {*hybrid, *others}, set(hybrid)
         versions = {
@@ -78,7 +98,7 @@ class ReplicaSurvey:
         }
         known, inventory = self._versions, self.inventory
         changed = {n for n, version in versions.items() if not version or known.get(n) != version}
-        fresh = await survey(self._replica, (), changed) if changed else {}
+        fresh = await survey(self._replica, (), changed, PROMPT) if changed else {}
         found = {n: each for n, each in inventory.items() if n in versions and n not in changed}
         # An object that is the same keeps its identity, and so what has been parsed of it.
         found |= {
@@ -92,8 +112,12 @@ class ReplicaSurvey:
         allowed = []
         for select in _SIGNS:
             with contextlib.suppress(ClickHouseError):
-                await self._replica.execute(f"{select} LIMIT 1", QUIET)
+                await self._replica.execute(f"{select} LIMIT 1", PROMPT)
                 allowed.append(select)
         rows = " UNION ALL ".join(["SELECT '' AS d, '' AS t, toUInt64(0) AS sign", *allowed])
         summed = f"SELECT d, t, toString(sum(sign)) AS total FROM ({rows}) GROUP BY d, t"
         return f"(SELECT groupArray([d, t, total]) FROM ({summed}))"
+
+
+def _in_databases_of(*groups: Collection[TableName]) -> str:
+    return among("database", sorted({name.database for group in groups for name in group}))

@@ -23,6 +23,7 @@ from hybridproxy.tables.errors import ready_to_paste
 from hybridproxy.tables.publish.desired import DesiredState
 from hybridproxy.tables.status.model import Conflict, MoveFacts, SegmentStatus, TableStatus
 from hybridproxy.tables.watermarks import Watermark
+from hybridproxy.tables.witness.conflicts import conflicts_of
 
 MoveReport = Callable[[Deployment, Definition], Awaitable[MoveFacts]]
 _PROBE_SECONDS = 8
@@ -58,10 +59,11 @@ def table_status(
         choices = zip(conflict.choices, commands, strict=True)
         return replace(conflict, choices=tuple(replace(c, command=text[1:]) for c, text in choices))
 
+    conflicts = (*conflicts_of(definition), *sizes.moves.conflicts)
     return replace(
         status,
         segments=tuple(segments),
-        **{**vars(sizes.moves), "conflicts": tuple(map(ready, sizes.moves.conflicts))},
+        **{**vars(sizes.moves), "conflicts": tuple(map(ready, conflicts))},
         late_rows_visible=definition.late_rows,
         published_at=definition.published_at,
         axis=axis.subject if axis else "",
@@ -88,6 +90,8 @@ async def unreadable(clickhouse: ClickHouse, definition: Definition) -> dict[str
 async def measure(
     deployment: Deployment, definition: Definition, moves: MoveReport | None
 ) -> Sizes:
+    if definition.witnessed and definition.witnessed.is_replaced:
+        return Sizes(at=time.time())
     segments, failing = {}, await unreadable(deployment.clickhouse, definition)
     for segment in [each for each in definition.segments if each.name not in failing]:
         try:
@@ -101,7 +105,7 @@ async def measure(
         segments[segment.name] = status
     facts = MoveFacts()
     try:
-        if moves and definition.segments[0].name not in failing:
+        if moves and definition.segments[0].name not in failing and not definition.bypasses:
             facts = await moves(deployment, definition)
     except HybridError as error:
         if not failing:

@@ -1,0 +1,66 @@
+"""Tell, for each query, whether its table has been changed in a way that nobody has looked at."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.model import TableName
+from hybridproxy.tables.witness.record import Witnessed
+from hybridproxy.tables.witness.testimony import LOG_SIGN, read_log, topology_in
+
+_LOG_LAG_SECONDS = 600  # an entry may be written this long after its time
+_SIZES_KEPT = 64
+
+
+@dataclass
+class _LogCursor:
+    """The log is read again only when it has grown, and only its end."""
+
+    read_until: int = 0
+    sizes: deque[list[str]] = field(default_factory=lambda: deque(maxlen=_SIZES_KEPT))
+
+
+class Witnesses:
+    def __init__(self, server: ClickHouse) -> None:
+        self._server = server
+        self._cursors: dict[TableName, _LogCursor] = {}
+        self.suspects: set[TableName] = set()  # the last look found something new
+
+    async def are_silent(
+        self, name: TableName, witnessed: Witnessed, signs: Sequence[str] | None
+    ) -> bool:
+        """`signs` answers `signs_query`. None is from an account that may not ask."""
+        silent = await self._are_silent(name, witnessed, signs)
+        if silent:
+            self.suspects.discard(name)
+        else:
+            self.suspects.add(name)
+        return silent
+
+    async def _are_silent(
+        self, name: TableName, witnessed: Witnessed, signs: Sequence[str] | None
+    ) -> bool:
+        if signs is None:
+            return False
+        sizes = sorted(sign for sign in signs if sign.startswith(LOG_SIGN))
+        known = {*witnessed.uuids, *witnessed.front_uuids, *witnessed.events, *sizes}
+        if not known.issuperset(signs) or set(witnessed.uuids).isdisjoint(signs):
+            return False
+        cursor = self._cursors.setdefault(name, _LogCursor())
+        if not sizes or sizes in cursor.sizes:
+            return True
+        since = max(witnessed.since, cursor.read_until - _LOG_LAG_SECONDS)
+        try:
+            now = int(await self._server.clock())
+            events = await read_log(self._server, name, topology_in(witnessed), since)
+        except ClickHouseError:
+            return False
+        if any(event.id not in witnessed.events for event in events or ()):
+            return False
+        cursor.read_until = now
+        cursor.sizes.append(sizes)
+        return True
