@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import logging
 import math
 import re
 from collections.abc import Callable, Iterable
@@ -25,6 +26,8 @@ from hybridproxy.config.shorthand import spell_out
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 from hybridproxy.sql.lexer import tokens_of
+
+log = logging.getLogger(__name__)
 
 _PERIOD = re.compile(r"\s*([1-9]\d*)\s*(?:(h|d|w|y)|(hour|day|week|month|year)s?)\s*")
 _UNITS = {"h": "hour", "d": "day", "w": "week", "y": "year"}
@@ -123,8 +126,10 @@ def _or_never(value: object, as_seconds: Callable[[object], float]) -> float:
 
 
 def _not_hidden(value: object) -> object:
+    """A file that has the former value is still served, as if it lacked the key."""
     if value == "hidden":
-        raise ValueError("hidden is gone: the next query sees a late row. Delete this line")
+        log.warning("late_rows: hidden no longer has an effect. Delete that line.")
+        return None
     return value
 
 
@@ -180,7 +185,7 @@ class TablePolicies(Section):
     """For `keep_hot` and `keep_total`, where the watermark is an integer since 1970."""
     catalog_upkeep: bool = False
     """The catalog compacts files and expires snapshots by itself, so `maintain` does neither."""
-    late_rows: Annotated[Literal["visible"], BeforeValidator(_not_hidden)] | None = None
+    late_rows: Annotated[Literal["visible"] | None, BeforeValidator(_not_hidden)] = None
     """Only matters where others fill the Iceberg table. Elsewhere late rows are always visible."""
     definer: bool = False
     """The view reads with the proxy's rights, for accounts that may read only the hybrid name."""

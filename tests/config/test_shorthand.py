@@ -4,6 +4,7 @@ import pytest
 
 from hybridproxy.config.load import load
 from hybridproxy.config.shorthand import MAX_TABLES
+from hybridproxy.config.tables import TableKeys
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.catalog import _nested
 
@@ -57,3 +58,10 @@ def test_a_window_may_span_midnight(tmp_path):
     config = loaded(tmp_path, HEAD + "move_window: 22:30-06:00\n")
     times = [(22, 29), (22, 30), (3, 0), (6, 0)]
     assert [config.may_move_at(*each) for each in times] == [False, True, True, False]
+
+
+def test_a_file_that_still_says_late_rows_hidden_loads_with_a_warning(caplog):
+    entry = {"tier_by": "day", "watermarks": {"hot_from": "2025-01-01"}, "late_rows": "hidden"}
+    config = TableKeys.model_validate({"catalogs": {"lake": {}}, "tables": {"db.t": entry}})
+    assert config.tables["db.t"].late_rows is None
+    assert "Delete that line" in caplog.text
