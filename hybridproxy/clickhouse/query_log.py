@@ -44,7 +44,8 @@ async def remedy_for(server: Server, user: str) -> str:
         if time.monotonic() > deadline:
             return (
                 "It is missing, or has no entry of the last hour. Give the server a <query_log> "
-                "section, and leave log_queries = 1 in the profiles."
+                "section, and leave log_queries = 1 in the profiles. If it has just started, "
+                "check again once its flush_interval_milliseconds have passed."
             )
         await flush(server)
         await asyncio.sleep(0.25)

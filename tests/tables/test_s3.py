@@ -1,6 +1,9 @@
 """Lakes on a real S3 server: secrets, commits, the Cluster functions, and an outage."""
 
+import re
+
 import pytest
+from pyarrow.fs import FileSelector
 from pyiceberg.catalog import load_catalog
 
 from hybridproxy.embedded.node import wait_until
@@ -60,7 +63,44 @@ def test_commits_are_followed_and_no_secret_shows(lab, store):
     served.until(lambda: lab.sql("SELECT count() FROM t") == "3651\n")
     checked, status = (run(command, "--config", served.path) for command in ("check", "status"))
     assert (checked.returncode, status.returncode) == (0, 0), checked.stderr + status.stderr
-    assert_no_secret(lab, checked.stdout, status.stdout, repr(served.status))
+    assert_no_secret(lab, checked.stdout, checked.stderr, status.stdout, repr(served.status))
+
+
+def test_check_leads_to_a_named_collection_which_keeps_the_secret_out_of_the_database(lab, store):
+    _, config = on_s3(lab, store)
+    served = lab.serve(config)
+
+    def definitions():
+        [path] = lab.sql(
+            "SELECT metadata_path FROM system.databases WHERE name = database()"
+        ).split()
+        folder = lab.stack.initiator.folder / "data" / path
+        return "".join(file.read_text() for file in folder.glob("*.sql"))
+
+    assert SECRET in definitions()
+    advice = run("check", "--config", served.path).stderr
+    create = re.search("CREATE NAMED COLLECTION.*;", advice)[0]
+    lab.sql(create.replace("...", KEY, 1).replace("...", SECRET, 1))
+    key = "clickhouse.named-collection: hybridproxy_lake"
+    assert key in advice
+    served.path.write_text(re.sub("( +)s3.secret", rf"\1{key}\n\g<0>", served.path.read_text()))
+    served.until(lambda: SECRET not in definitions())
+    assert lab.total() == WHOLE
+    checked = run("check", "--config", served.path)
+    assert (checked.returncode, checked.stderr) == (0, "")
+
+
+def test_check_fails_where_clickhouse_cannot_reach_the_store(lab, store):
+    lab.table("hot")
+    properties = {**lab.stack.catalog, **store.properties, "warehouse": "s3://lake/unused"}
+    config = lab.config(None, "2025-01-01") | {"catalogs": {"lake": properties}}
+    assert run("check", "--config", lab.file(config)).returncode == 0
+    properties["clickhouse.endpoint"] = f"{properties['s3.endpoint']}/elsewhere"
+    checked = run("check", "--config", lab.file(config))
+    assert (checked.returncode, "cannot read a file" in checked.stderr) == (1, True)
+    assert SECRET not in checked.stderr
+    left = store.files().get_file_info(FileSelector("lake/unused", allow_not_found=True))
+    assert [file for file in left if file.is_file] == []
 
 
 @pytest.mark.parametrize(
@@ -80,7 +120,8 @@ def test_table_functions(lab, store, source, shared):
     table, _ = on_s3(lab, store)
     url = table.location().replace("s3:/", store.properties["s3.endpoint"])
     config = lab.config(source.format(url=url, key=KEY, secret=SECRET))
-    assert run("check", "--config", lab.file(config)).returncode == 0
+    checked = run("check", "--config", lab.file(config))
+    assert (checked.returncode, "holds a secret" in checked.stderr) == (0, True)
     lab.publish(config)
     assert lab.total() == WHOLE
     assert ("ReadFromCluster" in lab.sql("EXPLAIN SELECT sum(id) FROM t")) is shared

@@ -11,6 +11,7 @@ from hybridproxy.mover.conflicts import describe_conflicts
 from hybridproxy.mover.delete.record import alarm
 from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.preflight.run import check_pair, check_trim_rights, check_upstream
+from hybridproxy.mover.preflight.storage import check_storage
 from hybridproxy.mover.preflight.ttl import ttl_problems
 from hybridproxy.mover.ranges.assess import assess
 from hybridproxy.mover.ranges.catch_up import catch_up
@@ -24,6 +25,7 @@ class MoveChecks:
     """Checks one table after another. What tables share is tried once, if it works."""
 
     deployment: Deployment
+    _good_storage: set[str] = field(default_factory=set)
     _log_remedies: dict[str, str] = field(default_factory=dict)  # by server
     _one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -43,6 +45,7 @@ class MoveChecks:
         for pair in await pairs_of(deployment, definition):
             await check_pair(pair, target.predicates().get(pair.cold.name, ""))
             await check_trim_rights(pair)
+            warnings += await self._try_storage(pair)
             faults += [f"{name}: {text}" for text in await ttl_problems(pair)]
             if definition.in_place:
                 faults += await self._query_log_faults(pair)
@@ -53,6 +56,16 @@ class MoveChecks:
                 conflicts = await describe_conflicts(pair, (await assess(pair)).conflicts)
                 faults += [f"{name}: {conflict.text}" for conflict in conflicts]
         return faults, warnings
+
+    async def _try_storage(self, pair: TierPair) -> list[str]:
+        assert pair.cold.iceberg
+        # An existing table may lie anywhere. Those that are still to be made share the warehouse.
+        place = pair.lake.table.location() if pair.lake else pair.cold.iceberg.catalog
+        if place in self._good_storage:
+            return []
+        if not (warnings := await check_storage(pair)):
+            self._good_storage.add(place)
+        return warnings
 
     async def _query_log_faults(self, pair: TierPair) -> list[str]:
         user, faults = self.deployment.config.upstream.user, []
