@@ -5,11 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from hybridproxy.config.tables import Period
+from hybridproxy.config.tables import Period, TableKeys
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.errors import HybridError
+from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.model import TableName
-from hybridproxy.mover.schedule.policy import due_value
+from hybridproxy.mover.schedule.policy import due_value, is_upkeep_due
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.watermarks import Watermark
 from tests.support.proxy import proxy
@@ -52,6 +53,7 @@ def test_a_watermark_that_is_no_time_is_refused():
         due("UInt64", "5", 1, "day")
 
 
+@pytest.mark.slow
 def test_two_proxies_move_trim_and_carry_late_rows_with_no_write_to_the_file(tiering):
     table = tiering(start="2001-01-01", table_keys={"keep_hot": "30 days"}, keys=OFTEN).fill(RECENT)
     old = f"SELECT count() FROM {table.hot} WHERE day < toStartOfMonth(today() - 30)"
@@ -70,6 +72,30 @@ def test_two_proxies_move_trim_and_carry_late_rows_with_no_write_to_the_file(tie
     table.assert_right()
 
 
+@pytest.mark.parametrize(
+    ("keys", "due"),
+    [
+        ({}, False),
+        ({"keep_snapshots": "never"}, False),
+        ({"keep_snapshots": "0s"}, True),
+        ({"keep_hot": "9 days"}, True),
+    ],
+)
+def test_which_keys_schedule_upkeep(keys, due):
+    entry = {"tier_by": "day", "watermarks": {"hot_from": "2025-01-01"}, **keys}
+    config = TableKeys.model_validate({"catalogs": {"lake": {}}, "tables": {"db.t": entry}})
+    assert is_upkeep_due(config.tables["db.t"], Ledger(last_upkeep=1), 90_000) == due
+
+
+def test_keep_hot_moves_trims_and_maintains_and_the_lake_keeps_every_row(tiering):
+    table = tiering(cluster="", start="2001-01-01", table_keys={"keep_hot": "30 days"}).fill(RECENT)
+    with proxy(table.config(), table.folder) as hybrid:
+        wait_until(lambda: "removed 0 rows past keep_total" in hybrid.log.read_text(), "upkeep")
+    assert table.iceberg().scan().count() == 89
+    table.assert_right()
+
+
+@pytest.mark.slow
 def test_a_failure_is_logged_and_the_proxy_goes_on(tiering):
     table = tiering(
         engine="ReplacingMergeTree ORDER BY id",
@@ -81,6 +107,7 @@ def test_a_failure_is_logged_and_the_proxy_goes_on(tiering):
         assert hybrid.sql(f"SELECT count() FROM {table.name}") == "120\n"
 
 
+@pytest.mark.slow
 def test_without_keep_hot_serve_moves_and_deletes_nothing(tiering):
     table = tiering(keys={"trim_grace": "1s", "move_interval": "1s"}).fill()
     table.move("2025-03-01")

@@ -7,7 +7,10 @@ import sys
 from tests.support.programs import CACHE, ROOT
 
 # Each commit, and what it needs in place of the libraries that are installed today.
-RELEASES = {"e837f4a093af5a79a316bd97d92563b8010d2f33": ["aiohttp>=3.14,<3.15"]}
+RELEASES = {
+    "e837f4a093af5a79a316bd97d92563b8010d2f33": ["aiohttp>=3.14,<3.15"],
+    "c01df16590733f82b2995adcfdf901807fa94c67": [],
+}
 
 
 def install(commit):
