@@ -1,13 +1,13 @@
-"""What the proxy adds in front of a busy table, and what `late_rows: visible` adds to that.
+"""What the proxy adds in front of a busy table, and how many queries it sends for one.
 
 python -m benchmarks.in_place [--rows N]
 """
 
 import argparse
+import time
 
 from benchmarks import logs
-from benchmarks.cold import FIRST_RUN
-from benchmarks.race import checker, machine, print_table, race, speed_up
+from benchmarks.race import checker, machine, print_table, race
 from tests.support.proxy import proxy
 
 HOT = {
@@ -15,41 +15,43 @@ HOT = {
     "A hot day": "SELECT host, count() FROM $T WHERE toDate(time) = '2025-06-20' "
     "GROUP BY host ORDER BY host",
 }
+COLD = "SELECT count() FROM $T WHERE tenant = 5"
+
+
+def statements_for(node, ask, times=200):
+    """How many statements ClickHouse gets for each, less those of an idle proxy."""
+
+    def sent():
+        return int(node.sql("SELECT value FROM system.events WHERE event = 'InitialQuery'"))
+
+    before, started = sent(), time.monotonic()
+    for _ in range(times):
+        ask(None)
+    busy, seconds = sent(), time.monotonic() - started
+    time.sleep(seconds)
+    return (2 * busy - before - sent()) / times
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=3_000_000)
-    options, rows, modes = parser.parse_args(), [], {}
+    options, rows = parser.parse_args(), []
     with logs.server() as node:
-        for mode in ("visible", "hidden"):
-            keys = {"late_rows": mode}
-            modes[mode] = logs.loaded(node, mode, options.rows, in_place=True, table_keys=keys)
-            modes[mode].move("2025-06-01")
-            modes[mode].trim()
-        seen, unseen = modes.values()
-        with proxy(seen.config(), seen.folder) as one, proxy(unseen.config(), seen.folder) as other:
-            for name, query in HOT.items():
-                both = {"direct": node, "proxy": one}
-                both = {who: logs.asking(at, query, seen.name) for who, at in both.items()}
-                times = race(both, 300, checker(both["direct"]()), warm_up=20)
-                direct, relayed = (1000 * each for each in times.values())
-                rows.append([name, f"{direct:.1f}", f"{relayed:.1f}", f"{relayed - direct:.1f}"])
-            costs = {"first": [], "repeated": []}
-            for query, (run, headers) in (
-                (query, run)
-                for query in logs.QUERIES.values()
-                for run in (("first", FIRST_RUN), ("repeated", None))
-            ):
+        table = logs.loaded(node, "logs", options.rows, in_place=True)
+        table.move("2025-06-01")
+        table.trim()
+        with proxy(table.config(), table.folder) as hybrid:
+            for name, query in {**HOT, "A tenant's history, repeated": COLD}.items():
                 both = {
-                    "visible": logs.asking(one, query, seen.name, headers),
-                    "hidden": logs.asking(other, query, unseen.name, headers),
+                    "untiered": logs.asking(node, query, table.plain),
+                    "proxy": logs.asking(hybrid, query, table.name),
                 }
-                costs[run].append(race(both, 15, checker(logs.asking(node, query, seen.plain)())))
+                times = race(both, 300, checker(both["untiered"]()), warm_up=20)
+                figures = [1000 * times["untiered"], 1000 * times["proxy"]]
+                figures.append(statements_for(node, both["proxy"]))
+                rows.append([name, *(f"{each:.1f}" for each in figures)])
     print(f"\n{options.rows:,} rows; {machine()}\n")
-    print_table(["Median of 300", "Direct, ms", "Proxy, ms", "Added, ms"], rows)
-    for run, results in costs.items():
-        print(f"Visible, {run} run: {speed_up(results, 'hidden', 'visible'):.2f} times as long")
+    print_table(["Median of 300", "Untiered, ms", "Proxy, ms", "Statements sent"], rows)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,6 @@ def config(node, count):
                 "warehouse": f"file://{node.folder}/warehouse",
             }
         },
-        "defaults": {"late_rows": "visible"},
         "tables": {
             f"db.t{count}_{number}": {"tier_by": "day", "watermarks": {"hot_from": "2025-01-01"}}
             for number in range(count)

@@ -1,7 +1,6 @@
 """What the proxy adds to a query that it only relays. Needs `nginx` and `wrk` on PATH.
 
 python -m benchmarks.relay
-python -m benchmarks.relay --against e837f4a    in turns with that release, in place of nginx
 """
 
 import argparse
@@ -10,8 +9,7 @@ import http.client
 import statistics
 
 from benchmarks.race import machine, print_table, race
-from benchmarks.relay_peers import megabytes, nginx, node_and_proxy, released_proxy, wrk
-from tests.support.releases import RELEASES
+from benchmarks.relay_peers import megabytes, nginx, node_and_proxy, wrk
 
 MEGABYTE = (b"x" * 1023 + b"\n") * 1024
 
@@ -63,20 +61,6 @@ def row(title, results, scale, peer, bound, at_least=False):
     return [title, *figures, f"{ratio:.2f} of {peer}", target, "met" if met else "MISSED"]
 
 
-def against(commit, size, rounds):
-    with node_and_proxy() as (node, hybrid), released_proxy(node, commit) as released:
-        ends = {commit: released, "proxy": hybrid}
-        small = timed(ends, select_one, 0, 400 * rounds, warm_up=100)
-        rows = [
-            row("`SELECT 1`, median ms", small, 1000, commit, 1.1),
-            row("16 connections, queries/s", throughput(ends, rounds), 1, commit, 0.9, True),
-            row(f"{size} MB result, s", timed(ends, download, size, rounds), 1, commit, 1.1),
-            row(f"{size} MB insert, s", timed(ends, upload, size, rounds), 1, commit, 1.1),
-        ]
-        peaks = {name: megabytes(end.pid, "VmHWM") for name, end in ends.items()}
-    return ends, [*rows, row("Peak resident MB", peaks, 1, commit, 1.1)]
-
-
 def beside_peers(size, rounds):
     with node_and_proxy() as (node, hybrid), nginx(node) as peer:
         ends = {"direct": node, "nginx": peer, "proxy": hybrid}
@@ -97,12 +81,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--megabytes", type=int, default=1024)
-    parser.add_argument("--against", metavar="COMMIT", choices=[each[:7] for each in RELEASES])
     options = parser.parse_args()
-    size, rounds = options.megabytes, options.rounds
-    ends, rows = (
-        against(options.against, size, rounds) if options.against else beside_peers(size, rounds)
-    )
+    ends, rows = beside_peers(options.megabytes, options.rounds)
     print(machine(), end="\n\n")
     print_table(["", *ends, "Ratio", "Target", ""], rows)
     raise SystemExit(any(each[-1] != "met" for each in rows))

@@ -9,7 +9,6 @@ from benchmarks.peers import scratch
 from hybridproxy.embedded.node import EmbeddedNode, Endpoint, running
 from tests.support.programs import daemon, program
 from tests.support.proxy import proxy
-from tests.support.releases import install
 
 # Set up to stream both ways over kept-alive connections, as the proxy does.
 _NGINX = """
@@ -55,13 +54,6 @@ def node_and_proxy(**keys):
             )
         with proxy(config(node, **keys), folder) as hybrid:
             yield node, hybrid
-
-
-@contextlib.contextmanager
-def released_proxy(node, commit):
-    env = {"PYTHONPATH": str(install(commit))}
-    with scratch() as folder, proxy(config(node), folder, env=env) as hybrid:
-        yield hybrid
 
 
 @contextlib.contextmanager

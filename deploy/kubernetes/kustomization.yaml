@@ -6,7 +6,7 @@ resources:
 images:
   - name: hybridproxy
     newName: registry.example.com/hybridproxy  # build deploy/Dockerfile and push it here
-    newTag: 0.1.0
+    newTag: 0.3.0
 configMapGenerator:
   - name: hybridproxy
     files:

@@ -39,7 +39,7 @@ groups:
 
       - alert: HybridproxyConflict
         expr: max by (table) (hybridproxy_conflicts) > 0
-        for: 10m
+        for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.table }} has a conflict. See hybridproxy resolve."
@@ -58,6 +58,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused its file, and would not start with it."
 
+      - alert: HybridproxyTableNotInFile
+        expr: hybridproxy_unlisted_tables > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} serves a tiered table that its file does not name."
+
       - alert: HybridproxyEditHeld
         expr: max by (table) (hybridproxy_holds) > 0
         for: 30m
@@ -70,7 +77,7 @@ groups:
         for: 2h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.table }} has late rows that queries do not see until the next move."
+          summary: "{{ $labels.table }} has late rows that wait for a move."
 
       - alert: HybridproxyMoverFailing
         expr: min by (table) (hybridproxy_mover_failing) == 1

@@ -109,7 +109,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, table: db.events}
             exp_annotations:
-              summary: db.events has late rows that queries do not see until the next move.
+              summary: db.events has late rows that wait for a move.
+
+  - interval: 1m
+    input_series:
+      - series: hybridproxy_unlisted_tables{instance="a"}
+        values: 1x60
+    alert_rule_test:
+      - {alertname: HybridproxyTableNotInFile, eval_time: 29m, exp_alerts: []}
+      - alertname: HybridproxyTableNotInFile
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: a serves a tiered table that its file does not name.
 
   - interval: 1m
     input_series:
@@ -178,7 +191,7 @@ tests:
       - series: hybridproxy_alarms{table="db.t"}
         values: 0 1x40
     alert_rule_test:
-      - {alertname: HybridproxyConflict, eval_time: 5m, exp_alerts: []}
+      - {alertname: HybridproxyConflict, eval_time: 2m, exp_alerts: []}
       - alertname: HybridproxyConflict
         eval_time: 12m
         exp_alerts:

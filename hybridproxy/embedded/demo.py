@@ -40,7 +40,6 @@ tables:
     tier_by: event_date
     watermarks:
       hot_from: 2025-01-01  # an earlier date applies at once; a later one is held until a move
-    late_rows: visible
 """
 # Like a node, it leaves when its parent does, even one that was killed.
 _SERVE = """

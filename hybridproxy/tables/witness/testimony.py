@@ -26,7 +26,9 @@ _MUTATION_ID = "hex(toUInt32(cityHash64(mutation_id, toUInt32(create_time), comm
 _STATEMENT_ID = (
     "hex(toUInt32(cityHash64(query_id, toUnixTimestamp64Micro(event_time_microseconds))))"
 )
-_KEPT_MUTATIONS = "toUInt32OrDefault(extract(engine_full, 'finished_mutations_to_keep = ([0-9]+)'), toUInt32(100))"
+_KEPT_MUTATIONS = (
+    "ifNull(toUInt32OrNull(extract(engine_full, 'finished_mutations_to_keep = ([0-9]+)')), 100)"
+)
 _REPLICATION_PATH = (
     "if(match(engine, '^(Replicated|Shared)'), "
     "replaceAll(extract(engine_full, '''([^'']*)'''), '{uuid}', toString(uuid)), '')"
