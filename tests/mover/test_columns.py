@@ -128,11 +128,11 @@ def test_a_ttl_that_comes_before_the_move_fails_the_check(tiering, columns, ttl,
         columns=f"day Date, id UInt64, note String{columns}",
         engine=f"MergeTree ORDER BY day {ttl}",
         cluster="",
-        table_keys={"keep_hot": "30 days"},
+        table_keys={"keep_hot": "30 days", "keep_total": "30 days" if remedy else "1 year"},
     )
     checked = run("check", "--config", table.path)
     assert checked.returncode == bool(remedy), checked.stderr
-    assert (f"ALTER TABLE {table.local} {remedy}" if remedy else "Set keep_total") in checked.stderr
+    assert (f"ALTER TABLE {table.local} {remedy}" in checked.stderr) == bool(remedy)
 
 
 def test_token_functions_match_cold_rows_as_the_text_index_does(tiering):
