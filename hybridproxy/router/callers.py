@@ -13,7 +13,10 @@ from hybridproxy.planner.settings import CONSULTED
 from hybridproxy.router.probe_runner import ProbeRunner
 from hybridproxy.router.recent import Recent
 from hybridproxy.router.request import QueryRequest
+from hybridproxy.sql.lexer import SqlError
+from hybridproxy.sql.quote import identifier
 from hybridproxy.tables.access import Policy
+from hybridproxy.tables.predicates import columns_in
 
 REMEMBERED_FOR = 5  # seconds; a session can change at any moment, so it is asked every time
 
@@ -29,6 +32,8 @@ _FREE_PROBE = f"{_WHO}, arrayFilter(pair -> pair[2] != '?', [{{}}])".format(
         for name in (*CONSULTED, *_CONCURRENCY)
     )
 )
+_COUNT_ALL = re.compile(r"\bcount\(\s*\*\s*\)", re.IGNORECASE)
+_READS_UNNAMED = re.compile(r"\*|\b(COLUMNS|NATURAL|Identifier)\b", re.IGNORECASE)
 # These change how a result travels or is logged, never its rows.
 _INERT = re.compile(
     r"log_comment|readonly|(default_|output_)?format|(enable_http_)?compression|http_.*"
@@ -88,6 +93,21 @@ class Callers:
         relations = [segment.relation for segment in table.segments if not segment.missing]
         return await self.may_read(caller, [table.name, *relations], runner)
 
+    async def may_read_named_columns(
+        self, caller: Caller, table: HybridTable, text: str, runner: ProbeRunner
+    ) -> bool:
+        """The same for a caller with grants on some columns, and a text that reads only those."""
+        if not table.in_place or not (columns := named_columns(table, text)):
+            return False
+        listed = ", ".join(map(identifier, columns))
+        grants = [f"SELECT({listed}) ON {table.name.sql}"]
+        grants += [f"SELECT ON {s.relation.sql}" for s in table.segments[1:] if not s.missing]
+        return await (self._metered_rights if caller.metered else self._rights).get(
+            (caller.user, caller.roles, tuple(grants)),
+            functools.partial(_has_grants, grants, runner),
+            renew=not runner.in_turn and not caller.metered,
+        )
+
     async def may_read(
         self, caller: Caller, names: Sequence[TableName], runner: ProbeRunner
     ) -> bool:
@@ -115,8 +135,22 @@ async def _probe(
 
 async def may_read(tables: Iterable[TableName], runner: ProbeRunner) -> bool:
     """ClickHouse checks the password as well."""
-    grants = ", ".join(f"SELECT ON {table.sql}" for table in dict.fromkeys(tables))
+    return await _has_grants([f"SELECT ON {table.sql}" for table in dict.fromkeys(tables)], runner)
+
+
+def named_columns(table: HybridTable, text: str) -> list[str]:
+    """Those that the text or a segment's predicate may name. Empty if it may read others too."""
+    if _READS_UNNAMED.search(_COUNT_ALL.sub("", text)):
+        return []
     try:
-        return await runner.is_true(f"CHECK GRANT {grants}")
+        names = columns_in("\n".join([text, *(segment.where for segment in table.segments)]))
+    except SqlError:
+        return []
+    return [c.name for c in table.columns if c.name in names or c.name.split(".")[0] in names]
+
+
+async def _has_grants(grants: Sequence[str], runner: ProbeRunner) -> bool:
+    try:
+        return await runner.is_true(f"CHECK GRANT {', '.join(grants)}")
     except ClickHouseError:
         return False

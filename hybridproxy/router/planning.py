@@ -21,14 +21,14 @@ from hybridproxy.planner.plan import NotApplicable, Plan
 from hybridproxy.planner.planner import Planner
 from hybridproxy.planner.prune.domain import Hyperrectangles
 from hybridproxy.router.callers import Caller, Callers
-from hybridproxy.router.policies import row_filter, touch_segments
+from hybridproxy.router.policies import is_carried, may_hide_rows, row_filter, touch_segments
 from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
 from hybridproxy.router.probe_runner import ProbeRunner
 from hybridproxy.router.replica_metadata import ReplicaMetadata
 from hybridproxy.router.request import QueryRequest
 from hybridproxy.sql.budget import OverBudgetError, budget
 from hybridproxy.sql.quote import identifier
-from hybridproxy.tables.access import Policy
+from hybridproxy.tables.access import Policy, policies_on
 from hybridproxy.tables.runtime.registry import Registry
 
 T = TypeVar("T")
@@ -139,12 +139,12 @@ class Planning:
         filters: dict[TableName, str] = {}
         doubts: dict[TableName, NotApplicable] = {}
         for name, table in context.tables.items():
-            found = self._staleness(table, request) or _policy(policies, table, caller, functions)
-            others = not found and any(policy.covers(name) for policy in policies or ())
-            if others and not await metadata.lets_unlisted_read(table, policies or []):
-                found = NotApplicable("row_policy", f"no row policy on {name} admits the caller")
-            is_stale = isinstance(found, NotApplicable) and found.reason == "stale"
-            if not is_stale and not await self.callers.may_read_segments(caller, table, runner):
+            stale = self._staleness(table, request)
+            found = stale or await _row_filter(policies, table, caller, functions, metadata)
+            reads_all = bool(stale) or await self.callers.may_read_segments(caller, table, runner)
+            if not reads_all and not await self.callers.may_read_named_columns(
+                caller, table, request.text, runner
+            ):
                 found = NotApplicable(
                     "rights", f"the caller may not read all of {name} and its segments"
                 )
@@ -153,7 +153,7 @@ class Planning:
             elif found:
                 filters[name] = found
             hyperrectangles |= await metadata.hyperrectangles(table)
-            fenced = touch_segments(policies or [], table)
+            fenced = not reads_all or touch_segments(policies or [], table)
             caching &= not fenced
             rollups = [rollup.table for segment in table.segments for rollup in segment.rollups]
             if not (found or fenced) and (
@@ -161,9 +161,11 @@ class Planning:
             ):
                 summarized.add(name)
         snapshots = {
-            key: snapshot
-            for key in hyperrectangles
-            if (snapshot := self._registry.snapshot(*key)) is not None
+            (name, segment.name): snapshot
+            for name, table in context.tables.items()
+            for segment in table.segments
+            if segment.underlying  # else the caller reads it only through a fence
+            if (snapshot := self._registry.snapshot(name, segment.name)) is not None
         }
         dependents = dict(context.dependents)
         for name, each in context.dependents.items():
@@ -283,11 +285,24 @@ def _variable_part(context: Context) -> Hashable:
     )
 
 
-def _policy(
-    policies: list[Policy] | None, table: HybridTable, caller: Caller, functions: Functions
+async def _row_filter(
+    policies: list[Policy] | None,
+    table: HybridTable,
+    caller: Caller,
+    functions: Functions,
+    metadata: ReplicaMetadata,
 ) -> str | NotApplicable | None:
+    """What each branch of a plan must test. None if no policy keeps a row from the caller."""
     if policies is None:
         return NotApplicable("row_policy", "the proxy's account may not read system.row_policies")
+    covering = policies_on(policies, [table.name])
+    is_unlisted = bool(covering) and not any(p.applies_to(caller.names) for p in covering)
+    may_be_shut_out = is_unlisted and not await metadata.lets_unlisted_read(table, policies)
+    if is_carried(table):
+        # Nothing is left to test, but the planner must know that the caller sees only a part.
+        return "1" if may_be_shut_out or may_hide_rows(policies, table, caller) else None
+    if may_be_shut_out:
+        return NotApplicable("row_policy", f"no row policy on {table.name} admits the caller")
     return row_filter(policies, table, caller, functions)
 
 

@@ -36,7 +36,23 @@ def touch_segments(policies: list[Policy], table: HybridTable) -> bool:
     return any(policy.covers(name) for policy in policies for name in behind)
 
 
+def is_carried(table: HybridTable) -> bool:
+    """Whether each segment applies the policies on the hybrid name by itself."""
+    has_lake = bool(table.hot_tables)
+    return table.in_place and has_lake and len((table.settled or table).segments) == 2
+
+
+def may_hide_rows(policies: list[Policy], table: HybridTable, caller: Caller) -> bool:
+    """Whether a policy of the hot table that names the caller may keep a row from it."""
+    for name in table.hot_tables:
+        own = [p for p in policies_on(policies, [name]) if p.applies_to(caller.names)]
+        opens_all = any(p.condition == "1" and not p.restrictive for p in own)
+        if own and (not opens_all or any(p.restrictive for p in own)):
+            return True
+    return False
+
+
 def is_ahead_of_views(policies: list[Policy], table: HybridTable, caller: Caller) -> bool:
-    """Whether the caller is under a policy of the hot table that the lake's views may lack."""
-    own = any(p.applies_to(caller.names) for p in policies_on(policies, table.hot_tables))
-    return own and policies_digest(policies, table.hot_tables) != table.access
+    """Whether the hot table's policies are others than the lake's views were made for."""
+    is_published = policies_digest(policies, table.hot_tables) in table.access.split(" ")
+    return not is_published

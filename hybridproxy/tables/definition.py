@@ -61,7 +61,10 @@ class SegmentDefinition(_Stored):
     stored: dict[str, str] = {}  # `table`'s types of the columns that `view` reads by a cast alone
     fields: FieldMap | None = None
     verified: Verified | None = None
-    access: str = ""  # the condition that carries the hot table's policies; then it has no table
+    # Of an Iceberg segment that is fenced: a digest of the rules that its views enforce. They then
+    # read with the proxy's rights, through a reader that is closed to others or through none.
+    access: str = ""
+    closed_reader: bool = False
     # Views that rest on the ledger change together with the table that they read. So each state
     # of the ledger has objects of its own, with this in their names.
     generation: str = ""
@@ -77,6 +80,10 @@ class SegmentDefinition(_Stored):
     def reader(self) -> TableName:
         """The table that the typed view reads."""
         return self._named(self.table)
+
+    @property
+    def has_reader(self) -> bool:
+        return self.closed_reader or not self.access
 
     @property
     def late_view(self) -> TableName | None:
@@ -113,7 +120,9 @@ class Definition(_Stored):
     allow_gaps: bool = False
     definer: bool = False
     asks_for_late_rows: bool = False  # so they show beside an Iceberg table that others write too
-    policies: str = ""  # a digest of the first segment's row policies, which `access` carries
+    policies: str = ""  # digests of the first segment's row policies, as the replicas have them
+    guard: TableName | None = None  # the view that fails once the table has to be fenced
+    has_policies: bool = False  # its objects carry row policies of ours
     retired: dict[str, float] = {}  # the objects that it stopped reading lately, and when
     # When a segment other than Iceberg gained rows: the time, its name and its new predicate.
     retreats: tuple[tuple[float, str, str], ...] = ()
@@ -175,11 +184,11 @@ class Definition(_Stored):
 
     def objects(self) -> set[TableName]:
         """The hybrid view and all that it reads."""
-        names: list[TableName | None] = [self.view]
+        names: list[TableName | None] = [self.view, self.guard]
         for segment in self.segments:
             names += [segment.relation, segment.late_view, segment.final_view]
             names += [rollup.table for rollup in segment.rollups]
-            if not segment.access:
+            if segment.has_reader:
                 names.append(segment.reader)
         return {name for name in names if name}
 

@@ -1,6 +1,7 @@
 """Bring one hybrid table's objects on every replica in line with a definition.
 
-The order keeps each reader right: source tables first, then typed views, then the hybrid view.
+The order keeps each reader right: row policies first, then source tables, then typed views, and
+then the hybrid view.
 """
 
 from __future__ import annotations
@@ -16,11 +17,11 @@ from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.model import Column, TableName, digest
 from hybridproxy.sql.types import parse_type
-from hybridproxy.tables.access import AccessRules, policies_digest
 from hybridproxy.tables.ddl import lake, views
 from hybridproxy.tables.ddl.objects import ReplicaObjects, check_names
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.fence.publish import Fences
 from hybridproxy.tables.sources import SegmentSource, described, open_source
 from hybridproxy.tables.validate.check_casts import check_casts
 
@@ -40,6 +41,7 @@ class Build:
         self.problems: dict[str, str] = {}  # by segment name or replica URL; they may pass
         self._commits, self._calls, self._renew = commits, calls, renew
         self._sources: dict[tuple[ReplicaObjects, str], SegmentSource] = {}
+        self._fences = Fences()
 
     @property
     def clickhouse(self) -> ClickHouse:
@@ -71,7 +73,7 @@ class Build:
             raise TableError(draft.name, problem, "segments", 0, "source")
         segments = [await self._with_fields(draft, each, earlier) for each in draft.segments]
         draft = draft.but(segments=tuple(self._with_facts(draft, each) for each in segments))
-        return await self._with_access(draft)
+        return await self._fences.resolve(draft, self.replicas)
 
     async def put_segments(self, definition: Definition) -> Definition:
         """Gives the definition with the names of the objects that it now has."""
@@ -84,6 +86,7 @@ class Build:
         segments = tuple(named(each) if each.iceberg else each for each in definition.segments)
         definition = definition.but(segments=segments)
         for replica in self.replicas:
+            await self._fences.put(replica, definition)
             for segment in segments:
                 if not segment.direct:
                     await self._put_views(replica, definition, segment)
@@ -94,8 +97,9 @@ class Build:
         return [commit.ledger for commit in commits if commit]
 
     async def put_hybrid_view(self, definition: Definition) -> None:
-        body, mark = views.hybrid_view(definition), definition.model_dump_json()
+        mark = definition.model_dump_json()
         for replica in self.replicas:
+            body = views.hybrid_view(definition, self._fences.of_hybrid_view(replica, definition))
             try:
                 if replica.published != definition or definition.view not in replica.inventory:
                     await replica.replace("VIEW", definition.view, body, mark)
@@ -158,16 +162,6 @@ class Build:
             self.problems[segment.name] = f"segment {segment.name} is held: {source.problem}"
         return segment
 
-    async def _with_access(self, draft: Definition) -> Definition:
-        if not any(segment.iceberg for segment in draft.segments):
-            return draft
-        rules = await AccessRules.read(self.clickhouse)
-        access = rules.condition(draft.hot_tables, self.clickhouse.user)
-        return draft.but(
-            segments=tuple(s.but(access=access) if s.iceberg else s for s in draft.segments),
-            policies=policies_digest(rules.policies or (), draft.hot_tables),
-        )
-
     def _with_facts(self, draft: Definition, segment: SegmentDefinition) -> SegmentDefinition:
         source, first = self.source(segment), segment.name == draft.segments[0].name
         if not source.columns:
@@ -192,7 +186,8 @@ class Build:
         source, mark = self._sources[replica, segment.name], replica.mark(segment.relation)
         columns = digest(definition.columns)
         facts = {"identity": definition.identity(segment), "reads": bool(source.columns)}
-        facts |= {"access": digest(segment.access)} if segment.access else {}
+        if segment.access:
+            facts["access"] = segment.access
         # An outage changes nothing, unless this replica's reader may be too old for the predicates.
         unchanged = (mark.get("columns"), mark.get("access")) == (columns, facts.get("access"))
         if source.problem and not source.absent and unchanged:
@@ -204,22 +199,20 @@ class Build:
             await check_casts(replica.clickhouse, definition, segment, source)
         facts |= {"columns": columns, "fit": fit}
         if segment.iceberg:
-            bodies = lake.lake_views(definition, segment, source, segment.reader)
+            fence = self._fences.of_lake_views(replica, segment)
+            bodies = lake.lake_views(definition, segment, source, segment.reader, fence)
             if interim := _interim_reader(replica, segment, source.commit, bodies):
+                await self._fences.put_on_reader(replica, definition, interim)
                 await self._pin(replica, definition, segment, source.commit, interim)
-                through = lake.lake_views(definition, segment, source, interim)
+                through = lake.lake_views(definition, segment, source, interim, fence)
                 await _put_bodies(replica, through, {**facts, "through": interim.name})
             facts |= await self._pin(replica, definition, segment, source.commit, segment.reader)
         else:
             bodies = views.segment_views(definition, segment, source)
         await _put_bodies(replica, bodies, facts)
-        if segment.access:  # a table over the lake would show every row to whoever may read it
-            for name in list(replica.inventory):
-                if (mark := replica.mark(name)).keys() & {
-                    "snapshot",
-                    "rollup",
-                } and "access" not in mark:
-                    await replica.drop(name)
+        if not segment.has_reader:  # nothing could keep callers from reading these unfiltered
+            for name in list(filter(replica.holds_cold_rows, replica.inventory)):
+                await replica.drop(name)
 
     async def _pin(
         self,
@@ -233,7 +226,7 @@ class Build:
         if not commit or not segment.iceberg:
             return {}
         pin = {"snapshot": commit.snapshot.metadata_location}
-        if segment.access:
+        if not segment.has_reader:
             return pin
         engine = commit.engine(self._commits.config.catalogs[segment.iceberg.catalog])
         facts = {"identity": definition.identity(segment), **pin}
@@ -253,7 +246,7 @@ def _interim_reader(
     So where both change, the views read a second table while the first is replaced.
     """
     pinned = replica.mark(segment.reader).get("snapshot")
-    if not commit or segment.access or pinned in (None, commit.snapshot.metadata_location):
+    if not commit or not segment.has_reader or pinned in (None, commit.snapshot.metadata_location):
         return None
     if all(replica.mark(name).get("text") == digest(body) for name, body in bodies.items()):
         return None

@@ -19,6 +19,7 @@ from hybridproxy.tables.ddl.late_views import LateRows
 from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.definition import Definition, SegmentDefinition, Verified
 from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.fence.row_filter import RowFilter
 from hybridproxy.tables.sources import SegmentSource
 
 
@@ -173,15 +174,19 @@ def with_rollups(
 
 
 def lake_views(
-    definition: Definition, segment: SegmentDefinition, source: SegmentSource, reader: TableName
+    definition: Definition,
+    segment: SegmentDefinition,
+    source: SegmentSource,
+    reader: TableName,
+    fence: RowFilter,
 ) -> dict[TableName, str]:
     """What follows each name in CREATE VIEW."""
-    if not segment.access:
+    if segment.has_reader:
         source = replace(source, sql=reader.sql)
     late, merging = _late_rows(definition, segment, source), definition.merging
 
     def view(select: str) -> str:
-        return views.lake_view(definition, segment, select)
+        return views.lake_view(definition, segment, select, fence)
 
     if not source.columns:
         bodies = {segment.relation: views.segment_view(definition, segment, source)}

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from hybridproxy.clickhouse.cache_table import drop_cache_table
 from hybridproxy.clickhouse.capabilities import capabilities_of
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.clickhouse.errors import ClickHouseError, Code
+from hybridproxy.clickhouse.errors import ClickHouseError, Code, is_denied
 from hybridproxy.clickhouse.lock import Lock
 from hybridproxy.clickhouse.settings import QUIET, S3_RETRIES
 from hybridproxy.model import TableName, digest
@@ -22,6 +22,8 @@ from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.quote import literal
 from hybridproxy.tables.definition import Definition, newest
 from hybridproxy.tables.errors import ForeignObjectError, TableError
+from hybridproxy.tables.fence import own_policies
+from hybridproxy.tables.fence.own_policies import OwnPolicies
 
 MARK = "hybridproxy "
 _WRITTEN_MARK = f" COMMENT ('{MARK}.*')$"
@@ -128,6 +130,7 @@ class ReplicaObjects:
     def __init__(self, clickhouse: ClickHouse, owner: TableName, lock: Lock) -> None:
         self.clickhouse, self.owner, self._lock = clickhouse, owner, lock
         self.inventory: Inventory = {}
+        self._policies: OwnPolicies | None = None
         # One id for all, so that a killed publisher's last statement ends before ours begin.
         self._in_turn = {"query_id": f"hybridproxy-ddl-{digest(owner)}"}
 
@@ -167,6 +170,30 @@ class ReplicaObjects:
         found = self.inventory[name].definition if name in self.inventory else None
         return found is not None and found.name == self.owner
 
+    def holds_cold_rows(self, name: TableName) -> bool:
+        """Whether it is a table of ours that reads the lake, or a rollup."""
+        mark = self.mark(name)
+        is_view = "text" in mark
+        return ("snapshot" in mark or "rollup" in mark) and not is_view
+
+    async def own_policies(self) -> OwnPolicies:
+        """The row policies that were made for this hybrid table's objects."""
+        if self._policies is None:
+            self._policies = await own_policies.read_own(self.clickhouse, self.owner)
+        return dict(self._policies)
+
+    async def put_policies(self, wanted: OwnPolicies) -> None:
+        present = await self.own_policies()
+        for statement in own_policies.creations(wanted, present):
+            await self._run(statement, _DDL_SETTINGS)
+        self._policies = present | wanted
+
+    async def drop_policies(self, policies: Iterable[tuple[TableName, str]]) -> None:
+        if unwanted := set(policies):
+            present = await self.own_policies()
+            await self._run(own_policies.removal(sorted(unwanted)), _DDL_SETTINGS)
+            self._policies = {key: each for key, each in present.items() if key not in unwanted}
+
     async def drop_all_but(self, names: Iterable[TableName]) -> None:
         needed = set(names)
         for name in [name for name in self.inventory if name not in needed and self.mark(name)]:
@@ -175,6 +202,14 @@ class ReplicaObjects:
     async def drop(self, name: TableName) -> None:
         kind = "VIEW" if self.inventory.pop(name).engine == "View" else "TABLE"
         await self._run(f"DROP {kind} IF EXISTS {name.sql}", _DDL_SETTINGS)
+        # ClickHouse keeps a policy when its table goes. With the last object, strays go too.
+        is_last = not self.published and not any(map(self.mark, self.inventory))
+        policies = [key for key in await self.own_policies() if is_last or key[0] == name]
+        try:
+            await self.drop_policies(policies)
+        except ClickHouseError as error:
+            if not is_denied(error):
+                raise
 
     async def _run(self, statement: str, settings: Mapping[str, str]) -> None:
         settings = (await capabilities_of(self.clickhouse)).supported(settings)

@@ -19,6 +19,7 @@ from hybridproxy.sql.engines import merging_mode
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.types import Type, parse_type
 from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.fence.row_filter import RowFilter
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.sources import SegmentSource
 from hybridproxy.tables.witness.views import with_bypasses
@@ -27,8 +28,8 @@ CLUSTER_SETTING = "object_storage_cluster"
 _STORED = "_stored"
 
 
-def hybrid_view(definition: Definition) -> str:
-    """What follows the name in CREATE VIEW.
+def hybrid_view(definition: Definition, condition: str = "") -> str:
+    """What follows the name in CREATE VIEW. Each branch has the `condition`, if one is given.
 
     ClickHouse does not tell a view that it is read with FINAL. So it always gives the rows that
     FINAL does, which a reader without FINAL must expect too, since a merge may come at any time.
@@ -41,6 +42,8 @@ def hybrid_view(definition: Definition) -> str:
         if segment.direct and merging_mode(segment.engine):
             relation += " FINAL"
         where = f"({segment.where}) AND {segment.final}" if segment.final else segment.where
+        if condition:
+            where = f"({where}) AND {condition}"
         branches.append(f"SELECT {names} FROM {relation} WHERE {where}")
     select = with_bypasses(definition, _stored(definition), " UNION ALL ".join(branches))
     return _view(definition, select, definition.definer)
@@ -68,16 +71,13 @@ def segment_view(definition: Definition, segment: SegmentDefinition, source: Seg
     return _view(definition, f"SELECT {zeros} FROM system.one WHERE {condition}")
 
 
-def lake_view(definition: Definition, segment: SegmentDefinition, select: str) -> str:
-    """Of an Iceberg segment, under the hot table's policies and its meaning of `final`."""
-    hidden = definition.merging.hidden
-    conditions = [f"NOT (getSetting('final') AND {hidden})"] * bool(hidden)
-    conditions += [segment.access] * bool(segment.access)
-    if conditions:
-        aliases = [c for c in definition.columns if c.default_kind == "ALIAS" and segment.access]
-        known = ", ".join(f"({c.default_expression}) AS {identifier(c.name)}" for c in aliases)
-        select = f"SELECT * FROM ({select}) WHERE {' AND '.join(conditions)}"
-        select = f"WITH {known} {select}" if known else select
+def lake_view(
+    definition: Definition, segment: SegmentDefinition, select: str, fence: RowFilter
+) -> str:
+    """Of an Iceberg segment, under the hot table's access rules and its meaning of `final`."""
+    if hidden := definition.merging.hidden:
+        select = f"SELECT * FROM ({select}) WHERE NOT (getSetting('final') AND {hidden})"
+    select = fence.around(select, definition.columns)
     return _view(definition, select + _settings(segment.settings), bool(segment.access))
 
 

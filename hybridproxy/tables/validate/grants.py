@@ -15,6 +15,7 @@ from hybridproxy.config.tables import SegmentConfig
 from hybridproxy.model import TableName
 from hybridproxy.sql.quote import readable
 from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.fence.rules import ACCESS_TABLES, POLICY_RIGHTS
 
 _NAMED = re.compile(r"necessary to have the grant (.+?)(?:\.\s|\.?$)")
 _ROUTER_TABLES = ("system.row_policies", "system.functions")
@@ -73,8 +74,11 @@ def _lacking(config: Config, name: TableName, grant: str) -> TableError:
         f"{_rights_beside(config, name)} ON {readable(name.database)}.*",
         *(each for s in config.hybrid_tables[name].segments for each in _to_read(config, name, s)),
         *(f"SELECT ON {table}" for table in _ROUTER_TABLES),
-        grant,
     ]
+    if any(segment.iceberg for segment in config.hybrid_tables[name].segments):
+        grants += [f"SELECT ON {table}" for table in (*ACCESS_TABLES, "system.user_directories")]
+        grants.append(f"{POLICY_RIGHTS} ON {readable(name.database)}.*")
+    grants.append(grant)
     statements = "".join(f"\nGRANT {each} TO {user};" for each in dict.fromkeys(grants))
     return TableError(name, f"the account {user} lacks {grant}. It needs:{statements}")
 

@@ -1,0 +1,1 @@
+"""Makes the hot table's row policies and grants hold for its rows in the lake."""
