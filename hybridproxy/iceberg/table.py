@@ -31,7 +31,7 @@ from pyiceberg.table.update import (
 )
 
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import PROPERTY, Ledger
+from hybridproxy.iceberg.ledger import PROPERTY, VERSION, Ledger
 from hybridproxy.iceberg.manifests import ancestry_of, live_files, reference_to
 
 FILE_PREFIX = "hybridproxy-"
@@ -228,7 +228,7 @@ class IcebergTable:
             if token == successor.token:  # a client that retries can be refused its own commit
                 ledger = self.ledger
                 ledger.token, ledger.snapshot = token, successor.snapshot
-                ledger.version, ledger.exports = 2, successor.exports
+                ledger.version, ledger.exports = VERSION, successor.exports
                 self._stored = ledger.text()
                 return
             if token != self.ledger.token or refusal is None:

@@ -21,7 +21,7 @@ from hybridproxy.mover.move.late_rows import carry_late_rows
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.preflight.readers import losing_history
 from hybridproxy.mover.preflight.run import check_pair
-from hybridproxy.mover.preflight.ttl import ttl_faults
+from hybridproxy.mover.preflight.ttl import check_ttls
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.ranges.assess import assess
 from hybridproxy.mover.ranges.catch_up import catch_up
@@ -104,9 +104,7 @@ async def move(
         new = old.moved(watermark, choose(old))
         for pair in run.pairs:
             await check_pair(pair, new.predicates()[pair.cold.name])
-            for fails, text in await ttl_faults(pair):
-                if fails:
-                    progress.note(f"Warning: {text}")
+            await check_ttls(pair, new.predicates()[pair.cold.name])
         outcome = MoveOutcome(old.watermarks[watermark].value, new.watermarks[watermark].value)
         async with naming_damage(*run.pairs):
             await _MoveRun(run, watermark, outcome).perform(old, new)
@@ -261,4 +259,4 @@ class _MoveRun:
             count * (len(parquet) / min(count or 1, _SAMPLE_ROWS) + unsampled)
         )
         partitions = [partition for each in ranges for partition in each.partitions]
-        self.outcome.readers += await losing_history(pair, partitions)
+        self.outcome.readers += await losing_history(pair, partitions, self.run.progress)

@@ -140,7 +140,8 @@ class _TrimRun:
             elif not self.scheduled or cold >= rows * _WORTH_REWRITING or (record and record.files):
                 wanted.append(one)
         if wanted and not (self.force or self.lake.ledger.has_trimmed):
-            outcome.readers = await losing_history(pair, [p for r in wanted for p in r.partitions])
+            partitions = [partition for one in wanted for partition in one.partitions]
+            outcome.readers = await losing_history(pair, partitions, run.progress)
             if outcome.readers and not run.dry_run:
                 return
         if wanted and not run.dry_run:
