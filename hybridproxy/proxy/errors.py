@@ -53,6 +53,17 @@ def replica_lost(url: str) -> ProxyError:
     return ProxyError(502, Code.NETWORK_ERROR, message)
 
 
+def not_authenticated(user: str) -> ProxyError:
+    """In ClickHouse's own words, which do not tell whether the account exists."""
+    why = "password is incorrect, or there is no user with such name"
+    return ProxyError(403, Code.AUTHENTICATION_FAILED, f"{user}: Authentication failed: {why}", "")
+
+
+def hosts_unknown() -> ProxyError:
+    message = "it cannot tell whether your account may log in from your host. Its log says why"
+    return ProxyError(403, Code.IP_ADDRESS_NOT_ALLOWED, message)
+
+
 def shutting_down() -> ProxyError:
     message = "it is shutting down, and the query outlasted drain_timeout"
     return ProxyError(503, Code.QUERY_WAS_CANCELLED, message)

@@ -23,6 +23,7 @@ from hybridproxy.proxy.frontend.parser import HttpMessage
 from hybridproxy.proxy.frontend.request import Request
 from hybridproxy.proxy.frontend.response import ResponseWriter
 from hybridproxy.proxy.frontend.statement import RequestStatement, kind_of, read
+from hybridproxy.proxy.hosts.gate import HostGate
 from hybridproxy.proxy.retry import Failure, Situation, Step, decide
 from hybridproxy.proxy.side_queries import SideQueries
 from hybridproxy.proxy.upstream import cancel, outgoing
@@ -39,7 +40,15 @@ log = logging.getLogger(__name__)
 
 # Other paths may name a database, a table or a custom handler, which changes what a query means.
 _QUERY_PATHS = (b"/", b"/query")
-_PAGES = (b"/ping", b"/replicas_status", b"/play", b"/dashboard", b"/favicon.ico")
+_PAGES = (
+    b"/ping",
+    b"/replicas_status",
+    b"/play",
+    b"/dashboard",
+    b"/favicon.ico",
+    b"/js/uplot.js",
+    b"/js/lz-string.js",
+)
 _RECORDED_TEXT = 4096
 _CLIENT_LEFT = 499
 _KEEPS_CHANGING = NotApplicable("stale", "row policies or the definition keep changing")
@@ -57,7 +66,7 @@ class Relay:
         record: Callable[[QueryRecord], None],
     ) -> None:
         self.router, self.balancer, self.admission = router, balancer, admission
-        self.record = record
+        self.record, self.hosts = record, HostGate()
         self.long_bodies: set[Request] = set()  # the requests that hold one
 
     async def handle(self, client: Connection, message: HttpMessage) -> None:
@@ -69,6 +78,7 @@ class _Exchange:
         self._relay, self._request = relay, request
         self._writer = ResponseWriter(request)
         self._statement = RequestStatement(b"")
+        self._logs_in = False  # ClickHouse will take it under an account
         self._concerns = False  # whether the router has a say
         self._route = PASSTHROUGH
         self._attempts: Sequence[Attempt] = PASSTHROUGH.attempts  # this one, and those after it
@@ -85,6 +95,7 @@ class _Exchange:
             or (request.path in _PAGES and request.read_only)
             or (request.target == b"/" and request.all_held)
         )
+        self._logs_in = is_query or b"query" in request.first or not request.all_held
         try:
             if not request.all_arrived and "Expect" in request.headers:
                 request.client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -130,6 +141,9 @@ class _Exchange:
             replica = self._replica
             replica.running += 1
             try:
+                if self._logs_in:
+                    upstream = self._relay.balancer.upstream
+                    await self._relay.hosts.check(self._request, replica, upstream)
                 if await self._attempt(replica):
                     self._writer.finish()
                     return

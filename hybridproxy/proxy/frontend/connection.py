@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+import re
 import socket
 import struct
 from collections.abc import Awaitable, Callable
@@ -22,6 +23,8 @@ _MAX_PIPELINED = 8
 _LINGER_SECONDS = 30
 # How long a draining proxy waits for a request that may already be on its way.
 _LAST_CALL_SECONDS = 1.0
+_LOOPBACK = re.compile(r"(::ffff:)?127\.|::1$")
+_NO_ADDRESS = b"0.0.0.0"  # of a client that has gone. With none, a forged one would be the last.
 
 
 class Connection(asyncio.Protocol):
@@ -44,7 +47,10 @@ class Connection(asyncio.Protocol):
         self._socket = cast(asyncio.Transport, transport)
         self._socket.set_write_buffer_limits(_BUFFER)
         self._set_option(socket.SO_KEEPALIVE, struct.pack("i", 1))
-        self.address = str((transport.get_extra_info("peername") or ("",))[0]).encode()
+        peer, own = (transport.get_extra_info(end) for end in ("peername", "sockname"))
+        self.address = str(peer[0]).encode() if peer else _NO_ADDRESS
+        # To ClickHouse too, every loopback address is the local host.
+        self.is_local = bool(peer and own and (peer[0] == own[0] or _LOOPBACK.match(peer[0])))
         self._parser = RequestParser()
         self._task = self._loop.create_task(self._serve())
         self._task.add_done_callback(self._end)

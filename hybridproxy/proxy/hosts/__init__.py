@@ -1,0 +1,1 @@
+"""Upholds the restrictions by host, which ClickHouse would check against the proxy's address."""
