@@ -26,7 +26,8 @@ class Context:
     settings: Mapping[str, str] = field(default_factory=dict)  # those that differ from the default
     params: Mapping[str, str] = field(default_factory=dict)
     shadows: frozenset[str] = frozenset()  # temporary and external tables
-    policies: Mapping[TableName, str] = field(default_factory=dict)  # the caller's row filter
+    # The caller's row filter. It is "1" where the segments apply the policies themselves.
+    policies: Mapping[TableName, str] = field(default_factory=dict)
     doubts: Mapping[TableName, NotApplicable] = field(default_factory=dict)
     dependents: Mapping[TableName, Dependent] = field(default_factory=dict)
 

@@ -6,16 +6,26 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from hybridproxy.model import HybridTable
+from hybridproxy.planner.changes.judge import plan_commands
 from hybridproxy.planner.context import Context
-from hybridproxy.planner.in_place import refusal, refuse_other, refuse_unread
+from hybridproxy.planner.in_place import refuse_unread
 from hybridproxy.planner.plan import NotApplicable, Plan, QueryError, Verdict
+from hybridproxy.planner.probes import Probes
+from hybridproxy.sql.engines import merging_mode
 from hybridproxy.sql.statements import find_tables, read_statement
+
+MAX_LENGTH = 256 * 1024  # ClickHouse's own default max_query_size
+
+
+def view_is_final(table: HybridTable) -> bool:
+    """The view of a table that merges rows always gives what FINAL does."""
+    return bool(merging_mode(table.segments[0].engine))
 
 
 def view_plan(
     tables: Iterable[HybridTable], why_not: NotApplicable, statement: str | None, modified: bool
 ) -> Plan:
-    """`modified` says that FINAL or SAMPLE follows a hybrid name."""
+    """`modified` says that a FINAL or SAMPLE follows a hybrid name, which the view would ignore."""
     verdicts = tuple(
         Verdict(table.name, segment.name, True, "the view reads every segment")
         for table in tables
@@ -25,7 +35,7 @@ def view_plan(
     if modified:
         message = (
             f"This query must go through the hybrid table's view ({why_not.detail}), which would "
-            "ignore FINAL and SAMPLE. For FINAL, use SETTINGS final = 1"
+            "ignore its FINAL or SAMPLE"
         )
         error = QueryError("NOT_IMPLEMENTED", message)
     return Plan("view", statement, verdicts, why_not, error)
@@ -38,18 +48,26 @@ def unread_plan(text: str, context: Context, why_not: NotApplicable) -> Plan:
     tables = [table for table in context.tables.values() if not table.in_place]
     found = find_tables(text, {table.name.name for table in tables}, context.params)
     named = [table for table in tables if table.name.name in found]
-    return view_plan(named, why_not, None, any(found.values())) if named else Plan("passthrough")
+    if not named:
+        return Plan("passthrough")
+    modified = any(
+        found[table.name.name] - ({"FINAL"} if view_is_final(table) else set()) for table in named
+    )
+    return view_plan(named, why_not, None, modified)
 
 
 def unplanned(text: str, context: Context, why_not: NotApplicable) -> Plan:
     """For any statement that is to be sent as it came, if it may be."""
     statement = read_statement(text, context.params)
-    names = {target.parts[-1] for target in statement.changed}
-    for table in (t for t in context.tables.values() if t.in_place and t.has_cold_rows):
-        if table.name.name in names and statement.verb in ("ALTER", "DELETE", "UPDATE", "TRUNCATE"):
-            return refusal(table, why_not.detail)
-    if statement.query_at is None and statement.verb:
-        refused = refuse_other(text, statement, context)
-        plain = {name: table for name, table in context.tables.items() if not table.in_place}
-        return refused or unread_plan(text, replace(context, tables=plain), why_not)
-    return unread_plan(text, context, why_not)
+    blind = replace(context, doubts=dict.fromkeys(context.tables, why_not))
+    unasked = Probes(lambda question: None)
+    judged = plan_commands(text, blind, unasked, len(text) < MAX_LENGTH, statement.query_at)
+    if judged.error:
+        return judged
+    if judged.statement or judged.checks:
+        message = f"This change cannot be checked against cold rows: {why_not.detail}"
+        return Plan("view", error=QueryError("NOT_IMPLEMENTED", f"{message}\nNothing was done"))
+    if statement.query_at is None:
+        renamed = {name: table for name, table in context.tables.items() if not table.in_place}
+        return unread_plan(text, replace(context, tables=renamed), why_not)
+    return unread_plan(text[statement.query_at :], context, why_not)

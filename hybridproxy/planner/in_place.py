@@ -6,22 +6,24 @@ Sent as they came they would get the hot rows alone, so they are refused.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from hybridproxy.model import HybridTable, TableName
 from hybridproxy.planner.analyze.bind import Bound
 from hybridproxy.planner.analyze.scope import MEMBERSHIP
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.plan import Plan, QueryError
-from hybridproxy.sql.mentions import mentions
+from hybridproxy.planner.restate.inline_views import view_query
+from hybridproxy.sql.commands import Command
+from hybridproxy.sql.lexer import unquote
+from hybridproxy.sql.mentions import mentions, mentions_besides_inserts
 from hybridproxy.sql.quote import identifier
-from hybridproxy.sql.statements import Statement, without_data
-from hybridproxy.sql.tree import Call, Name, Source, bare
+from hybridproxy.sql.statements import data_start, without_data
+from hybridproxy.sql.tree import Call, Literal, Name, Source, bare
 
-# They name a table and read none of its rows, or keep a query that is rewritten when it is read.
-_READS_NOTHING = re.compile(
-    r"SHOW|DESCRIBE|EXISTS|GRANT|REVOKE|SYSTEM|CHECK|KILL|BACKUP|RESTORE|USE|DROP|DETACH|ATTACH"
-)
+# ClickHouse keeps the query of these, and the proxy sees to it when the object is read.
+_READ_LATER = ("CREATE VIEW", "ATTACH VIEW", "CREATE FUNCTION", "CREATE TABLE EMPTY AS SELECT")
+_FED_BY_INSERTS = ("CREATE MATERIALIZED VIEW", "ATTACH MATERIALIZED VIEW", "ALTER MODIFY QUERY")
 
 
 def refusal(table: HybridTable, why: str) -> Plan:
@@ -53,37 +55,55 @@ def refuse_unread(text: str, context: Context, why: str) -> Plan | None:
     return None
 
 
-def refuse_other(text: str, statement: Statement, context: Context) -> Plan | None:
-    """For a statement that is no query, but may hold one."""
-    if _READS_NOTHING.fullmatch(statement.verb):
-        return None
-    text = without_data(text, context.params)
-    if not (query := re.search(r"(?i)\bSELECT\b|\bIN\b(?!\s+PARTITION)|\bSOURCE\s*\(", text)):
-        return None
-    head = text[: query.start()].upper()
-    keeps_it = re.search(r"\b(VIEW|FUNCTION|QUERY|POLICY)\b", head) and statement.verb != "INSERT"
-    if keeps_it and not re.search(r"\b(POPULATE|REFRESH)\b", head):
-        return None
-    return refuse_unread(
-        text[query.start() :], context, f"a query within {statement.verb} is not rewritten"
-    )
+def refuse_inner_queries(text: str, commands: Sequence[Command], context: Context) -> Plan | None:
+    """For the queries within commands, which ClickHouse runs as they are."""
+    for command in commands:
+        inner = without_data(_inner_queries(text, command, context.params), context.params)
+        for name, table in _guarded(context) if inner else ():
+            if name.name in context.shadows:
+                continue
+            find = mentions_besides_inserts if command.kind in _FED_BY_INSERTS else mentions
+            if find(inner, name, context.database or name.database):
+                return refusal(table, f"a query within {command.kind} is not rewritten")
+    return None
+
+
+def _inner_queries(text: str, command: Command, params: Mapping[str, str]) -> str:
+    """The part of a command that may read a table."""
+    if command.kind in _READ_LATER:
+        return ""
+    if command.query_at is not None:
+        return text[command.query_at : command.end]
+    if command.where:
+        first = command.assignments[0][1] if command.assignments else command.where
+        return text[first.start : command.where.end]
+    if command.kind == "SELECT":
+        return text[command.start : command.end]
+    if command.kind == "CREATE DICTIONARY":
+        return text[command.body_at : command.end]
+    if command.kind.startswith(("INSERT", "EXPLAIN", "ALTER", "CREATE")):
+        whole = text[command.start : command.end]
+        if command.kind == "INSERT":
+            whole = whole[: data_start(whole, params)]
+        query = re.search(r"(?i)\bSELECT\b", whole)
+        return whole[query.start() :] if query else ""
+    return ""
 
 
 def refuse_hidden(bound: Bound, context: Context) -> Plan | None:
     """For a query: reads by a table function, after IN, or through another kind of object."""
     for mention, dependent in bound.dependents:
         table = context.tables[dependent.table]
-        if table.has_cold_rows and not dependent.select:
+        if table.has_cold_rows and not view_query(bound.text, mention.source, dependent):
             return refusal(table, f"it is read through {mention.qualifier}, {dependent.kind}")
+    views = {mention.source for mention, _ in bound.dependents}
     for name, table in _guarded(context):
         for scope, *_ in bound.scopes.values():
             for node in scope.own_nodes:
                 if isinstance(node, Source) and isinstance(node.table, Call):
                     span = f"FROM {bound.text[node.table.start : node.table.end]}"
-                    called = context.resolve((node.table.name,)) == name  # a parameterized view
-                    if called or mentions(
-                        without_data(span, context.params), name, context.database
-                    ):
+                    inner = "" if node in views else without_data(span, context.params)
+                    if mentions(inner, name, context.database) or _is_argument(node.table, name):
                         return refusal(table, f"it is read through {node.table.name}()")
                 elif isinstance(node, Call) and not name.database and node.name == name.name:
                     return refusal(table, f"it is read by the function {identifier(name.name)}")
@@ -93,3 +113,13 @@ def refuse_hidden(bound: Bound, context: Context) -> Plan | None:
                     if named and scope.reads_a_table(node) and not bound.is_cte(name.name):
                         return refusal(table, "it stands after IN")
     return None
+
+
+def _is_argument(view: Call, table: TableName) -> bool:
+    """A view may take the name of the table that it reads as a parameter."""
+    for argument in view.args:
+        if isinstance(argument, Call) and argument.name == "equals":
+            value = argument.args[-1]
+            if isinstance(value, Literal) and unquote(value.text) in (table.name, str(table)):
+                return True
+    return False

@@ -59,6 +59,18 @@ class QueryError:
 
 
 @dataclass(frozen=True)
+class Check:
+    """A side query that must give 0, or the statement is refused."""
+
+    question: str
+    error: QueryError
+
+    def if_it_fails(self, reason: str) -> QueryError:
+        message = f"{self.error.message}. A look at the cold rows failed: {reason}"
+        return QueryError(self.error.name, message)
+
+
+@dataclass(frozen=True)
 class Shortcut:
     """A cheaper plan, which is right if `question` answers 1, or if it gives `rows` rows."""
 
@@ -84,9 +96,16 @@ class Plan:
     shortcut: Shortcut | None = None
     reuse: Reuse | None = None
     not_reusable: str = "no partial result of an Iceberg segment is computed"
-    refused_if: tuple[str, QueryError] | None = None  # a question that must not give 1
+    checks: tuple[Check, ...] = ()
+    guarded: bool = False  # it changes a tiered table, so it rests on which rows are cold just now
+    unparsed: bool = False  # `error` is for a text that ClickHouse may not understand either
     summarized: tuple[tuple[TableName, str], ...] = ()  # segments whose rows it does not read
     as_it_came: bool = False  # it reads only the hot rows of a table in place, so needs no rewrite
     reads: bool = True  # False if the statement changes anything
     # Tables taken for hybrid ones by a bare name, which a temporary table would shadow.
     bare_names: frozenset[str] = frozenset()
+
+    @property
+    def refused_if(self) -> tuple[str, QueryError] | None:
+        questions = " + ".join(f"({check.question})" for check in self.checks)
+        return (f"SELECT {questions}", self.checks[0].error) if self.checks else None

@@ -8,15 +8,22 @@ from __future__ import annotations
 
 import dataclasses
 
-from hybridproxy.model import HybridTable, PlanKind
+from hybridproxy.model import HybridTable, PlanKind, TableName
 from hybridproxy.planner.analyze.bind import Bound, bind
+from hybridproxy.planner.analyze.scope import TableExpression
 from hybridproxy.planner.caching.cache_partials import cache_partials
 from hybridproxy.planner.caching.read_statistics import read_statistics
 from hybridproxy.planner.caching.reuse import Reuse
-from hybridproxy.planner.changes import plan_change
+from hybridproxy.planner.changes.judge import plan_commands
 from hybridproxy.planner.context import Context
-from hybridproxy.planner.fall_back import unread_plan, view_plan
-from hybridproxy.planner.in_place import refusal, refuse_hidden, refuse_other
+from hybridproxy.planner.fall_back import (
+    MAX_LENGTH,
+    unplanned,
+    unread_plan,
+    view_is_final,
+    view_plan,
+)
+from hybridproxy.planner.in_place import refusal, refuse_hidden
 from hybridproxy.planner.plan import (
     NotApplicable,
     NotApplicableError,
@@ -52,8 +59,6 @@ from hybridproxy.sql.parser import parse_query
 from hybridproxy.sql.statements import Target, read_statement
 from hybridproxy.sql.tree import Name, Subquery, walk
 
-MAX_LENGTH = 256 * 1024  # ClickHouse's own default max_query_size
-
 # These come first. The statement that one gives is planned in place of the caller's.
 RESTATEMENTS = (inline_views, text_index, sample_rows)
 RULES = Rules(
@@ -77,6 +82,7 @@ RULES = Rules(
 
 _MAX_RESTATED = 16
 _WORST_FIRST: tuple[PlanKind, ...] = ("union", "pushdown", "single")
+_BESIDE = NotApplicable("syntax", "it runs beside a query")
 _NO_RULE = NotApplicable(
     "shape", "no aggregation, DISTINCT or LIMIT stands directly over the table"
 )
@@ -87,6 +93,7 @@ class Planner:
 
     def __init__(self, text: str, context: Context, complete: bool = True, depth: int = 0) -> None:
         self._text, self._context, self._depth = text, context, depth
+        self._complete = complete
         self.statement = statement = read_statement(text, context.params)
         self._bound: Bound | NotApplicable | None = None
         if statement.query_at is None:
@@ -103,8 +110,7 @@ class Planner:
 
     def plan(self, probes: Probes) -> Plan:
         statement, bound = self.statement, self._bound
-        targets = [*statement.changed, *filter(None, [statement.table])]
-        names = [target.parts for target in targets]
+        names = [statement.table.parts] if statement.table else []
         if isinstance(bound, Bound):
             sources = (*bound.mentions, *(mention.source for mention, _ in bound.dependents))
             names += [s.table.parts for s in sources if isinstance(s.table, Name)]
@@ -117,9 +123,7 @@ class Planner:
                 or self._context.resolve(parts) in self._context.dependents
             )
         )
-        plan = self._plan_query(probes)
-        if not plan.error:
-            plan = plan_change(self._text, statement, self._context) or plan
+        plan = self._plan_statement(probes)
         plan = plan if self._depth else self._redirect(plan)
         return dataclasses.replace(plan, bare_names=bare | plan.bare_names, reads=statement.reads)
 
@@ -143,12 +147,29 @@ class Planner:
             "single", text, (Verdict(table.name, first.name, True, "it takes the inserts"),)
         )
 
+    def _plan_statement(self, probes: Probes) -> Plan:
+        bound, query_at = self._bound, self.statement.query_at
+        if self._depth or (query_at == 0 and isinstance(bound, Bound)):
+            return self._plan_query(probes)
+        judged = plan_commands(self._text, self._context, probes, self._complete, query_at)
+        if judged.error or query_at is None:
+            return judged
+        plan = self._plan_query(probes)
+        if judged.statement or judged.checks:  # of a command that runs beside the query
+            return (
+                judged
+                if plan.kind == "passthrough"
+                else unplanned(self._text, self._context, _BESIDE)
+            )
+        return dataclasses.replace(plan, guarded=judged.guarded)
+
     def _plan_query(self, probes: Probes) -> Plan:
         bound, context = self._bound, self._context
         if isinstance(bound, NotApplicable):
-            return unread_plan(self._text[self.statement.query_at :], context, bound)
+            plan = unread_plan(self._text[self.statement.query_at :], context, bound)
+            return dataclasses.replace(plan, unparsed=bool(plan.error) and bound.reason == "syntax")
         if not bound:
-            return refuse_other(self._text, self.statement, context) or Plan("passthrough")
+            return Plan("passthrough")
         if refused := refuse_hidden(bound, context):
             return refused
         if not bound.mentions and not bound.dependents:
@@ -209,11 +230,7 @@ class Planner:
             not_applicable=reasons[0] if reasons else None,
             fallback=self._fallback(bound, kept, probes) if statement.reads else None,
             shortcut=None if spared else self._shortcut(bound, kept, probes, rewrite),
-            summarized=tuple(
-                (split.input.scan.table.name, segment.name)
-                for split, _ in rewrite.splits
-                for segment in split.summarized
-            ),
+            summarized=_unread(kept, rewrite),
             reuse=reuse if reuse.branches else None,
             not_reusable=next(uncached, Plan.not_reusable),
         )
@@ -256,9 +273,25 @@ class Planner:
             if misread := bound.settings.misreads_names():
                 return refusal(table, f"{misread} is set")
         edits = repairs(bound)
-        modified = any(source.final or source.sample for source in bound.mentions)
+        modified = any(_needs_more_than_a_view(each[0]) for each in bound.mentions.values())
         statement = str(edits.splice()) if edits else None
         return view_plan(_tables(bound), why_not, statement, modified)
+
+
+def _unread(kept: Kept, rewrite: Rewriter) -> tuple[tuple[TableName, str], ...]:
+    """The segments for which a rollup or statistics speak."""
+    found = []
+    for split, _ in rewrite.splits:
+        found += [(split.input.scan.table.name, segment.name) for segment in split.summarized]
+    for mention in kept:
+        if mention.table:
+            found += [(mention.table.name, each.name) for each in mention.pruned_by_statistics]
+    return tuple(found)
+
+
+def _needs_more_than_a_view(mention: TableExpression) -> bool:
+    source, table = mention.source, mention.table
+    return bool(source.sample or (source.final and table and not view_is_final(table)))
 
 
 def _instead(plan: Plan, text: str) -> Plan:
@@ -279,7 +312,7 @@ def _verdicts(bound: Bound, kept: Kept, spared: bool = False) -> tuple[Verdict, 
         Verdict(table.name, segment.name, True, f"rows may meet {segment.where}")
         if (table.name, segment.name) in read
         else Verdict(
-            table.name, segment.name, False, ruled_out + f" {segment.where}" * (not spared)
+            table.name, segment.name, False, ruled_out if spared else f"{ruled_out} {segment.where}"
         )
         for table in _tables(bound)
         for segment in table.segments

@@ -51,6 +51,9 @@ CONSULTED = (
     *("dialect", "session_timezone", "max_query_size", "prefer_column_name_to_alias"),
     *("asterisk_include_alias_columns", "asterisk_include_materialized_columns"),
     *("aggregate_functions_null_for_empty", "count_distinct_implementation"),
+    *("final", "limit", "offset", "additional_result_filter", "skip_unavailable_shards"),
+    *("read_overflow_mode", "set_overflow_mode", "timeout_overflow_mode", "use_query_cache"),
+    *("read_overflow_mode_leaf", "timeout_overflow_mode_leaf"),
     *("enable_positional_arguments", "join_default_strictness"),
 )
 

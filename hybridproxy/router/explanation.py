@@ -14,6 +14,11 @@ _KINDS = {
 
 
 def explanation(plan: Plan, sql: str, caching: bool) -> str:
+    if plan.error and not plan.verdicts:
+        return f"Refused: {plan.error.message}."
+    if plan.guarded and plan.kind == "passthrough":
+        headline = "Plan: passthrough (no cold row has to be rewritten)"
+        return "\n".join([headline, "Statement:", plan.statement or sql])
     lines = [f"Plan: {plan.kind} ({_KINDS[plan.kind]})"]
     if plan.not_applicable:
         lines.append(f"Why not faster: {plan.not_applicable.detail} [{plan.not_applicable.reason}]")

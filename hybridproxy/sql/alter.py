@@ -180,7 +180,7 @@ class AlterParser(QueryParser):
             self._operand()
         else:
             self._in_partition(command)
-        if words == "CLEAR COLUMN" and command.partitions:
+        if words.endswith("COLUMN") and command.partitions:
             command.kind += " IN PARTITION"
 
     def _column(self) -> ColumnDeclaration:

@@ -16,7 +16,7 @@ _BY_FIRST_WORDS = {
     **dict.fromkeys(("SELECT", "WITH", "FROM", "("), "SELECT"),
     **dict.fromkeys(("DESCRIBE", "DESC"), "DESCRIBE"),
     **dict.fromkeys(("BEGIN", "START TRANSACTION", "COMMIT", "ROLLBACK"), "TRANSACTION"),
-    **{word: word for word in ("INSERT", "EXPLAIN", "SHOW", "EXISTS", "CHECK", "KILL", "USE")},
+    **{word: word for word in ("EXPLAIN", "SHOW", "EXISTS", "CHECK", "KILL", "USE")},
     **{word: word for word in ("SET", "GRANT", "REVOKE", "MOVE", "SYSTEM", "COPY")},
 }
 # What CREATE, ALTER and DROP take besides databases and what lies in them.
@@ -77,6 +77,8 @@ class _StatementParser(AlterParser):
         return commands
 
     def _commands(self) -> list[Command]:
+        if self.at("INSERT"):
+            return [self._insert()]
         for words, kind in _BY_FIRST_WORDS.items():
             if self.at(*words.split()):
                 self._skip_statement()
@@ -96,17 +98,24 @@ class _StatementParser(AlterParser):
         verb = self.take().key
         return rules[verb](verb)
 
-    def _skip_statement(self) -> None:
+    def _insert(self) -> Command:
+        start = self.token.start
+        length = data_start(self.text[start:], self.params)
+        self.expect("INSERT", "INTO")
+        self.accept("TABLE")
+        command = Command("INSERT", table=None if self.at("FUNCTION") else self.name())
+        self._skip_statement(None if length is None else start + length)
+        return command
+
+    def _skip_statement(self, data_at: int | None = None) -> None:
         """Pass over the rest of a statement, but not over another that runs beside it."""
         start = self.token.start
-        rest = self.text[start:]
-        if self.at("INSERT"):
-            rest = rest[: data_start(rest, self.params)]
+        rest = self.text[start:data_at]
         if "PARALLEL" not in rest.upper():
             self.finished = True
             return
         while self.token.kind != "end" and not self.at("PARALLEL", "WITH"):
-            if self.token.end >= start + len(rest):
+            if data_at is not None and self.token.end >= data_at:
                 self.finished = True
                 return
             self.take()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -27,7 +29,7 @@ def mentions(text: str, table: tuple[str, str], database: str) -> list[int]:
     try:
         tokens = tokens_of(text)
     except SqlError:
-        return [0] * (table[1] in text)
+        return [0] if table[1] in text else []
     found = indirect_mentions(text, tokens, table)
     in_from = [False]  # for each open bracket, whether its FROM clause is being read
     for at, token in enumerate(tokens):
@@ -40,15 +42,26 @@ def mentions(text: str, table: tuple[str, str], database: str) -> list[int]:
         before = [each.key for each in tokens[max(at - 2, 0) : at]]
         after = tokens[at + 1].key if at + 1 < len(tokens) else ""
         if before[-1:] == ["."]:
-            found += [tokens[at - 2].start] * (
-                unquote(tokens[at - 2].text) == table[0] and after != "."
-            )
+            if unquote(tokens[at - 2].text) == table[0] and after != ".":
+                found.append(tokens[at - 2].start)
         elif not table[0]:  # a function
-            found += [token.start] * (after == "(")
-        elif database == table[0] and after not in (".", "(") and before:
+            if after == "(":
+                found.append(token.start)
+        elif database == table[0] and after != "." and before:
             is_table = before[-1] in _BEFORE_A_TABLE and (before[-1] != "," or in_from[-1])
-            found += [token.start] * (is_table or before == ["IN", "("])
+            if is_table or before == ["IN", "("]:
+                found.append(token.start)
     return sorted(found)
+
+
+def mentions_besides_inserts(select: str, table: tuple[str, str], database: str) -> list[int]:
+    """A materialized view is given each insert in place of the table after its first FROM."""
+    found = mentions(select, table, database)
+    with contextlib.suppress(SqlError):
+        for token, after in itertools.pairwise(tokens_of(select) if found else ()):
+            if token.key == "FROM" and after.key != "(":
+                return [offset for offset in found if offset != after.start]
+    return found
 
 
 def indirect_mentions(text: str, tokens: Sequence[Token], table: tuple[str, str]) -> list[int]:
@@ -63,7 +76,8 @@ def indirect_mentions(text: str, tokens: Sequence[Token], table: tuple[str, str]
             names_it = _matches(split_arguments(inside), table)
         else:
             names_it = _names(token.text, split_arguments(inside), table)
-        found += [token.start] * names_it
+        if names_it:
+            found.append(token.start)
     return found
 
 
@@ -77,10 +91,14 @@ def _arguments(tokens: Sequence[Token]) -> Sequence[Token]:
 
 def _names(function: str, arguments: Sequence[Sequence[Token]], table: tuple[str, str]) -> bool:
     words = [unquote(token.text) for argument in arguments for token in argument]
+    is_dictionary = function.upper() == "CLICKHOUSE"
+    for key, value in itertools.pairwise(words) if is_dictionary else ():
+        if key.upper() in ("QUERY", "WHERE") and mentions(value, table, table[0]):
+            return True
     if ".".join(table) in words or table[1] not in words:
         return ".".join(table) in words
-    if function == "CLICKHOUSE":  # a dictionary's source
-        return "DB" not in words or table[0] in words
+    if is_dictionary:
+        return "DB" not in map(str.upper, words) or table[0] in words
     # After the hosts or the cluster, where it takes those, come a database and a table.
     first = bool(re.match("(?i)remote|cluster|Distributed", function))
     database, name = [*arguments[first:], (), ()][:2]

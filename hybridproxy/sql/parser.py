@@ -176,6 +176,10 @@ class QueryParser(ExpressionParser):
             table = Subquery(start, self.end, query)
         else:
             table = self._named()
+            if isinstance(table, Name) and len(table.parts) == 2 and self.accept("("):
+                database, name = table.parts  # of a view with parameters
+                arguments = self._list(")")
+                table = Call(start, self.end, name, arguments, detail=database)
             if not isinstance(table, Name | Call):
                 raise self.unexpected()
         source = Source(start, 0, table, self.alias(implicit=True), self.accept("FINAL"), join=join)

@@ -20,11 +20,10 @@ _KINDS: dict[str, StatementKind] = {
     **dict.fromkeys(("DESC", "DESCRIBE", "EXPLAIN"), "read"),
     **dict.fromkeys(("ALTER", "GRANT", "REVOKE", "SET DEFAULT", "SYSTEM RELOAD"), "alter"),
     **dict.fromkeys(("CREATE", "REPLACE", "DROP", "RENAME", "EXCHANGE"), "alter"),
+    **dict.fromkeys(("ATTACH", "DETACH", "UNDROP", "RESTORE"), "alter"),
     "INSERT": "insert",
     "KILL QUERY": "kill",
 }
-_DROPS_OR_RENAMES = ("DROP", "DETACH", "RENAME", "EXCHANGE")
-_CHANGES = ("ALTER", "DELETE", "UPDATE", "TRUNCATE", "OPTIMIZE", *_DROPS_OR_RENAMES)
 # After these, `format` is a name and not the clause.
 _BEFORE_A_NAME = re.compile(
     r"[^\w)\]}]+|AND|AS|BETWEEN|BY|CASE|ELSE|FROM|HAVING|I?LIKE|IN|JOIN|NOT|ON|OR|(PRE)?WHERE"
@@ -63,17 +62,22 @@ def without_data(text: str, params: Mapping[str, str]) -> str:
     return text[: data_start(text, {})]
 
 
-def find_tables(text: str, names: Collection[str], params: Mapping[str, str]) -> dict[str, bool]:
+def find_tables(
+    text: str, names: Collection[str], params: Mapping[str, str]
+) -> dict[str, set[str]]:
     """For a text that cannot be parsed: the names that occur in it, other than in an INSERT's
-    data, and for each whether FINAL or SAMPLE follows it."""
+    data, and for each which of FINAL and SAMPLE follow it."""
     text = without_data(text, params)
     anywhere = "\n".join([text, *params.values()])  # a table function takes a name in a string
-    found = {n: False for n in names if re.search(rf"(?<![\w$]){re.escape(n)}(?![\w$])", anywhere)}
+    found: dict[str, set[str]] = {
+        n: set() for n in names if re.search(rf"(?<![\w$]){re.escape(n)}(?![\w$])", anywhere)
+    }
     before: list[str] = []  # the last two names, which may be a table's and its alias
     for token in _tokens(text) if re.search("(?i)FINAL|SAMPLE", text) else ():
         if token.key in ("FINAL", "SAMPLE"):
-            found |= {name: True for name in before if name in names}
-        if token.key != "AS":
+            for name in found.keys() & before:
+                found[name].add(token.key)
+        elif token.key != "AS":
             is_name = token.kind in ("word", "quoted")
             before = [*before[-1:], unquote(token.text)] if is_name else []
     return found
@@ -127,9 +131,7 @@ class Statement:
     verb: str
     query_at: int | None = None  # where a query starts that runs to the end
     table: Target | None = None  # inserted into, or copied from: a real table must stand there
-    changed: list[Target] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
-    on_cluster: bool = False  # it concerns other servers too
     keeps_engine: bool = False  # it creates a table that has the engine of `table`
 
     @property
@@ -167,8 +169,6 @@ def _read(parser: QueryParser, statement: Statement) -> None:
         if not _create(parser, statement):
             return
     else:
-        if verb in _CHANGES:
-            _change(parser, statement)
         return
     if _at_query(parser):
         statement.query_at = parser.token.start
@@ -201,20 +201,12 @@ def _insert(parser: QueryParser, statement: Statement) -> None:
 
 def _create(parser: QueryParser, statement: Statement) -> bool:
     """Only a table's query runs once, here. A view would keep the rewrite for ever."""
-    replaces = parser.accept("OR", "REPLACE") or statement.verb == "REPLACE"
-    temporary = parser.accept("TEMPORARY")
-    is_table = parser.accept("TABLE")
-    if not is_table and not (
-        replaces and (parser.accept("VIEW") or parser.accept("MATERIALIZED", "VIEW"))
-    ):
+    parser.accept("OR", "REPLACE")
+    parser.accept("TEMPORARY")
+    if not parser.accept("TABLE"):
         return False
     parser.accept("IF", "NOT", "EXISTS")
-    created = _target(parser)
-    statement.on_cluster = parser.at("ON", "CLUSTER")
-    if replaces and not temporary:
-        statement.changed.append(created)
-    if not is_table:
-        return False
+    parser.dotted()
     head = parser.skip_until("AS", "ON").upper()
     if "VIEW" in head.replace("(", " ").replace("=", " ").split() or not parser.accept("AS"):
         return False
@@ -224,15 +216,3 @@ def _create(parser: QueryParser, statement: Statement) -> bool:
         statement.keeps_engine = "ENGINE" not in head and not parser.at("ENGINE")
         return False
     return True
-
-
-def _change(parser: QueryParser, statement: Statement) -> None:
-    is_table = parser.accept_any("TABLE", "TABLES", "VIEW", "FROM")
-    if not is_table and statement.verb not in ("UPDATE", "TRUNCATE", "RENAME"):
-        return
-    parser.accept("IF", "EXISTS")
-    parser.accept("IF", "EMPTY")
-    statement.changed.append(_target(parser))
-    while statement.verb in _DROPS_OR_RENAMES and parser.accept_any(",", "TO", "AND"):
-        statement.changed.append(_target(parser))
-    statement.on_cluster = parser.at("ON", "CLUSTER")

@@ -51,6 +51,10 @@ _BACK_UP = (
 )
 _FREEZE = "Send the statement straight to ClickHouse, and back up the Iceberg table too"
 _RESTORE = "Restore it under another name, with AS, and insert the rows that are missing"
+_KEEP_TOTAL = (
+    "Set keep_total in the file to the same time, and then send the statement straight to "
+    "ClickHouse"
+)
 _APPEND = "Give the view APPEND, or another table to write to"
 _AFTER_TRIM = "Let hybridproxy trim finish, and then send the statement straight to ClickHouse"
 _ENTITIES = (
@@ -68,6 +72,7 @@ RULES: dict[str, Rule] = {
     **_each(Rule(_CHANGES, Reach.DELETES), "TRUNCATE ALL TABLES"),
     **_each(Rule(_CHANGES, Reach.REWRITES), "UPDATE", "ALTER UPDATE"),
     "ALTER CLEAR COLUMN IN PARTITION": Rule(_CHANGES, Reach.REWRITES),
+    "ALTER MATERIALIZE COLUMN IN PARTITION": Rule(_CHANGES, Reach.REWRITES),
     **_each(Rule(_CHANGES, Reach.REWRITES), "OPTIMIZE DEDUPLICATE", "OPTIMIZE CLEANUP"),
     # Partitions
     **_each(Rule(_CHANGES, Reach.DELETES), "ALTER DROP PARTITION", "ALTER DROP PART"),
@@ -88,7 +93,7 @@ RULES: dict[str, Rule] = {
     **_each(Rule(_CHANGES, Reach.COLUMN), "ALTER ADD COLUMN", "ALTER MODIFY COLUMN"),
     **_each(Rule(_CHANGES, Reach.COLUMN), "ALTER CLEAR COLUMN", "ALTER MATERIALIZE COLUMN"),
     # Expiry
-    **_each(Rule(_CHANGES, Reach.EXPIRY), "ALTER MODIFY TTL"),
+    "ALTER MODIFY TTL": Rule(_CHANGES, Reach.EXPIRY, instead=_KEEP_TOTAL),
     **_each(_HARMLESS, "ALTER REMOVE TTL", "ALTER MATERIALIZE TTL"),
     # How rows are stored and described
     **_each(

@@ -27,7 +27,6 @@ _VOLATILE = re.compile(
     r"|FQDN|uptime|version|timezone|file|uuid|user|session_user|database|schema|displayName",
     re.IGNORECASE,
 )
-_BARE_CLOCKS = ("current_date", "current_timestamp", "localtime", "localtimestamp")
 _MEMBERSHIP = re.compile(r"(global)?(not)?(null)?in", re.IGNORECASE)
 
 
@@ -42,8 +41,8 @@ def depends_on(expression: str | Node, nature_of: NatureOf | None = None) -> set
     for node in walk(root):
         if isinstance(node, Subquery):
             found.add("subquery")
-        elif isinstance(node, Name) and ".".join(node.parts).lower() in _BARE_CLOCKS:
-            found.add("clock")
+        elif isinstance(node, Name) and _CLOCK.fullmatch(".".join(node.parts)):
+            found.add("clock")  # unless a column has the name, it is called without parentheses
         elif isinstance(node, Call) and (dependence := _of_call(node, nature_of)):
             found.add(dependence)
     return found

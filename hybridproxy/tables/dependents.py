@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.clickhouse.settings import QUIET
-from hybridproxy.model import Dependent, TableName
-from hybridproxy.sql.lexer import SqlError, tokens_of
-from hybridproxy.sql.mentions import mentions
+from hybridproxy.model import Dependent, HybridTable, TableName
+from hybridproxy.sql.mentions import mentions, mentions_besides_inserts
 
 _KINDS = {
     "View": "view",
@@ -37,23 +34,13 @@ class Reader:
     text: str  # the part of its definition that can name a table
     select: str = ""  # of a plain view, which can stand in for its name
 
-    @cached_property
+    @property
     def is_fed_by_inserts(self) -> bool:
         return self.kind == "materialized view" and not self.text.startswith("REFRESH ")
 
     def reads(self, table: TableName) -> bool:
-        found = mentions(self.text, table, self.name.database or table.database)
-        # A materialized view is given each insert in place of the table after its first FROM.
-        return len(found) > (self.is_fed_by_inserts and found[:1] == [self._first_table])
-
-    @cached_property
-    def _first_table(self) -> int:
-        with contextlib.suppress(SqlError):
-            tokens = tokens_of(self.text)
-            for token, after in itertools.pairwise(tokens):
-                if token.key == "FROM" and after.key != "(":
-                    return after.start
-        return -1
+        find = mentions_besides_inserts if self.is_fed_by_inserts else mentions
+        return bool(find(self.text, table, self.name.database or table.database))
 
 
 async def read_readers(clickhouse: ClickHouse) -> list[Reader]:
@@ -69,19 +56,19 @@ async def read_readers(clickhouse: ClickHouse) -> list[Reader]:
         refreshes = engine == "MaterializedView" and " REFRESH " in created.removesuffix(select)
         # A dictionary's source and a table function's arguments follow the list of columns.
         text = select or engine_full or re.split(r" SOURCE\(|\) AS ", created, maxsplit=1)[-1]
-        plain = engine == "View" and not re.search(r"\{\w+:", select)
         found.append(
             Reader(
                 TableName(database, name),
                 _KINDS[engine],
-                "REFRESH " * refreshes + text,
-                select * plain,
+                f"REFRESH {text}" if refreshes else text,
+                select if engine == "View" else "",
             )
         )
     with contextlib.suppress(ClickHouseError):
         functions = "SELECT name, create_query FROM system.functions WHERE create_query != ''"
         for name, text in await clickhouse.rows(functions, QUIET):
-            found += [Reader(TableName("", name), "function", text)] * ("SELECT" in text)
+            if "SELECT" in text:
+                found.append(Reader(TableName("", name), "function", text))
     return found
 
 
@@ -102,13 +89,24 @@ def dependents_of(
     return found
 
 
+def dependents_in_place(
+    tables: Iterable[HybridTable], readers: Sequence[Reader]
+) -> dict[TableName, Dependent]:
+    """Those that read a table in place when they are queried. Others store what they have read."""
+    found = {}
+    for table in tables:
+        if not table.in_place:
+            continue
+        names = {table.name, *table.hot_tables}
+        for local in names - {table.name}:
+            found[local] = Dependent(table.name, "the table of one shard")
+        for name, reader in dependents_of(names, readers).items():
+            if reader.kind not in _STORING:
+                found[name] = Dependent(table.name, f"a {reader.kind}", reader.select)
+    return found
+
+
 def in_place_dependents(
     tables: Iterable[TableName], readers: Sequence[Reader]
 ) -> dict[TableName, Dependent]:
-    """Those that read such a table when they are queried. The others store what they have read."""
-    return {
-        name: Dependent(table, f"a {reader.kind}", reader.select)
-        for table in tables
-        for name, reader in dependents_of([table], readers).items()
-        if reader.kind not in _STORING
-    }
+    return dependents_in_place((HybridTable(n, (), (), "", in_place=True) for n in tables), readers)

@@ -14,7 +14,7 @@ FILTER = "<databases><db><fenced_local><filter>id % 2 = 0</filter></fenced_local
 
 @pytest.fixture(scope="module")
 def table(tiering):
-    table = tiering("served", in_place=True, keys=STEADY, table_keys={"late_rows": "visible"})
+    table = tiering("served", in_place=True, keys=STEADY)
     table.fill()
     table.move("2025-03-15")
     table.trim()
@@ -23,7 +23,11 @@ def table(tiering):
             f"CREATE VIEW db.{stem}_days AS SELECT day, count() AS n FROM {source} GROUP BY day"
         )
         table.sql(f"CREATE VIEW db.{stem}_total AS SELECT sum(n) AS n FROM db.{stem}_days")
-    table.sql(f"CREATE VIEW db.since AS SELECT * FROM {NAME} WHERE day >= {{day:Date}}")
+        table.sql(
+            f"CREATE VIEW db.{stem}_since AS SELECT id, note = {{note:String}} AS hit, "
+            f"id + {{n:UInt8}} FROM {source} WHERE day >= {{day:Date}} "
+            "AND id IN {ids:Array(Int32)}"
+        )
     table.sql(f"CREATE TABLE db.merged AS {NAME} ENGINE = Merge(db, '^served_local$')")
     table.sql(f"CREATE FUNCTION how_many AS () -> (SELECT count() FROM {NAME})")
     return table
@@ -46,12 +50,16 @@ def hybrid(table):
         "SELECT count() FROM db.served_local SETTINGS enable_analyzer = 0",
         "SELECT max(db.served_days.n), count() FROM db.served_days",
         "SELECT t.n FROM db.served_total AS t",
+        "SELECT * FROM db.served_since(day = '2025-01-02', note = '11', n = 1 + 2, "
+        "ids = [1, 11, 1100]) ORDER BY id FORMAT TSVWithNamesAndTypes",
+        "SELECT sum(served_since.id) FROM served_since(day = toDate('2025-01-01') + 1, note = '', "
+        "n = 0, ids = [1, 11, 1100])",
         "WITH served_local AS (SELECT 1 AS id) SELECT sum(id) FROM served_local",
     ],
 )
 def test_every_read_sees_all_rows(table, hybrid, query):
-    plain = re.sub(r"served_(days|total)", r"plain_\1", query.replace(NAME, table.plain))
-    assert hybrid.sql(query, database="db") == table.sql(plain)
+    plain = re.sub(r"served_(days|total|since)", r"plain_\1", query.replace(NAME, table.plain))
+    assert hybrid.sql(query, database="db") == table.sql(plain, database="db")
 
 
 @pytest.mark.parametrize(
@@ -59,7 +67,12 @@ def test_every_read_sees_all_rows(table, hybrid, query):
     [
         "SELECT count() FROM merge('db', 'served_l.*l$')",
         "SELECT count() FROM db.merged",
-        "SELECT count() FROM db.since(day = '2025-01-01')",
+        "CREATE MATERIALIZED VIEW db.m ENGINE = Memory AS SELECT p.id FROM db.served_plain p "
+        "JOIN db.served_local USING id",
+        "CREATE DICTIONARY db.d (id UInt64) PRIMARY KEY id LAYOUT(HASHED()) LIFETIME(0) "
+        "SOURCE(CLICKHOUSE(QUERY 'SELECT id FROM db.served_local'))",
+        "ALTER TABLE db.served_plain UPDATE note = (SELECT max(note) FROM db.served_local) WHERE 1",
+        "EXECUTE AS default SELECT count() FROM db.served_local",
         "SELECT how_many()",
         "SELECT count() FROM view(SELECT * FROM db.served_local)",
         "SELECT count() FROM cluster(main, db, served_local)",
@@ -67,12 +80,6 @@ def test_every_read_sees_all_rows(table, hybrid, query):
         "SELECT count() FROM db.served_local WHERE " + "(" * 120 + "1" + ")" * 120,
         "DELETE FROM db.served_plain WHERE id IN (SELECT id FROM db.served_local)",
         "CREATE MATERIALIZED VIEW db.m ENGINE = Memory POPULATE AS SELECT id FROM db.served_local",
-        "TRUNCATE db.served_local",
-        "DELETE FROM db.served_local WHERE id IN (5, 1100)",
-        "ALTER TABLE db.served_local UPDATE note = 'x', note = 'y' WHERE id = 5",
-        "ALTER TABLE db.served_local DELETE WHERE id = 99999, DELETE WHERE id = 5",
-        "ALTER TABLE db.served_local DROP PARTITION 202503",
-        "ALTER TABLE db.served_local DETACH PARTITION ID '202501'",
     ],
 )
 def test_what_would_reach_hot_rows_alone_is_refused(table, hybrid, statement):
@@ -136,8 +143,9 @@ def test_side_queries_leave_a_callers_quota_and_lock_out_alone(hybrid):
     hybrid.sql(query.format(0), user="typist", password="typist")
 
 
+@pytest.mark.slow
 def test_a_row_policy_that_is_added_after_the_move_holds_for_cold_rows(node, tiering):
-    table = tiering("fenced", table_keys={"late_rows": "visible"}).fill()
+    table = tiering("fenced").fill()
     table.move("2025-03-01")
     table.trim()
     table.insert("('2025-01-02', 9001, 'late'), ('2025-01-02', 9002, 'late')")

@@ -15,6 +15,7 @@ from hybridproxy.planner.settings import Settings
 from hybridproxy.sql.lexer import SqlError, tokenize, unquote
 from hybridproxy.sql.tree import (
     Alias,
+    Call,
     Cte,
     Lambda,
     Name,
@@ -133,6 +134,11 @@ class _Binder:
                 self._bound.mentions.setdefault(source, []).append(found)
             elif (name := self._context.resolve(table.parts)) and name in self._context.dependents:
                 found.qualifiers.append(name)
+                self._bound.dependents.append((found, self._context.dependents[name]))
+        elif isinstance(table, Call):
+            parts = (table.detail, table.name) if table.detail else (table.name,)
+            if (name := self._context.resolve(parts)) and name in self._context.dependents:
+                found.qualifiers += [(table.name,), name]
                 self._bound.dependents.append((found, self._context.dependents[name]))
         found.over_hybrid = self._mentions > mentions
         if found.inner:

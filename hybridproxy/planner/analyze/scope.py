@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from hybridproxy.model import HybridTable
+from hybridproxy.model import HybridTable, Segment
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.functions import Functions
@@ -42,6 +42,8 @@ class TableExpression:
     table: HybridTable | None = None
     inner: Scope | None = None  # of a subquery or CTE that is a single SELECT
     over_hybrid: bool = False  # whether it reads a hybrid table, at any depth
+    # The segments that only their files' statistics rule out.
+    pruned_by_statistics: list[Segment] = field(default_factory=list)
 
     @property
     def qualifier(self) -> str:

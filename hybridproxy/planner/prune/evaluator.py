@@ -26,6 +26,7 @@ from hybridproxy.planner.prune.key_condition import (
     Member,
     leaves,
 )
+from hybridproxy.planner.prune.wrapping import Wraps, wraps
 from hybridproxy.planner.settings import Settings
 from hybridproxy.sql.splice import Edits
 
@@ -67,6 +68,8 @@ class RangeEvaluator:
         self._selected: list[str] = []
         self._readings: dict[KeyCondition, list[int]] = {}  # leaf -> places in the answer
         self._ordinals: dict[KeyCondition, int] = {}  # leaf -> its constant, where that is plain
+        self._functions: dict[KeyCondition, tuple[str, OrderedDomain]] = {}  # of a leaf's subject
+        self._wraps: dict[KeyCondition, Wraps] = {}
         self._clock = self._compares = False
         self._answer: list[Any] | None = None
 
@@ -96,6 +99,13 @@ class RangeEvaluator:
             question = f"SELECT {', '.join(self._selected)}{self._settings.clause}"
             rows = probes.ask(question, self._clock)
             self._answer = rows[0] if rows else None
+        for leaf, (function, domain) in self._functions.items():
+            self._wraps[leaf] = wraps(function, domain, probes, self._settings.clause)
+
+    @property
+    def columns_that_wrap(self) -> set[str]:
+        found = (leaf for leaf, sides in self._wraps.items() if any(sides))
+        return {leaf.column for leaf in found if isinstance(leaf, Compare | Member)}
 
     def answer(self, place: int) -> Any:
         return self._answer[place] if self._answer else None
@@ -107,6 +117,8 @@ class RangeEvaluator:
         zones = self._zones if domain.zoneless else ("",)
         if not self._rises(leaf, domain, len(zones) > 1):
             return []
+        if leaf.subject.kind != "column":
+            self._functions[leaf] = (f"({_sql(leaf.subject, edits, False)})", domain)
         whole = leaf.constant if isinstance(leaf, Compare) else leaf.whole
         moments = (
             [False, True] if (whole.traits | leaf.subject.traits) & resolved.CLOCK else [False]
@@ -172,6 +184,8 @@ class RangeEvaluator:
         null_may_pass = span.nulls and (isinstance(leaf, Member) or not leaf.exact)
         if span.empty:
             return Outcome(never=not null_may_pass)
+        if leaf in self._wraps and self._wraps[leaf].within(span, domain):
+            return Outcome()
         first, last = (None, None) if leaf.subject.kind == "column" else domain.calendar_span()
 
         def at(end: Point | None, unbounded: int, is_open: bool) -> list[Any]:

@@ -32,6 +32,7 @@ from hybridproxy.planner.prune.key_condition import (
     monotonic_column,
     restate,
 )
+from hybridproxy.planner.prune.wrapping import Wraps, wraps
 from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.tree import Literal
 from hybridproxy.sql.types import parse_type
@@ -50,7 +51,8 @@ def find_hyperrectangles(
         return ({},)
     condition = restate(predicate.expr, predicate.owner)
     sides = condition.parts if isinstance(condition, Junction) and condition.any else [condition]
-    return tuple(map(_Finder(table, predicate, functions, probes).rect, sides))
+    finder = _Finder(table, predicate, functions, probes)
+    return tuple(rect for side in sides for rect in finder.rects(side))
 
 
 def _subject(predicate: Predicate, expr: ResolvedExpr) -> Subject:
@@ -75,9 +77,47 @@ class _Finder:
                 ):
                     self._derived.append((column, origin, _subject(expression, expression.expr)))
 
-    def rect(self, condition: KeyCondition) -> Hyperrectangle:
+    def rects(self, condition: KeyCondition) -> list[Hyperrectangle]:
+        """One for where its functions rise, and one for each end at which one wraps round."""
+        rising, ends = dict(self._rect(condition)), []
+        plain = self._stated(condition, through_functions=False)
+        for column, sides in self._wrapping(condition, rising).items():
+            first, last = self._domains[column].calendar_span()
+            for wraps_here, beyond, within in (
+                (sides.below, Range(high=first - 1, nulls=False), Range(low=first)),
+                (sides.above, Range(low=last + 1, nulls=False), Range(high=last)),
+            ):
+                values = plain.get(column, Range()).intersect(beyond)
+                if wraps_here and not values.empty:
+                    rising[column] = rising.get(column, Range()).intersect(within)
+                    ends.append({**plain, column: values})
+        return [rising, *ends]
+
+    def _wrapping(self, condition: KeyCondition, rect: Hyperrectangle) -> dict[str, Wraps]:
+        """By column, over the functions of it that the ranges rest on."""
+        functions = [
+            (origin, function)
+            for column, origin, function in self._derived
+            if column in rect or origin in rect
+        ]
+        for leaf in leaves(condition):
+            if isinstance(leaf, Compare) and leaf.subject.kind != "column" and leaf.column in rect:
+                functions.append((leaf.column, _subject(self._predicate, leaf.subject)))
+        found: dict[str, Wraps] = {}
+        for column, function in functions:
+            if self._domains[column].temporal:
+                new = wraps(function("_hp_value"), self._domains[column], self._probes)
+                known = found.get(column, Wraps())
+                found[column] = Wraps(known.below or new.below, known.above or new.above)
+        return found
+
+    def _stated(self, condition: KeyCondition, through_functions: bool) -> dict[str, Range]:
         named = {leaf.column for leaf in leaves(condition) if isinstance(leaf, Compare | IsNull)}
-        stated = {c: self._range(condition, c) for c in sorted(named) if c in self._domains}
+        columns = sorted(named & self._domains.keys())
+        return {column: self._range(condition, column, through_functions) for column in columns}
+
+    def _rect(self, condition: KeyCondition) -> Hyperrectangle:
+        stated = self._stated(condition, through_functions=True)
         rect = dict(stated)
         for column, origin, function in self._derived:
             if column in stated:
@@ -92,16 +132,16 @@ class _Finder:
             if found != Range()
         }
 
-    def _range(self, condition: KeyCondition, column: str) -> Range:
+    def _range(self, condition: KeyCondition, column: str, through_functions: bool) -> Range:
         if isinstance(condition, Junction):
-            ranges = [self._range(part, column) for part in condition.parts]
+            ranges = [self._range(part, column, through_functions) for part in condition.parts]
             return functools.reduce(Range.hull if condition.any else Range.intersect, ranges)
         if isinstance(condition, IsNull) and condition.column == column:
             return Range(nulls=False) if condition.negated else Range(empty=True)
         if not isinstance(condition, Compare) or condition.column != column:
             return Range()
         domain, plain = self._domains[column], condition.subject.kind == "column"
-        if not condition.exact or not (plain or domain.temporal):
+        if not condition.exact or not (plain or (domain.temporal and through_functions)):
             return Range()
         if not domain.discrete:
             return _string_range(condition)

@@ -17,6 +17,7 @@ from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.analyze.scope import Scope, TableExpression
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.probes import Probes
+from hybridproxy.planner.prune.domain import Hyperrectangle, Range, domain_of
 from hybridproxy.planner.prune.evaluator import RangeEvaluator
 from hybridproxy.planner.prune.key_condition import (
     Compare,
@@ -26,26 +27,65 @@ from hybridproxy.planner.prune.key_condition import (
     leaves,
     restate,
 )
+from hybridproxy.planner.prune.wrapping import is_within_calendar
 from hybridproxy.sql.quote import literal
 from hybridproxy.sql.splice import Edits
 from hybridproxy.sql.types import parse_type
 
 # The segments that are left, each with the conditions that all its rows are known to meet.
 Survivors = Mapping[Segment, Collection[ResolvedExpr]]
+Place = tuple[Segment, Hyperrectangle]
 
 
 def surviving(mention: TableExpression, text: str, context: Context, probes: Probes) -> Survivors:
+    """It also sets the mention's `pruned_by_statistics`."""
+    table = mention.table
+    assert table
+    if mention.scope.settings.unclear():
+        return dict.fromkeys(table.segments, ())
+    places = [
+        (segment, rect)
+        for segment in table.segments
+        for rect in context.hyperrectangles.get((table.name, segment.name), ({},))
+    ]
+    kept, wrapping = _survivors(mention, text, context, probes, places)
+    narrowed = [(s, _by_statistics(table, s, rect, wrapping, context)) for s, rect in places]
+    mention.pruned_by_statistics = []
+    if narrowed != places:
+        fewer, _ = _survivors(mention, text, context, probes, narrowed)
+        mention.pruned_by_statistics = [segment for segment in kept if segment not in fewer]
+    return {s: implied for s, implied in kept.items() if s not in mention.pruned_by_statistics}
+
+
+def _by_statistics(
+    table: HybridTable, segment: Segment, rect: Hyperrectangle, wrapping: set[str], context: Context
+) -> Hyperrectangle:
+    """Without the far dates, at which functions wrap round, if the segment's files hold none."""
+    snapshot = None if segment.late else context.snapshots.get((table.name, segment.name))
+    narrowed = dict(rect)
+    for column in table.columns if snapshot else ():
+        domain = domain_of(column.type) if column.name in rect else None
+        if not snapshot or not domain or not domain.temporal:
+            continue
+        within = rect[column.name].intersect(Range(*domain.calendar_span()))
+        matters = within.empty or column.name in wrapping
+        if matters and is_within_calendar(snapshot, column.name, domain):
+            narrowed[column.name] = within
+    return narrowed
+
+
+def _survivors(
+    mention: TableExpression, text: str, context: Context, probes: Probes, places: list[Place]
+) -> tuple[Survivors, set[str]]:
+    """Also the columns that the filters read through a function that wraps round."""
     table, settings = mention.table, mention.scope.settings
     assert table
-    if settings.unclear():
-        return dict.fromkeys(table.segments, ())
     edits = Edits(text)
     conditions = {c: restate(c, mention) for expr in _filters(mention) for c in expr.conjuncts()}
     condition = Junction(False, list(conditions.values()))
     places = [
         (segment, rect)
-        for segment in table.segments
-        for rect in context.hyperrectangles.get((table.name, segment.name), ({},))
+        for segment, rect in places
         if not any(span.empty and not span.nulls for span in rect.values())
     ]
     evaluator = RangeEvaluator(
@@ -72,7 +112,8 @@ def surviving(mention: TableExpression, text: str, context: Context, probes: Pro
         own = [index for index, place in enumerate(places) if place[0] is segment]
         return bare and all(evaluator.outcome(part, index).always for index in own)
 
-    return {s: [expr for expr, part in conditions.items() if implied(part, s)] for s in kept}
+    survivors = {s: [expr for expr, part in conditions.items() if implied(part, s)] for s in kept}
+    return survivors, evaluator.columns_that_wrap
 
 
 def _filters(mention: TableExpression) -> Iterator[ResolvedExpr]:

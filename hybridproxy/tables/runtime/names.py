@@ -10,7 +10,12 @@ from hybridproxy.model import Dependent, HybridTable, TableName
 from hybridproxy.sql.text import encoded
 
 _WORD = re.compile(rb"\w+")
-_MERGE = re.compile(rb"(?i)merge\s*\(")
+_MERGE = re.compile(rb"merge\s*\(")
+# A statement can take in a table without its name only if it has one word of each of these.
+_SWEEPING_VERBS = (b"drop", b"detach", b"rename", b"truncate", b"backup", b"restore", b"snapshot")
+_SWEEPING_OBJECTS = re.compile(rb"\b(database|tables)\b")
+_EVERYTHING = re.compile(rb"\b(backup|restore|snapshot)\b")
+_ALL = re.compile(rb"\ball\b")
 _FEW = 16  # up to here, looking for each name is quicker than listing the text's words
 
 
@@ -22,10 +27,25 @@ class NameIndex:
         self._in_place = [name for name, table in tables.items() if table.in_place]
         self.erasures = sum(table.erasures for table in tables.values())
         self._by_word: dict[bytes, list[TableName]] = defaultdict(list)
-        for name in (*tables, *dependents):
-            # However the name is quoted and escaped, its first word stands as it is.
-            first = _WORD.search(encoded(name.name))
-            self._by_word[first[0] if first else b""].append(name)
+        self._by_database: dict[bytes, list[TableName]] = defaultdict(list)
+        for name in dependents:
+            self._by_word[_first_word(name.name)].append(name)
+        for name, table in tables.items():
+            names = {name, table.view, *table.hot_tables}
+            for segment in table.segments:
+                names |= {segment.relation, *segment.underlying}
+                names |= {rollup.table for rollup in segment.rollups}
+            words = {_first_word(each.name) for each in names}
+            for word in words:
+                self._by_word[word].append(name)
+            for word in {_first_word(each.database) for each in names}:
+                self._by_database[word].append(name)
+        # Where a text has `events__all` it has `events`, so a search can leave the longer out.
+        self._shortest = [
+            word
+            for word in self._by_word
+            if word.partition(b"__")[0] == word or word.partition(b"__")[0] not in self._by_word
+        ]
 
     def occur_in(self, text: bytes) -> bool:
         return bool(self._named(text))
@@ -49,11 +69,31 @@ class NameIndex:
 
     def _named(self, text: bytes) -> list[TableName]:
         known = self._by_word
-        if len(known) <= _FEW:
+        if len(self._shortest) > _FEW:
+            words = [word for word in {b"", *_WORD.findall(text)} if word in known]
+        elif any(word in text for word in self._shortest):
             words = [word for word in known if word in text]
         else:
-            words = [word for word in {b"", *_WORD.findall(text)} if word in known]
+            words = []
         names = [name for word in words for name in known[word]]
-        if self._in_place and _MERGE.search(text):
-            return [*names, *self._in_place, *self._dependents]
+        lower = text.lower()
+        if self._in_place and _MERGE.search(lower):
+            names += [*self._in_place, *self._dependents]
+        if any(verb in lower for verb in _SWEEPING_VERBS):
+            names += self._swept(text, lower)
         return names
+
+    def _swept(self, text: bytes, lower: bytes) -> list[TableName]:
+        """The tables that a statement on a database, or on all of them, may take in."""
+        if _EVERYTHING.search(lower) and _ALL.search(lower):
+            return list(self._tables)
+        if not _SWEEPING_OBJECTS.search(lower):
+            return []
+        databases = [word for word in self._by_database if word in text]
+        return [name for word in databases for name in self._by_database[word]]
+
+
+def _first_word(name: str) -> bytes:
+    """However a name is quoted and escaped, this stands as it is."""
+    first = _WORD.search(encoded(name))
+    return first[0] if first else b""

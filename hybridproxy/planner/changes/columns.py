@@ -1,0 +1,136 @@
+"""Changes to a column. Cold rows are not rewritten: the views convert or compute their values.
+
+A change passes only if that gives what a plain table would hold.
+"""
+
+from __future__ import annotations
+
+from hybridproxy.model import Column
+from hybridproxy.planner.changes.cold_rows import ColdRows
+from hybridproxy.planner.changes.refusals import RefusedError, cold_rows, move_back, refusal
+from hybridproxy.planner.functions import Functions
+from hybridproxy.planner.plan import Check
+from hybridproxy.sql.commands import Command
+from hybridproxy.sql.lexer import SqlError, tokens_of, unquote
+from hybridproxy.sql.quote import identifier, literal, readable
+from hybridproxy.sql.types import Type, parse_type
+from hybridproxy.statements.volatility import depends_on
+
+_WITH_A_VALUE = ("DEFAULT", "MATERIALIZED")
+
+
+class ColumnChange:
+    def __init__(self, text: str, command: Command, cold: ColdRows, functions: Functions) -> None:
+        assert command.column
+        self._command, self._cold, self._functions = command, cold, functions
+        self._table, self._declared = cold.table, command.column
+        default = command.column.default
+        self._expression = text[default.start : default.end] if default else ""
+        self._name = readable(command.column.name)
+        self._rows = f"the {cold_rows(cold.table)}"
+
+    def checks(self) -> list[Check]:
+        """What must be asked of the cold rows first. Raises RefusedError."""
+        declared, kind = self._declared, self._command.kind
+        column = next((each for each in self._table.columns if each.name == declared.name), None)
+        if declared.ttl:
+            raise self._refused(f"the TTL of {self._name} would never reach {self._rows}")
+        is_new = not column or column.default_kind == "ALIAS"
+        if is_new and declared.default_kind in _WITH_A_VALUE:
+            self._require_steady(self._expression)
+        if not column or kind == "ALTER ADD COLUMN":
+            return []
+        if kind == "ALTER MODIFY COLUMN":
+            self._keep_default(column)
+            return self._retyped(column)
+        if kind == "ALTER MATERIALIZE COLUMN":
+            if column.default_kind == "MATERIALIZED" or column.name in self._table.computed_columns:
+                self._require_steady(column.default_expression)
+            return []
+        if any(_reads(segment.where, column.name) for segment in self._table.segments):
+            raise self._refused(f"{self._name} tells which rows of {self._table.name} are cold")
+        if kind != "ALTER RENAME COLUMN":
+            self._keep_source(column)
+        if kind == "ALTER CLEAR COLUMN":
+            self._keep_materialized(column)
+        return []
+
+    def _refused(self, why: str, first: str = "Add a column under another name") -> RefusedError:
+        return RefusedError(refusal(self._command, why, f"{first}, or {move_back(self._table)}"))
+
+    def _require_steady(self, expression: str) -> None:
+        try:
+            varies = bool(expression and depends_on(expression, self._functions.nature))
+        except SqlError:
+            varies = True
+        if varies:
+            raise self._refused(
+                f"{self._name} would have another value at each query in {self._rows}",
+                "Give it a constant default, run MATERIALIZE COLUMN, and then change the default",
+            )
+
+    def _keep_default(self, column: Column) -> None:
+        """Rows that left before the column was added have no value but its expression's."""
+        declared = self._declared
+        if column.name not in self._table.computed_columns or declared.default_kind == "ALIAS":
+            return
+        differs = _words(self._expression) not in ([], _words(column.default_expression))
+        if differs or declared.removes in _WITH_A_VALUE:
+            first = f"Run ALTER TABLE ... MATERIALIZE COLUMN {self._name} first"
+            raise self._refused(
+                f"{self._name} was added after some of {self._rows}, and another default would "
+                "change its values there",
+                first if column.default_expression else "Add the column anew, with its default",
+            )
+
+    def _keep_source(self, column: Column) -> None:
+        if column.name in self._table.materialized_from:
+            raise self._refused(f"other columns are computed from {self._name} in {self._rows}")
+
+    def _keep_materialized(self, column: Column) -> None:
+        """ClickHouse computes anew the MATERIALIZED columns that read a cleared one."""
+        for other in self._table.columns:
+            is_materialized = other.default_kind == "MATERIALIZED"
+            if is_materialized and _reads(other.default_expression, column.name):
+                raise self._refused(f"{readable(other.name)} would not follow in {self._rows}")
+
+    def _retyped(self, column: Column) -> list[Check]:
+        """The question gives no row. It fails where ClickHouse's own conversion would."""
+        new = self._declared.type
+        if not new or _words(new) == _words(column.type):
+            return []
+        self._keep_source(column)
+        old_type, new_type = parse_type(column.type), _parsed(new)
+        if column.default_kind == "ALIAS" or _always_converts(old_type, new_type):
+            return []
+        if hidden := self._cold.hidden_by:
+            raise self._refused(f"{self._rows}, must be read first, and {hidden}")
+        if old_type.nullable and not new_type.nullable:  # a NULL becomes the default
+            new = f"Nullable({new_type.core})"
+        converted = f"CAST({identifier(column.name)}, {literal(new)})"
+        why = f"a value of {self._name} does not fit the new type in {self._rows}"
+        error = self._refused(why, "Delete those rows with hybridproxy delete").error
+        return self._cold.checks(f"empty(toString(tuple({converted})))", error)
+
+
+def _words(text: str) -> list[str]:
+    return [token.text for token in tokens_of(text)]
+
+
+def _reads(expression: str, column: str) -> bool:
+    names = (unquote(t.text) for t in tokens_of(expression) if t.kind in ("word", "quoted"))
+    return column in names
+
+
+def _parsed(name: str) -> Type:
+    try:
+        return parse_type(name)
+    except IndexError:  # not a type, as ClickHouse will say
+        return Type(name)
+
+
+def _always_converts(old: Type, new: Type) -> bool:
+    old, new = old.core, new.core
+    if old.is_enum and new.is_enum:
+        return set(old.parameters) <= set(new.parameters)
+    return old == new or (old.is_integer and (new.is_integer or new.is_float))
