@@ -17,6 +17,7 @@ from hybridproxy.mover.ranges.assess import assess
 from hybridproxy.mover.ranges.catch_up import catch_up
 from hybridproxy.mover.schedule.policy import due_value, past_retention
 from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.fence.preflight import check_access
 from hybridproxy.tables.validate.check import CheckResult, as_published
 
 
@@ -41,6 +42,7 @@ class MoveChecks:
             target = found.definition.moved(watermark, due)
         past_retention(found.definition, table, now)
         await check_upstream(deployment)
+        await check_access(deployment, definition)
         faults, warnings = list[str](), list[str]()
         for pair in await pairs_of(deployment, definition):
             await check_pair(pair, target.predicates().get(pair.cold.name, ""))
