@@ -14,7 +14,7 @@ from pyiceberg.manifest import DataFile
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.iceberg.threads import StorageError, in_thread
-from hybridproxy.iceberg.writer import DataFiles
+from hybridproxy.iceberg.writer import DataFiles, UnfitValueError
 from hybridproxy.model import Checksum
 
 _ARROW = {
@@ -62,7 +62,11 @@ def _write(body: _Body, files: DataFiles, advance: Callable[[int], None]) -> Che
         for batch in pa.ipc.open_stream(body):
             if len(batch):
                 *columns, hashes = batch.columns
-                files.write(columns)
+                try:
+                    files.write(columns)
+                except UnfitValueError as error:
+                    error.row_hash = hashes[error.row].as_py()
+                    raise
                 checksum += Checksum(len(batch), pc.sum(hashes).as_py())
                 advance(len(batch))
         body.read(1)  # raises unless the response ended properly

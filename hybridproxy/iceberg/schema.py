@@ -43,6 +43,8 @@ _PROPERTIES = {
     TableProperties.MANIFEST_MERGE_ENABLED: "true",
     TableProperties.MANIFEST_MIN_MERGE_COUNT: "16",
 }
+# Virtual columns and aliases that our statements need, and that a column of the name would hide.
+_RESERVED = re.compile(r"_path|_part|_partition_id|_part_offset|_shard_num|_hp_.*")
 _PROMOTIONS = [(ice.IntegerType(), ice.LongType()), (ice.FloatType(), ice.DoubleType())]
 
 
@@ -53,6 +55,8 @@ class Exportable(Protocol):
     def table(self) -> TableName: ...
     @property
     def columns(self) -> tuple[Column, ...]: ...
+    @property
+    def aliases(self) -> tuple[str, ...]: ...
     @property
     def sorting_key(self) -> tuple[str, ...]: ...
     @property
@@ -116,7 +120,18 @@ class Layout:
 def check(source: Exportable, table: Table | None, fields: FieldMap | None) -> None:
     """Refuse, before anything is written, what could not be read back."""
     names = {column.name for column in source.columns}
+    for name in sorted({*names, *source.aliases}):
+        if _RESERVED.fullmatch(name):
+            raise UnmovableError(
+                source.table,
+                f"its column {name} hides a name that moving them needs. Rename the column, "
+                f"for example to {name.strip('_')}_",
+            )
     for column in source.columns:
+        try:
+            _fields(column, column.name, (), itertools.count(1))
+        except UnstorableError as error:
+            raise UnmovableError(source.table, f"in column {column.name}, {error}") from None
         if split_types(parse_type(column.type)) and column.name + EXACT_SUFFIX in names:
             taken = f"the name {column.name}{EXACT_SUFFIX} is needed for its exact values"
             raise UnmovableError(source.table, f"in column {column.name}, {taken}")
@@ -137,9 +152,9 @@ def check(source: Exportable, table: Table | None, fields: FieldMap | None) -> N
     written = {number for field in fields.columns.values() for number in field.ids}
     for partition in table.spec().fields:
         if partition.source_id not in written:
-            name = table.schema().find_column_name(partition.source_id)
+            key = table.schema().find_column_name(partition.source_id)
             raise UnmovableError(
-                source.table, f"Iceberg is partitioned by {name}, which it does not have"
+                source.table, f"Iceberg is partitioned by {key}, which it does not have"
             )
 
 
@@ -165,13 +180,10 @@ def create(catalog: Catalog, name: str, source: Exportable, binary: Collection[s
     schema = Schema(*(f for c in source.columns for f in _fields(c, c.name, binary, ids)))
     fields = {field.name: field for field in schema.fields}
     time = fields.get(source.time_column)
-    months = [
-        PartitionField(
-            each.field_id, PARTITION_FIELD_ID_START, MonthTransform(), f"{each.name}_month"
-        )
-        for each in [time]
-        if each and MonthTransform().can_transform(each.field_type)
-    ]
+    months = []
+    if time and MonthTransform().can_transform(time.field_type):
+        label = _free_name(f"{time.name}_month", fields)
+        months = [PartitionField(time.field_id, PARTITION_FIELD_ID_START, MonthTransform(), label)]
     order = [
         SortField(fields[column].field_id, IdentityTransform(), null_order=NullOrder.NULLS_LAST)
         for column in _sorted_alike(source)
@@ -205,7 +217,7 @@ def evolve(
             update.delete_column((stored.pop(number).name,))
     # Columns may have swapped names, so each goes by way of a name that is free.
     renames = {
-        number: name + EXACT_SUFFIX * bool(field.readable and number == field.id)
+        number: name + EXACT_SUFFIX if field.readable and number == field.id else name
         for name, field in fields.columns.items()
         for number in field.ids
         if field.name != name and number in stored
@@ -223,7 +235,8 @@ def evolve(
             if _needs_field(field, column):
                 name = f"{column.name}__converting" if field.id else column.name
                 taken = {each.name for each in stored.values()}
-                name = next(n for n in (name + "_" * i for i in range(99)) if n not in taken)
+                taken |= {each.name for each in lake.table.spec().fields}
+                name = _free_name(name, taken)
                 added[column] = _fields(column, name, binary, itertools.count(1))
                 for new in added[column]:
                     update.add_column((new.name,), new.field_type, new.doc)
@@ -254,6 +267,12 @@ def evolve(
         lake.ledger.fields = fields
         lake.commit(change) if change.updates else lake.save()
     return converting
+
+
+def _free_name(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 def _needs_field(field: ColumnField, column: Column) -> bool:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import itertools
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyiceberg.io.pyarrow import (
+    MetricModeTypes,
+    MetricsMode,
+    StatisticsCollector,
     compute_statistics_plan,
     data_file_statistics_from_parquet_metadata,
     parquet_path_to_id_mapping,
@@ -21,7 +26,7 @@ from pyiceberg.partitioning import partition_record_value
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, TableProperties
 from pyiceberg.typedef import Record
-from pyiceberg.types import TimestampType, TimestamptzType
+from pyiceberg.types import BooleanType, TimestampType, TimestamptzType
 
 from hybridproxy.errors import HybridError
 
@@ -39,6 +44,15 @@ _OPEN_FILES = 16
 
 WrittenFile = DataFile
 _Key = tuple[Any, ...]
+
+
+class UnfitValueError(HybridError):
+    """`column` and `row` are places in what was given to `write`."""
+
+    def __init__(self, field: str, column: int, row: int, why: str) -> None:
+        super().__init__(f"A value of {field} {why}.")
+        self.column, self.row, self.why = column, row, why
+        self.row_hash = 0  # for whoever knows it
 
 
 def file_bytes(table: Table) -> int:
@@ -75,10 +89,8 @@ class DataFiles:
                 file.abandon()
 
     def write(self, columns: list[pa.Array]) -> None:
-        rows = pa.RecordBatch.from_arrays(
-            [_cast(column, field) for column, field in zip(columns, self._arrow, strict=True)],
-            schema=self._arrow,
-        )
+        fitted = [self._fitted(place, column) for place, column in enumerate(columns)]
+        rows = pa.RecordBatch.from_arrays(fitted, schema=self._arrow)
         for key, part in self._by_partition(rows):
             waiting = self._waiting.setdefault(key, [])
             waiting.append(part)
@@ -88,6 +100,17 @@ class DataFiles:
         while sum(sizes.values()) > _BUFFER_BYTES:
             self._flush(largest := max(sizes, key=sizes.__getitem__))
             del sizes[largest]
+
+    def _fitted(self, place: int, column: pa.Array) -> pa.Array:
+        field = self._arrow.field(place)
+        try:
+            return _cast(column, field)
+        except pa.ArrowInvalid as error:
+            stored = self._schema.fields[place].field_type
+            why = f"is out of the range of Iceberg's {stored}"
+            if "UTF8" in str(error):
+                why = "is not UTF-8, as an Iceberg string must be. toValidUTF8() makes it so"
+            raise UnfitValueError(field.name, place, _first_unfit(column, field), why) from error
 
     def _by_partition(self, rows: pa.RecordBatch) -> Iterator[tuple[_Key, pa.RecordBatch]]:
         values = {}
@@ -122,8 +145,9 @@ class DataFiles:
         leaves = [path for path in parquet_path_to_id_mapping(self._schema) if path not in times]
         filters = {
             path: {"ndv": len(first), "fpp": _FALSE_POSITIVES}
-            for path in parquet_path_to_id_mapping(self._schema)
+            for path, number in parquet_path_to_id_mapping(self._schema).items()
             if path in self._bloom_filters or path.partition(".")[0] in self._bloom_filters
+            if self._schema.find_type(number) != BooleanType()  # Parquet has no filter for it
         }
         return _OpenFile(
             self._table,
@@ -149,7 +173,7 @@ class DataFiles:
         del self._open[key]
         statistics = data_file_statistics_from_parquet_metadata(
             file.writer.writer.metadata,
-            compute_statistics_plan(self._schema, self._table.properties),
+            self._statistics_plan(file.writer.writer.metadata),
             parquet_path_to_id_mapping(self._schema),
         )
         partition = (
@@ -166,6 +190,28 @@ class DataFiles:
         )
         data_file.spec_id = self._spec.spec_id
         self.written.append(data_file)
+
+    def _statistics_plan(self, metadata: pq.FileMetaData) -> dict[int, StatisticsCollector]:
+        """PyIceberg cannot take the bounds of times outside the years 1 to 9999, so a file with
+        such a time goes without bounds for that column."""
+        plan = compute_statistics_plan(self._schema, self._table.properties)
+        fields = parquet_path_to_id_mapping(self._schema)
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            for chunk in map(group.column, range(group.num_columns)):
+                if chunk.is_stats_set and not _has_python_bounds(chunk.statistics):
+                    number = fields[chunk.path_in_schema]
+                    plan[number] = replace(plan[number], mode=MetricsMode(MetricModeTypes.COUNTS))
+        return plan
+
+
+def _has_python_bounds(statistics: pq.Statistics) -> bool:
+    if statistics.logical_type.type not in ("DATE", "TIMESTAMP"):
+        return True
+    try:
+        _ = statistics.min, statistics.max
+    except (OverflowError, ValueError):
+        return False
+    return True
 
 
 class _OpenFile:
@@ -218,16 +264,21 @@ def _renamed(given: pa.DataType, wanted: pa.DataType) -> pa.DataType:
 
 
 def _cast(column: pa.Array, field: pa.Field) -> pa.Array:
-    try:
-        return column.view(_renamed(column.type, field.type)).cast(field.type)
-    except pa.ArrowInvalid as error:
-        advice = (
-            "It holds text that is not UTF-8, which other engines could not read. "
-            "Mend those rows with toValidUTF8"
-            if "UTF8" in str(error)
-            else "Widen the Iceberg column or mend those rows"
-        )
-        raise HybridError(
-            f"Column {field.name} does not fit its Iceberg type ({error}). {advice}, "
-            "and move again."
-        ) from error
+    cast = column.view(_renamed(column.type, field.type)).cast(field.type)
+    if "decimal" in str(column.type):  # ClickHouse lets one have more digits than its type says
+        cast.validate(full=True)
+    return cast
+
+
+def _first_unfit(column: pa.Array, field: pa.Field) -> int:
+    """The place of the first value that `_cast` refuses."""
+
+    def is_refused_up_to(last: int) -> bool:
+        try:
+            # A copy, since a slice would share all of a list's elements.
+            _cast(column.take(pa.arange(0, last + 1)), field)
+        except pa.ArrowInvalid:
+            return True
+        return False
+
+    return bisect.bisect_left(range(len(column) - 1), True, key=is_refused_up_to)

@@ -15,6 +15,7 @@ from hybridproxy.mover.preflight.keys import follows_from_sorting_key
 from hybridproxy.sql.engines import is_merge_tree, is_replicated
 from hybridproxy.sql.lexer import tokens_of
 from hybridproxy.sql.types import parse_type
+from hybridproxy.statements.partitions import key_expressions
 from hybridproxy.tables.merging import Merging
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.validate.checksum import row_hash
@@ -33,6 +34,8 @@ class HotTable:
     has_patches: bool  # they change rows, and leave the parts' names as they are
     row_bytes: int  # on average, uncompressed
     stored_row_bytes: int
+    aliases: tuple[str, ...]  # the names of its ALIAS columns
+    nullable_key: bool  # an element of `range_key` may be NULL
     column_mutation: int = 0  # the last that dropped, renamed, cleared or filled a column
 
     @property
@@ -86,11 +89,19 @@ class HotTable:
     @property
     def range_id(self) -> str:
         """For a row anywhere. As a rule it is what `_partition_id` would be."""
-        return f"partitionID({', '.join(self.range_key)})" if self.range_key else "'all'"
+        if not self.range_key:
+            return "'all'"
+        range_id = f"partitionID({', '.join(map(_as_in_a_key, self.range_key))})"
+        return f"ifNull({range_id}, 'null')" if self.nullable_key else range_id
+
+    @property
+    def former_range_id(self) -> str:
+        """As earlier releases spelled it. They exported only rows for which both are equal."""
+        return f"partitionID({', '.join(self.range_key)})"
 
     @property
     def by_partition(self) -> bool:
-        return self.range_key == self.merging.partition_key
+        return self.range_key == self.merging.partition_key and not self.nullable_key
 
     @property
     def hot_range_id(self) -> str:
@@ -166,13 +177,20 @@ async def describe(
             if not merging.mode or await follows_from_sorting_key(clickhouse, merging, element)
         ]
     )
+    key_types = await _types_of(clickhouse, table, range_key)
     return HotTable(
         table=table,
         topology=topology,
         engine=engine,
         merging=merging,
         range_key=range_key,
-        pruning_key=await _pruning_key(clickhouse, table, range_key),
+        pruning_key=tuple(
+            _as_in_a_key(element)
+            for element, kind in zip(range_key, key_types, strict=True)
+            if re.fullmatch(r"U?Int\d+|Date|Date32", kind)
+        ),
+        aliases=tuple(column.name for column in columns if column.default_kind == "ALIAS"),
+        nullable_key=any("Nullable(" in kind for kind in key_types),
         time_column=next((n for n in named if cores[n].is_date or cores[n].is_time), ""),
         uuids=tuple(sorted(shard[0] for shard in shards)),
         has_patches=bool(patches),
@@ -181,17 +199,18 @@ async def describe(
     )
 
 
-async def _pruning_key(
-    clickhouse: ClickHouse, table: TableName, key: tuple[str, ...]
-) -> tuple[str, ...]:
+async def _types_of(clickhouse: ClickHouse, table: TableName, key: tuple[str, ...]) -> list[str]:
     if not key:
-        return ()
+        return []
     described = await clickhouse.rows(f"DESCRIBE (SELECT {', '.join(key)} FROM {table.sql})", EXACT)
-    return tuple(
-        element
-        for element, (_, kind, *_) in zip(key, described, strict=True)
-        if re.fullmatch(r"U?Int\d+|Date|Date32", kind)
-    )
+    return [kind for _, kind, *_ in described]
+
+
+def _as_in_a_key(element: str) -> str:
+    """In a partition key, `%` gives other values for negative numbers than it does elsewhere."""
+    if "%" not in element and "modulo(" not in element:
+        return element
+    return key_expressions(f"tuple({element})")[0]
 
 
 def _columns_in(expression: str, columns: Sequence[Column]) -> list[str]:

@@ -117,6 +117,8 @@ class TierPair:
         was_keyed_by = columns_in(ledger.predicate) & (
             whole.fields.columns.keys() if whole.fields else set()
         )
+        if ledger.partition_key == source.former_range_id:
+            ledger.partition_key, ledger.by_partition = source.range_id, source.by_partition
         if ledger.partition_key != source.range_id or was_keyed_by - known:
             del whole.sources[name]  # its ranges mean nothing now
             ledger = self.ledger

@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.export import Exported, export
 from hybridproxy.iceberg.field_map import FieldMap
@@ -16,8 +17,9 @@ from hybridproxy.iceberg.schema import Layout
 from hybridproxy.iceberg.storage import in_files
 from hybridproxy.iceberg.table import Contents, IcebergTable
 from hybridproxy.iceberg.threads import in_thread
-from hybridproxy.iceberg.writer import DataFiles
+from hybridproxy.iceberg.writer import DataFiles, UnfitValueError
 from hybridproxy.model import Checksum
+from hybridproxy.mover.odd_values import OddValues
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.ranges.comparison import Comparison, HotRange
@@ -43,6 +45,7 @@ class Batch:
     abandoned: bool = False
     note: Callable[[], None] = lambda: None
     read: Contents | None = None
+    origin: OddValues | None = None  # of the new rows
     _exports: Iterator[int] = field(default_factory=itertools.count)
 
     @property
@@ -59,6 +62,8 @@ class Batch:
         """`rows` begins with FROM."""
         self.ranges, (first, last) = ranges, ranges[0].months
         advance = self.transfer.progress.advance
+        if not session:  # which will have ended by the time of the verification
+            self.origin = OddValues(self.comparison.clickhouse, self.comparison.source, rows)
         self.new = await self._export(rows, {}, last - first > 1 or not last, advance, session)
 
     async def remove(self, condition: str) -> None:
@@ -111,7 +116,15 @@ class Batch:
             advance(rows)
             self.transfer.pace(rows * source.row_bytes)
 
-        return await export(clickhouse, statement, source.row_bytes, files, paced, session)
+        try:
+            return await export(clickhouse, statement, source.row_bytes, files, paced, session)
+        except UnfitValueError as error:
+            number = layout.schema.fields[error.column].field_id
+            for column in source.columns:
+                if number in fields.columns[column.name].ids and not session:
+                    odd = OddValues(clickhouse, source, rows)
+                    raise await odd.unfit(column, error.row_hash, error.why) from None
+            raise
 
 
 @dataclass
@@ -188,15 +201,28 @@ class Transfer:
         comparison = await self.pair.comparison(where, metadata=preview, fields=self.fields)
         if batch.new.files:  # the new rows are read as queries will read them
             new = f"{in_files(batch.new_files)} AND {comparison.holds(batch.ranges)}"
-            batch.added = await comparison.cold_checksums(new)
+            try:
+                batch.added = await comparison.cold_checksums(new)
+            except ClickHouseError:
+                await _name_odd_value(batch, comparison)
+                raise
         found = sum(batch.added.values(), Checksum())
         if spared := [path for _, each in batch.rewritten for path in _paths(each)]:
             found += await comparison.total(f"FROM {comparison.iceberg} WHERE {in_files(spared)}")
         sent = sum((each.checksum for _, each in batch.rewritten), batch.new.checksum)
         if found != sent:
+            await _name_odd_value(batch, comparison)
             how = "with other values" if found.rows == sent.rows else f"as {found.rows:,}"
             raise HybridError(
                 f"{sent.rows:,} rows of {comparison.source.table} read back from {self.lake.name} "
                 f"{how}, so they were not committed. Check that each Iceberg column can hold the "
                 "hot column's values."
             )
+
+
+async def _name_odd_value(batch: Batch, preview: Comparison) -> None:
+    """Raises if one column is why the new files do not read back."""
+    if batch.origin and batch.new.files:
+        written = f"FROM {preview.iceberg} WHERE {in_files(batch.new_files)}"
+        if error := await batch.origin.misread(written):
+            raise error from None

@@ -88,12 +88,54 @@ def test_odd_names_and_computed_columns(tiering):
     table.assert_right("*, twice, thrice")
 
 
-def test_bytes_that_appear_later_in_a_string_column_are_refused_by_name(table):
+@pytest.mark.parametrize(
+    ("kind", "value", "said"),
+    [
+        ("String", "unhex('ff')", r"'\xff', which is not UTF-8"),
+        ("DateTime64(3)", "fromUnixTimestamp64Milli(1735689600000000)", "1735689600000 seconds"),
+        pytest.param("Date32", "toDate32(0) + 5000000", "5000000 days", marks=pytest.mark.slow),
+        pytest.param(
+            "Array(Decimal(10, 2))",
+            "[toDecimal64(1234567890123, 2)]",
+            "out of the range",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_a_value_that_does_not_fit_is_named_with_its_row(tiering, kind, value, said):
+    table = tiering(columns=f"day Date, id UInt64, odd {kind}", cluster="")
+    table.fill("(day, id) SELECT toDate('2025-01-01') + number, number FROM numbers(90)")
     table.move("2025-02-01")
-    table.insert("('2025-02-02', 1, unhex('ff'))")
-    assert "Column note does not fit" in table.move("2025-03-01", fails=True)
+    table.fill(f"SELECT '2025-02-02', 777, {value}")
+    refusal = table.move("2025-03-01", fails=True)
+    assert "Column odd of" in refusal
+    assert "The row with day = '2025-02-02' AND id = 777" in refusal
+    assert said in refusal
     table.assert_right()
     assert sorted(table.stored_files()) == sorted(table.data_files())
+
+
+def test_odd_indexes_names_times_and_partition_keys_move(tiering):
+    table = tiering(
+        cluster="",
+        columns="day Date, n Int32, tenant Nullable(Date), failed Bool, flags Map(String, Bool), "
+        "at DateTime64(3, 'Asia/Kolkata'), _file String, day_month UInt8, "
+        "INDEX by_failure (failed, flags) TYPE set(2)",
+        engine="MergeTree PARTITION BY (n % 200, tenant) ORDER BY day "
+        "SETTINGS allow_nullable_key = 1",
+    )
+    rest = "true, {'a': false}, '0001-01-01 00:00:00', 'a.csv', 1"
+    keys = ["-199, '2020-01-01'", "57, '2020-01-01'", "-3, NULL", "4, NULL"]
+    table.insert(", ".join(f"('2025-01-05', {key}, {rest})" for key in keys))
+    table.move("2025-02-01")
+    assert "4 rows" in table.trim()
+    table.assert_right()
+
+
+@pytest.mark.parametrize("column", ["_path String", "_part String ALIAS 'a'"])
+def test_a_column_that_hides_a_virtual_one_is_refused(tiering, column):
+    table = tiering(columns=f"day Date, id UInt64, {column}", cluster="")
+    assert f"its column {column.split()[0]} hides" in table.move("2025-02-01", fails=True)
 
 
 def test_the_iceberg_schema_follows_the_hot_table(tiering):
