@@ -26,6 +26,7 @@ from hybridproxy.sql.tree import Alias, Call, Name, Node, bare, walk
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.ddl.lake import rollup_digests
 from hybridproxy.tables.ddl.objects import MARK, Inventory
+from hybridproxy.tables.fence.publish import guard_rollup
 
 _STATES_IN_A_GRANULE = 256
 
@@ -138,6 +139,7 @@ async def _build(
         f"DESCRIBE (SELECT {items} FROM {pair.source.table.sql} GROUP BY ALL)"
     )
     columns = ", ".join(f"{name} {kind}" for name, kind, *_ in described)
+    await guard_rollup(replica, pair.definition, rollup.table)
     # OR REPLACE fills the table under another name first, so that none is ever seen half full.
     await replica.execute(
         f"CREATE OR REPLACE TABLE {rollup.table.sql} (_hp_path LowCardinality(String), "

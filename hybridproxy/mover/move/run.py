@@ -33,6 +33,7 @@ from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.fence.preflight import check_access
 from hybridproxy.tables.publish.publisher import Publisher
 from hybridproxy.tables.status.model import Conflict
 from hybridproxy.tables.validate.coverage import can_match
@@ -102,6 +103,8 @@ async def move(
     async with mover_run(deployment, name, progress, **options) as run:
         old = run.definition
         new = old.moved(watermark, choose(old))
+        if any(handover.gainer.iceberg for handover in handovers(old, new)):
+            await check_access(deployment, new)
         for pair in run.pairs:
             await check_pair(pair, new.predicates()[pair.cold.name])
             await check_ttls(pair, new.predicates()[pair.cold.name])

@@ -35,6 +35,7 @@ from hybridproxy.mover.trim.straddling import part_rows
 from hybridproxy.sql.quote import among, literal
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.fence.preflight import check_access
 
 _RANGES_AT_ONCE = 32
 _ATTEMPTS = 4
@@ -100,6 +101,7 @@ async def trim(
             if dry_run or not seconds:
                 async with naming_damage(*run.pairs):
                     await recover(run)
+                    await check_access(deployment, run.definition)
                     for pair in (pair for pair in run.pairs if pair.lake):
                         await check_pair(pair)
                         async with pair.servers() as servers:
