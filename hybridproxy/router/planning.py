@@ -295,15 +295,28 @@ async def _row_filter(
     """What each branch of a plan must test. None if no policy keeps a row from the caller."""
     if policies is None:
         return NotApplicable("row_policy", "the proxy's account may not read system.row_policies")
+    shut_out = [
+        name
+        for name in dict.fromkeys([table.name, *table.hot_tables])
+        if await _may_be_shut_out(policies, dataclasses.replace(table, name=name), caller, metadata)
+    ]
+    if not is_carried(table):
+        if table.name in shut_out:
+            return NotApplicable("row_policy", f"no row policy on {table.name} admits the caller")
+        if found := row_filter(policies, table, caller, functions):
+            return found
+    # Nothing is left to test, but the planner must know that the caller sees only a part.
+    return "1" if shut_out or may_hide_rows(policies, table, caller) else None
+
+
+async def _may_be_shut_out(
+    policies: list[Policy], table: HybridTable, caller: Caller, metadata: ReplicaMetadata
+) -> bool:
+    """Some servers show no row of a table to those whom none of its policies names."""
     covering = policies_on(policies, [table.name])
-    is_unlisted = bool(covering) and not any(p.applies_to(caller.names) for p in covering)
-    may_be_shut_out = is_unlisted and not await metadata.lets_unlisted_read(table, policies)
-    if is_carried(table):
-        # Nothing is left to test, but the planner must know that the caller sees only a part.
-        return "1" if may_be_shut_out or may_hide_rows(policies, table, caller) else None
-    if may_be_shut_out:
-        return NotApplicable("row_policy", f"no row policy on {table.name} admits the caller")
-    return row_filter(policies, table, caller, functions)
+    if not covering or any(policy.applies_to(caller.names) for policy in covering):
+        return False
+    return not await metadata.lets_unlisted_read(table, policies)
 
 
 async def _temporary(names: frozenset[str], runner: ProbeRunner) -> frozenset[str]:

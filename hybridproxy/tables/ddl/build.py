@@ -81,7 +81,7 @@ class Build:
         def named(segment: SegmentDefinition) -> SegmentDefinition:
             source = self.source(segment)
             segment = lake.with_rollups(definition, segment, source, self.replicas)
-            return lake.with_generation(definition, segment, source)
+            return self._fences.with_late_rows(lake.with_generation(definition, segment, source))
 
         segments = tuple(named(each) if each.iceberg else each for each in definition.segments)
         definition = definition.but(segments=segments)
@@ -201,10 +201,12 @@ class Build:
         if segment.iceberg:
             fence = self._fences.of_lake_views(replica, segment)
             bodies = lake.lake_views(definition, segment, source, segment.reader, fence)
+            stand_ins = self._fences.late_views(definition, segment)
+            bodies |= stand_ins
             if interim := _interim_reader(replica, segment, source.commit, bodies):
                 await self._fences.put_on_reader(replica, definition, interim)
                 await self._pin(replica, definition, segment, source.commit, interim)
-                through = lake.lake_views(definition, segment, source, interim, fence)
+                through = lake.lake_views(definition, segment, source, interim, fence) | stand_ins
                 await _put_bodies(replica, through, {**facts, "through": interim.name})
             facts |= await self._pin(replica, definition, segment, source.commit, segment.reader)
         else:

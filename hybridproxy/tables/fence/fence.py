@@ -91,7 +91,7 @@ class Fence:
         columns = {
             column.name: self._closed_column(column)
             for column in self._definition.columns
-            if column.name in self._closed and column.default_kind != "ALIAS"
+            if column.name in self._closed
         }
         return RowFilter(" AND ".join([*terms, *self._conditions()]), columns)
 

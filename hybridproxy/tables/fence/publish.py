@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.model import TableName, digest
 from hybridproxy.sql.quote import literal, readable
 from hybridproxy.tables.access import policies_digest
 from hybridproxy.tables.ddl.objects import ReplicaObjects
+from hybridproxy.tables.ddl.views import column_list
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.fence import own_policies
 from hybridproxy.tables.fence.fence import Fence, asking
 from hybridproxy.tables.fence.own_policies import OwnPolicies
 from hybridproxy.tables.fence.row_filter import RowFilter
-from hybridproxy.tables.fence.rules import read_rules
+from hybridproxy.tables.fence.rules import Rules, read_rules
+from hybridproxy.tables.validate.visibility import hidden_rows
+
+_ALWAYS = "SELECT 1"
 
 
 class Fences:
@@ -23,6 +28,7 @@ class Fences:
 
     def __init__(self) -> None:
         self._fences: dict[ReplicaObjects, Fence] = {}
+        self._is_blind = False  # a row policy hides hot rows from the proxy's own account
 
     async def resolve(self, draft: Definition, replicas: Sequence[ReplicaObjects]) -> Definition:
         """Read the rules, and give the definition the objects that they call for."""
@@ -41,7 +47,9 @@ class Fences:
             replica: Fence(draft, each, has_policies) for replica, each in rules.items()
         }
         is_fenced = any(fence.is_needed for fence in self._fences.values())
-        access = digest(sorted({f.digest for f in self._fences.values()})) if is_fenced else ""
+        self._is_blind = await _is_blind(draft, rules)
+        fences = sorted({fence.digest for fence in self._fences.values()})
+        access = digest(fences, self._is_blind) if is_fenced else ""
         digests = {
             policies_digest((row.policy for row in each.policies), draft.hot_tables)
             for each in rules.values()
@@ -96,6 +104,33 @@ class Fences:
             return RowFilter()
         return self._fences[replica].of_lake_views(_views_of(segment))
 
+    def with_late_rows(self, segment: SegmentDefinition) -> SegmentDefinition:
+        """An account that does not see every hot row cannot rule late ones out."""
+        return (
+            segment.but(has_late_rows=_ALWAYS) if self._is_blind and segment.late_view else segment
+        )
+
+    def late_views(
+        self, definition: Definition, segment: SegmentDefinition
+    ) -> dict[TableName, str]:
+        """Nor can it read them for the caller. So this view, which runs with the caller's rights,
+        stands in for the usual one: it fails if the caller has a hot row that may be late."""
+        if not self._is_blind or not segment.late_view:
+            return {}
+        hot, user = definition.hot_tables, next(iter(self._fences.values())).rules.own_user
+        message = (
+            f"The late rows of {definition.name} cannot be shown, since a row policy hides them "
+            f"from the account {user}. Run: CREATE ROW POLICY hybridproxy ON {hot[-1].sql} "
+            f"USING 1 TO {readable(user)}"
+        )
+        late = f"SELECT 1 FROM {hot[0].sql} WHERE {definition.predicates()[segment.name]} LIMIT 1"
+        condition = f"(SELECT throwIf(count() > 0, {literal(message)}) = 0 FROM ({late}))"
+        if not definition.merging.mode:  # else it stands for the whole segment
+            condition = f"NOT {condition}"
+        select = f"SELECT {definition.merging.names} FROM {segment.relation.sql} WHERE {condition}"
+        columns = column_list(definition.columns + definition.ephemeral, definition.comments)
+        return {segment.late_view: f"({columns}) SQL SECURITY INVOKER AS ({select})"}
+
     def of_hybrid_view(self, replica: ReplicaObjects, definition: Definition) -> str:
         fence = self._fences.get(replica)
         return fence.of_hybrid_view(definition) if fence else ""
@@ -130,6 +165,17 @@ async def guard_rollup(clickhouse: ClickHouse, definition: Definition, rollup: T
             own_policies.on(definition.name, rollup, policies), {}
         ):
             await clickhouse.execute(statement)
+
+
+async def _is_blind(draft: Definition, rules: Mapping[ReplicaObjects, Rules]) -> bool:
+    for replica, each in rules.items():
+        if any(map(each.policies_on, draft.hot_tables)):
+            try:
+                if await hidden_rows(replica.clickhouse, draft.segments[0].table):
+                    return True
+            except ClickHouseError:  # a shard is down, say
+                return any(segment.has_late_rows == _ALWAYS for segment in draft.segments)
+    return False
 
 
 def _views_of(segment: SegmentDefinition) -> list[TableName]:
