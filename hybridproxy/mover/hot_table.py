@@ -178,6 +178,8 @@ async def describe(
         ]
     )
     key_types = await _types_of(clickhouse, table, range_key)
+    # All rows with a NULL in the key are one range, whatever the key's other elements are.
+    nullable_key = any("Nullable(" in kind for kind in key_types)
     return HotTable(
         table=table,
         topology=topology,
@@ -187,10 +189,10 @@ async def describe(
         pruning_key=tuple(
             _as_in_a_key(element)
             for element, kind in zip(range_key, key_types, strict=True)
-            if re.fullmatch(r"U?Int\d+|Date|Date32", kind)
+            if re.fullmatch(r"U?Int\d+|Date|Date32", kind) and not nullable_key
         ),
         aliases=tuple(column.name for column in columns if column.default_kind == "ALIAS"),
-        nullable_key=any("Nullable(" in kind for kind in key_types),
+        nullable_key=nullable_key,
         time_column=next((n for n in named if cores[n].is_date or cores[n].is_time), ""),
         uuids=tuple(sorted(shard[0] for shard in shards)),
         has_patches=bool(patches),

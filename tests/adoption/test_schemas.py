@@ -93,6 +93,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.slow
 def test_a_database_is_tiered_in_place_and_answers_as_before(node, tmp_path):
     tier_every_shape(node, tmp_path)
 
@@ -159,6 +160,7 @@ def test_init_offers_what_a_default_column_is_derived_from(node, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", ["seconds", "milliseconds"])
 def test_keep_hot_on_a_time_that_is_an_integer(tiering, unit):
     scale = 1000 if unit == "milliseconds" else 1

@@ -91,7 +91,7 @@ def test_a_clean_up_that_is_cut_short_is_finished(lake, monkeypatch, deleted):
             raise OSError
         done.append(delete(self, location))
 
-    with monkeypatch.context() as patch, pytest.raises(OSError):  # noqa: PT011
+    with monkeypatch.context() as patch, pytest.raises(OSError):
         patch.setattr(IcebergTable, "delete", fail)
         expire_snapshots(run, math.inf, ())
     expire_snapshots(lake.run(), math.inf, ())

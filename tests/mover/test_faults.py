@@ -39,6 +39,7 @@ def paused(table, *words, at):
     return mover
 
 
+@pytest.mark.slow
 def test_a_move_killed_after_each_step_is_finished_by_the_next(tiering):
     table = tiering().fill()
     with proxy(table.config(), table.folder) as hybrid, table.busy(hybrid):
@@ -53,6 +54,7 @@ def test_a_move_killed_after_each_step_is_finished_by_the_next(tiering):
     assert_tidy(table)
 
 
+@pytest.mark.slow
 def test_a_trim_killed_after_each_step_loses_no_row_that_equals_a_trimmed_one(tiering):
     table = tiering(engine=BY_DAY).fill(DAYS.replace("1200", "200"))
     with proxy(table.config(), table.folder) as hybrid, table.busy(hybrid):
@@ -88,6 +90,7 @@ def test_parts_merged_away_before_the_commit(table):
     assert_tidy(table)
 
 
+@pytest.mark.slow
 def test_two_movers_at_once(table):
     table.move("2025-01-01")
     with table.busy():
@@ -115,6 +118,7 @@ def test_a_paused_mover_that_lost_its_turn_commits_nothing(table, step):
     assert_tidy(table)
 
 
+@pytest.mark.slow
 def test_a_paused_trim_that_lost_its_turn_detaches_nothing(table):
     table.move("2025-03-01")
     with table.busy():
@@ -127,6 +131,7 @@ def test_a_paused_trim_that_lost_its_turn_detaches_nothing(table):
     table.assert_right()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "step"), [(("move", "hot_from", "2025-04-01"), "_close"), (("trim",), "DETACH")]
 )
@@ -147,6 +152,7 @@ def test_a_shard_that_stops_midway(table, words, step):
     assert table.hot_partitions()[1] == ALL[3:]
 
 
+@pytest.mark.slow
 def test_a_watermark_never_passes_rows_that_are_not_verified(table, monkeypatch):
     publish = Publisher.set_watermark
 

@@ -5,8 +5,10 @@ import time
 
 import pytest
 
+from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.mover.trim.parts import PartRemover
+from hybridproxy.statements.marks import ACCOUNTED, OWN_STATEMENT
 from tests.mover.tiering import PASSWORD
 
 ALL = ["202501", "202502", "202503", "202504"]
@@ -36,9 +38,19 @@ def test_cold_rows_go_from_every_shard_and_no_password_is_logged(table):
     table.sql("SYSTEM FLUSH LOGS")
     logged = table.sql("SELECT query, exception FROM system.query_log WHERE query LIKE '%url(%'")
     assert "DETACH PART" in logged
+    last = table.shards[-1]
+    last.sql("SYSTEM FLUSH LOGS")
+    ours = f"query_kind = 'Alter' AND has(tables, '{table.local}')"
+    comments = last.sql(f"SELECT DISTINCT log_comment FROM system.query_log WHERE {ours}")
+    assert comments == f"{OWN_STATEMENT}\n"
+    command = last.sql(
+        f"SELECT command FROM system.mutations WHERE table = '{table.stem}_local' FORMAT TSVRaw"
+    )
+    assert command.rstrip(")\n").endswith(ACCOUNTED.rstrip(")"))
     assert PASSWORD.partition("'")[2] not in logged
 
 
+@pytest.mark.slow
 def test_replicas_are_exported_once_and_trimmed_only_while_they_agree(tiering):
     table = tiering(cluster="twins").fill()
     assert "590 rows exported" in table.move("2025-03-01")
@@ -53,6 +65,7 @@ def test_replicas_are_exported_once_and_trimmed_only_while_they_agree(tiering):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_late_rows_are_carried_over_exactly_once_wherever_they_land(table):
     table.move("2025-02-01")
     table.trim()
@@ -75,6 +88,7 @@ def test_late_rows_are_carried_over_exactly_once_wherever_they_land(table):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_a_row_that_arrives_after_the_verification_is_not_dropped(table, monkeypatch):
     table.move("2025-03-01")
     table.on_shards(f"SYSTEM STOP MERGES {table.local}")
@@ -99,6 +113,7 @@ def test_a_late_row_merged_into_a_verified_part_undoes_the_trim_on_every_shard(t
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_a_hot_row_that_joins_a_partition_during_its_trim_stays(tiering, monkeypatch):
     table = tiering(engine="MergeTree PARTITION BY intDiv(id, 300) ORDER BY day").fill()
     table.move("2025-03-05")
@@ -108,6 +123,7 @@ def test_a_hot_row_that_joins_a_partition_during_its_trim_stays(tiering, monkeyp
     assert table.sql(f"SELECT count() FROM {table.hot} WHERE id BETWEEN 300 AND 599") == "0\n"
 
 
+@pytest.mark.slow
 def test_a_partition_dropped_by_hand_counts_as_trimmed(table):
     table.move("2025-03-01")
     table.on_shards(f"ALTER TABLE {table.local} DROP PARTITION 202501")
@@ -117,6 +133,7 @@ def test_a_partition_dropped_by_hand_counts_as_trimmed(table):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_a_merge_that_crosses_the_trim_of_a_partition_with_hot_rows(tiering, monkeypatch):
     table = tiering(engine="MergeTree ORDER BY id").fill()
     table.move("2025-03-01")
@@ -164,6 +181,7 @@ def test_the_first_trim_stops_for_those_who_would_lose_history(tiering):
     assert table.hot_partitions() == [ALL[3:]]
 
 
+@pytest.mark.slow
 def test_carried_rows_that_another_engine_compacts_are_not_carried_again(table):
     table.move("2025-02-01")
     table.trim()
@@ -175,6 +193,7 @@ def test_carried_rows_that_another_engine_compacts_are_not_carried_again(table):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_it_does_not_wait_for_a_query_that_only_has_the_name_in_a_string(table):
     slow = f"SELECT sleepEachRow(0.1), '{table.name}' FROM numbers(900) SETTINGS max_block_size = 1"
     reader = threading.Thread(
@@ -189,6 +208,7 @@ def test_it_does_not_wait_for_a_query_that_only_has_the_name_in_a_string(table):
         reader.join()
 
 
+@pytest.mark.slow
 def test_it_waits_for_the_grace(tiering):
     table = tiering(keys={"trim_grace": "5s"}).fill()
     started = time.monotonic()
@@ -197,6 +217,7 @@ def test_it_waits_for_the_grace(tiering):
     assert time.monotonic() - started > 5
 
 
+@pytest.mark.slow
 def test_it_waits_for_a_query_that_began_earlier_through_another_view(table):
     table.move("2025-02-01")
     table.sql(f"CREATE VIEW db.dashboard AS SELECT * FROM {table.name}")
@@ -221,6 +242,7 @@ def test_it_waits_for_a_query_that_began_earlier_through_another_view(table):
     assert table.hot_partitions() == [ALL[2:]] * 2
 
 
+@pytest.mark.slow
 def test_rows_that_another_hybrid_table_serves_stay(table, tiering):
     other = tiering(catalog=table.catalog)
     other.path.write_text(other.path.read_text().replace(other.hot, table.hot))
@@ -230,6 +252,23 @@ def test_rows_that_another_hybrid_table_serves_stay(table, tiering):
     table.move("2025-04-01")
     table.trim()
     assert table.hot_partitions() == [ALL[1:]] * 2
+
+
+def test_a_part_over_the_limit_for_a_drop_is_freed(tiering, monkeypatch):
+    """The limit stands where an account's profile would put it, under each statement's own."""
+    stream = ClickHouse.stream
+
+    def limited(self, statement, settings=None):
+        return stream(self, statement, {"max_partition_size_to_drop": "1", **(settings or {})})
+
+    table = tiering(cluster="").fill()
+    detach = f"ALTER TABLE {table.plain} DETACH PART '202501_1_1_0'"
+    refusal = table.nodes[0].request(detach, {"max_partition_size_to_drop": "1"})
+    assert "TABLE_SIZE_EXCEEDS_MAX_DROP_SIZE_LIMIT" in refusal.text
+    table.move("2025-02-01")
+    monkeypatch.setattr(ClickHouse, "stream", limited)
+    table.trim()
+    assert table.hot_partitions() == [ALL[1:]]
 
 
 @pytest.mark.parametrize("moved", [False, True])

@@ -75,6 +75,7 @@ def test_every_type_reads_back_unchanged(tiering):
     assert others_read[nanos][1].as_py().year == 2262
 
 
+@pytest.mark.slow
 def test_odd_names_and_computed_columns(tiering):
     table = tiering(
         columns="day Date, id UInt64, `it's a \\`name\\` {0}` String, n Nested(a UInt8, b String), "
@@ -138,6 +139,7 @@ def test_a_column_that_hides_a_virtual_one_is_refused(tiering, column):
     assert f"its column {column.split()[0]} hides" in table.move("2025-02-01", fails=True)
 
 
+@pytest.mark.slow
 def test_the_iceberg_schema_follows_the_hot_table(tiering):
     table = tiering(columns="day Date, id UInt64, small UInt8").fill(
         "SELECT toDate('2025-01-01') + number, number, number FROM numbers(120)"
