@@ -17,8 +17,7 @@ def explanation(plan: Plan, sql: str, caching: bool) -> str:
     if plan.error and not plan.verdicts:
         return f"Refused: {plan.error.message}."
     if plan.guarded and plan.kind == "passthrough":
-        headline = "Plan: passthrough (no cold row has to be rewritten)"
-        return "\n".join([headline, "Statement:", plan.statement or sql])
+        return _of_a_change(plan, sql)
     lines = [f"Plan: {plan.kind} ({_KINDS[plan.kind]})"]
     if plan.not_applicable:
         lines.append(f"Why not faster: {plan.not_applicable.detail} [{plan.not_applicable.reason}]")
@@ -37,13 +36,25 @@ def explanation(plan: Plan, sql: str, caching: bool) -> str:
     return "\n".join([*lines, "Statement:", plan.statement or sql])
 
 
+def _of_a_change(plan: Plan, sql: str) -> str:
+    """The checks are not run, since their answers tell of rows."""
+    if not plan.checks:
+        lines = ["Plan: passthrough (no cold row has to be rewritten)"]
+    else:
+        lines = ["Plan: passthrough, if a look at the cold rows finds none that it concerns"]
+        lines.append(f"Otherwise: {plan.checks[0].error.message}.")
+    return "\n".join([*lines, "Statement:", plan.statement or sql])
+
+
 def _cache(plan: Plan) -> str:
     if not plan.reuse:
         return f"off, since {plan.not_reusable}"
     notes = []
     for branch in plan.reuse.branches:
         whole = sum(map(len, branch.middle.runs)) if branch.middle else 0
-        parts = [f"{whole} whole slice{'s' * (whole != 1)}"] * bool(whole)
+        parts = []
+        if whole:
+            parts.append("1 whole slice" if whole == 1 else f"{whole} whole slices")
         if branch.edge:
             kept = "computed each time" if branch.edge.follows_clock else "for this exact filter"
             parts.append(f"the {'edge' if whole else 'result'} {kept}")

@@ -178,7 +178,8 @@ def test_explain_shows_the_plan_that_would_run(hybrid):
 def test_what_cannot_work_says_what_to_do(hybrid, sql):
     reply = hybrid.request(sql)
     assert (reply.status, reply.headers["x-clickhouse-exception-code"]) == (501, "48")
-    assert ("hybridproxy delete db.events" if "DELETE" in sql else "db.events_hot") in reply.text
+    verb = "delete" if "DELETE" in sql or "TRUNCATE" in sql else "remove"
+    assert f"hybridproxy {verb} db.events" in reply.text
     assert hybrid.sql("SELECT count() FROM db.events") == "120000\n"
 
 

@@ -1,11 +1,13 @@
 """One seeded history of a table: what people do to it, and what a plain table then holds.
 
 A history is a table's shape and a list of steps, each with a seed of its own, so that any of them
-can be left out. After each step the view equals the plain table, or a conflict or an error shows.
+can be left out. After each step the view equals the plain table, or fails and names the remedy.
+The table has default settings, but for how long it keeps snapshots and hot rows that have moved.
 """
 
 import asyncio
 import collections
+import contextlib
 import random
 import shutil
 from datetime import date, timedelta
@@ -18,8 +20,10 @@ from hybridproxy.config.load import load
 from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
+from tests.histories.statements import COLUMN_CHANGES, COMPARABLE, DEPEND_ON_MERGES, REFUSED
 from tests.mover.mortal import Mortal
-from tests.mover.tiering import Tiering
+from tests.mover.tiering import STEADY, Tiering
+from tests.support.proxy import proxy
 
 DAYS = 120
 ENGINES = ["MergeTree"] * 8 + [
@@ -44,6 +48,7 @@ CARRIED = [
 ]
 STEPS = {
     **{"insert": 5, "move": 4, "trim": 4, "move_back": 2, "delete": 2, "maintain": 1, "alter": 2},
+    **{"through_the_proxy": 5, "round_the_proxy": 5},
     **{"mutate": 2, "detach": 1, "drop_partition": 1, "other_engine": 2},
     **{"restore_hot": 1, "restore_catalog": 1, "roll_back": 1, "lose_view": 1},
 }
@@ -66,28 +71,27 @@ class SilentDifferenceError(AssertionError):
 class History:
     def __init__(self, nodes, stem, seed):
         self.pick = pick = random.Random(seed)
-        engine, self.visible = pick.choice(ENGINES), pick.random() < 0.5
+        engine = pick.choice(ENGINES)
         self.merges, self.extra = engine != "MergeTree", pick.choice(EXTRAS)
         carried, self.carried_values = CARRIED[seed % len(CARRIED)]
         value = "SimpleAggregateFunction(sum, Int64)" if "Aggregating" in engine else "Int64"
+        engine += f" PARTITION BY {pick.choice(PARTITIONS)} ORDER BY (day, id)"
+        if "Aggregating" in engine:
+            engine += " SETTINGS allow_dimensions_outside_sorting_key = 1"
         self.table = table = Tiering(
             nodes,
             stem,
             columns=f"day Date, id UInt32, v {value}, sign Int8, gone UInt8, {carried}, "
             f"x {self.extra}",
-            engine=f"{engine} PARTITION BY {pick.choice(PARTITIONS)} ORDER BY (day, id)"
-            + " SETTINGS allow_dimensions_outside_sorting_key = 1" * ("Aggregating" in engine),
+            engine=engine,
             cluster="main" if pick.random() < 0.15 else "",
-            sharding_key="id" * self.merges,
-            in_place=pick.random() < 0.3,
-            table_keys={
-                "late_rows": "visible" if self.visible else "hidden",
-                "keep_snapshots": "1s",
-            },
+            sharding_key="id" if self.merges else "",
+            in_place=pick.random() < 0.6,
+            table_keys={"keep_snapshots": "1s"},
         ).create()
-        self.story = [f"{table.engine}, {table.columns}, {table.table_keys}, {table.cluster!r}"]
+        self.story = [f"{table.engine}, {table.columns}, {table.name}, {table.cluster!r}"]
         self.tally, self.mark, self.column, self.ids = collections.Counter(), 0, "x", 0
-        self.waiting = collections.Counter()  # late rows that may be hidden still
+        self.repeated = False  # whether rows were inserted that equal cold ones
         self.states = {}  # the live row of each key, for engines whose rows cancel
         self._insert([self._new_row(pick.randrange(DAYS)) for _ in range(90)])
         self.catalog_file = table.catalog["uri"].removeprefix("sqlite:///")
@@ -113,25 +117,28 @@ class History:
 
     # What is expected
 
-    def _rows(self, relation, where="1"):
-        reply = self.table.nodes[0].request(
+    def _rows(self, relation, where="1", endpoint=None):
+        """An error is its text."""
+        reply = (endpoint or self.table.nodes[0]).request(
             f"SELECT * FROM {relation} WHERE {where}", {"final": "1", "wait_end_of_query": "1"}
         )
         return collections.Counter(reply.text.splitlines()) if reply.status == 200 else reply.text
 
-    def _check(self):
-        answer, plain = self._rows(self.table.view), self._rows(self.table.plain)
+    def _check(self, hybrid=None, may_fail=False):
+        """Of the view, or through a proxy. Tells whether it answered."""
+        table = self.table
+        answer = self._rows(table.name, endpoint=hybrid) if hybrid else self._rows(table.view)
+        plain = self._rows(table.plain)
         if answer == plain:
             self.tally["equal"] += 1
-        elif (
-            self.waiting
-            and not isinstance(answer, str)
-            and (self.merges or plain - self.waiting <= answer <= plain)
-        ):
-            self.tally["late rows wait"] += 1
-        else:
-            found = answer if isinstance(answer, str) else (answer - plain, plain - answer)
-            raise SilentDifferenceError(f"only in the view, only in the plain table: {found}")
+            return True
+        if not isinstance(answer, str):
+            found = (answer - plain, plain - answer)
+            raise SilentDifferenceError(f"only in the answer, only in the plain table: {found}")
+        assert may_fail or self.repeated, answer
+        assert "hybridproxy resolve" in answer or "hybridproxy delete" in answer, answer
+        self.tally["fails with the remedy"] += 1
+        return False
 
     def _expect(self, rows):
         self.table.sql(f"TRUNCATE TABLE {self.table.plain}")
@@ -160,8 +167,6 @@ class History:
         assert not status, said
         return said
 
-    repeated = False
-
     def _kill(self, *words):
         """Sometimes starts the command first, and kills it after some step."""
         if self.pick.random() > 0.3:
@@ -176,7 +181,6 @@ class History:
 
     def _carry(self):
         self._must("move", "hot_from", day(self.mark))
-        self.waiting.clear()
         self.repeated = False
 
     def _settle(self, *keeps):
@@ -204,13 +208,11 @@ class History:
         return f"({', '.join(map(repr, row[:5]))}, {carried}, '{row[5]}')"
 
     def _insert(self, rows):
-        table, before = self.table, self._rows(self.table.plain)
+        table = self.table
         for shard in range(len(table.shards)):
             if share := [row for row in rows if row[1] % len(table.shards) == shard]:
                 table.insert(", ".join(map(self._values, share)), shard)
         self.states |= {row[:2]: row for row in rows}
-        if not self.visible and any(row[0] < day(self.mark) for row in rows):
-            self.waiting += self._rows(table.plain) - before + collections.Counter([""])
 
     def insert(self):
         pick, engine = self.pick, self.table.engine
@@ -221,10 +223,10 @@ class History:
             changed = (*old[:2], old[2] + pick.randrange(1, 4), *old[3:])
             if "Collapsing" in engine:
                 alive = old[3] > 0
-                rows += [(*old[:3], -1, *old[4:])] * alive
-                rows += [(*changed[:3], 1, *old[4:])] * (
-                    not alive or (pick.random() < 0.6 and "Versioned" not in engine)
-                )
+                if alive:
+                    rows.append((*old[:3], -1, *old[4:]))
+                if not alive or (pick.random() < 0.6 and "Versioned" not in engine):
+                    rows.append((*changed[:3], 1, *old[4:]))
             elif "Replacing" in engine:
                 rows.append(
                     (
@@ -251,7 +253,6 @@ class History:
         if status:
             self._must("move", "hot_from", day(mark))
         self.mark = mark
-        self.waiting.clear()
 
     def move(self):
         self._move(min(self.mark + self.pick.choice([0, 12, 31, 45]) + 31 * (not self.mark), DAYS))
@@ -271,7 +272,9 @@ class History:
         where = self.pick.choice(
             [f"id % 5 = {self.pick.randrange(5)}", "toMonth(day) = 1", "id < 9"]
         )
-        words = ["delete", "--where", where, *["--erase"] * (self.pick.random() < 0.2)]
+        words = ["delete", "--where", where]
+        if self.pick.random() < 0.2:
+            words.append("--erase")
         before = self._rows(self.table.view)
         self.table.sql(f"ALTER TABLE {self.table.plain} DELETE WHERE {where}", mutations_sync="1")
         if (
@@ -279,8 +282,11 @@ class History:
             and not self.merges
             and not isinstance(now := self._rows(self.table.view), str)
         ):
-            assert self._rows(self.table.plain) - self.waiting <= now <= before
+            assert self._rows(self.table.plain) <= now <= before
         self._must(*words)
+        self._forget_deleted()
+
+    def _forget_deleted(self):
         live = {tuple(row.split("\t")[:2]) for row in self._rows(self.table.plain)}
         self.states = {
             key: row for key, row in self.states.items() if (key[0], str(key[1])) in live
@@ -293,21 +299,120 @@ class History:
 
     def alter(self):
         self._carry()
-        old, kind = self.column, self.pick.choice(["rename", "add again", "convert"])
-        if kind == "rename":
-            self.column += "x"
-            changes = [f"RENAME COLUMN {old} TO {self.column}"]
-        elif kind == "add again":
-            changes = [f"DROP COLUMN {old}", f"ADD COLUMN {old} Int32 DEFAULT 2"]
-        else:
-            wider = self.pick.choice(["Nullable(Int64)", "Nullable(String)"])
-            changes = [f"MODIFY COLUMN {old} {wider}"]
-        self.story.append(f"  {changes}")
-        if kind == "convert" and "Coalescing" in self.table.engine:
+        table, kind = self.table, self.pick.choice(sorted(COLUMN_CHANGES))
+        wider = self.pick.choice(["Nullable(Int64)", "Nullable(String)"])
+        changes = [each.format(x=self.column, type=wider) for each in COLUMN_CHANGES[kind]]
+        if kind in ("ALTER MODIFY COLUMN", "ALTER CLEAR COLUMN") and "Coalescing" in table.engine:
             return
-        for change in changes:
-            self.table.alter(change)
-        self._publish()
+        if table.cluster or self.pick.random() < 0.5:
+            self.story.append(f"  {changes}")
+            for change in changes:
+                if change.startswith(("CLEAR", "MATERIALIZE")):  # not for a Distributed table
+                    self._directly(f"ALTER TABLE {{t}} {change}")
+                else:
+                    table.alter(change)
+            self._publish()
+        else:
+            with self._proxy() as hybrid:
+                for change in changes:
+                    assert self._send(hybrid, f"ALTER TABLE {{t}} {change}")
+                    self._check(hybrid)
+        if kind == "ALTER RENAME COLUMN":
+            self.column += "x"
+
+    @contextlib.contextmanager
+    def _proxy(self):
+        config = self.table.config() | STEADY
+        config["tables"][self.table.name]["watermarks"]["hot_from"] = day(self.mark)
+        with proxy(config, self.table.folder) as started:
+            yield started
+
+    def _statement(self, template, name):
+        return template.replace("{t}", name).replace("{other}", f"{name}_other")
+
+    def _send(self, hybrid, template):
+        """Through the proxy, and on the plain table unless it is refused. Tells whether it ran."""
+        self.story.append(f"  through the proxy: {template}")
+        table, waiting = self.table, {"mutations_sync": "1"}
+        reply = hybrid.request(self._statement(template, table.local), waiting)
+        if "Nothing was done" in reply.text and "NOT_IMPLEMENTED" in reply.text:
+            self.tally["refused by the proxy"] += 1
+            return False
+        plain = table.nodes[0].request(self._statement(template, table.plain), waiting)
+        assert reply.status == plain.status, (reply.text, plain.text)
+        self.tally["carried out by the proxy"] += 1
+        return True
+
+    def _directly(self, template):
+        self.story.append(f"  directly: {template}")
+        table = self.table
+        for node in table.shards:
+            node.sql(self._statement(template, table.local), mutations_sync="1")
+        table.sql(self._statement(template, table.plain), mutations_sync="1")
+
+    def _partition(self, where="1"):
+        select = f"SELECT DISTINCT _partition_id FROM {self.table.plain} WHERE {where} ORDER BY 1"
+        return self.pick.choice(self.table.sql(select, final="1").split() or [""])
+
+    def _draw(self, statements):
+        """One of them, over two tables {other} that hold the same few new rows."""
+        pick, table = self.pick, self.table
+        kinds = set(statements) - (DEPEND_ON_MERGES if self.merges else set())
+        kind = pick.choice(sorted(kinds))
+        self.tally[f"statement {kind}"] += 1
+        rows = ", ".join(self._values(self._new_row(pick.randrange(DAYS))) for _ in range(8))
+        for name in (table.local, table.plain):
+            table.sql(f"CREATE OR REPLACE TABLE {name}_other AS {name}")
+            table.sql(f"INSERT INTO {name}_other VALUES {rows}", async_insert="0")
+        where = pick.choice(["id % 4 = 0", f"id = {pick.randrange(90)}", "toMonth(day) = 4"])
+        if pick.random() < 0.4:
+            where += f" AND NOT {self._cold}"
+        names = {"t": "{t}", "other": "{other}", "cold": self._partition(self._cold)}
+        return statements[kind].format(where=where, partition=self._partition(), **names)
+
+    def through_the_proxy(self):
+        """A statement is carried out whole, or refused."""
+        table = self.table
+        if table.cluster or not self._partition():  # these servers cannot run ON CLUSTER
+            return
+        self._carry()
+        with self._proxy() as hybrid:
+            if table.in_place and self._partition(self._cold):
+                assert not self._send(hybrid, self._draw(REFUSED))
+            for _ in range(3):
+                if self._partition():
+                    self._send(hybrid, self._draw(COMPARABLE))
+                    assert self._rows(f"{table.local}_other") == self._rows(f"{table.plain}_other")
+                    table.sql("SYSTEM FLUSH LOGS query_log")
+                    self._check(hybrid)
+        self._forget_deleted()
+
+    def round_the_proxy(self):
+        """The next query is right or fails, and an operator can then have it right."""
+        table = self.table
+        if not table.in_place or table.cluster or not self._partition():
+            return self.mutate()
+        self._carry()
+        cold = self._rows(table.plain, self._cold)
+        with self._proxy() as hybrid:
+            self._directly(self._draw(COMPARABLE))
+            table.sql("SYSTEM FLUSH LOGS query_log")
+            if not self._check(hybrid, may_fail=True):
+                self.tally["conflict"] += 1
+                if self._run("resolve", "--keep", "hot")[0]:
+                    self.tally["dismissed"] += 1
+                    self._must("resolve", "--keep", "cold")
+                    self._assert_kept(cold)
+                self._check(hybrid)
+        return self._forget_deleted()
+
+    def _assert_kept(self, cold):
+        """A change that is dismissed holds for hot rows, and leaves the lake's as they were."""
+        answer = self._rows(self.table.view)
+        assert not isinstance(answer, str), answer
+        least = cold + self._rows(self.table.plain, f"NOT ({self._cold})")
+        assert least <= answer <= least + self._rows(self.table.plain, self._cold)
+        self._expect(answer)
 
     def _publish(self):
         async def ensure():
@@ -318,7 +423,9 @@ class History:
         asyncio.run(ensure())
 
     def mutate(self):
-        """Exported rows change in the hot table alone."""
+        """Exported rows change in the hot table alone, which has a name of its own."""
+        if self.table.in_place:
+            return
         self._carry()
         table, where = self.table, f"{self._cold} AND id % 3 = 0"
         change = "DELETE" if self.merges or self.pick.random() < 0.5 else "UPDATE v = v + 100"
@@ -341,7 +448,10 @@ class History:
         self.trim()
 
     def _old_partitions(self):
+        """None of a table in place, where a statement on a partition is meant for all its rows."""
         table = self.table
+        if table.in_place:
+            return []
         select = (
             f"SELECT _partition_id FROM {table.hot} GROUP BY 1 HAVING min({self._cold}) ORDER BY 1"
         )
@@ -405,6 +515,8 @@ class History:
         table.on_shards(f"DROP TABLE {backup} SYNC")
         hot = self._rows(table.hot, f"NOT ({self._cold})")
         if hot == self._rows(table.plain, f"NOT ({self._cold})"):
+            if table.in_place:
+                self._must("resolve", "--keep", "both")
             self._settle(*["cold", "both"][: 1 if self.merges else 2])
             self.trim()
 

@@ -54,7 +54,7 @@ def main():
     parser.add_argument("--histories", type=int, default=100)
     parser.add_argument("--first", type=int, default=0, help="the first history's seed")
     parser.add_argument("--seeds", type=int, nargs="*", help="just these")
-    parser.add_argument("--workers", type=int, default=4)
+    parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--no-shrink", action="store_true")
     given = parser.parse_args()
     seeds = given.seeds or range(given.first, given.first + given.histories)
@@ -68,7 +68,7 @@ def main():
         pool = stack.enter_context(ProcessPoolExecutor(given.workers))
         shrink = itertools.repeat(not given.no_shrink)
         for tally, story in pool.map(outcome, addresses, seeds, shrink):
-            total += tally + collections.Counter(["histories", *["failed"] * bool(story)])
+            total += tally + collections.Counter(histories=1, failed=1 if story else 0)
             if story or not total["histories"] % 50:
                 print(story or dict(sorted(total.items())), flush=True)
     print(dict(sorted(total.items())))

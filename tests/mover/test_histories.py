@@ -2,9 +2,25 @@
 
 import collections
 
+import pytest
+
+from hybridproxy.sql.ddl import parse_commands
+from hybridproxy.statements.verdicts import RULES, Reach
 from tests.histories.run import outcome
+from tests.histories.statements import COLUMN_CHANGES, COMPARABLE, REFUSED
 
 
+def test_histories_draw_every_kind_of_statement_that_can_reach_a_row():
+    names = {"t": "t", "other": "o", "where": "1", "partition": "1", "cold": "1", "x": "x"}
+    texts = COMPARABLE | REFUSED
+    texts |= {kind: f"ALTER TABLE t {', '.join(each)}" for kind, each in COLUMN_CHANGES.items()}
+    for kind, text in texts.items():
+        assert kind in [each.kind for each in parse_commands(text.format(type="Int8", **names))]
+    reaching = {kind for kind, rule in RULES.items() if {rule.reach, rule.other} != {Reach.NOTHING}}
+    assert sorted(reaching - texts.keys()) == []
+
+
+@pytest.mark.slow
 def test_no_history_ends_in_a_silent_difference(nodes):
     played = [outcome(nodes, seed) for seed in (0, 1, 2, 3, 4, 24)]
     assert [story for _, story in played if story] == []

@@ -42,9 +42,9 @@ def test_where_data_begins(text, awaits):
 @pytest.mark.parametrize(
     ("text", "found"),
     [
-        ("SELECT @ FROM ev AS e /**/ FINAL", {"ev": True}),
-        ("SELECT @ FROM ev, other FINAL", {"ev": False}),
-        ("SELECT @ FROM {t:Identifier} SAMPLE 0.1", {"ev": True}),
+        ("SELECT @ FROM ev AS e /**/ FINAL", {"ev": {"FINAL"}}),
+        ("SELECT @ FROM ev, other FINAL", {"ev": set()}),
+        ("SELECT @ FROM {t:Identifier} SAMPLE 0.1", {"ev": {"FINAL"}}),
         ("INSERT INTO other FORMAT TSV ev FINAL", {}),
     ],
 )

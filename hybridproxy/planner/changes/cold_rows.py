@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from hybridproxy.model import HybridTable, Segment
 from hybridproxy.planner.analyze.bind import bind
+from hybridproxy.planner.changes.refusals import RefusedError
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.plan import Check, QueryError
 from hybridproxy.planner.probes import Probes
@@ -83,6 +84,12 @@ class ColdRows:
         )
         question = f"SELECT count() > 0 FROM ({branches})"
         return [Check(question + self._settings(zone), error) for zone in self._zones]
+
+    def unless_there_are_none(self, error: QueryError) -> list[Check]:
+        """There are none once they have been moved back. Raises RefusedError."""
+        if self.hidden_by:
+            raise RefusedError(error)
+        return self.checks("1", error)
 
     @property
     def _segments(self) -> Sequence[Segment]:

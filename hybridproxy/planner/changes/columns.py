@@ -7,7 +7,13 @@ from __future__ import annotations
 
 from hybridproxy.model import Column
 from hybridproxy.planner.changes.cold_rows import ColdRows
-from hybridproxy.planner.changes.refusals import RefusedError, cold_rows, move_back, refusal
+from hybridproxy.planner.changes.refusals import (
+    RefusedError,
+    cold_rows,
+    move_back,
+    refusal,
+    stop_tiering,
+)
 from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.plan import Check
 from hybridproxy.sql.commands import Command
@@ -31,6 +37,17 @@ class ColumnChange:
 
     def checks(self) -> list[Check]:
         """What must be asked of the cold rows first. Raises RefusedError."""
+        is_kept = self._command.kind.split()[1] in ("ADD", "MODIFY", "MATERIALIZE")
+        segments = self._table.segments
+        if not is_kept and any(_reads(each.where, self._declared.name) for each in segments):
+            why = f"{self._name} tells which rows of {self._table.name} are cold"
+            raise RefusedError(refusal(self._command, why, stop_tiering(self._table)))
+        try:
+            return self._checks()
+        except RefusedError as refused:
+            return self._cold.unless_there_are_none(refused.error)
+
+    def _checks(self) -> list[Check]:
         declared, kind = self._declared, self._command.kind
         column = next((each for each in self._table.columns if each.name == declared.name), None)
         if declared.ttl:
@@ -47,8 +64,6 @@ class ColumnChange:
             if column.default_kind == "MATERIALIZED" or column.name in self._table.computed_columns:
                 self._require_steady(column.default_expression)
             return []
-        if any(_reads(segment.where, column.name) for segment in self._table.segments):
-            raise self._refused(f"{self._name} tells which rows of {self._table.name} are cold")
         if kind != "ALTER RENAME COLUMN":
             self._keep_source(column)
         if kind == "ALTER CLEAR COLUMN":

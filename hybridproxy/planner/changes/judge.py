@@ -166,7 +166,7 @@ class _Judge:
         elif reach is Reach.EXPIRY:
             if any(each.changes_rows for each in command.ttl):
                 why = f"a TTL does not reach the {cold_rows(table)}"
-                raise RefusedError(refusal(command, why, rule.instead))
+                self.checks += cold.unless_there_are_none(refusal(command, why, rule.instead))
         else:
             self._require_hot_only(command, reach, cold, self._way_forward(command, reach, table))
 
