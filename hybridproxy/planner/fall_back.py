@@ -11,7 +11,9 @@ from hybridproxy.planner.context import Context
 from hybridproxy.planner.in_place import refuse_unread
 from hybridproxy.planner.plan import NotApplicable, Plan, QueryError, Verdict
 from hybridproxy.planner.probes import Probes
+from hybridproxy.planner.restate.text_index import leaves_out_a_tokenizer
 from hybridproxy.sql.engines import merging_mode
+from hybridproxy.sql.mentions import mentions
 from hybridproxy.sql.statements import find_tables, read_statement
 
 MAX_LENGTH = 256 * 1024  # ClickHouse's own default max_query_size
@@ -41,6 +43,25 @@ def view_plan(
     return Plan("view", statement, verdicts, why_not, error)
 
 
+def refuse_lost_tokenizer(text: str, tables: Iterable[HybridTable]) -> Plan | None:
+    """For a text that reads the views of these tables, whose cold rows have no text index."""
+    for table in tables:
+        if table.has_cold_rows and leaves_out_a_tokenizer(text, table):
+            message = (
+                f"A token function on {table.view} would not match cold rows as the text index "
+                f"does. Query {table.name} in a plain SELECT, or write out the index's "
+                "preprocessor and tokenizer, as in hasAnyTokens(lower(s), 'a', 'ngrams(3)')"
+            )
+            return Plan("view", error=QueryError("NOT_IMPLEMENTED", message))
+    return None
+
+
+def views_named_in(text: str, context: Context) -> list[HybridTable]:
+    """The tables in place that it reads as NAME__all."""
+    in_place = (t for t in context.tables.values() if t.in_place and t.view.name in text)
+    return [t for t in in_place if mentions(text, t.view, context.database or t.view.database)]
+
+
 def unread_plan(text: str, context: Context, why_not: NotApplicable) -> Plan:
     """For a text that was not parsed, by its tokens alone."""
     if refused := refuse_unread(text, context, why_not.detail):
@@ -48,6 +69,8 @@ def unread_plan(text: str, context: Context, why_not: NotApplicable) -> Plan:
     tables = [table for table in context.tables.values() if not table.in_place]
     found = find_tables(text, {table.name.name for table in tables}, context.params)
     named = [table for table in tables if table.name.name in found]
+    if refused := refuse_lost_tokenizer(text, [*named, *views_named_in(text, context)]):
+        return refused
     if not named:
         return Plan("passthrough")
     modified = any(

@@ -18,10 +18,12 @@ from hybridproxy.planner.changes.judge import plan_commands
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.fall_back import (
     MAX_LENGTH,
+    refuse_lost_tokenizer,
     unplanned,
     unread_plan,
     view_is_final,
     view_plan,
+    views_named_in,
 )
 from hybridproxy.planner.in_place import refusal, refuse_hidden
 from hybridproxy.planner.plan import (
@@ -171,6 +173,8 @@ class Planner:
         if not bound:
             return Plan("passthrough")
         if refused := refuse_hidden(bound, context):
+            return refused
+        if refused := refuse_lost_tokenizer(self._text, views_named_in(self._text, context)):
             return refused
         if not bound.mentions and not bound.dependents:
             return Plan("passthrough")

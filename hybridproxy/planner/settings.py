@@ -109,7 +109,7 @@ class Settings:
                 return name
         if self.get("dialect", "clickhouse") != "clickhouse":
             return "dialect"
-        return "database" * ("database" in self._written or "database" in self._inner)
+        return "database" if "database" in self._written or "database" in self._inner else ""
 
     def unclear(self) -> NotApplicable | None:
         """Read-only accounts have a subquery's SETTINGS ignored, so their effect is unknown."""

@@ -71,7 +71,7 @@ def indirect_mentions(text: str, tokens: Sequence[Token], table: tuple[str, str]
         is_merge = token.key == "MERGE"
         if tokens[at + 1].key != "(" or not (is_merge or _BY_NAME.fullmatch(token.text)):
             continue
-        inside = _arguments(tokens[at + 2 :])
+        inside = up_to_closing(tokens[at + 2 :])
         if is_merge:
             names_it = _matches(split_arguments(inside), table)
         else:
@@ -81,7 +81,8 @@ def indirect_mentions(text: str, tokens: Sequence[Token], table: tuple[str, str]
     return found
 
 
-def _arguments(tokens: Sequence[Token]) -> Sequence[Token]:
+def up_to_closing(tokens: Sequence[Token]) -> Sequence[Token]:
+    """Of the tokens after an opening parenthesis, those that it encloses."""
     depth = 1
     for at, token in enumerate(tokens):
         if not (depth := depth + (token.key == "(") - (token.key == ")")):

@@ -35,13 +35,22 @@ def rows_of(text: str, partition: Partition, partition_key: str) -> tuple[str, s
     if partition.kind == "part":
         name = f"splitByChar('_', {name})[1]"
     exact = f"{partition_id(partition_key)} = {name}"
-    # partitionID() is not the table's own id for a NULL, nor for a Nullable(Date).
-    unsure = [f"(isNullable({key}) AND (isNull({key}) OR {_is_date(key)}))" for key in keys]
-    return " OR ".join([exact, *unsure]), "" if partition.kind == "part" else exact
+    wide = " OR ".join([exact, *map(_has_odd_id, keys)])
+    return wide, "" if partition.kind == "part" else exact
 
 
-def _is_date(key: str) -> str:
-    return f"toTypeName({key}) LIKE '%(Date)%'"
+def certain_partition_id(partition_key: str) -> str:
+    """Like `partition_id`, but it fails for a row whose id it cannot tell."""
+    is_odd = " OR ".join(["0", *map(_has_odd_id, key_expressions(partition_key))])
+    failure = (
+        f"throwIf({is_odd}, 'The _partition_id of a cold row with a Nullable key is not known')"
+    )
+    return f"if({failure}, '', assumeNotNull({partition_id(partition_key)}))"
+
+
+def _has_odd_id(key: str) -> str:
+    """partitionID() is not the table's own id for a NULL, nor for a Nullable(Date)."""
+    return f"(isNullable({key}) AND (isNull({key}) OR toTypeName({key}) LIKE '%(Date)%'))"
 
 
 def _rows_of_value(text: str, values: Sequence[Node], keys: Sequence[str]) -> tuple[str, str]:

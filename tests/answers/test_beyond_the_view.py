@@ -115,12 +115,10 @@ def test_a_modifier_that_the_plain_table_refuses_is_refused(tiered, served, modi
     assert difference(expected, actual) is None
 
 
-def test_final_is_never_left_to_the_view(served):
-    reply = served.request(
-        "SELECT count() FROM db.versions FINAL", {"enable_global_with_statement": "0"}
-    )
-    assert reply.status == 501
-    assert "SETTINGS final = 1" in reply.text
+def test_the_view_answers_final_and_refuses_sample(tiered, served):
+    sql, doubt = "SELECT count() FROM db.versions FINAL", {"enable_global_with_statement": "0"}
+    assert route(same_answer(tiered.oracle, served, sql, **doubt))[0] == "view"
+    assert served.request(f"{sql} SAMPLE 0.5", doubt).status == 501
 
 
 def test_virtual_columns_tell_the_segment(served):

@@ -44,7 +44,7 @@ def test_where_data_begins(text, awaits):
     [
         ("SELECT @ FROM ev AS e /**/ FINAL", {"ev": {"FINAL"}}),
         ("SELECT @ FROM ev, other FINAL", {"ev": set()}),
-        ("SELECT @ FROM {t:Identifier} SAMPLE 0.1", {"ev": {"FINAL"}}),
+        ("SELECT @ FROM {t:Identifier} SAMPLE 0.1", {"ev": {"SAMPLE"}}),
         ("INSERT INTO other FORMAT TSV ev FINAL", {}),
     ],
 )

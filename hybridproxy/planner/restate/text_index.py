@@ -6,6 +6,9 @@ hasAllTokens(s, 'Pump')   ->   hasAllTokens(lower(s), lower('Pump'), 'ngrams(3)'
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+
 from hybridproxy.model import HybridTable
 from hybridproxy.planner.analyze.bind import Bound
 from hybridproxy.planner.analyze.predicates import read_predicate
@@ -13,13 +16,15 @@ from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.analyze.scope import Scope, TableExpression
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.probes import Probes
-from hybridproxy.sql.lexer import tokens_of, unquote
+from hybridproxy.sql.lexer import SqlError, Token, tokens_of, unquote
+from hybridproxy.sql.mentions import up_to_closing
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.splice import Edits
 from hybridproxy.sql.tree import Alias, Call, Literal, Parameter
 from hybridproxy.sql.types import parse_type, split_arguments
 
 _TAKE_A_TOKENIZER = ("hasAllTokens", "hasAnyTokens", "hasPhrase")
+_TOKEN_FUNCTION = re.compile(r"has(A(ll|ny)Tokens?|Phrase|Token)")
 _DEFAULT_TOKENIZER = "splitByNonAlpha"
 
 
@@ -36,6 +41,45 @@ def text_index(bound: Bound, context: Context, probes: Probes) -> Edits:
         if edits and bound.is_top(scope):
             _pin_names(scope, edits, probes)
     return edits
+
+
+def leaves_out_a_tokenizer(text: str, table: HybridTable) -> bool:
+    """For a text that is not restated: whether a token function in it counts on a text index."""
+    indexed: set[str] = set()
+    for index in table.skip_indexes:
+        options = _options(index.type) if index.type.startswith("text") else {}
+        tokenizer = options.get("tokenizer", _DEFAULT_TOKENIZER).strip("'")
+        if tokenizer != _DEFAULT_TOKENIZER or "preprocessor" in options:
+            indexed |= _names(tokens_of(index.expression)) & {c.name for c in table.columns}
+    try:
+        tokens = tokens_of(text) if indexed else []
+    except SqlError:
+        return _TOKEN_FUNCTION.search(text) is not None
+    for at, token in enumerate(tokens):
+        if token.key == "HASTOKEN" and not any(
+            "preprocessor" in i.type for i in table.skip_indexes
+        ):
+            continue  # it splits words the same way under any index
+        if token.kind == "word" and _TOKEN_FUNCTION.fullmatch(token.text):
+            arguments = split_arguments(up_to_closing(tokens[at + 2 :]))
+            if (
+                len(arguments) == 2
+                and _is_bare(arguments[0], table)
+                and _names(arguments[0]) & indexed
+            ):
+                return True
+    return False
+
+
+def _names(tokens: Sequence[Token]) -> set[str]:
+    return {unquote(token.text) for token in tokens if token.kind in ("word", "quoted")}
+
+
+def _is_bare(argument: Sequence[Token], table: HybridTable) -> bool:
+    """Whether it is a column or an index's own expression, and so not preprocessed already."""
+    words = [token.text for token in argument]
+    expressions = ([t.text for t in tokens_of(index.expression)] for index in table.skip_indexes)
+    return "(" not in words or words in expressions
 
 
 def _spell_out(call: Call, scope: Scope, edits: Edits) -> None:

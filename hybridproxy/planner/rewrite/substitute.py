@@ -16,9 +16,11 @@ from hybridproxy.planner.operators import Branch, Union, conjunction
 from hybridproxy.planner.plan import NotApplicableError
 from hybridproxy.planner.rewrite.branch_input import UNMOVABLE
 from hybridproxy.planner.rewrite.scan import Scan, is_direct_merge_tree
+from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.splice import Edits, Sql, concat
 from hybridproxy.sql.tree import Alias, Call, Name, Node, Select, Star, walk
+from hybridproxy.statements.partitions import certain_partition_id
 
 # MergeTree's own; in other segments each has its type's default.
 _OF_PARTS = {
@@ -83,7 +85,7 @@ def unite(
         return Branch(", ".join(items) or "1", scan.read(segment, qualifier, prewhere, []))
 
     union = Union(list(map(branch, scan.segments)))
-    rows = concat("view" * sealed, union, f" AS {identifier(qualifier)}")
+    rows = concat("view" if sealed else "", union, f" AS {identifier(qualifier)}")
     edits.replace(mention.source.start, mention.source.end, rows)
     for star in stars:
         matcher = str(edits.splice(star.start, star.matcher_end))
@@ -201,5 +203,8 @@ def _virtual_value(name: str, segment: Segment, scan: Scan, qualifier: str) -> s
         if name == "_shard_num"
         else is_direct_merge_tree(segment)
     )
+    first = scan.table.segments[0]
+    if name == "_partition_id" and not native and is_merge_tree(first.engine):
+        return f"toLowCardinality(materialize({certain_partition_id(first.partition_key)}))"
     kind = literal(_OF_PARTS.get(name, "UInt32"))
     return f"{identifier(qualifier)}.{name}" if native else f"defaultValueOfTypeName({kind})"
