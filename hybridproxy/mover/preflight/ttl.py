@@ -24,10 +24,6 @@ async def check_ttls(pair: TierPair, cold_then: str = "") -> None:
     raise TableError(pair.definition.name, "\n".join(problems), "keep_total")
 
 
-async def ttl_faults(pair: TierPair) -> list[tuple[bool, str]]:
-    return [(True, text) for text in await ttl_problems(pair)]
-
-
 async def ttl_problems(pair: TierPair) -> list[str]:
     """For each TTL under which cold rows would differ from a plain table's: why, and the remedy."""
     table = pair.deployment.config.hybrid_tables.get(pair.definition.name)
