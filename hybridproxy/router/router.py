@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 from cachetools import LRUCache
 
 from hybridproxy.clickhouse.client import connect
-from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, ClickHouseError
+from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
@@ -20,6 +20,7 @@ from hybridproxy.planner.fall_back import unplanned
 from hybridproxy.planner.plan import NotApplicable, Plan, QueryError
 from hybridproxy.router.cache.partials import Partials, cache_keys
 from hybridproxy.router.callers import may_read
+from hybridproxy.router.checks import checked, is_plain_insert
 from hybridproxy.router.explanation import explanation
 from hybridproxy.router.planning import Planned, Planning, compute
 from hybridproxy.router.policies import is_ahead_of_views
@@ -28,7 +29,7 @@ from hybridproxy.router.replica_metadata import ReplicaMetadata
 from hybridproxy.router.request import QueryRequest
 from hybridproxy.router.route import PASSTHROUGH, Attempt, Premises, Route
 from hybridproxy.router.waiting import until_accounted, until_defined, until_looked
-from hybridproxy.sql.statements import StatementKind, classify, read_statement, without_data
+from hybridproxy.sql.statements import StatementKind, classify, read_statement
 from hybridproxy.sql.text import encoded
 from hybridproxy.tables.runtime.registry import Registry
 
@@ -67,7 +68,7 @@ class Router:
     async def route(self, request: QueryRequest) -> Route:
         """Raises ClickHouseError for credentials that it refuses: a second try would count too."""
         started = time.perf_counter()
-        if self._registry.has_learnt and self._is_plain_insert(request):
+        if self._registry.has_learnt and is_plain_insert(request, self._registry.tables):
             return PASSTHROUGH
         if error := await until_defined(self._registry, request):
             return _refusal(error)
@@ -76,6 +77,9 @@ class Router:
         runner, metadata = ProbeRunner(request), self._metadata_of(request.replica)
         caching = self._has_cache() and not request.no_cache
         planned = await self._planning.plan(request, runner, metadata, caching)
+        if planned.plan.guarded:  # a mover may have made rows cold since the last look
+            await self.catch_up()
+            planned = await self._planning.plan(request, runner, metadata, caching)
         if suspects := metadata.witnesses.suspects.intersection(_in_lakes(request, planned)):
             for name in suspects:
                 if error := await until_accounted(self._registry, metadata, name):
@@ -84,8 +88,7 @@ class Router:
         if _lagging_views(planned):
             planned = await self._once_policies_are_carried(request, runner, metadata, caching)
         plan, seconds = planned.plan, time.perf_counter() - started
-        if plan.refused_if and await _holds(plan.refused_if[0], runner):
-            plan = Plan("view", error=plan.refused_if[1], reads=False)
+        plan = await checked(plan, request.text, runner)
         if plan.as_it_came and self._registry.is_confirmed:
             return Route(_attempts(plan), planning_seconds=seconds)
         attempts, premises = _attempts(plan), _premises(request, planned)
@@ -108,17 +111,6 @@ class Router:
         if runner.in_turn and (premises.settled or premises.pins or premises.witnessed):
             premises = premises._replace(before_sending=True)
         return Route(attempts, premises, planning_seconds=seconds)
-
-    def _is_plain_insert(self, request: QueryRequest) -> bool:
-        """Into a table in place, or into any other: the busiest path needs no side query."""
-        if classify(request.text) != "insert":
-            return False
-        statement = read_statement(request.text, request.parameters)
-        tables = self._registry.tables
-        renamed = {name.name for name, table in tables.items() if not table.in_place}
-        if not statement.table or statement.table.parts[-1] in renamed:
-            return False
-        return "SELECT" not in without_data(request.text, request.parameters).upper()
 
     async def _once_policies_are_carried(
         self, request: QueryRequest, runner: ProbeRunner, metadata: ReplicaMetadata, caching: bool
@@ -296,10 +288,11 @@ def _in_lakes(request: QueryRequest, planned: Planned) -> list[TableName]:
 
 
 def _cold_tables(planned: Planned) -> set[TableName]:
-    """Those of which the plan reads more than the first segment."""
+    """Those of which the plan reads more than the first segment, or counts on its statistics."""
     tables = planned.context.tables
     kept = (verdict for verdict in planned.plan.verdicts if verdict.kept)
-    return {v.table for v in kept if v.segment != tables[v.table].segments[0].name}
+    read = {v.table for v in kept if v.segment != tables[v.table].segments[0].name}
+    return read | {name for name, _ in planned.plan.summarized}
 
 
 def _pins(planned: Planned) -> tuple[tuple[TableName, str], ...]:
@@ -318,16 +311,6 @@ def _lagging_views(planned: Planned) -> TableName | None:
         return None
     tables = (planned.context.tables[name] for name in _cold_tables(planned))
     return next((t.name for t in tables if is_ahead_of_views(planned.policies, t, caller)), None)
-
-
-async def _holds(question: str, runner: ProbeRunner) -> bool:
-    """A question that fails is not known to be false."""
-    try:
-        return await runner.rows(question) != [[0]]
-    except ClickHouseError as error:
-        if error.code in NOT_ABOUT_THE_STATEMENT:
-            raise
-        return True
 
 
 def _attempts(plan: Plan) -> tuple[Attempt, ...]:

@@ -16,7 +16,7 @@ from hybridproxy.model import HybridTable, Snapshot, TableName
 from hybridproxy.readings import Reading
 from hybridproxy.tables.ddl.objects import Inventory, definition_in
 from hybridproxy.tables.definition import Definition, SegmentDefinition, newest
-from hybridproxy.tables.dependents import Reader, in_place_dependents
+from hybridproxy.tables.dependents import Reader, dependents_in_place
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.runtime.names import NameIndex
 from hybridproxy.tables.runtime.replica_survey import ReplicaSurvey
@@ -266,9 +266,8 @@ class Observer:
             for name, each in definitions.items()
         }
         self.definitions = definitions
-        in_place = [name for name, table in self.tables.items() if table.in_place]
         readers = [reader for each in self._readers for reader in each]
-        self.names = NameIndex(self.tables, in_place_dependents(in_place, readers))
+        self.names = NameIndex(self.tables, dependents_in_place(self.tables.values(), readers))
         self.serving = frozenset(
             url
             for url, inventory in self._inventories.items()
