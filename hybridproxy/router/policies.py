@@ -52,7 +52,7 @@ def may_hide_rows(policies: list[Policy], table: HybridTable, caller: Caller) ->
     return False
 
 
-def is_ahead_of_views(policies: list[Policy], table: HybridTable, caller: Caller) -> bool:
+def is_ahead_of_views(policies: list[Policy], table: HybridTable) -> bool:
     """Whether the hot table's policies are others than the lake's views were made for."""
     is_published = policies_digest(policies, table.hot_tables) in table.access.split(" ")
     return not is_published

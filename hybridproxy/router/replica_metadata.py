@@ -22,6 +22,7 @@ from hybridproxy.planner.prune.hyperrectangles import find_hyperrectangles
 from hybridproxy.readings import Reading
 from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
 from hybridproxy.router.recent import Recent
+from hybridproxy.router.rights import KnownRights
 from hybridproxy.router.route import Premises
 from hybridproxy.router.side_checks import SideChecks
 from hybridproxy.router.witnesses import Witnesses
@@ -71,6 +72,7 @@ class ReplicaMetadata:
         self.server = server
         self.policies: Reading[list[Policy] | None] = Reading(self._read_policies, None)
         self.witnesses = Witnesses(server)
+        self.rights = KnownRights(server)
         self._checks = SideChecks(server)
         self._may_read_rights = True
         self._late_rows: dict[TableName, tuple[str, Reading[bool]]] = {}
@@ -120,7 +122,7 @@ class ReplicaMetadata:
         questions = [*signs.values(), *late.values(), *pins]
         if premises.policies is not None:
             questions.append(_ALL_POLICIES)
-        if premises.readable and self._may_read_rights:
+        if (premises.readable or premises.under_rights) and self._may_read_rights:
             questions.append(_RIGHTS)
         if questions in ([], [_ALL_POLICIES]):
             return Findings(await self.policies.read())

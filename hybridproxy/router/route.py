@@ -44,6 +44,7 @@ class Premises(NamedTuple):
     settled: tuple[HybridTable, ...] = ()  # no late row of these is waiting
     pins: tuple[tuple[TableName, str], ...] = ()  # tables, and the metadata file that each reads
     witnessed: tuple[TableName, ...] = ()  # nothing has changed these without the proxy
+    under_rights: tuple[TableName, ...] = ()  # no grant or role has changed since these opened
     before_sending: bool = False  # otherwise the first attempt may run meanwhile
 
 

@@ -27,13 +27,16 @@ from hybridproxy.router.policies import is_ahead_of_views
 from hybridproxy.router.probe_runner import ProbeRunner
 from hybridproxy.router.replica_metadata import ReplicaMetadata
 from hybridproxy.router.request import QueryRequest
+from hybridproxy.router.rights import is_guarded
 from hybridproxy.router.route import PASSTHROUGH, Attempt, Premises, Route
 from hybridproxy.router.waiting import until_accounted, until_defined, until_looked
 from hybridproxy.sql.statements import StatementKind, classify, read_statement
 from hybridproxy.sql.text import encoded
+from hybridproxy.tables.access import policies_on
 from hybridproxy.tables.runtime.registry import Registry
 
 _REFRESH_SECONDS = 5
+_POLICY_SECONDS = 30  # for the views to follow a change of row policies, on a busy server
 _REMEMBERED_RIGHTS = 4096
 _MAX_COUNTED_ROWS = 10_000  # ClickHouse holds such a result back until it is whole
 
@@ -91,7 +94,7 @@ class Router:
         plan = await checked(plan, request.text, runner)
         if plan.as_it_came and self._registry.is_confirmed:
             return Route(_attempts(plan), planning_seconds=seconds)
-        attempts, premises = _attempts(plan), _premises(request, planned)
+        attempts, premises = _attempts(plan), _premises(request, planned, self._registry)
         if plan.kind == "passthrough" or not plan.reads or plan.error:
             alters = not plan.error and classify(request.text) == "alter"
             first = premises._replace(before_sending=True)
@@ -115,7 +118,7 @@ class Router:
     async def _once_policies_are_carried(
         self, request: QueryRequest, runner: ProbeRunner, metadata: ReplicaMetadata, caching: bool
     ) -> Planned:
-        deadline = time.monotonic() + _REFRESH_SECONDS
+        deadline = time.monotonic() + _POLICY_SECONDS
         while True:
             await self.catch_up()
             await metadata.policies.read()
@@ -140,7 +143,11 @@ class Router:
         assert route.premises
         registry, premises = self._registry, route.premises
         witnessed = {n: each for n in premises.witnessed if (each := registry.witnessed(n))}
-        found = await self._metadata_of(request.replica).check(premises, witnessed)
+        metadata = self._metadata_of(request.replica)
+        found = await metadata.check(premises, witnessed)
+        if await metadata.rights.have_changed(registry, premises.under_rights, found.rights):
+            self._planning.callers.forget()
+            return False
         if found.policies != premises.policies:
             self._partials.store.clear()
             return False
@@ -264,7 +271,7 @@ def _searchable(request: QueryRequest) -> bytes:
     return encoded("\n".join([request.text, *request.parameters.values()]))
 
 
-def _premises(request: QueryRequest, planned: Planned) -> Premises:
+def _premises(request: QueryRequest, planned: Planned, registry: Registry) -> Premises:
     context = planned.context
     tables = {n: t for n, t in planned.published.items() if n not in context.doubts}
     cold = _cold_tables(planned) if planned.plan.kind != "view" else set()
@@ -274,7 +281,15 @@ def _premises(request: QueryRequest, planned: Planned) -> Premises:
         pins=_pins(planned),
         settled=tuple(t for n, t in tables.items() if n in cold and context.tables[n] is t.settled),
         witnessed=tuple(_in_lakes(request, planned)),
+        under_rights=_under_rights(planned, registry),
     )
+
+
+def _under_rights(planned: Planned, registry: Registry) -> tuple[TableName, ...]:
+    """The tables whose lake is guarded, or whose plan rests on the caller's roles."""
+    guarded = {name for name in _cold_tables(planned) if is_guarded(registry, name)}
+    tables, policies = planned.context.tables, planned.policies or ()
+    return tuple(name for name in tables if name in guarded or policies_on(policies, [name]))
 
 
 def _in_lakes(request: QueryRequest, planned: Planned) -> list[TableName]:
@@ -307,10 +322,10 @@ def _pins(planned: Planned) -> tuple[tuple[TableName, str], ...]:
 
 
 def _lagging_views(planned: Planned) -> TableName | None:
-    if not planned.policies or not (caller := planned.caller):
+    if (policies := planned.policies) is None:
         return None
     tables = (planned.context.tables[name] for name in _cold_tables(planned))
-    return next((t.name for t in tables if is_ahead_of_views(planned.policies, t, caller)), None)
+    return next((table.name for table in tables if is_ahead_of_views(policies, table)), None)
 
 
 def _attempts(plan: Plan) -> tuple[Attempt, ...]:

@@ -88,9 +88,11 @@ class Observer:
             return None
         objects = definition.objects() | definition.sources()
         held = {url: {n: found.get(n) for n in objects} for url, found in self._inventories.items()}
-        places: list[tuple[str, str]] = [("", "")] * any(s.access for s in definition.segments)
-        for table in definition.hot_tables if self._lakes_of(name) else ():
-            places += [table, (table.database, ""), (table.database, "*")]
+        places: list[tuple[str, str]] = []
+        if self._lakes_of(name):  # the access rules of the hot table, and our own policies
+            places += [("", ""), (name.database, ""), *sorted(definition.objects())]
+            for table in definition.hot_tables:
+                places += [table, (table.database, ""), (table.database, "*")]
         signs = {url: [found.get(place) for place in places] for url, found in self._signs.items()}
         return held, signs, [(each.location, each.failing) for each in self._lakes_of(name)]
 

@@ -24,8 +24,8 @@ _SIGNS = (
     "SELECT database, table, cityHash64(toString(tuple(*))) FROM system.row_policies",
     "SELECT database, table, cityHash64(mutation_id) FROM system.mutations "
     f"WHERE {UNMARKED_MUTATION}",
-    "SELECT ifNull(database, ''), ifNull(table, ''), cityHash64(toString(tuple(*))) "
-    "FROM system.grants WHERE is_partial_revoke",
+    "SELECT '', '', cityHash64(toString(tuple(*))) FROM system.grants "
+    "WHERE toString(access_type) IN ('SELECT', 'ALL', 'ACCESS MANAGEMENT', 'CREATE ROW POLICY')",
     "SELECT '', '', cityHash64(toString(tuple(*))) FROM system.role_grants",
 )
 _SLOW_SECONDS = 60  # for grants that come and go, and for functions
