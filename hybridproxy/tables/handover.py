@@ -12,6 +12,10 @@ from hybridproxy.sql.quote import among, negated
 # Up to this many hot rows may equal cold ones and still be late. More are a restore.
 MAX_REPEATED_ROWS = 20
 
+# From a part's name, such as 202501_4_9_1_12. ClickHouse evaluates them once for each block.
+FIRST_BLOCK = "toInt64(extract(_part, '_([0-9]+)'))"
+LAST_MUTATION = "toInt64OrZero(extract(_part, '^(?:[^_]+_){4}([0-9]+)'))"
+
 
 def mirrored(records: Mapping[str, RangeRecord], range_id: str) -> str:
     """True of the lake rows that the hot table holds too."""

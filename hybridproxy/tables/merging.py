@@ -10,9 +10,8 @@ from hybridproxy.model import Column
 from hybridproxy.sql.engines import merging_mode
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.types import parse_type
+from hybridproxy.tables.handover import FIRST_BLOCK
 from hybridproxy.tables.predicates import columns_in
-
-FIRST_BLOCK = "toInt64(splitByChar('_', _part)[2])"
 
 
 def key_elements(key: str) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from hybridproxy.embedded.node import wait_until
 from hybridproxy.iceberg.ledger import MAX_RANGES, PROPERTY, Ledger, RangeRecord, SourceLedger
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.model import digest
+from tests.mover.tiering import DAYS, STEADY
 from tests.support.proxy import proxy, run
 
 
@@ -22,6 +23,18 @@ def count(table, where="1"):
     return int(table.sql(f"SELECT count() FROM {table.view} WHERE {where}"))
 
 
+def assert_only_its_rows_fail(table, needed, others, *proxies):
+    """The conditions say which queries need the rows of the conflict, and which do not."""
+    query = "SELECT count(), sum(id) FROM {} WHERE {} SETTINGS final = 1"
+    for endpoint, name in [(table.nodes[0], table.view), *((p, table.name) for p in proxies)]:
+        for where in needed:
+            reply = endpoint.request(query.format(name, where))
+            assert reply.status != 200 and f"hybridproxy resolve {table.name}" in reply.text, where
+        for where in others:
+            expected = table.sql(query.format(table.plain, where))
+            assert endpoint.sql(query.format(name, where)) == expected, where
+
+
 def status(table):
     done = run("status", "--json", "--config", table.path)
     return done.returncode, json.loads(done.stdout)["tables"][0]
@@ -29,7 +42,11 @@ def status(table):
 
 @pytest.mark.parametrize(
     ("keep", "discarded", "old", "new"),
-    [("hot", 10, 0, 10), ("cold", 10, 10, 0), ("both", 0, 10, 10)],
+    [
+        pytest.param("hot", 10, 0, 10, marks=pytest.mark.slow),
+        ("cold", 10, 10, 0),
+        pytest.param("both", 0, 10, 10, marks=pytest.mark.slow),
+    ],
 )
 def test_rows_updated_after_their_export(table, keep, discarded, old, new):
     table.move("2025-03-01")
@@ -43,14 +60,44 @@ def test_rows_updated_after_their_export(table, keep, discarded, old, new):
     assert f"resolve {table.name} --partition 202502 --keep {keep} --config {table.path}" in said
     assert "202502 stays" in table.trim(fails=True)
     assert f"would discard {discarded} rows" in table.run("resolve", "--keep", keep, "--dry-run")
-    assert count(table, "note = 'new'") == 0
+    assert_only_its_rows_fail(table, ["note = 'new'"], ["day < '2025-02-01'"])
     table.run("resolve", "--keep", keep)
-    table.trim()
-    assert (count(table, "note != 'new' AND day = '2025-02-03'"), count(table, "note = 'new'")) == (
-        old,
-        new,
-    )
+    for step in (lambda: None, table.trim):
+        step()
+        assert count(table, "note != 'new' AND day = '2025-02-03'") == old
+        assert count(table, "note = 'new'") == new
     assert "no conflict" in table.run("resolve")
+
+
+@pytest.mark.parametrize(
+    ("engine", "change"),
+    [
+        ("MergeTree", "UPDATE n = 7"),
+        pytest.param("MergeTree", "DELETE", marks=pytest.mark.slow),
+        pytest.param("ReplacingMergeTree", "DELETE", marks=pytest.mark.slow),
+        pytest.param("SummingMergeTree", "DELETE", marks=pytest.mark.slow),
+    ],
+)
+def test_only_the_queries_that_need_changed_rows_fail_before_any_mover_looks(
+    tiering, engine, change
+):
+    table = tiering(
+        columns="day Date, id UInt64, n Int64",
+        engine=f"{engine} PARTITION BY toYYYYMM(day) ORDER BY (day, id)",
+        keys=STEADY,
+    ).fill("SELECT toDate('2025-01-01') + intDiv(number, 10), number, 5 FROM numbers(1200)")
+    table.move("2025-03-15")
+    table.insert("('2025-01-05', 9001, 1)")
+    with proxy(table.config(), table.folder) as hybrid:
+        table.alter(f"{change} WHERE day = '2025-04-03'")  # it renames the cold parts too
+        assert_only_its_rows_fail(table, [], ["1"], hybrid)
+        statement = f"{change} WHERE id = 611 SETTINGS mutations_sync = 1"  # of March 3
+        table.nodes[1].sql(f"ALTER TABLE {table.local} {statement}")
+        table.sql(f"ALTER TABLE {table.plain} {statement}")
+        others = ["day < '2025-03-01'", "day >= '2025-03-15'", "n = 1"]
+        assert_only_its_rows_fail(table, ["1", "id = 611"], others, hybrid)
+    table.run("resolve", "--keep", "hot")
+    table.assert_right()
 
 
 def test_a_conflict_shows_in_status_on_the_page_and_in_a_metric(table):
@@ -66,15 +113,20 @@ def test_a_conflict_shows_in_status_on_the_page_and_in_a_metric(table):
         wait_until(lambda: hybrid.metric("hybridproxy_conflicts") == 0, "it to clear", 20)
 
 
-@pytest.mark.parametrize("late_rows", ["hidden", "visible"])
-def test_a_hot_table_that_is_restored_from_before_its_trim(tiering, late_rows):
-    table = tiering(cluster="", table_keys={"late_rows": late_rows}).fill()
+@pytest.mark.parametrize(
+    "rows",
+    [DAYS, pytest.param(f"{DAYS} WHERE number % 40 = 0", marks=pytest.mark.slow)],
+    ids=["large", "small"],
+)
+def test_a_hot_table_that_is_restored_from_before_its_trim(tiering, rows):
+    table = tiering(cluster="").fill(rows)
     table.sql(f"CREATE TABLE {table.local}_backup CLONE AS {table.local}")
     table.move("2025-03-01")
     table.trim()
+    table.sql(f"ALTER TABLE {table.local} ATTACH PARTITION 202502 FROM {table.local}_backup")
+    assert_only_its_rows_fail(table, ["1"], ["day < '2025-02-01'", "day >= '2025-03-01'"])
     table.sql(f"EXCHANGE TABLES {table.local} AND {table.local}_backup")
-    answer = table.nodes[0].request(f"SELECT count() FROM {table.name}").text
-    assert answer == "1200\n" if late_rows == "hidden" else "as after a restore" in answer
+    assert_only_its_rows_fail(table, ["day < '2025-02-01'"], ["day >= '2025-03-01'"])
     assert "equal rows that were trimmed" in table.move("2025-03-01", fails=True)
     table.run("resolve", "--keep", "cold")
     table.assert_right()
@@ -143,6 +195,11 @@ def test_a_row_that_another_engine_deletes_in_handover_stays_deleted(table):
     table.iceberg().delete("day = '2025-01-03'")
     table.sql(f"DELETE FROM {table.plain} WHERE day = '2025-01-03'")
     table.move("2025-03-01")
+    table.assert_right()
+    assert "hybridproxy resolve" in table.trim(fails=True)  # its copy is not all there
+    assert_only_its_rows_fail(table, ["day = '2025-01-03'"], ["day >= '2025-02-01'"])
+    table.run("resolve", "--keep", "cold")
+    table.assert_right()
     table.trim()
     table.assert_right()
 

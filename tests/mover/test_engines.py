@@ -77,17 +77,22 @@ def test_final_is_right_while_late_rows_wait_move_and_are_trimmed(tiering, nodes
         columns=f"day Date, id UInt64, n {number}, flag {'UInt8' if replaces else 'Int8'}",
         engine=f"{engine} {KEYS}",
         cluster="",
-        table_keys={"late_rows": "visible"},
     ).fill(ROWS.format(f"5, {int(not replaces)}"))
     final = "SELECT * FROM {} FINAL WHERE id < 5 AND n != 0 ORDER BY ALL"
 
     def check(hybrid):
         expected = table.sql(final.format(table.plain))
         assert hybrid.sql(final.format(table.name)) == expected
-        assert table.sql(final.format(table.name), final="1") == expected
+        for setting in "01":
+            assert table.sql(final.format(table.name), final=setting) == expected
 
     with proxy(table.config(), table.folder) as hybrid:
         table.move("2025-03-15")
+        table.on_shards(f"SYSTEM STOP MERGES {table.local}")
+        for batch in LATE[engine][:2]:
+            table.insert(batch.replace("(", "('2025-04-01', "))
+        check(hybrid)
+        table.on_shards(f"SYSTEM START MERGES {table.local}")
         for batch, trims in zip(LATE[engine], (True, False, True), strict=True):
             table.insert(batch.replace("(", "('2025-01-01', "))
             check(hybrid)
@@ -107,6 +112,8 @@ def test_a_range_whose_rows_may_all_have_cancelled_is_a_conflict(tiering):
     table.fill(ROWS.format(-5) + " WHERE number < 310")
     for each in (table.local, table.plain):
         table.sql(f"OPTIMIZE TABLE {each} FINAL")
+    assert "hybridproxy resolve" in table.nodes[0].request(f"SELECT sum(n) FROM {table.name}").text
+    assert table.sql(f"SELECT sum(n) FROM {table.name} WHERE day >= '2025-02-01'") == "4450\n"
     assert "later rows cancelled them" in table.move("2025-03-01", fails=True)
     table.run("resolve", "--keep", "hot")
     table.assert_right()

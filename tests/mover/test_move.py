@@ -104,10 +104,10 @@ def test_a_move_back_takes_rows_that_were_put_back_by_hand(table):
     assert table.hot_partitions() == [ALL[2:]] * 2
 
 
-def test_rows_that_a_forced_move_passes_come_back_with_the_next_move(table):
+def test_rows_that_a_forced_move_passes_are_late_rows(table):
     table.move("2025-02-01")
     table.move("2025-03-01", "--force")
-    assert table.sql(f"SELECT count() FROM {table.name}") == "920\n"
+    table.assert_right()
     assert "280 late rows" in table.move("2025-03-01")
     table.assert_right()
 

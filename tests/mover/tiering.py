@@ -42,7 +42,7 @@ class Tiering:
         self.local = f"db.{self.stem}_local"
         self.hot = f"db.{self.stem}_hot" if self.cluster else self.local
         self.name = self.hot if self.in_place else self.name
-        self.view = self.name + "__all" * self.in_place
+        self.view = f"{self.name}__all" if self.in_place else self.name
         self.shards = self.nodes if self.cluster else self.nodes[:1]
         self.sql = self.nodes[0].sql
         self.on_shards(f"CREATE TABLE {self.local} ({self.columns}) ENGINE = {self.engine}")
@@ -100,7 +100,7 @@ class Tiering:
 
     def arguments(self, words):
         """The tests themselves read the hot table, which would stop every first trim."""
-        force = ["--force"] * (words[0] == "trim" and not self.minds_readers)
+        force = ["--force"] if words[0] == "trim" and not self.minds_readers else []
         return [words[0], self.name, *words[1:], *force, "--config", str(self.path)]
 
     def run(self, *words, fails=False):
@@ -157,7 +157,7 @@ class Tiering:
     @contextlib.contextmanager
     def busy(self, *endpoints, errors_allowed=False):
         """Under a writer of recent rows, and readers of the view and of each proxy. The readers
-        leave out rows noted as late, which appear only when a move has carried them over."""
+        leave out rows noted as late, which the test itself inserts meanwhile."""
         old = (
             "SELECT count(), sum(cityHash64(*)) FROM {} WHERE day < '2026-01-01' AND note != 'late'"
         )

@@ -66,14 +66,10 @@ async def assess(
         if record and record.mismatch:
             found.conflicts.append(RangeConflict("changed", one, record.mismatch))
             continue
-        trusted = record and only is None and not source.has_patches and not record.doubt
-        fresh = one.id in verified and not source.merging.mode
-        if (
-            record
-            and trusted
-            and (record.stamp == one.stamp or (fresh and record.rows == one.rows))
-        ):
-            record.stamp = one.stamp
+        is_trusted = only is None and not source.has_patches
+        is_fresh = one.id in verified and not source.merging.mode
+        if record and is_trusted and _is_as_recorded(one, record, is_fresh):
+            record.stamp, record.blocks = one.stamp, dict(one.blocks)
             found.settled.append(one)
         else:
             doubtful.append(one)
@@ -82,6 +78,8 @@ async def assess(
         finding = await _RangeAssessor(pair, comparison, one, hot.get(one.id, Checksum())).assess()
         if isinstance(finding, RangeConflict):
             found.conflicts.append(finding)
+            if record := ledger.ranges.get(one.id):
+                record.stamp = ""  # so that the views, too, no longer go by the parts' names
         elif finding:
             found.needs.append(finding)
         else:
@@ -90,6 +88,12 @@ async def assess(
         found.conflicts += _vanished(pair, {one.id for one in every})
         ledger.recreated &= any(each.kind == "restored" for each in found.conflicts)
     return found
+
+
+def _is_as_recorded(one: HotRange, record: RangeRecord, is_fresh: bool) -> bool:
+    if record.doubt:
+        return False
+    return record.stamp == one.stamp or (is_fresh and record.rows == one.rows)
 
 
 def _vanished(pair: TierPair, present: Collection[str]) -> Sequence[RangeConflict]:

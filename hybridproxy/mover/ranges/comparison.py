@@ -13,9 +13,8 @@ from hybridproxy.iceberg.storage import spellings
 from hybridproxy.model import Checksum
 from hybridproxy.mover.hot_table import HotTable
 from hybridproxy.sql.quote import among, identifier
-from hybridproxy.tables.handover import mirrored
-from hybridproxy.tables.merging import FIRST_BLOCK
-from hybridproxy.tables.validate.checksum import PARTS_STAMP, checksums, difference
+from hybridproxy.tables.handover import FIRST_BLOCK, LAST_MUTATION, mirrored
+from hybridproxy.tables.validate.checksum import checksums, difference
 
 _BUCKETS = 8192
 _FITS_A_SET = 1_000_000
@@ -73,18 +72,23 @@ class Comparison:
         source = self.source
         keys, time = source.pruning_key, source.time_column
         month = f"toYYYYMM({identifier(time)})" if time else "0"
-        blocks = "map(), map()"
-        if source.merging.adds:
-            place = (
-                f"concat(toString({'_shard_num' if source.topology.remote else 1}), _partition_id)"
-            )
-            mutation = "toInt64OrZero(splitByChar('_', _part)[5])"
-            blocks = f"minMap(map({place}, {FIRST_BLOCK})), maxMap(map({place}, {mutation}))"
+        shard = "_shard_num" if source.topology.remote else "materialize(1)"
+        values = ", ".join(f"toString(any({key}))" for key in keys)
+        partitions = (
+            f"SELECT {source.hot_range_id} AS _hp_id, _partition_id AS _hp_partition, "
+            f"{shard} AS _hp_shard, count() AS _hp_rows, sum(cityHash64(_part)) AS _hp_parts, "
+            f"min({FIRST_BLOCK}) AS _hp_first, max({LAST_MUTATION}) AS _hp_last, "
+            f"min({month}) AS _hp_from, max({month}) AS _hp_to, "
+            f"CAST([{values}], 'Array(String)') AS _hp_key "
+            f"FROM {source.table.sql} WHERE {self.where} GROUP BY _hp_id, _hp_partition, _hp_shard"
+        )
+        place = "concat(toString(_hp_shard), _hp_partition)"
         found = await self.clickhouse.rows(
-            f"SELECT toString({source.hot_range_id}) AS _hp_range, count(), {PARTS_STAMP}, "
-            f"ifNull(min({month}), 0), ifNull(max({month}), 0), groupUniqArray(_partition_id), "
-            f"{blocks}{''.join(f', toString(any({key}))' for key in keys)} "
-            f"FROM {source.table.sql} WHERE {self.where} GROUP BY _hp_range",
+            "SELECT toString(_hp_id), sum(_hp_rows), "
+            "hex(cityHash64(sum(_hp_rows), sum(_hp_parts))), "  # as PARTS_STAMP
+            "ifNull(min(_hp_from), 0), ifNull(max(_hp_to), 0), groupUniqArray(_hp_partition), "
+            f"minMap(map({place}, _hp_first)), maxMap(map({place}, _hp_last)), "
+            f"any(_hp_key) FROM ({partitions}) GROUP BY _hp_id",
             EXACT,
         )
         ranges = [
@@ -97,7 +101,7 @@ class Comparison:
                 tuple(sorted(partitions)),
                 {place: (block, mutations[place]) for place, block in firsts.items()},
             )
-            for name, rows, stamp, first, last, partitions, firsts, mutations, *key in found
+            for name, rows, stamp, first, last, partitions, firsts, mutations, key in found
         ]
         return sorted(ranges, key=lambda each: (each.months, each.id))
 

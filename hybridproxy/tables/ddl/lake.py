@@ -13,8 +13,10 @@ from hybridproxy.model import Column, Rollup, TableName, digest
 from hybridproxy.sql.casts import UncastableError
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.sql.quote import among
+from hybridproxy.statements.partitions import partition_id
 from hybridproxy.tables.column_identity import ColumnHistory, Identified, history_of, identify
 from hybridproxy.tables.ddl import views
+from hybridproxy.tables.ddl.changed_ranges import ChangedRanges
 from hybridproxy.tables.ddl.late_views import LateRows
 from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.definition import Definition, SegmentDefinition, Verified
@@ -98,14 +100,26 @@ def _verified(segment: SegmentDefinition, commit: Commit) -> Verified | None:
 
 
 def _late_rows(draft: Definition, segment: SegmentDefinition, source: SegmentSource) -> LateRows:
-    sources = source.commit.ledger.sources if source.commit else {}
-    keys = draft.merging.partition_key
-    blank = SourceLedger(partition_key=f"partitionID({', '.join(keys)})" if keys else "'all'")
+    blank = SourceLedger(partition_key=partition_id(draft.segments[0].partition_key))
+    if not (commit := source.commit):
+        return LateRows(ChangedRanges(draft, segment, blank))
     try:
         lake = f"({views.typed_select(draft, source, standalone=True)})" if source.columns else ""
     except UncastableError:  # check_casts names the column
         lake = ""
-    return LateRows(draft, segment, sources.get(str(draft.segments[0].table), blank), lake)
+    ledger = commit.ledger.sources.get(str(draft.segments[0].table), blank)
+    paths = {file.path for file in commit.snapshot.files}
+    if not draft.merging.mode:
+        # Another engine's compaction loses the carried files, but not their rows.
+        records = {
+            name: record.model_copy(update={"since": "", "files": []})
+            for name, record in ledger.ranges.items()
+            if not paths.issuperset(record.files)
+        }
+        ledger = ledger.model_copy(update={"ranges": ledger.ranges | records})
+    unmergeable = [name for name, files in ledger.unmerged.items() if not paths.issuperset(files)]
+    ranges = ChangedRanges(draft, segment, ledger, bool(commit.ledger.deleting))
+    return LateRows(ranges, lake, unmergeable)
 
 
 def _shows_late_rows(draft: Definition, source: SegmentSource) -> bool:
@@ -132,13 +146,13 @@ def with_generation(
     unmerged = bool(late.unmerged_files)
     if not is_shown and not unmerged:
         return segment.but(generation="", has_late_rows="", unmerged=False)
-    ledger = late.ledger
+    ledger = late.ranges.ledger
     records = [(name, r.rows, r.since, r.files, r.discarded) for name, r in ledger.ranges.items()]
     exports = source.commit.ledger.exports if source.commit else None
     state = records, ledger.predicate, ledger.unsettled, late.unmerged_files, exports
     return segment.but(
         generation=digest(state, draft.predicates()[segment.name])[:8],
-        has_late_rows=f"{late.changed_ranges} LIMIT 1" if is_shown else "",
+        has_late_rows=late.are_waiting if is_shown else "",
         unmerged=unmerged,
     )
 

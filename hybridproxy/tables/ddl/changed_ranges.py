@@ -1,0 +1,235 @@
+"""SQL by which a view finds the ranges whose hot rows may not be those that the ledger records.
+
+It goes by counts and the names of parts, and reads only the watermark's column. ClickHouse runs
+the scalar subquery once, but analyses it for each SELECT that names it, so it must stay small.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from hybridproxy.iceberg.ledger import RangeRecord, SourceLedger
+from hybridproxy.sql.quote import among, identifier, literal, negated
+from hybridproxy.sql.types import parse_type
+from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.handover import FIRST_BLOCK, LAST_MUTATION, MAX_REPEATED_ROWS, mirrored
+from hybridproxy.tables.predicates import columns_in
+from hybridproxy.tables.validate.checksum import PARTS_STAMP
+
+# What `ChangedRanges.scalar` finds.
+CHANGED = "_hp_survey.1"  # an array of the ranges' names
+MUCH_GROWN = "_hp_survey.2"  # those with more further rows than may repeat trimmed ones
+GROWTH = "_hp_survey.3"  # a map to the number of further rows
+_TIMES = "_hp_survey.4 AND _hp_survey.5"
+_TIME_KEYS = "_hp_survey.6 AND _hp_survey.7"
+
+
+def looked_up(values: Mapping[str, int]) -> str:
+    """The value for `_hp_range`, or 0. None may be negative."""
+    if not values:
+        return "0"
+    names, numbers = ", ".join(map(literal, values)), ", ".join(map(str, values.values()))
+    return f"transform(_hp_range, [{names}], [{numbers}], toUInt64(0))"
+
+
+def first_blocks(record: RangeRecord) -> int:
+    """Summed over shards and partitions. It outlasts merges, and grows when a part is lost."""
+    return sum(block for block, _ in record.blocks.values())
+
+
+def last_mutations(record: RangeRecord) -> int:
+    """Summed over shards and partitions. It outlasts merges, and grows with each mutation."""
+    return sum(mutation for _, mutation in record.blocks.values())
+
+
+@dataclass(frozen=True)
+class ChangedRanges:
+    definition: Definition
+    segment: SegmentDefinition
+    ledger: SourceLedger
+    deleting: bool = False  # a delete may have reached the hot rows, and not yet their copies
+
+    @property
+    def hot_table(self) -> str:
+        return self.definition.segments[0].table.sql
+
+    @cached_property
+    def cold(self) -> str:
+        """True of the rows below the watermark."""
+        return f"({self.definition.predicates()[self.segment.name]})"
+
+    @property
+    def is_current(self) -> bool:
+        """False between a move of the watermark and the ledger's record of it."""
+        return f"({self.ledger.predicate})" == self.cold
+
+    @property
+    def hot_range(self) -> str:
+        return "_partition_id" if self.ledger.by_partition else self.ledger.partition_key
+
+    @property
+    def lake_range(self) -> str:
+        return self.ledger.partition_key
+
+    @cached_property
+    def mirror(self) -> str:
+        """True of the lake rows that the hot table should hold too."""
+        in_records = mirrored(self.ledger.ranges, self.lake_range)
+        gained = negated(self.ledger.predicate or "0")
+        return in_records if self.is_current else f"({in_records} OR {gained})"
+
+    @cached_property
+    def records(self) -> dict[str, RangeRecord]:
+        """Those that tell which hot rows the lake has."""
+        if not self.is_current:
+            return {}
+        return {n: r for n, r in self.ledger.ranges.items() if not r.doubt and not r.mismatch}
+
+    @cached_property
+    def steady(self) -> list[str]:
+        """The ranges whose recorded rows must all be in the hot table."""
+        if self.deleting:
+            return []
+        unsettled = set(self.ledger.unsettled)
+        return [n for n, record in self.records.items() if record.rows and n not in unsettled]
+
+    @property
+    def recorded_rows(self) -> str:
+        return looked_up({name: record.rows for name, record in self.records.items()})
+
+    def is_as_recorded(self, rows: str, checksum: str) -> str:
+        """Whether `_hp_range` has that count and checksum in its record."""
+        held = (f"{name} {each.rows} {each.checksum}" for name, each in self.records.items())
+        return among(f"concat(_hp_range, ' ', {rows}, ' ', {checksum})", held)
+
+    def has_record(self, range_id: str) -> str:
+        return among(range_id, self.ledger.ranges) if self.is_current else "1"
+
+    def hot_rows(self, names: str) -> str:
+        """FROM and WHERE, for the rows of these ranges as a merge would leave them."""
+        within = f"{self.cold} AND {is_in(names, self.hot_range)}"
+        return self.definition.merging.stored_rows(self.hot_table, within)
+
+    def lake_rows(self, lake: str, names: str) -> str:
+        """FROM and WHERE, for the lake's rows of these ranges, which must be changed ones."""
+        within = f"{self.cold} AND {is_in(names, self.lake_range)}"
+        if self._time_key:  # unlike a range's name, it lets ClickHouse skip files
+            within += f" AND {self._time_key} BETWEEN {_TIME_KEYS}"
+        return f"FROM {lake} WHERE {within}"
+
+    @property
+    def near(self) -> str:
+        """True of the lake rows that a changed range's hot rows could equal."""
+        return f"{self._time} BETWEEN {_TIMES}" if self._time else "1"
+
+    @property
+    def scalar(self) -> str:
+        """For a WITH clause."""
+        time, key = self._time or "0", self._time_key or "0"
+        bounds = {
+            "_hp_min_time": ("min", time),
+            "_hp_max_time": ("max", time),
+            "_hp_min_key": ("min", key),
+            "_hp_max_key": ("max", key),
+        }
+        findings = [
+            "groupArray(_hp_range)",
+            f"groupArrayIf(_hp_range, (_hp_rows - {self.recorded_rows} AS _hp_growth) "
+            f"> {MAX_REPEATED_ROWS})",
+            "mapFromArrays(groupArray(_hp_range), groupArray(_hp_growth))",
+            *(f"{function}({name})" for name, (function, _) in bounds.items()),
+        ]
+        return f"(SELECT {', '.join(findings)} FROM ({self._changed(bounds)})) AS _hp_survey"
+
+    @property
+    def any_changed(self) -> str:
+        """A query that gives a row if some range may have late rows or a conflict."""
+        changed = f"{self._changed({})} LIMIT 1"
+        if not self.emptied:
+            return changed
+        return f"SELECT _hp_range FROM ({changed}) UNION ALL {self.emptied}"
+
+    @property
+    def emptied(self) -> str:
+        """A SELECT of the ranges that were dropped, or whose rows have all cancelled out."""
+        if not self.definition.merging.cancels or not self.steady:
+            return ""
+        present = f"SELECT DISTINCT {self.hot_range} FROM {self.hot_table} WHERE {self.cold}"
+        return (
+            f"SELECT arrayJoin([{', '.join(map(literal, self.steady))}]) AS _hp_range "
+            f"WHERE _hp_range NOT IN ({present})"
+        )
+
+    def with_blocks(self, where: str, further: Mapping[str, tuple[str, str]]) -> str:
+        """A SELECT of each range's count, `first_blocks` and `last_mutations`.
+
+        `further` names more results, each with min or max and its argument.
+        """
+        aggregates = [
+            "count() AS _hp_rows",
+            f"min({FIRST_BLOCK}) AS _hp_first",
+            f"max({LAST_MUTATION}) AS _hp_last",
+            *(f"{function}({value}) AS {name}" for name, (function, value) in further.items()),
+        ]
+        select = self._by_range(aggregates, where)
+        places = [] if self.ledger.by_partition else ["_partition_id"]
+        if self.definition.segments[0].local:
+            places.append("_shard_num")
+        if not places:
+            return select
+        functions = dict.fromkeys(["_hp_rows", "_hp_first", "_hp_last"], "sum")
+        functions |= {name: function for name, (function, _) in further.items()}
+        totals = ", ".join(f"{f}(_hp_places.{name}) AS {name}" for name, f in functions.items())
+        return (
+            f"SELECT _hp_range, {totals} FROM ({select}, {', '.join(places)}) AS _hp_places "
+            "GROUP BY _hp_range"
+        )
+
+    def _changed(self, further: Mapping[str, tuple[str, str]]) -> str:
+        stamped = {name: record for name, record in self.records.items() if record.stamp}
+        if stamped and not self.definition.merging.mode:
+            known = (
+                f"{name} {record.rows} {first_blocks(record)} {last_mutations(record)}"
+                for name, record in stamped.items()
+            )
+            found = "concat(_hp_range, ' ', _hp_rows, ' ', _hp_first, ' ', _hp_last)"
+            return f"{self.with_blocks(self.cold, further)} HAVING NOT {among(found, known)}"
+        aggregates = ["count() AS _hp_rows"]
+        aggregates += [f"{f}({value}) AS {name}" for name, (f, value) in further.items()]
+        # Where rows merge, a late one can leave the count as it was.
+        known = (f"{name} {record.stamp}" for name, record in stamped.items())
+        found = f"concat(_hp_range, ' ', {PARTS_STAMP})"
+        return f"{self._by_range(aggregates, self.cold)} HAVING NOT {among(found, known)}"
+
+    def _by_range(self, aggregates: list[str], where: str) -> str:
+        return (
+            f"SELECT CAST({self.hot_range}, 'String') AS _hp_range, {', '.join(aggregates)} "
+            f"FROM {self.hot_table} WHERE {where} GROUP BY {self.hot_range}"
+        )
+
+    @cached_property
+    def _time(self) -> str:
+        """A column by which the lake's files can be skipped."""
+        for column in self.definition.columns:
+            kind = parse_type(column.type)
+            ordered = kind.core.is_date or kind.core.is_time or kind.core.is_integer
+            if ordered and not kind.nullable and column.name in columns_in(self.cold):
+                return identifier(column.name)
+        return ""
+
+    @cached_property
+    def _time_key(self) -> str:
+        """The element of the ranges' key that follows from that column alone."""
+        names = {column.name for column in self.definition.columns}
+        for element in self.definition.merging.partition_key:
+            read = [identifier(name) for name in names.intersection(columns_in(element))]
+            if read == [self._time] and element in self.lake_range:
+                return f"({element})"
+        return ""
+
+
+def is_in(names: str, range_id: str) -> str:
+    """With no names this is a constant, so ClickHouse reads nothing."""
+    return f"notEmpty({names}) AND has({names}, {range_id})"

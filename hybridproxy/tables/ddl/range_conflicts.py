@@ -1,0 +1,190 @@
+"""SQL by which a view finds the ranges in conflict, and fails the queries that need their rows.
+
+It follows the rules of a mover's `assess`, so that no mover need have run.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from hybridproxy.sql.quote import among, literal
+from hybridproxy.tables.ddl.changed_ranges import (
+    CHANGED,
+    GROWTH,
+    MUCH_GROWN,
+    ChangedRanges,
+    first_blocks,
+    is_in,
+    last_mutations,
+    looked_up,
+)
+from hybridproxy.tables.ddl.failing import failing_rows
+from hybridproxy.tables.handover import MAX_REPEATED_ROWS
+from hybridproxy.tables.validate.checksum import row_hash
+
+_ROWS_COUNTED = 100_000  # in the lake, to learn which ranges are small
+
+
+def _listed(names: Iterable[str]) -> str:
+    return f"SELECT arrayJoin([{', '.join(map(literal, names))}]) AS _hp_range"
+
+
+@dataclass(frozen=True)
+class RangeConflicts:
+    ranges: ChangedRanges
+    lake: str  # a subquery of the typed rows and their `_path`
+    unmergeable: Sequence[str]  # ranges whose carried rows another engine has rewritten
+
+    def failing_branch(self, changed_on_one_side: str) -> str:
+        """A SELECT of no rows. It fails if the query wants a row of a conflict, on either side."""
+        ranges, definition = self.ranges, self.ranges.definition
+        found = [ranges.emptied, *self._known]
+        if ranges.steady:
+            found.append(changed_on_one_side)
+        if not definition.merging.replaces:  # there, a row that comes twice counts once
+            found += [self._many_repeated, self._all_repeated]
+        if not any(found):
+            return ""
+        names = definition.merging.names
+        rows = (
+            f"SELECT {names}, {ranges.hot_range} AS _hp_range FROM {ranges.hot_table} "
+            f"WHERE {ranges.cold} AND {is_in(CHANGED, ranges.hot_range)}"
+        )
+        if ranges.ledger.ranges or self.unmergeable:
+            rows += (
+                f" UNION ALL SELECT {names}, {ranges.lake_range} FROM {self.lake} "
+                f"WHERE {ranges.cold}"
+            )
+        conflicts = " UNION ALL ".join(select for select in found if select)
+        rows = (
+            f"WITH (SELECT groupArray(_hp_range) FROM ({conflicts})) AS _hp_conflicts "
+            f"SELECT {names} FROM ({rows}) WHERE {is_in('_hp_conflicts', '_hp_range')}"
+        )
+        message = (
+            f"This query needs rows of {definition.name} that are in conflict. "
+            f"See: hybridproxy resolve {shlex.quote(str(definition.name))}"
+        )
+        return failing_rows(names, rows, message)
+
+    def changed_rows(self, names: str, differs: str) -> str:
+        """A SELECT of those of the ranges that lack a recorded row, in a plain MergeTree.
+
+        Both sides hold the same rows among those that do not satisfy `differs`.
+        """
+        ranges = self.ranges
+        groups = self._side_by_side(names, f"if({differs}, {self._hash}, 0)", ranges.near)
+        return (
+            f"SELECT _hp_range FROM ({groups}) WHERE {among('_hp_range', ranges.steady)} "
+            f"GROUP BY _hp_range HAVING sum(least(_hp_hot, _hp_cold)) != {ranges.recorded_rows}"
+        )
+
+    @property
+    def changed_keys(self) -> str:
+        """A SELECT of the ranges whose change no late rows explain, where rows merge."""
+        ranges, merging = self.ranges, self.ranges.definition.merging
+        # A merge may clean away the rows that mark a key as deleted.
+        live = f"NOT ({merging.hidden})" if merging.replaces and merging.hidden else "1"
+        groups = self._side_by_side("_hp_doubted.1", merging.key, live)
+        faults = ["countIf(_hp_hot = 0) > 0"]
+        if merging.cancels:  # late rows alone can make a key vanish
+            faults[0] += " AND has(_hp_doubted.2, _hp_range)"
+        if merging.adds:
+            discarded = [name for name, record in ranges.records.items() if record.discarded]
+            faults += [
+                f"sum(_hp_cold) != {ranges.recorded_rows}",
+                "countIf(_hp_cold > 0 AND _hp_hot_sum != _hp_cold_sum) > 0 "
+                "AND has(_hp_doubted.3, _hp_range)",
+                among("_hp_range", discarded),
+            ]
+        is_intact = ranges.is_as_recorded("sum(_hp_hot)", "sum(_hp_hot_sum)")
+        return (
+            f"SELECT _hp_range FROM (WITH ({self._doubted}) AS _hp_doubted SELECT _hp_range "
+            f"FROM ({groups}) GROUP BY _hp_range "
+            f"HAVING NOT {is_intact} AND ({' OR '.join(faults)}))"
+        )
+
+    @property
+    def _doubted(self) -> str:
+        """Three arrays: the ranges to compare, the mutated ones, and those that lost parts."""
+        ranges, records = self.ranges, self.ranges.records
+        steady = among(ranges.hot_range, ranges.steady)
+        blocks = ranges.with_blocks(
+            f"{ranges.cold} AND {steady} AND {is_in(CHANGED, ranges.hot_range)}", {}
+        )
+        mutations = looked_up({name: last_mutations(each) for name, each in records.items()})
+        firsts = looked_up({name: first_blocks(each) for name, each in records.items()})
+        unsure = [name for name, each in records.items() if not each.stamp or not each.blocks]
+        return (
+            f"SELECT groupArray(_hp_range), groupArrayIf(_hp_range, _hp_last != {mutations}), "
+            f"groupArrayIf(_hp_range, _hp_first > {firsts}) FROM ({blocks}) "
+            f"WHERE _hp_last != {mutations} OR _hp_first > {firsts} OR {among('_hp_range', unsure)}"
+        )
+
+    def _side_by_side(self, names: str, group: str, also: str) -> str:
+        """A SELECT of the counts and checksums of the hot rows and their mirror, in groups."""
+        ranges = self.ranges
+        row = f"{group} AS _hp_group, {self._hash} AS _hp_hash"
+        return (
+            "SELECT _hp_range, countIf(_hp_is_hot) AS _hp_hot, "
+            "countIf(NOT _hp_is_hot) AS _hp_cold, sumIf(_hp_hash, _hp_is_hot) AS _hp_hot_sum, "
+            "sumIf(_hp_hash, NOT _hp_is_hot) AS _hp_cold_sum FROM ("
+            f"SELECT {ranges.hot_range} AS _hp_range, {row}, 1 AS _hp_is_hot "
+            f"{ranges.hot_rows(names)} UNION ALL SELECT {ranges.lake_range}, {row}, 0 "
+            f"{ranges.lake_rows(self.lake, names)} AND {ranges.mirror} AND {also}"
+            ") GROUP BY _hp_range, _hp_group"
+        )
+
+    @property
+    def _known(self) -> list[str]:
+        """SELECTs of the conflicts that the ledger itself tells of."""
+        records, found = self.ranges.ledger.ranges, []
+        if disputed := [name for name, each in records.items() if each.doubt or each.mismatch]:
+            found.append(f"{_listed(disputed)} WHERE has({CHANGED}, _hp_range)")
+        if self.unmergeable:
+            found.append(_listed(self.unmergeable))
+        return found
+
+    @property
+    def _many_repeated(self) -> str:
+        """A SELECT of the ranges whose hot rows equal many trimmed ones, as after a restore."""
+        ranges = self.ranges
+        names, allowed = (
+            (CHANGED, 0) if ranges.ledger.recreated else (MUCH_GROWN, MAX_REPEATED_ROWS)
+        )
+        return (
+            f"SELECT {ranges.lake_range} AS _hp_range {self._trimmed(names)} AND {ranges.near} "
+            f"AND {self._has_hot_equal(names)} "
+            f"GROUP BY _hp_range HAVING uniqExact({self._hash}) > {allowed}"
+        )
+
+    @property
+    def _all_repeated(self) -> str:
+        """A SELECT of the small ranges whose trimmed rows are all in the hot table again."""
+        range_id = self.ranges.lake_range
+        counted = f"SELECT {range_id} AS _hp_range {self._trimmed(CHANGED)} LIMIT {_ROWS_COUNTED}"
+        is_small = f"count() <= arrayElement({GROWTH}, _hp_range)"
+        small = f"SELECT _hp_range FROM ({counted}) GROUP BY _hp_range HAVING {is_small}"
+        return (
+            f"SELECT _hp_range FROM (WITH (SELECT groupArray(_hp_range) FROM ({small})) "
+            f"AS _hp_small SELECT {range_id} AS _hp_range {self._trimmed('_hp_small')} "
+            f"GROUP BY _hp_range HAVING {is_small} AND min({self._has_hot_equal('_hp_small')}))"
+        )
+
+    def _trimmed(self, names: str) -> str:
+        return f"{self.ranges.lake_rows(self.lake, names)} AND NOT {self.ranges.mirror}"
+
+    def _has_hot_equal(self, names: str) -> str:
+        """Only the hot rows at times where the lake has trimmed ones are looked at."""
+        ranges, ledger = self.ranges, self.ranges.ledger
+        since = dict.fromkeys(f"({each.since})" for each in ledger.ranges.values() if each.since)
+        times = " OR ".join([f"NOT {among(ranges.hot_range, ledger.ranges)}", *since])
+        hot = f"{ranges.hot_rows(names)} AND ({times})"
+        if not ranges.is_current:
+            hot += f" AND ({ledger.predicate or 0})"
+        return f"{self._hash} IN (SELECT {self._hash} {hot})"
+
+    @property
+    def _hash(self) -> str:
+        return row_hash(self.ranges.definition.columns)
