@@ -283,7 +283,8 @@ def _needs_default(definition: Definition, source: SegmentSource, column: Column
     # Here NULL, or an empty array, is also a true value. Only the file tells them apart.
     files = source.commit.lacking.get(column.name, ()) if source.commit else ()
     hashes = sorted(int(hashlib.md5(name.encode()).hexdigest()[:16], 16) for name in files)
-    return f"halfMD5({_STORED}._file) IN ({', '.join(map(str, hashes))})" if hashes else ""
+    file = f"splitByChar('/', {_STORED}._path)[-1]"  # a column of the table may be named _file
+    return f"halfMD5({file}) IN ({', '.join(map(str, hashes))})" if hashes else ""
 
 
 def _settings(settings: Mapping[str, str]) -> str:
