@@ -78,6 +78,7 @@ def lake_view(
     if hidden := definition.merging.hidden:
         select = f"SELECT * FROM ({select}) WHERE NOT (getSetting('final') AND {hidden})"
     select = fence.around(select, definition.columns)
+    definition = definition.but(columns=fence.declared(definition.columns))
     return _view(definition, select + _settings(segment.settings), bool(segment.access))
 
 
