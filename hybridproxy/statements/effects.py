@@ -114,7 +114,7 @@ def effect_of(
 ) -> Effect:
     if reach is Reach.EXPIRY:
         return _expiry(text, command, command.ttl)
-    if command.column and command.column.ttl and not command.column.type:
+    if command.column and command.column.ttl:
         return _expiry(text, command, [TtlRule(command.column.ttl)])
     wide, exact, steady = [], [], []
     if command.partitions:

@@ -35,7 +35,7 @@ class Rule(NamedTuple):
     verdict: Verdict
     reach: Reach = Reach.NOTHING
     other: Reach = Reach.NOTHING  # into the second table that it names
-    instead: str = ""  # a way forward, where {view} and {table} stand for those names
+    instead: str = ""  # a way forward, where {view} and the hot {tables} are filled in
 
 
 def _each(rule: Rule, *kinds: str) -> dict[str, Rule]:
@@ -46,8 +46,8 @@ _READS, _CHANGES = Verdict.READS_WHOLE, Verdict.CHANGES_WHOLE
 _HARMLESS = Rule(Verdict.TOUCHES_NO_ROW)
 _COPY_BY_QUERY = "Copy the rows with INSERT INTO ... SELECT * FROM {view}"
 _BACK_UP = (
-    "Leave it out with EXCEPT TABLES. Or send the statement straight to ClickHouse, and back up "
-    "the Iceberg table too"
+    "Leave out {tables}, as EXCEPT TABLES does. Or send the statement straight to ClickHouse, and "
+    "back up the Iceberg table too"
 )
 _FREEZE = "Send the statement straight to ClickHouse, and back up the Iceberg table too"
 _RESTORE = "Restore it under another name, with AS, and insert the rows that are missing"

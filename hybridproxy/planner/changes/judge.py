@@ -79,6 +79,9 @@ class _Judge:
     def consider(self, command: Command) -> None:
         """Raises RefusedError."""
         rule = RULES[command.kind]
+        is_of_schemas = command.settings.get("structure_only", "0").lower() in ("1", "true")
+        if command.kind.startswith("BACKUP") and is_of_schemas:
+            return
         for table in self._context.tables.values():
             self._spare_published(command, table)
             for reach in self._reaches(command, rule, table):
@@ -121,7 +124,7 @@ class _Judge:
         what = "is a hybrid table" if name == table.name else f"belongs to {table.name}"
         why = f"{name} {what}, which hybridproxy publishes"
         if Reach.COPIES in (rule.reach, rule.other):
-            instead = rule.instead.format(view=table.view)
+            instead = _filled_in(rule.instead, table)
         elif rule.reach is Reach.TABLE:
             instead = stop_tiering(table)
         elif rule.reach is Reach.DELETES and (line := self._delete_line(command, table)):
@@ -191,7 +194,7 @@ class _Judge:
 
     def _way_forward(self, command: Command, reach: Reach, table: HybridTable) -> str:
         if reach in (Reach.COPIES, Reach.DETACHED):
-            return RULES[command.kind].instead.format(view=table.view)
+            return _filled_in(RULES[command.kind].instead, table)
         narrow = f"Narrow it to rows with {table.segments[0].where}"
         if reach is Reach.DELETES and (line := self._delete_line(command, table)):
             return f"{narrow}, or to delete from every segment, run: {line}"
@@ -215,6 +218,11 @@ class _Judge:
         if not effect.deletes or varies or has_parameter or is_narrower or zoned:
             return ""
         return command_line("delete", table, "--where", effect.deletes)
+
+
+def _filled_in(advice: str, table: HybridTable) -> str:
+    names = dict.fromkeys([table.name, *table.hot_tables])
+    return advice.format(view=table.view, tables=" and ".join(map(str, names)))
 
 
 def _published(table: HybridTable) -> set[TableName]:

@@ -118,7 +118,8 @@ class Scan:
     ) -> SegmentScan:
         tables = concat(self.relation(segment, name), joins)
         ours = [self.predicate(segment, name), *self.restrictions(segment, name)]
-        if prewhere and self.table.name in self.context.policies and not self.table.in_place:
+        is_filtered = self.context.policies.get(self.table.name, "1") != "1"
+        if prewhere and is_filtered and not self.table.in_place:
             raise NotApplicableError("row_policy", "PREWHERE would act before the row policy")
         if is_direct_merge_tree(segment):
             return SegmentScan(tables, prewhere, [*ours, *where])
