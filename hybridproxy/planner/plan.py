@@ -104,8 +104,3 @@ class Plan:
     reads: bool = True  # False if the statement changes anything
     # Tables taken for hybrid ones by a bare name, which a temporary table would shadow.
     bare_names: frozenset[str] = frozenset()
-
-    @property
-    def refused_if(self) -> tuple[str, QueryError] | None:
-        questions = " + ".join(f"({check.question})" for check in self.checks)
-        return (f"SELECT {questions}", self.checks[0].error) if self.checks else None

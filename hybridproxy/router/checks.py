@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from hybridproxy.clickhouse.errors import NOT_AUTHENTICATED, ClickHouseError, brief
+from hybridproxy.clickhouse.errors import NOT_AUTHENTICATED, ClickHouseError, Code, brief
 from hybridproxy.model import HybridTable, TableName
 from hybridproxy.planner.plan import Plan, QueryError
 from hybridproxy.router.probe_runner import ProbeRunner
@@ -13,7 +13,6 @@ from hybridproxy.router.request import QueryRequest
 from hybridproxy.sql.quote import literal
 from hybridproxy.sql.statements import classify, read_statement, without_data
 
-_SYNTAX_ERROR = 62
 _SYNTAX_MESSAGE = re.compile(r"DB::Exception: (.*?): In scope SELECT empty\(", re.DOTALL)
 
 
@@ -58,6 +57,6 @@ async def _syntax_error(text: str, runner: ProbeRunner) -> QueryError | None:
     try:
         await runner.rows(f"SELECT empty(formatQuery({literal(text)}))")
     except ClickHouseError as error:
-        if error.code == _SYNTAX_ERROR and (found := _SYNTAX_MESSAGE.search(str(error))):
+        if error.code == Code.SYNTAX_ERROR and (found := _SYNTAX_MESSAGE.search(str(error))):
             return QueryError("SYNTAX_ERROR", found[1])
     return None

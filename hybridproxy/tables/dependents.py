@@ -104,9 +104,3 @@ def dependents_in_place(
             if reader.kind not in _STORING:
                 found[name] = Dependent(table.name, f"a {reader.kind}", reader.select)
     return found
-
-
-def in_place_dependents(
-    tables: Iterable[TableName], readers: Sequence[Reader]
-) -> dict[TableName, Dependent]:
-    return dependents_in_place((HybridTable(n, (), (), "", in_place=True) for n in tables), readers)
