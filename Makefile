@@ -3,13 +3,16 @@ PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.1
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test test-storage test-lowest test-all lint bench schema
+.PHONY: demo test test-slow test-storage test-lowest test-all lint bench schema
 
 demo: .venv/.demo
 	exec $(BIN)/hybridproxy demo $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not heavy' $(ARGS)
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile -m 'slow and not heavy' $(ARGS)
 
 test-storage: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -m heavy tests/mover/test_storage.py tests/tables/test_s3.py
@@ -18,7 +21,8 @@ test-storage: .venv/.dev
 # An older Pydantic spells the JSON schema differently, so the saved copy is not compared with it.
 test-lowest: .venv/.dev
 	$(BIN)/python -m tests.support.lowest .cache/lowest
-	.cache/lowest/bin/python -m pytest -n 2 --dist loadfile tests/config tests/admin \
+	.cache/lowest/bin/python -m pytest -n 2 --dist loadfile -m 'not slow and not heavy' \
+		tests/config tests/admin \
 		tests/server/test_statements.py tests/server/test_own_client.py tests/mover/test_types.py \
 		tests/mover/test_history.py tests/mover/test_manual.py \
 		--deselect tests/config/test_json_schema.py::test_the_saved_schema_is_current

@@ -160,7 +160,8 @@ class Router:
         if found.has_moved or found.has_late_rows or found.has_news:
             return False
         # A trim waits for statements that have started, but not for one that comes late.
-        if premises.revisions and not registry.is_confirmed:
+        is_late = premises.revisions and not registry.is_confirmed
+        if is_late or route.attempts[0].error:  # or its cause has just been resolved
             await until_looked(registry)
         return self._is_current(route) and all(
             registry.witnessed(name) == witnessed.get(name) for name in premises.witnessed

@@ -103,6 +103,7 @@ def test_a_change_while_no_proxy_runs_shows_in_status_and_can_be_followed(tiered
         assert_conflict(table, hybrid)
         table.run("resolve", "--keep", "hot")
         assert_right(table, hybrid)
+    table.move("2025-04-01")
     table.trim()
     table.assert_right()
 
