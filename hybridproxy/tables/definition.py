@@ -102,7 +102,7 @@ class SegmentDefinition(_Stored):
 
 
 class Definition(_Stored):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     name: TableName
     serial: int = 0  # counts publications: the highest on any replica holds
     created_at: float = 0
@@ -144,6 +144,13 @@ class Definition(_Stored):
     def in_place(self) -> bool:
         """Whether it bears the name of its first segment's own table."""
         return self.segments[0].table == self.name
+
+    def with_version(self) -> Definition:
+        """At version 2, older proxies leave it alone, and pass its queries to the view.
+
+        In place they would pass them to the hot table, so there they must be able to read it.
+        """
+        return self.but(version=1 if self.in_place else 2)
 
     @property
     def view(self) -> TableName:

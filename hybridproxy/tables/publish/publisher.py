@@ -254,7 +254,7 @@ class Publisher:
                 for key, each in new.watermarks.items()
             }
             new = new.but(watermarks=watermarks)
-        new = await _witnessed(build, new, hearing)
+        new = await _witnessed(build, new.with_version(), hearing)
         if new != old:
             new = await _stamped(build.clickhouse, old, new, self.deployment.config.trim_grace)
         await build.put_hybrid_view(new)
