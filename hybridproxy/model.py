@@ -86,7 +86,7 @@ class Segment:
     source: TableName | None = None
     underlying: tuple[TableName, ...] = ()  # what `relation` reads, when it is a view
     missing: str = ""  # why it cannot be read at present; a query that needs it must fail
-    late: bool = False  # it holds late rows, so its snapshot does not tell what it gives
+    late: bool = False  # its snapshot does not tell what it gives, as when it holds late rows
     final: str = ""  # true of the rows that FINAL shows, where `relation` cannot take FINAL
     rollups: tuple[Rollup, ...] = ()
     # The types in which `underlying[0]` stores the columns that are read by a cast alone.

@@ -16,6 +16,7 @@ from hybridproxy.model import Column, HybridTable, Rollup, Segment, SkipIndex, T
 from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.merging import Merging
+from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.watermarks import Watermark
 from hybridproxy.tables.witness.record import Bypass, Witnessed
 
@@ -60,6 +61,8 @@ class SegmentDefinition(_Stored):
     local: TableName | None = None  # the table behind a Distributed one
     stored: dict[str, str] = {}  # `table`'s types of the columns that `view` reads by a cast alone
     fields: FieldMap | None = None
+    incomplete: tuple[str, ...] = ()  # columns that some of the lake's rows have no value of
+    column_conflict: str = ""  # why the cold values of some columns are not known
     verified: Verified | None = None
     # Of an Iceberg segment that is fenced: a digest of the rules that its views enforce. They then
     # read with the proxy's rights, through a reader that is closed to others or through none.
@@ -95,6 +98,18 @@ class SegmentDefinition(_Stored):
         if self.direct or not merging_mode(self.engine):
             return None
         return self._named(self.view, "__final")
+
+    @property
+    def computed_columns(self) -> set[str]:
+        """Those that some of the lake's rows read as the column's present expression."""
+        fields = self.fields.columns if self.fields else {}
+        return set(self.incomplete) - {name for name, each in fields.items() if each.filled}
+
+    @property
+    def materialized_from(self) -> set[str]:
+        """The columns from which the lake's rows still compute what MATERIALIZE COLUMN wrote."""
+        fields = self.fields.columns if self.fields else {}
+        return {name for each in fields.values() for name in columns_in(each.filled)} & set(fields)
 
     @property
     def relation(self) -> TableName:
@@ -236,7 +251,7 @@ class Definition(_Stored):
                 source=segment.table if is_merge_tree(segment.engine) else None,
                 missing=segment.missing,
                 underlying=() if segment.direct or segment.access else (segment.reader,),
-                late=segment.unmerged,
+                late=segment.unmerged or bool(segment.column_conflict),
                 final=f"NOT ({hidden})" if hidden and segment.iceberg else "",
                 rollups=segment.rollups,
                 stored=segment.stored,
@@ -257,6 +272,8 @@ class Definition(_Stored):
             tuple(self.hot_tables) if any(s.iceberg for s in self.segments) else (),
             sum(s.verified.erasures for s in self.segments if s.verified),
             has_cold_rows=any(s.held_rows or not s.iceberg for s in self.segments[1:]),
+            computed_columns=frozenset(n for s in self.segments for n in s.computed_columns),
+            materialized_from=frozenset(n for s in self.segments for n in s.materialized_from),
         )
         cold = self.segments[-1]
         if not cold.late_view:
