@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 
+from hybridproxy.clickhouse.errors import ClickHouseError, brief
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.clickhouse.settings import EXACT, WRITING
 from hybridproxy.clickhouse.table_functions import TableFunction
@@ -22,7 +23,7 @@ from hybridproxy.mover.mutation import OWN_SETTINGS, on_each
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.ranges.comparison import Comparison, HotRange
 from hybridproxy.mover.run import MoverRun
-from hybridproxy.sql.quote import literal
+from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.tables.ttl import ttls_of
 
 _MARK = "hybridproxy staging"
@@ -51,7 +52,7 @@ async def bring_back(run: MoverRun, pair: TierPair, rows: str, cold_then: str) -
     await in_thread(lake.save)
     run.progress.step(f"Bringing rows back to {source.table}", total.rows)
     async with pair.servers() as servers:
-        await on_each(servers, lambda server: _create(server, source, staging))
+        await on_each(servers, lambda server: _create(run, pair, server, staging))
         for select, checksum in lacking.values():
             await _insert(pair, servers, staging, select, key)
             run.progress.advance(checksum.rows)
@@ -147,8 +148,11 @@ async def _lacking(pair: TierPair, comparison: Comparison) -> dict[str, tuple[st
     return lacking
 
 
-async def _create(server: Server, source: HotTable, staging: TableName) -> None:
+async def _create(run: MoverRun, pair: TierPair, server: Server, staging: TableName) -> None:
+    source = pair.source
     await _drop_staging(server, source)
+    if pair.cold.access:
+        await _close_to_others(run, server, staging)
     engine = source.engine.engine_full
     if source.replicated:
         clauses = re.split(r" (?=PARTITION BY|PRIMARY KEY|ORDER BY)", engine, maxsplit=1)[-1]
@@ -160,15 +164,38 @@ async def _create(server: Server, source: HotTable, staging: TableName) -> None:
     )
 
 
+async def _close_to_others(run: MoverRun, server: Server, staging: TableName) -> None:
+    """The hot table's row policies and grants do not cover the staging table."""
+    only_us = f"currentUser() = {literal(run.deployment.config.upstream.user)}"
+    try:
+        await server.execute(
+            f"CREATE ROW POLICY OR REPLACE {identifier(_MARK)} ON {staging.sql} "
+            f"USING {only_us} TO ALL",
+            {},
+        )
+    except ClickHouseError as error:
+        run.progress.note(
+            f"Warning: until the move ends, whoever may read all of {staging.database} on "
+            f"{server.name} can read {staging.name}, since it gets no row policy: {brief(error)}."
+        )
+
+
 async def _drop_staging(server: Server, source: HotTable) -> None:
+    database = f"database = {literal(source.local.database)}"
+    prefix = literal(f"{source.local.name}__restoring_")
     for [name] in await server.rows(
-        f"SELECT name FROM system.tables WHERE database = {literal(source.local.database)} AND "
-        f"startsWith(name, {literal(source.local.name + '__restoring_')}) "
+        f"SELECT name FROM system.tables WHERE {database} AND startsWith(name, {prefix}) "
         f"AND comment = {literal(_MARK)}"
     ):
         # Without SYNC its files would stay for minutes, which an erasure cannot allow.
         staging = source.local._replace(name=name)
         await server.execute(f"DROP TABLE IF EXISTS {staging.sql} SYNC", OWN_SETTINGS)
+    for [name] in await server.rows(
+        f"SELECT table FROM system.row_policies WHERE {database} AND startsWith(table, {prefix}) "
+        f"AND short_name = {literal(_MARK)}"
+    ):
+        staging = source.local._replace(name=name)
+        await server.execute(f"DROP ROW POLICY IF EXISTS {identifier(_MARK)} ON {staging.sql}", {})
 
 
 async def _sharding_key(pair: TierPair) -> str:
