@@ -47,6 +47,21 @@ def test_work_that_a_release_left_half_done_carries_on(tiering, release):
     table.assert_right()
 
 
+def test_an_old_proxy_of_a_table_in_place_never_answers_from_hot_rows_alone(tiering):
+    release = {"PYTHONPATH": str(releases.install("c01df16"))}
+    table = tiering(cluster="", in_place=True, keys={"trim_grace": "2s"}).fill()
+    command(table, release, "move", "hot_from", "2025-02-01")
+    command(table, release, "trim", "--force")
+    table.start = "2025-02-01"
+    expected = table.sql(ANSWER.format(table.plain))
+    with proxy(table.config(), table.folder, env=release) as old:
+        table.move("2025-04-01")
+        table.trim()
+        reply = old.request(ANSWER.format(table.name))
+        assert reply.status != 200 or reply.text == expected
+    table.assert_right()
+
+
 def test_a_table_with_a_ttl_is_still_served_and_its_lake_loses_no_row(tiering, release):
     table = tiering(cluster="", start="2001-01-01")
     table.fill("SELECT today() - number, number, '' FROM numbers(400)")
