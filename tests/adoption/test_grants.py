@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from hybridproxy.embedded.node import running, shards
 from tests.mover.tiering import Tiering
 from tests.support.programs import ROOT
@@ -12,6 +14,7 @@ COLUMNS = "day Date, id UInt64, note String, PROJECTION days (SELECT day, count(
 LOGIN = {"user": "hybridproxy", "password": "hybridproxy"}
 
 
+@pytest.mark.slow
 def test_a_table_is_tiered_changed_and_left_with_those_grants(tmp_path):
     listed = re.findall(r"GRANT (.+) TO hybridproxy;", (ROOT / "docs/grants.md").read_text())
     nodes = shards(tmp_path, users=account("hybridproxy", *listed))

@@ -116,6 +116,7 @@ def test_files_have_the_tables_indexes(table):
     assert all(each.has_column_index for each in columns.values())
 
 
+@pytest.mark.slow
 def test_summaries_follow_every_change_at_once(table, hybrid):
     def covered():
         return [not reads_files(table, hybrid, query) for query in COVERED]
@@ -177,6 +178,7 @@ def test_the_predicates_column_is_read_only_for_rows_that_pass_the_filter(tierin
         assert read_bytes(hybrid, table.name) < 1.1 * plain < read_bytes(table.nodes[0], table.name)
 
 
+@pytest.mark.slow
 def test_a_large_hot_table_is_scanned_without_its_predicate_until_a_row_fails_it(tiering):
     engine = "MergeTree PARTITION BY toYYYYMM(day) ORDER BY note"
     table = tiering(engine=f"{engine} SETTINGS min_bytes_for_wide_part = 0", keys=STEADY)

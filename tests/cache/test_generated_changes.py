@@ -5,6 +5,8 @@ import dataclasses
 import functools
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from hybridproxy.embedded.node import wait_until
 from tests.answers import schemas
 from tests.answers.differential import compare, generated_tables
@@ -17,6 +19,7 @@ LOGIN = {"user": "tenant", "password": "tenant"}
 POLICY = "".join(f"<g{n}><filter>code != 'DE'</filter></g{n}>" for n in range(schemas.LAYOUTS))
 
 
+@pytest.mark.slow
 def test_no_change_leaves_a_stale_answer(tmp_path):
     with (
         generated_tables(tmp_path, schemas.LAYOUTS) as (stack, hybrid, made),

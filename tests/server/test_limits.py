@@ -113,6 +113,7 @@ def test_the_default_header_size_is_above_clickhouses(tiered, hybrid):
     assert hybrid.sql("SELECT length({p9:String})", **params) == "100000\n"
 
 
+@pytest.mark.slow
 def test_an_idle_connection_is_closed_but_not_a_waiting_one(strict):
     with wire.connected(strict, wire.head(query=wire.slow(3))) as client:
         assert wire.reply(client).headers["keep-alive"] == "timeout=2"

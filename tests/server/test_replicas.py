@@ -74,6 +74,7 @@ def test_kill_query_finds_the_replica(pair, balanced):
             assert wire.code(wire.reply(client)) == 394
 
 
+@pytest.mark.slow
 def test_a_read_is_retried_and_a_moved_session_stays(pair, balanced):
     sessions = [{"session_id": f"moved-{number}"} for number in range(12)]
     with ThreadPoolExecutor() as pool:
@@ -122,6 +123,7 @@ def test_no_retry_and_no_success_after_bytes_were_sent(pair, balanced, params):
             wire.reply(client)
 
 
+@pytest.mark.slow
 def test_a_frozen_replica_is_left_out(pair, tmp_path):
     frozen = pair[1]
     with proxy(config(*pair), tmp_path) as hybrid:

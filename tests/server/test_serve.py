@@ -58,7 +58,7 @@ def test_a_taken_port(tmp_path, key, workers):
     assert path.name in result.stderr and "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_sigterm_drains(pair, tmp_path, workers):
     node = pair[0]
     with proxy(config(node, workers=workers), tmp_path) as hybrid, wire.connected(hybrid) as idle:
@@ -102,6 +102,7 @@ def test_a_query_that_outlasts_the_drain_is_killed(pair, tmp_path, timeout, sign
     assert wire.logged(node, "exception_code", query_id) == "394\n"
 
 
+@pytest.mark.slow
 def test_workers_share_the_clients_and_the_metrics(pair, tmp_path):
     def counted():
         return hybrid.metric("hybridproxy_segment_queries_total", segment="old")

@@ -90,6 +90,7 @@ class Build:
             for segment in segments:
                 if not segment.direct:
                     await self._put_views(replica, definition, segment)
+            await self._fences.after_views(replica, definition)
         return definition
 
     def ledgers(self, definition: Definition) -> list[Ledger]:
@@ -103,6 +104,8 @@ class Build:
             try:
                 if replica.published != definition or definition.view not in replica.inventory:
                     await replica.replace("VIEW", definition.view, body, mark)
+                    if definition.definer:
+                        await self._fences.after_views(replica, definition)
                 if not definition.in_place and replica.holds_definition(definition.name.all_rows):
                     await replica.drop(definition.name.all_rows)
             except UnreachableError as error:

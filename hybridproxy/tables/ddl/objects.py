@@ -182,6 +182,9 @@ class ReplicaObjects:
             self._policies = await own_policies.read_own(self.clickhouse, self.owner)
         return dict(self._policies)
 
+    def forget_policies(self) -> None:
+        self._policies = None
+
     async def put_policies(self, wanted: OwnPolicies) -> None:
         present = await self.own_policies()
         for statement in own_policies.creations(wanted, present):

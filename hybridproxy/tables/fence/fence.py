@@ -20,7 +20,7 @@ from hybridproxy.tables.access import RIGHTS_CHANGED, Policy
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.fence.accounts import Grantee
 from hybridproxy.tables.fence.row_filter import RowFilter
-from hybridproxy.tables.fence.rules import POLICY_RIGHTS, Rules, SignedPolicy
+from hybridproxy.tables.fence.rules import POLICY_RIGHTS, Changes, Rules, SignedPolicy
 from hybridproxy.tables.predicates import columns_in
 
 
@@ -79,25 +79,22 @@ class Fence:
 
     def guard_view(self) -> str:
         """What follows the guard's name in CREATE VIEW."""
-        terms = " AND ".join(self._checks(self.rules.unchanged()))
-        return (
-            f"(open UInt8) DEFINER = CURRENT_USER SQL SECURITY DEFINER AS (SELECT {terms} AS open)"
-        )
+        security = "DEFINER = CURRENT_USER SQL SECURITY DEFINER"
+        return f"(open UInt8) {security} AS ({self._check(self.rules.changes())})"
 
     def of_lake_views(self, views: Sequence[TableName]) -> RowFilter:
         """For the views over the lake of a fenced table."""
-        unchanged = self.rules.unchanged(self._named_roles(), self.copied, views)
-        terms = [f"(SELECT {check})" for check in self._checks(unchanged)]
+        check = self._check(self.rules.changes(self._named_roles(), self.copied, views))
         columns = {
             column.name: self._closed_column(column)
             for column in self._definition.columns
             if column.name in self._closed
         }
-        return RowFilter(" AND ".join([*terms, *self._conditions()]), columns)
+        return RowFilter(" AND ".join([f"({check})", *self._conditions()]), columns)
 
     def of_hybrid_view(self, definition: Definition) -> str:
-        """A condition for each of its branches, where their own objects do not see to it."""
-        if definition.guard and not definition.has_policies:
+        """A condition for each of its branches."""
+        if definition.guard:  # also for a replica that has our objects but not our policies
             return asking(definition.guard)
         return " AND ".join(self._conditions()) if definition.definer else ""
 
@@ -115,17 +112,18 @@ class Fence:
     def _uncopied(self) -> list[list[Policy]]:
         return [[row.policy for row in rows] for rows in self._policy_sets if rows != self.copied]
 
-    def _checks(self, unchanged: str) -> list[str]:
+    def _check(self, changes: Changes) -> str:
+        """A SELECT that gives 1, or fails."""
         name = self._definition.name
         message = (
             f"{RIGHTS_CHANGED} {name} was published, so its cold rows are closed. "
             "They open as soon as hybridproxy serve or hybridproxy maintain runs"
         )
-        checks = [f"throwIf(NOT ifNull({unchanged}, 0), {literal(message)}) = 0"]
+        checks = [f"throwIf({changes.condition}, {literal(message)}) = 0"]
         if self._denied:
             table = self._definition.segments[0].table
             checks.append(self._refusal(_is_one_of(self._denied), f"you may not read {table}"))
-        return checks
+        return f"SELECT {' AND '.join(checks)} AS open {changes.rest}"
 
     def _closed_column(self, column: Column) -> str:
         """It fails only in a query that reads the column."""

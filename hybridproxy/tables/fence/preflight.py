@@ -13,6 +13,7 @@ from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.fence.accounts import Accounts
+from hybridproxy.tables.fence.fence import Fence
 from hybridproxy.tables.fence.rules import POLICY_RIGHTS, Rules, read_rules, stores_policies
 from hybridproxy.tables.predicates import columns_in
 
@@ -82,10 +83,11 @@ async def _lacking_for_us(
     user = readable(rules.own_user)
     if rules.unreadable:
         return [f"GRANT SELECT ON {table} TO {user}" for table in sorted(rules.unreadable)]
-    # Where no account can create a policy, nobody could give this grant either.
-    if rules.may_create_policies or not await clickhouse.value(_MANAGERS, QUIET):
+    if rules.may_create_policies or not await stores_policies(clickhouse):
         return []
-    if not await stores_policies(clickhouse):
+    # Where no account can create a policy, an open table does without ours.
+    is_fenced = Fence(definition, rules, creates_policies=False).is_needed
+    if not is_fenced and not await clickhouse.value(_MANAGERS, QUIET):
         return []
     return [f"GRANT {POLICY_RIGHTS} ON {readable(definition.name.database)}.* TO {user}"]
 

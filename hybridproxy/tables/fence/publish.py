@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.model import TableName, digest
 from hybridproxy.sql.quote import literal, readable
 from hybridproxy.tables.access import policies_digest
@@ -28,6 +29,7 @@ class Fences:
 
     def __init__(self) -> None:
         self._fences: dict[ReplicaObjects, Fence] = {}
+        self._definers: dict[ReplicaObjects, set[str]] = {}
         self._is_blind = False  # a row policy hides hot rows from the proxy's own account
 
     async def resolve(self, draft: Definition, replicas: Sequence[ReplicaObjects]) -> Definition:
@@ -42,7 +44,7 @@ class Fences:
             grants = "".join(f"\nGRANT SELECT ON {name} TO {user};" for name in sorted(unreadable))
             raise TableError(draft.name, f"its access rules can no longer be read. Run:{grants}")
         sees_policies = "system.row_policies" not in unreadable
-        has_policies = sees_policies and all(each.may_create_policies for each in rules.values())
+        has_policies = not unreadable and all(each.may_create_policies for each in rules.values())
         self._fences = {
             replica: Fence(draft, each, has_policies) for replica, each in rules.items()
         }
@@ -74,6 +76,8 @@ class Fences:
             await replica.put("VIEW", definition.guard, body, {"guard": digest(body)})
         if not definition.has_policies:
             return
+        if not definition.guard:
+            await self._find_definers(replica)
         present, wanted = await replica.own_policies(), OwnPolicies()
         tables, views = _over_the_lake(replica, definition)
         for table in tables:
@@ -90,6 +94,26 @@ class Fences:
             if (table, name) not in wanted
             and (table in replica.inventory or "__rollup__" not in table.name)
         )
+
+    async def after_views(self, replica: ReplicaObjects, definition: Definition) -> None:
+        """Let the views that were just made read the closed tables."""
+        is_closed = any(segment.closed_reader for segment in definition.segments)
+        if is_closed and len(await self._find_definers(replica)) > 1:
+            replica.forget_policies()
+            await self.put(replica, definition)
+
+    async def _find_definers(self, replica: ReplicaObjects) -> set[str]:
+        """The accounts as which our views read. For one that it keeps in memory or has from LDAP,
+        ClickHouse makes a twin, and makes it anew with each view."""
+        user = self._fences[replica].rules.own_user
+        twin = f"user_name = {literal(user + ':definer')}"
+        rows = await replica.clickhouse.rows(
+            f"SELECT user_name FROM system.grants WHERE {twin} "
+            f"UNION ALL SELECT user_name FROM system.role_grants WHERE {twin}",
+            QUIET,
+        )
+        self._definers[replica] = {user, *(name for [name] in rows)}
+        return self._definers[replica]
 
     async def put_on_reader(
         self, replica: ReplicaObjects, definition: Definition, reader: TableName
@@ -144,23 +168,24 @@ class Fences:
     ) -> OwnPolicies:
         rules = self._fences[replica].rules
         alone = all(row.policy.table != table.name for row in rules.policies_on(table))
+        # The proxy's account can read the lake anyway. A mover may have another than a proxy.
+        exempt = set(self._definers.get(replica, [rules.own_user]))
+        for (name, _), policy in present.items():
+            if name == table:
+                exempt.update(policy.excepted)
+        message = literal(f"Read {definition.view}, which applies the table's access rules")
+        condition = f"(SELECT throwIf(1, {message}))"
         if definition.guard:
-            policies = own_policies.restriction(asking(definition.guard), alone=alone)
-        else:
-            # A view reads as the account that made it, and a mover may have another than a proxy.
-            definers = {rules.own_user}
-            for (name, _), policy in present.items():
-                definers.update(policy.excepted if name == table else ())
-            message = literal(f"Read {definition.view}, which applies the table's access rules")
-            closed = f"(SELECT throwIf(1, {message}))"
-            policies = own_policies.restriction(closed, definers, alone=alone)
+            condition = asking(definition.guard)
+        policies = own_policies.restriction(condition, exempt, alone=alone)
         return own_policies.on(definition.name, table, policies)
 
 
 async def guard_rollup(clickhouse: ClickHouse, definition: Definition, rollup: TableName) -> None:
     """Before it is built, so that it is never open to more than the hot table is."""
     if definition.guard and definition.has_policies:
-        policies = own_policies.restriction(asking(definition.guard), alone=True)
+        exempt = [clickhouse.user or "default"]
+        policies = own_policies.restriction(asking(definition.guard), exempt, alone=True)
         for statement in own_policies.creations(
             own_policies.on(definition.name, rollup, policies), {}
         ):

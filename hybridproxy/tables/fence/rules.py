@@ -55,6 +55,13 @@ class SignedRole(NamedTuple):
     sign: int
 
 
+class Changes(NamedTuple):
+    """Two parts of a SELECT that gives one row."""
+
+    condition: str  # true if there are any
+    rest: str  # from FROM on
+
+
 @dataclass(frozen=True)
 class GrantsQuery:
     """The SQL that picks and signs the rows of system.grants for one hybrid table."""
@@ -77,7 +84,7 @@ class GrantsQuery:
     def is_relevant(self) -> str:
         databases = sorted({name.database for name in (self.hot, *self.views)})
         named = " OR ".join(self._names("database", each) for each in databases)
-        return f"{_IS_SELECT} AND (isNull(database) OR {named})"
+        return f"(isNull(database) OR {named})"
 
     @property
     def is_uneven(self) -> str:
@@ -125,13 +132,13 @@ class Rules:
         """Those who may have more rights to our objects than to the hot table."""
         return self.accounts.with_holders(row.grant.grantee for row in self.grants if row.is_uneven)
 
-    def unchanged(
+    def changes(
         self,
         named_roles: Collection[str] = (),
         copied: Sequence[SignedPolicy] = (),
         copied_to: Sequence[TableName] = (),
-    ) -> str:
-        """A condition that holds while the rules are these. It needs the proxy's own rights.
+    ) -> Changes:
+        """How a view can tell that the rules are no longer these. It needs the proxy's rights.
 
         Also watched are who holds `named_roles`, and the copies of policies on `copied_to`.
         """
@@ -159,9 +166,11 @@ class Rules:
             )
             total += len(copied_to) * sum(row.recipients_sign for row in copied)
         if "system.grants" not in self.unreadable:
+            picked = self.query.is_uneven
+            if watched:
+                picked = f"({picked} OR {among(_GRANTEE, watched)} AND {self.query.is_relevant})"
             selects.append(
-                f"SELECT {self.query.sign} FROM system.grants WHERE {self.query.is_relevant} "
-                f"AND ({self.query.is_uneven} OR {among(_GRANTEE, watched)})"
+                f"SELECT {self.query.sign} FROM system.grants WHERE {_IS_SELECT} AND {picked}"
             )
             total += sum(row.sign for row in self.grants if row.grant.grantee.name in watched)
         if (watched or roles) and "system.role_grants" not in self.unreadable:
@@ -176,8 +185,8 @@ class Rules:
             )
         # The caller's settings reach into a view, and must not hide a row from the sum.
         settings = "SETTINGS additional_table_filters = '{}', read_overflow_mode = 'throw'"
-        return (
-            f"(SELECT sum(sign) = {total % 2**64} FROM ({' UNION ALL '.join(selects)}) {settings})"
+        return Changes(
+            f"sum(sign) != {total % 2**64}", f"FROM ({' UNION ALL '.join(selects)}) {settings}"
         )
 
 
@@ -205,7 +214,7 @@ async def read_rules(clickhouse: ClickHouse, definition: Definition) -> Rules:
         f"{query.sign}, {query.is_uneven}, {_GRANTEE}, isNull(user_name), database, table, column, "
         f"is_partial_revoke, {query.is_wildcard}",
         "system.grants",
-        query.is_relevant,
+        f"{_IS_SELECT} AND {query.is_relevant}",
     )
     roles = await rows(
         f"{_ROLE_SIGN}, {_GRANTEE}, isNull(user_name), granted_role_name", "system.role_grants"
