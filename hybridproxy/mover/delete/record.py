@@ -39,6 +39,7 @@ class Record:
             lake.ledger.runs[lake.run].append(batch)
         lake.ledger.deletions.append(deletion)
         await in_thread(lake.save)
+        await run.follow()  # or the views take the hot rows that go first for a conflict
         return cls(lake, deletion)
 
     async def predicate(self) -> Predicate | None:
