@@ -11,6 +11,7 @@ _STATUS = {
     Code.NOT_IMPLEMENTED: 501,
     Code.UNKNOWN_TABLE: 404,
     Code.ACCESS_DENIED: 403,
+    Code.SYNTAX_ERROR: 400,
 }  # as ClickHouse has it; else 500
 
 
