@@ -79,7 +79,19 @@ class Expressions:
                     continue  # it reads an EPHEMERAL column
                 if kind.core == parse_type(column.type).core:
                     found[column.name] = expression
-        return found | draft.declared
+        for name, expression in draft.declared.items():
+            if await self._holds_in_first_rows(name, expression):
+                found[name] = expression
+        return found
+
+    async def _holds_in_first_rows(self, name: str, expression: str) -> bool:
+        """A wrong `derived` would prune rows that a query wants. `check` tests every row."""
+        column = identifier(name)
+        differs = f"NOT ifNull({column} = ({expression}), isNull({column}))"
+        sample = f"SELECT {differs} AS _hp_differs FROM {self.first} LIMIT 1000000"
+        return not await self.clickhouse.value(
+            f"SELECT countIf(_hp_differs) FROM ({sample})", QUIET
+        )
 
     async def _is_deterministic(self, expression: str) -> bool:
         pairs = itertools.pairwise(tokens_of(expression))
