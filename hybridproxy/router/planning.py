@@ -21,7 +21,13 @@ from hybridproxy.planner.plan import NotApplicable, Plan
 from hybridproxy.planner.planner import Planner
 from hybridproxy.planner.prune.domain import Hyperrectangles
 from hybridproxy.router.callers import Caller, Callers
-from hybridproxy.router.policies import is_carried, may_hide_rows, row_filter, touch_segments
+from hybridproxy.router.policies import (
+    is_carried,
+    may_hide_rows,
+    row_filter,
+    touch_segments,
+    without_open_views,
+)
 from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
 from hybridproxy.router.probe_runner import ProbeRunner
 from hybridproxy.router.replica_metadata import ReplicaMetadata
@@ -122,6 +128,8 @@ class Planning:
             elif shadows := await _temporary(plan.bare_names, runner):
                 context = dataclasses.replace(context, shadows=context.shadows | shadows)
                 plan = await self._plan(request, context, caller, runner)
+        if in_place and policies and caller:
+            plan = without_open_views(plan, policies, context.tables.values(), caller)
         return Planned(plan, context, caller, policies, published)
 
     async def _inform(
@@ -312,9 +320,9 @@ async def _row_filter(
 async def _may_be_shut_out(
     policies: list[Policy], table: HybridTable, caller: Caller, metadata: ReplicaMetadata
 ) -> bool:
-    """Some servers show no row of a table to those whom none of its policies names."""
+    """Some servers show no row of a table to those whom none of its permissive policies names."""
     covering = policies_on(policies, [table.name])
-    if not covering or any(policy.applies_to(caller.names) for policy in covering):
+    if not covering or any(p.applies_to(caller.names) and not p.restrictive for p in covering):
         return False
     return not await metadata.lets_unlisted_read(table, policies)
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import replace
+
 from hybridproxy.model import HybridTable
 from hybridproxy.planner.analyze.predicates import read_predicate
 from hybridproxy.planner.functions import Functions
-from hybridproxy.planner.plan import NotApplicable
+from hybridproxy.planner.plan import NotApplicable, Plan, QueryError
 from hybridproxy.router.callers import Caller
 from hybridproxy.tables.access import Policy, policies_digest, policies_on
 
@@ -20,14 +23,45 @@ def row_filter(
     if not own:
         return None
     permitted = " OR ".join(f"({p.condition})" for p in own if not p.restrictive)
-    restricted = [f"({p.condition})" for p in own if p.restrictive]
-    condition = " AND ".join([f"({permitted})", *restricted])
-    plain = permitted and all(p.table == table.name.name for p in own)
+    terms = [f"({p.condition})" for p in own if p.restrictive]
+    if permitted:
+        terms.insert(0, f"({permitted})")
+    condition = " AND ".join(terms)
+    plain = all(p.table == table.name.name for p in own)
     if plain and read_predicate(condition, table, functions):
         return condition
     return NotApplicable(
         "row_policy", f"a row policy on {table.name} is more than a test of columns"
     )
+
+
+def without_open_views(
+    plan: Plan, policies: list[Policy], tables: Collection[HybridTable], caller: Caller
+) -> Plan:
+    """Without a lake, the view of a table in place does not apply the table's policies to its
+    other segments. So it may not stand in for a plan that does."""
+    if not plan.reads or plan.error:
+        return plan
+    if plan.kind != "view":
+        if not plan.fallback:
+            return plan
+        fallback = without_open_views(plan.fallback, policies, tables, caller)
+        if fallback is plan.fallback:
+            return plan
+        return replace(plan, fallback=None if fallback.error else fallback)
+    read = {verdict.table for verdict in plan.verdicts}
+    for table in tables:
+        own = [policy for policy in policies if policy.table == table.name.name]
+        is_open = table.in_place and not table.hot_tables and table.name in read
+        if is_open and _hides_rows(policies_on(own, [table.name]), caller):
+            why = plan.not_applicable.detail if plan.not_applicable else "it was not planned"
+            message = (
+                f"This query must go through {table.view} ({why}), which does not apply your row "
+                f"policy on {table.name} to its other segments. Query {table.view} by that name "
+                "if they have policies of their own"
+            )
+            return Plan("view", error=QueryError("ACCESS_DENIED", message))
+    return plan
 
 
 def touch_segments(policies: list[Policy], table: HybridTable) -> bool:
@@ -44,12 +78,14 @@ def is_carried(table: HybridTable) -> bool:
 
 def may_hide_rows(policies: list[Policy], table: HybridTable, caller: Caller) -> bool:
     """Whether a policy of the hot table that names the caller may keep a row from it."""
-    for name in table.hot_tables:
-        own = [p for p in policies_on(policies, [name]) if p.applies_to(caller.names)]
-        opens_all = any(p.condition == "1" and not p.restrictive for p in own)
-        if own and (not opens_all or any(p.restrictive for p in own)):
-            return True
-    return False
+    return any(_hides_rows(policies_on(policies, [name]), caller) for name in table.hot_tables)
+
+
+def _hides_rows(policies: list[Policy], caller: Caller) -> bool:
+    own = [policy for policy in policies if policy.applies_to(caller.names)]
+    if any(policy.restrictive for policy in own):
+        return True
+    return bool(own) and all(policy.condition != "1" for policy in own)
 
 
 def is_ahead_of_views(policies: list[Policy], table: HybridTable) -> bool:

@@ -224,3 +224,18 @@ def test_the_cache_table_of_earlier_releases_is_dropped_with_its_database(table)
     with proxy(table.config() | {"cache": {"shared_size": "1GB"}}, table.folder) as hybrid:
         assert "cache.shared_size no longer has an effect" in hybrid.log.read_text()
     assert node.sql("EXISTS DATABASE hybridproxy") == "0\n"
+
+
+def test_a_view_that_would_skip_a_policy_does_not_answer_for_a_table_in_place(table):
+    [node] = table.nodes
+    for name in ("new", "old"):
+        node.sql(f"CREATE TABLE db.{name} ORDER BY n AS SELECT number AS n FROM numbers(100)")
+    segments = [
+        {"name": "new", "source": "db.new", "where": "n >= 50"},
+        {"name": "old", "source": "db.old", "where": "n < 50"},
+    ]
+    restart(node, filtered("odd", "new", "n % 2") + filtered("few", "new", "n IN (SELECT 70)"))
+    query = "SELECT count() FROM db.new"
+    with proxy(table.config() | {"tables": {"db.new": {"segments": segments}}}, table.folder) as on:
+        assert on.sql(query, **login("odd")) == "50\n"
+        assert "ACCESS_DENIED" in on.request(query, login("few")).text

@@ -61,7 +61,7 @@ class Fence:
             return []
         # ClickHouse would let any other permissive policy of a view add to the copies.
         carriers = [segment.view for segment in definition.segments if segment.iceberg]
-        if definition.definer:
+        if _reads_unfiltered(definition):
             carriers.append(definition.view)
         if any(row not in policies for view in carriers for row in self.rules.policies_on(view)):
             return []
@@ -69,13 +69,11 @@ class Fence:
 
     @property
     def copies_to_hybrid_view(self) -> bool:
-        """Its segments filter their own rows, unless it reads them with the proxy's rights, or
-        one of them is another table. A policy of the whole database would filter it by itself."""
+        """It needs them too where a policy of the whole database would filter it alone."""
         definition, present = self._definition, self.rules.policies_on(self._definition.view)
         if any(row not in self.copied for row in present):
             return False
-        has_other_table = any(not segment.iceberg for segment in definition.segments[1:])
-        return definition.definer or bool(present) or (definition.in_place and has_other_table)
+        return bool(present) or _reads_unfiltered(definition)
 
     def guard_view(self) -> str:
         """What follows the guard's name in CREATE VIEW."""
@@ -96,7 +94,7 @@ class Fence:
         """A condition for each of its branches."""
         if definition.guard:  # also for a replica that has our objects but not our policies
             return asking(definition.guard)
-        return " AND ".join(self._conditions()) if definition.definer else ""
+        return " AND ".join(self._conditions()) if _reads_unfiltered(definition) else ""
 
     @functools.cached_property
     def _policy_sets(self) -> list[list[SignedPolicy]]:
@@ -182,6 +180,12 @@ def asking(guard: TableName) -> str:
     return (
         f"(SELECT throwIf(ifNull(sum(open), 0) != 1, 'The guard gave no row') = 0 FROM {guard.sql})"
     )
+
+
+def _reads_unfiltered(definition: Definition) -> bool:
+    """Whether the hybrid view reads rows to which no segment applies the table's policies."""
+    has_other_table = any(not segment.iceberg for segment in definition.segments[1:])
+    return definition.definer or (definition.in_place and has_other_table)
 
 
 def _applies(policy: Policy) -> str:
