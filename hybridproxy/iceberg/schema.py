@@ -139,7 +139,7 @@ def check(source: Exportable, table: Table | None, fields: FieldMap | None) -> N
         return
     for column in source.columns:
         field = fields.columns[column.name]
-        if not field.id or field.readable or field.type != column.type:
+        if not field.id or field.readable or field.is_converted(column.type):
             continue
         try:
             encode("x", parse_type(column.type), table.schema().find_type(field.id))
@@ -206,8 +206,8 @@ def evolve(
 ) -> dict[str, ColumnField]:
     """Make the schema follow the columns, and commit their fields in the ledger.
 
-    A column whose values must be converted gets new fields, which are returned. They count as
-    retired until a rewrite of the files has filled them.
+    A column whose values must be converted or materialized gets new fields, which are returned.
+    They count as retired until a rewrite of the files has filled them.
     """
     fields = fields.model_copy(deep=True)
     stored = {field.field_id: field for field in lake.table.schema().fields}
@@ -250,14 +250,13 @@ def evolve(
     ids = {each.name: each.field_id for each in transaction.table_metadata.schema().fields}
     fields.retired, converting = [], {}
     for column, made in added.items():
-        *readable, exact = (ids[each.name] for each in made)
         old = fields.columns[column.name]
-        field = old.model_copy(update={"id": exact, "readable": sum(readable), "type": column.type})
-        if old.id:
-            converting[column.name] = field.model_copy(update={"name": ""})
+        field = old.rewritten(column.type, [ids[each.name] for each in made])
+        if old.id or old.filled:
+            converting[column.name] = field
             fields.retired += field.ids
         else:
-            fields.columns[column.name] = field
+            fields.columns[column.name] = field.model_copy(update={"name": old.name})
     change, known = lake.staged(transaction), lake.ledger.fields
     if change.updates or not known or (known.columns, known.retired) != (fields.columns, []):
         if change.updates:
@@ -276,7 +275,7 @@ def _free_name(name: str, taken: Collection[str]) -> str:
 
 
 def _needs_field(field: ColumnField, column: Column) -> bool:
-    return not field.id or field.type != column.type
+    return not field.id or bool(field.filled) or field.is_converted(column.type)
 
 
 def _fields(

@@ -11,7 +11,7 @@ from hybridproxy.clickhouse.settings import S3_RETRIES
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.field_map import FieldMap
 from hybridproxy.iceberg.ledger import Ledger, SnapshotRef
-from hybridproxy.model import Snapshot, digest
+from hybridproxy.model import DataFile, Snapshot, digest
 from hybridproxy.sql.quote import among, identifier, literal
 
 _T = TypeVar("_T")
@@ -68,8 +68,12 @@ class Commit:
         def renamed(facts: Mapping[str, _T]) -> dict[str, _T]:
             return {names[name]: fact for name, fact in facts.items() if name in names}
 
-        files = tuple(replace(file, spans=renamed(file.spans)) for file in self.snapshot.files)
-        meaning = [(name, each.id, each.type, each.filled) for name, each in fields.columns.items()]
+        def spans(file: DataFile) -> dict[str, tuple[int, int]]:
+            found = renamed(file.spans).items()
+            return {name: span for name, span in found if not fields.columns[name].conversions}
+
+        files = tuple(replace(file, spans=spans(file)) for file in self.snapshot.files)
+        meaning = [(name, *each.meaning) for name, each in fields.columns.items()]
         reading = digest(self.snapshot.reading, meaning)
         return replace(
             self,

@@ -156,7 +156,8 @@ async def pairs_of(
                 )
     for pair in pairs if intact else ():
         how = pair.lake and went_back(pair.cold, await pair.commit())
-        if why := pair.cold.missing or (how and f"{pair.cold.label} {how}"):
+        unread = pair.cold.missing or pair.cold.column_conflict
+        if why := unread or (how and f"{pair.cold.label} {how}"):
             raise HybridError(
                 f"Segment {pair.cold.name} of {definition.name}: {why}.\n"
                 f"See what can be done with: hybridproxy resolve {definition.name}"
