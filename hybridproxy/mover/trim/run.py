@@ -11,7 +11,7 @@ from rich.filesize import decimal
 
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.clickhouse.settings import EXACT
-from hybridproxy.errors import HybridError
+from hybridproxy.errors import HybridError, UnmovableError
 from hybridproxy.iceberg.ledger import PartRows
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.model import TableName
@@ -33,6 +33,7 @@ from hybridproxy.mover.trim.readers import wait_for_queries
 from hybridproxy.mover.trim.repair import repair_lake
 from hybridproxy.mover.trim.straddling import part_rows
 from hybridproxy.sql.quote import among, literal
+from hybridproxy.statements.volatility import depends_on
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.fence.preflight import check_access
@@ -104,6 +105,7 @@ async def trim(
                     await check_access(deployment, run.definition)
                     for pair in (pair for pair in run.pairs if pair.lake):
                         await check_pair(pair)
+                        _refuse_shifting_predicate(pair)
                         async with pair.servers() as servers:
                             await _TrimRun(run, pair, servers, outcome, scheduled, force).perform()
                 await run.finish()
@@ -330,3 +332,13 @@ def _only(parts: Mapping[str, list[Part]], partitions: Collection[str]) -> dict[
     return {
         server: [p for p in each if p.partition in partitions] for server, each in parts.items()
     }
+
+
+def _refuse_shifting_predicate(pair: TierPair) -> None:
+    """The rows that it picks when they are deleted would not be the ones that were verified."""
+    if depends_on(pair.cold_predicate):
+        raise UnmovableError(
+            pair.source.table,
+            f"the where of segment {pair.cold.name} reads the clock or another table, so it may "
+            "pick other rows at any time. Write it with the table's columns and a watermark alone",
+        )
