@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 
 from hybridproxy.clickhouse.client import connect
@@ -15,6 +16,7 @@ from hybridproxy.tables.dependents import dependents_of, read_readers
 
 _PATIENCE_SECONDS = 1800
 _CUT_AT = 90_000  # system.processes shows only the beginning of a longer query
+_BY_PATTERN = re.compile(r"\bmerge\s*\(", re.IGNORECASE)  # it reads tables without naming them
 
 
 async def wait_for_queries(pair: TierPair, begun_before: float, progress: Progress) -> None:
@@ -56,5 +58,6 @@ async def _running(pair: TierPair, begun_before: float) -> list[str]:
         for query_id, database, text in found
         if len(text) > _CUT_AT
         or beside in text
+        or _BY_PATTERN.search(text)
         or any(mentions(text, name, database) for name in names)
     )
