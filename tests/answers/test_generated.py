@@ -15,7 +15,10 @@ def generated(tmp_path_factory):
         yield started
 
 
-@pytest.mark.parametrize("layout", range(schemas.LAYOUTS))
+@pytest.mark.parametrize(
+    "layout",
+    [pytest.param(n, marks=pytest.mark.slow if n > 1 else ()) for n in range(schemas.LAYOUTS)],
+)
 def test_generated_queries_match_the_oracle(generated, layout):
     stack, hybrid, made = generated
     tally = collections.Counter()

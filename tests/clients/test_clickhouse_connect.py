@@ -47,7 +47,10 @@ def test_rows_arrow_and_pandas(tiered, hybrid, pushed_down, options):
     assert pushed_down() == 3
 
 
-@pytest.mark.parametrize("compress", ["lz4", "zstd", "gzip", "br"])
+@pytest.mark.parametrize(
+    "compress",
+    ["lz4", *(pytest.param(each, marks=pytest.mark.slow) for each in ("zstd", "gzip", "br"))],
+)
 def test_inserts(tiered, tmp_path, compress):
     name = f"visits_{compress}"
     tiered.oracle.sql(f"CREATE TABLE db.{name} AS db.events")

@@ -350,8 +350,9 @@ class History:
             node.sql(self._statement(template, table.local), mutations_sync="1")
         table.sql(self._statement(template, table.plain), mutations_sync="1")
 
-    def _partition(self, where="1"):
-        select = f"SELECT DISTINCT _partition_id FROM {self.table.plain} WHERE {where} ORDER BY 1"
+    def _partition(self, where="1", table=""):
+        table = table or self.table.plain
+        select = f"SELECT DISTINCT _partition_id FROM {table} WHERE {where} ORDER BY 1"
         return self.pick.choice(self.table.sql(select, final="1").split() or [""])
 
     def _draw(self, statements):
@@ -368,7 +369,9 @@ class History:
         if pick.random() < 0.4:
             where += f" AND NOT {self._cold}"
         names = {"t": "{t}", "other": "{other}", "cold": self._partition(self._cold)}
-        return statements[kind].format(where=where, partition=self._partition(), **names)
+        source = f"{table.plain}_other" if "FROM {other}" in statements[kind] else table.plain
+        partition = self._partition(table=source)
+        return statements[kind].format(where=where, partition=partition, **names)
 
     def through_the_proxy(self):
         """A statement is carried out whole, or refused."""

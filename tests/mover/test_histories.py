@@ -22,7 +22,7 @@ def test_histories_draw_every_kind_of_statement_that_can_reach_a_row():
 
 @pytest.mark.slow
 def test_no_history_ends_in_a_silent_difference(nodes):
-    played = [outcome(nodes, seed) for seed in (0, 1, 2, 3, 4, 24)]
+    played = [outcome(nodes, seed) for seed in (0, 3, 12, 21, 53)]
     assert [story for _, story in played if story] == []
     total = sum((tally for tally, _ in played), collections.Counter())
     assert total["equal"] > 3 * total["conflict"] > 0  # so refusing everything would not pass

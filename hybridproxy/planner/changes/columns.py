@@ -100,7 +100,11 @@ class ColumnChange:
 
     def _keep_source(self, column: Column) -> None:
         if column.name in self._table.materialized_from:
-            raise self._refused(f"other columns are computed from {self._name} in {self._rows}")
+            why = f"other columns are still computed from {self._name} in {self._rows}"
+            watermark = next(iter(self._table.watermarks.items()), ())
+            write = command_line("move", self._table, *watermark)
+            instead = f"A move writes their values into the lake. First run: {write}"
+            raise RefusedError(refusal(self._command, why, instead))
 
     def _keep_materialized(self, column: Column) -> None:
         """ClickHouse computes anew the MATERIALIZED columns that read a cleared one."""
