@@ -11,6 +11,7 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.model import TableName
 from hybridproxy.router.replica_metadata import ReplicaMetadata
+from hybridproxy.router.route import Premises
 from tests.mover.tiering import STEADY
 from tests.support.proxy import proxy
 
@@ -142,6 +143,7 @@ def test_summaries_follow_every_change_at_once(table, hybrid):
     wait_until(lambda: all(covered()[:3]), "the rollup that maintain builds", 10)
 
 
+@pytest.mark.slow
 def test_a_skipped_predicate_comes_back_when_the_lake_changes(tiering):
     rows = "SELECT toDate('2025-01-01') + number % 120, number, 'a' FROM numbers(1200000)"
     table = tiering(keys=STEADY).fill(rows)
@@ -206,7 +208,8 @@ def test_a_large_hot_table_is_scanned_without_its_predicate_until_a_row_fails_it
 def test_a_reader_that_is_gone_or_elsewhere_does_not_read_the_snapshot(table):
     async def reads(name, location):
         async with ClickHouse(table.nodes[0].url) as server:
-            return await ReplicaMetadata(server).reads(TableName(*name.split(".")), location)
+            premises = Premises(None, {}, pins=((TableName(*name.split(".")), location),))
+            return not (await ReplicaMetadata(server).check(premises, {})).has_moved
 
     reader, location = f"{table.name}__cold__source", table.iceberg().metadata_location
     assert not asyncio.run(reads(f"{reader}_gone", location))

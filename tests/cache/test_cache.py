@@ -214,17 +214,16 @@ def test_after_a_move_only_the_new_slices_are_computed(lake, cached):
     assert 0 < cold_rows_read(lake, "moved") < lake.rows / 5
 
 
-def test_the_latest_rows_leave_out_what_the_hot_segment_does_not_serve(lake, cached):
+def test_the_latest_rows_include_a_late_one(lake, cached):
     def segments(limit):
         sql = f"SELECT url AS event_date FROM db.events ORDER BY event_time DESC LIMIT {limit}"
         return same_answer(lake.oracle, cached, sql).headers["x-hybrid-segments"]
 
     assert [segments("5"), segments("3, 5")] == ["hot", "hot"]
-    lake.shards[1].sql(
-        "INSERT INTO db.events_hot_local (event_date, event_time, url) "
-        "VALUES ('2025-03-03', '2026-02-02 00:00:00', 'late')"
-    )
-    assert [segments("5"), segments("3, 5")] == ["hot,cold", "hot,cold"]
+    late = "(event_date, event_time, url) VALUES ('2025-03-03', '2026-02-02 00:00:00', 'late')"
+    lake.shards[1].sql(f"INSERT INTO db.events_hot_local {late}", async_insert="0")
+    lake.oracle.sql(f"INSERT INTO db.events {late}", async_insert="0")
+    assert [segments("5"), segments("3, 5")] == ["hot,cold,cold-late"] * 2
 
 
 def test_an_added_column_takes_effect_at_once(lake, cached):

@@ -82,7 +82,7 @@ def test_the_upstream_is_verified_and_its_authority_renewed(pair, tmp_path):
         upstream = {"url": f"https://127.0.0.1:{secure.port}", "ca_file": "ca.pem"}
         with proxy(config(Endpoint(), upstream=upstream), tmp_path, ready=False) as hybrid:
             refused = hybrid.request("SELECT 1")
-            assert wire.code(refused) == 210 and "certificate is refused" in refused.text
+            assert wire.code(refused) == 210 and "certificate verify failed" in refused.text
 
             authority.cert_pem.write_to_path(tmp_path / "ca.pem")
             wait_until(lambda: hybrid.admin.answers("/readyz"), "the views to be published")

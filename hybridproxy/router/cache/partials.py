@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ MAX_PARTIAL = 32 * 2**20
 _BYTES_PER_SECOND = 200 * 2**20
 _ALWAYS_KEPT = 2**20
 _BULKY = 2**18
+_GENERATION = re.compile(r"__[0-9a-f]{8}$")
 
 CurrentSnapshot = Callable[[TableName, str], Snapshot | None]
 
@@ -163,6 +165,10 @@ def _shape(branch: Reusable, planned: Planned) -> Hashable:
 def _meaning(branch: Reusable, planned: Planned) -> Hashable:
     text = branch.shape
     params = used_params(text, planned.context.params)
+    # Each move gives the segment's objects new names, but the same files still read the same.
+    for name in (branch.segment.relation, *branch.segment.underlying):
+        lasting = name._replace(name=_GENERATION.sub("", name.name))
+        text = text.replace(name.sql, lasting.sql)
     return text, params, branch.middle and branch.middle.column, branch.table.columns
 
 
