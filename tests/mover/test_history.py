@@ -81,6 +81,7 @@ def test_a_late_row_is_seen_at_once_and_exactly_once_while_it_moves(tiering):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_erase_one_user(tiering):
     table = tiering().fill()
     table.insert("('2025-02-10', 42, 'secret'), ('2025-04-10', 42, 'secret')")

@@ -70,7 +70,6 @@ def test_a_delete_that_cannot_be_finished_unasked_keeps_its_own_alarm(table):
     assert alarms(table) == []
 
 
-@pytest.mark.slow
 def test_a_killed_erasure_is_finished_and_the_setting_comes_back(table):
     table.sql(f"ALTER TABLE {table.local} MODIFY SETTING old_parts_lifetime = 777")
     definition = table.sql(f"SHOW CREATE {table.local}")

@@ -70,6 +70,7 @@ def example(servers, name, **changes):
             catalog.drop_table("lake.events")
 
 
+@pytest.mark.slow
 def test_three_tiers(servers):
     servers.load_sharded("events_hot", "event_date >= '2025-10-01'")
     servers.load_sharded("events_warm", "event_date >= '2025-04-01' AND event_date < '2025-10-01'")
@@ -101,6 +102,7 @@ def test_resharding(servers):
         resharding.comes_to_read("event_date = '2025-09-15'", "new")
 
 
+@pytest.mark.slow
 def test_canary(servers):
     stable, canary = servers.shards
     sample.load_mergetree([stable], "db.events_stable", ROWS)
@@ -119,6 +121,7 @@ def test_canary(servers):
         split.comes_to_read(f"user_id = {user[5]}", "canary")
 
 
+@pytest.mark.slow
 def test_lake_cache(servers):
     servers.write_iceberg("events", as_iceberg(servers, "1"), "event_date")
     sample.load_mergetree(

@@ -14,12 +14,15 @@ from tests.tables.lab import WHOLE
 
 pytestmark = pytest.mark.heavy
 
+ADMIN = stack.account("admin", "ALL ON *.*", "NAMED COLLECTION ADMIN ON *")
+
 
 @pytest.fixture(scope="module")
 def berlin(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        with stack.servers(tmp_path_factory.mktemp("s3"), timezone="Europe/Berlin") as started:
+        folder = tmp_path_factory.mktemp("s3")
+        with stack.servers(folder, timezone="Europe/Berlin", users=ADMIN) as started:
             yield started
 
 
@@ -68,6 +71,8 @@ def test_commits_are_followed_and_no_secret_shows(lab, store):
 
 def test_check_leads_to_a_named_collection_which_keeps_the_secret_out_of_the_database(lab, store):
     _, config = on_s3(lab, store)
+    login = {"user": "admin", "password": "admin"}
+    config["upstream"] |= login
     served = lab.serve(config)
 
     def definitions():
@@ -80,10 +85,10 @@ def test_check_leads_to_a_named_collection_which_keeps_the_secret_out_of_the_dat
     assert SECRET in definitions()
     advice = run("check", "--config", served.path).stderr
     create = re.search("CREATE NAMED COLLECTION.*;", advice)[0]
-    lab.sql(create.replace("...", KEY, 1).replace("...", SECRET, 1))
-    key = "clickhouse.named-collection: hybridproxy_lake"
-    assert key in advice
-    served.path.write_text(re.sub("( +)s3.secret", rf"\1{key}\n\g<0>", served.path.read_text()))
+    lab.sql(create.replace("...", KEY, 1).replace("...", SECRET, 1), **login)
+    key, collection = re.search(r"add `(.+): (.+)`", advice).groups()
+    served.config["catalogs"]["lake"][key] = collection
+    served.save()
     served.until(lambda: SECRET not in definitions())
     assert lab.total() == WHOLE
     checked = run("check", "--config", served.path)
