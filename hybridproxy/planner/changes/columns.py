@@ -10,6 +10,7 @@ from hybridproxy.planner.changes.cold_rows import ColdRows
 from hybridproxy.planner.changes.refusals import (
     RefusedError,
     cold_rows,
+    command_line,
     move_back,
     refusal,
     stop_tiering,
