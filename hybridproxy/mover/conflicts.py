@@ -10,6 +10,7 @@ from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.model import TableName
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.ranges.assess import RangeConflict
+from hybridproxy.tables.column_identity import Identified
 from hybridproxy.tables.ddl.lake import identified
 from hybridproxy.tables.sources import went_back
 from hybridproxy.tables.status.model import Choice, Conflict
@@ -76,7 +77,9 @@ async def table_conflict(pair: TierPair) -> Conflict | None:
     name, cold, verified = pair.definition.name, pair.cold, pair.cold.verified
     commit = await pair.commit() if pair.lake else None
     rows = sum(file.rows for file in commit.snapshot.files) if commit else 0
-    how = went_back(cold, commit) if commit else "is gone from its catalog" * bool(verified)
+    how = went_back(cold, commit) if commit else ""
+    if verified and not commit:
+        how = "is gone from its catalog"
     if how:
         good = await pair.verified_commit()
         files = {file.path: file.rows for file in good.snapshot.files} if good else {}
@@ -96,10 +99,8 @@ async def table_conflict(pair: TierPair) -> Conflict | None:
     _, found = await identified(pair.clickhouse, pair.definition, cold, commit, ())
     if found.problem:
         options = {"hot": "the old values are given up, and cold rows read the column's default"}
-        if not found.lost and len(found.gone) == len(found.new):
-            options["cold"] = "it was a rename: " + ", ".join(
-                map(" to ".join, zip(found.gone, found.new, strict=True))
-            )
+        if effect := _keeping_cold_values(found):
+            options["cold"] = effect
         choices = tuple(_choice(name, "", keep, effect, 0) for keep, effect in options.items())
         return Conflict("column", "", found.problem, 0, rows, choices)
     paths = {file.path for file in commit.snapshot.files}
@@ -109,6 +110,21 @@ async def table_conflict(pair: TierPair) -> Conflict | None:
             choice = _choice(name, "", "cold", "they stay unmerged, also under FINAL", 0)
             return Conflict("unmerged", "", cause, 0, rows, (choice,))
     return None
+
+
+def _keeping_cold_values(found: Identified) -> str:
+    """What would explain every doubted column with no value given up, if anything would."""
+    effects = []
+    if found.lost or (found.is_renamed_without_trace and len(found.gone) != len(found.new)):
+        return ""
+    if found.is_renamed_without_trace:
+        pairs = (f"{old} to {new}" for old, new in zip(found.gone, found.new, strict=True))
+        effects.append(f"it was a rename: {', '.join(pairs)}")
+    for name, fillings in found.unfilled.items():
+        if not fillings or fillings[-1].is_present:
+            return ""
+        effects.append(f"{name} was materialized before its expression changed")
+    return "; ".join(effects)
 
 
 def complaint(conflicts: Sequence[Conflict]) -> str:

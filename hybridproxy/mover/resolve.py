@@ -54,8 +54,8 @@ async def resolve(
     async with mover_run(deployment, name, progress, dry_run=dry_run, intact=False) as run:
         for pair in {pair.cold.name: pair for pair in reversed(run.pairs)}.values():
             if conflict := await table_conflict(pair):
-                if found.choose(conflict, keep, partition) and not dry_run:
-                    await _settle_table(run, pair, conflict, keep == "verified", keep == "cold")
+                if found.choose(conflict, keep, partition) and keep and not dry_run:
+                    await _settle_table(run, pair, conflict, keep)
                     await Publisher(deployment).follow(name)
                 return found
         run.pairs = await pairs_of(deployment, run.definition)
@@ -107,12 +107,10 @@ async def settle(run: MoverRun, pair: TierPair, conflict: RangeConflict, keep: s
     ledger.ranges[one.id] = record
 
 
-async def _settle_table(
-    run: MoverRun, pair: TierPair, conflict: Conflict, verified: bool, renamed: bool
-) -> None:
+async def _settle_table(run: MoverRun, pair: TierPair, conflict: Conflict, keep: str) -> None:
     reference, lake = pair.cold.iceberg, pair.lake
     assert reference
-    if verified:
+    if keep == "verified":
         good = await pair.verified_commit()
         catalog = await in_thread(open_catalog, run.deployment.config, reference.catalog)
         await in_thread(return_to, catalog, reference.table, lake, good)
@@ -125,17 +123,28 @@ async def _settle_table(
         paths = (await in_thread(lake.contents)).data.keys()
         pair.ledger.unmerged = {n: f for n, f in pair.ledger.unmerged.items() if paths >= set(f)}
     else:
-        commit = await pair.commit()
-        known, found = await identified(pair.clickhouse, run.definition, pair.cold, commit, ())
-        fields, before = found.fields, (lake.ledger.fields or known.fields)
-        for name in found.lost:
-            fields.columns[name] = ColumnField()
-        for old, new in zip(found.gone, found.new, strict=True) if renamed else ():
+        await _settle_columns(run, pair, keep)
+    await in_thread(lake.end)
+
+
+async def _settle_columns(run: MoverRun, pair: TierPair, keep: str) -> None:
+    """`cold` takes the lake's columns as they were last seen, and `hot` as they are now."""
+    assert pair.lake
+    ledger, commit = pair.lake.ledger, await pair.commit()
+    known, found = await identified(pair.clickhouse, run.definition, pair.cold, commit, ())
+    fields, before = found.fields, (ledger.fields or known.fields)
+    for name in found.lost:
+        fields.columns[name] = ColumnField()
+    if keep == "cold" and found.is_renamed_without_trace:
+        for old, new in zip(found.gone, found.new, strict=True):
             fields.columns[new] = found.former[old]
             fields.retired = [n for n in fields.retired if n not in found.former[old].ids]
-        fields.serial = max(fields.serial, before.serial if before else 0) + 1
-        lake.ledger.fields = fields
-    await in_thread(lake.end)
+    for name, fillings in list(found.unfilled.items()):
+        for filling in fillings:
+            if filling.is_present == (keep == "hot"):
+                found.fill(name, filling)
+    fields.serial = max(fields.serial, before.serial if before else 0) + 1
+    ledger.fields = fields
 
 
 async def _accept(run: MoverRun, pair: TierPair) -> None:

@@ -39,6 +39,13 @@ class Verified(_Stored):
     erasures: int
 
 
+class Dispute(_Stored):
+    """The rows in which an Iceberg table that went back differs from its verified state."""
+
+    where: str
+    message: str
+
+
 class SegmentDefinition(_Stored):
     name: str
     where: str  # with its {watermarks}
@@ -60,10 +67,12 @@ class SegmentDefinition(_Stored):
     held_rows: bool = False  # its Iceberg table was seen with rows, so it may not vanish
     local: TableName | None = None  # the table behind a Distributed one
     stored: dict[str, str] = {}  # `table`'s types of the columns that `view` reads by a cast alone
+    former_names: dict[str, str] = {}  # under which a `source:` still has renamed columns
     fields: FieldMap | None = None
     incomplete: tuple[str, ...] = ()  # columns that some of the lake's rows have no value of
     column_conflict: str = ""  # why the cold values of some columns are not known
     verified: Verified | None = None
+    dispute: Dispute | None = None
     # Of an Iceberg segment that is fenced: a digest of the rules that its views enforce. They then
     # read with the proxy's rights, through a reader that is closed to others or through none.
     access: str = ""
@@ -275,7 +284,8 @@ class Definition(_Stored):
             computed_columns=frozenset(n for s in self.segments for n in s.computed_columns),
             materialized_from=frozenset(n for s in self.segments for n in s.materialized_from),
         )
-        cold = self.segments[-1]
+        disputed, cold = self.disputed_segments(), self.segments[-1]
+        table = replace(table, segments=(*segments, *disputed))
         if not cold.late_view:
             return table
         late = replace(segments[-1], relation=cold.late_view, late=True, stored={}, rollups=())
@@ -285,11 +295,24 @@ class Definition(_Stored):
             segments.append(replace(late, name=f"{cold.name}-late"))
         return replace(
             table,
-            segments=tuple(segments),
+            segments=(*segments, *disputed),
             revision=f"{table.revision}-late",
             settled=table,
             has_late_rows=cold.has_late_rows,
         )
+
+    def disputed_segments(self) -> list[Segment]:
+        """They serve no row, and fail the queries that cannot be pruned of them."""
+        return [
+            Segment(
+                f"{each.name}-conflict",
+                f"({self.predicates()[each.name]}) AND {each.dispute.where}",
+                each.relation,
+                missing=each.dispute.message,
+            )
+            for each in self.segments
+            if each.dispute
+        ]
 
 
 def newest(found: Iterable[Definition | None], known: Definition | None) -> Definition | None:

@@ -14,6 +14,7 @@ MAX_REPEATED_ROWS = 20
 
 # From a part's name, such as 202501_4_9_1_12. ClickHouse evaluates them once for each block.
 FIRST_BLOCK = "toInt64(extract(_part, '_([0-9]+)'))"
+LAST_BLOCK = "toInt64(extract(_part, '_[0-9]+_([0-9]+)'))"
 LAST_MUTATION = "toInt64OrZero(extract(_part, '^(?:[^_]+_){4}([0-9]+)'))"
 
 

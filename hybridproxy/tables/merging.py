@@ -12,6 +12,7 @@ from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.handover import FIRST_BLOCK
 from hybridproxy.tables.predicates import columns_in
+from hybridproxy.tables.substitution import in_server_zone
 
 
 def key_elements(key: str) -> tuple[str, ...]:
@@ -76,12 +77,15 @@ class Merging:
     @property
     def key(self) -> str:
         """Tells sorting keys apart."""
-        values = ", ".join(self.sorting_key) or "0"
-        return f"hex(sipHash128(formatRow('RowBinary', {values})))"
+        return f"hex(sipHash128(formatRow('RowBinary', {self._key_values})))"
+
+    @property
+    def _key_values(self) -> str:
+        return in_server_zone(", ".join(self.sorting_key), self.columns) or "0"
 
     def stored_rows(self, table: str, where: str) -> str:
         """FROM and WHERE, for the rows that a full merge of the table would keep."""
-        final = f"FROM {table}{' FINAL' * bool(self.mode)} WHERE ({where})"
+        final = f"FROM {table}{' FINAL' if self.mode else ''} WHERE ({where})"
         if not self.hidden:
             return final
         raw, key = f"FROM {table} WHERE ({where})", self.key
@@ -106,7 +110,7 @@ class Merging:
     def merged(self, rows: str) -> str:
         """A SELECT of what merging `rows` gives. They are merged already within each `_hp_level`,
         and a higher level is newer. It serves queries until a mover has had ClickHouse merge."""
-        key, names = ", ".join(self.sorting_key) or "0", self.names
+        key, names = self._key_values, self.names
         if self.replaces:
             order = f"{self.version} DESC, _hp_level DESC" if self.arguments else "_hp_level DESC"
             return f"SELECT {names} FROM ({rows}) ORDER BY {order} LIMIT 1 BY {self.key}"
@@ -165,7 +169,7 @@ class Merging:
             function, bracket, parameters = next(
                 each for each in kind.parameters if not each.isdigit()
             ).partition("(")
-            suffix = "MergeState" * (kind.name == "AggregateFunction")
+            suffix = "MergeState" if kind.name == "AggregateFunction" else ""
             return f"arrayReduce({literal(function + suffix + bracket + parameters)}, {ordered})"
         if self._is_summed(column):
             return f"sumWithOverflow({name})"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -13,16 +15,17 @@ from hybridproxy.clickhouse.settings import QUIET, S3_RETRIES
 from hybridproxy.clickhouse.table_functions import TableFunction
 from hybridproxy.clickhouse.topology import engine_of, topology_of
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.commits import Commits
+from hybridproxy.iceberg.commits import Commits, IcebergError
 from hybridproxy.iceberg.field_map import ColumnField, FieldMap
 from hybridproxy.iceberg.storage import Commit
-from hybridproxy.model import Column, SkipIndex, TableName
+from hybridproxy.model import Column, DataFile, SkipIndex, TableName
 from hybridproxy.sql.engines import is_lake, may_forward
 from hybridproxy.tables.definition import SegmentDefinition
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.predicates import columns_in
 
 _SOURCE_SECONDS = 20
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _DESCRIBE_SETTINGS = {
     **QUIET,
     "print_pretty_type_names": "0",
@@ -56,6 +59,9 @@ class SegmentSource:
     breaks_prewhere: bool = False
     absent: bool = False  # the table does not exist
     problem: str = ""  # why it cannot be read, whether absent or not
+    went_back: bool = False  # that is the problem
+    is_unlisted: bool = False  # so far back that its catalog has no rows of it
+    disputed_files: tuple[DataFile, ...] = ()  # then, the ones that differ; none if any may
 
     @property
     def lake(self) -> bool:
@@ -66,6 +72,12 @@ class SegmentSource:
         """What a definition notes of it."""
         names = "local distributed engine sampling_key sorting_key partition_key engine_arguments"
         return {name: getattr(self, name) for name in names.split()}
+
+    def renamed(self, former_names: Mapping[str, str]) -> SegmentSource:
+        """With the columns that still have an earlier name under their present one."""
+        present = {former: name for name, former in former_names.items()}
+        columns = (replace(c, name=present.get(c.name, c.name)) for c in self.columns)
+        return replace(self, columns=tuple(columns), field_names=dict(former_names))
 
     def identified(self, fields: FieldMap | None) -> SegmentSource:
         if not fields or not self.commit:
@@ -115,6 +127,10 @@ async def describe(clickhouse: ClickHouse, what: str) -> tuple[tuple[Column, ...
 async def described(clickhouse: ClickHouse, what: str) -> SegmentSource:
     """As far as DESCRIBE tells."""
     rows = await clickhouse.rows(f"DESCRIBE {what}", _DESCRIBE_SETTINGS)
+    for row in rows:
+        if _NOT_UTF8.search("".join(row[:5])):
+            name = row[0].encode(errors="replace").decode()
+            raise HybridError(f"the definition of column {name} is not valid UTF-8. Alter it")
     columns = [Column(*row[:4]) for row in rows if row[2] != "EPHEMERAL"]
     unread = [Column(*row[:4]) for row in rows if row[2] == "EPHEMERAL"]
     ephemeral: list[Column] = []
@@ -170,6 +186,26 @@ async def _with_faults(clickhouse: ClickHouse, source: SegmentSource) -> Segment
     )
 
 
+async def _in_dispute(
+    commits: Commits, segment: SegmentDefinition, commit: Commit | None, how: str
+) -> SegmentSource:
+    """Of a lake that went back or is gone. Its readers stay where they are, if they can."""
+    problem, verified = f"{segment.label} {how}", None
+    if segment.iceberg and segment.verified:
+        with contextlib.suppress(IcebergError):
+            verified = await commits.at(segment.iceberg, segment.verified.metadata_location)
+    if not commit and not verified:
+        return SegmentSource(absent=True, problem=problem)
+    differing: list[DataFile] = []
+    if commit and verified and not (commit.snapshot.has_deletes or verified.snapshot.has_deletes):
+        then, now = (each.named(segment.fields).snapshot.files for each in (verified, commit))
+        shared = {file.path for file in then} & {file.path for file in now}
+        differing = [file for file in (*then, *now) if file.path not in shared]
+    return SegmentSource(
+        problem=problem, went_back=True, is_unlisted=not commit, disputed_files=tuple(differing)
+    )
+
+
 async def open_source(
     clickhouse: ClickHouse,
     commits: Commits,
@@ -183,11 +219,11 @@ async def open_source(
         commit = await commits.current(segment.iceberg) if segment.iceberg else None
         # An Iceberg table that is not there yet is empty. One that had rows must not pass for that.
         if segment.iceberg and segment.held_rows and not (commit and commit.has_snapshot):
-            return SegmentSource(absent=True, problem=f"{segment.label} held rows, and is gone")
+            return await _in_dispute(commits, segment, None, "held rows, and is gone")
         if segment.iceberg and not commit:
             return SegmentSource()
-        if commit and (how := went_back(segment, commit)):  # its readers stay where they are
-            return SegmentSource(problem=f"{segment.label} {how}. See: hybridproxy status")
+        if commit and (how := went_back(segment, commit)):
+            return await _in_dispute(commits, segment, commit, how)
         async with asyncio.timeout(_SOURCE_SECONDS):
             if commit and segment.iceberg:
                 catalog = commits.config.catalogs[segment.iceberg.catalog]

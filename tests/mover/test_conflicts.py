@@ -10,7 +10,7 @@ from hybridproxy.embedded.node import wait_until
 from hybridproxy.iceberg.ledger import MAX_RANGES, PROPERTY, Ledger, RangeRecord, SourceLedger
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.model import digest
-from tests.mover.tiering import DAYS, STEADY
+from tests.mover.tiering import DAYS, STEADY, slow
 from tests.support.proxy import proxy, run
 
 
@@ -100,6 +100,7 @@ def test_only_the_queries_that_need_changed_rows_fail_before_any_mover_looks(
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_a_conflict_shows_in_status_on_the_page_and_in_a_metric(table):
     table.move("2025-03-01")
     table.sql(f"DELETE FROM {table.local} WHERE day = '2025-01-03'")
@@ -134,7 +135,7 @@ def test_a_hot_table_that_is_restored_from_before_its_trim(tiering, rows):
     assert table.hot_partitions() == [["202503", "202504"]]
 
 
-@pytest.mark.parametrize("how", ["rollback", "restore", "loss"])
+@pytest.mark.parametrize("how", ["rollback", *slow("restore", "loss")])
 def test_a_lake_that_goes_back_in_time(table, how):
     file = table.catalog["uri"].removeprefix("sqlite:///")
     table.move("2025-02-01")
@@ -149,8 +150,11 @@ def test_a_lake_that_goes_back_in_time(table, how):
     else:
         table.open_catalog().drop_table(f"lake.{table.stem}")
     assert "hybridproxy resolve" in table.move("2025-04-01", fails=True)
-    answer = table.nodes[0].request(f"SELECT count() FROM {table.name}").text
-    assert "held rows, and is gone" in answer if how == "loss" else answer == "1200\n"
+    others = ["day >= '2025-04-01'"]
+    if how != "loss":
+        others.append("day < '2025-02-01'")
+    with proxy(table.config(), table.folder) as hybrid:
+        assert_only_its_rows_fail(table, ["1", "day = '2025-03-31'"], others, hybrid)
     failed, shown = status(table)
     assert failed and shown["conflicts"][0]["kind"] == "went_back"
     table.run("resolve", "--keep", "verified")
@@ -158,6 +162,7 @@ def test_a_lake_that_goes_back_in_time(table, how):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_an_accepted_rollback_exports_again_what_the_hot_table_still_has(table):
     table.move("2025-02-01")
     earlier = table.iceberg().current_snapshot().snapshot_id
@@ -170,6 +175,7 @@ def test_an_accepted_rollback_exports_again_what_the_hot_table_still_has(table):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_a_view_that_is_restored_catches_up_with_the_ledger(table):
     table.move("2025-02-01")
     older = table.sql(f"SHOW CREATE {table.name} FORMAT TSVRaw")
@@ -190,6 +196,7 @@ def test_a_second_claim_to_an_iceberg_table_is_refused(table, tiering):
     assert table.iceberg().scan().count() == 590
 
 
+@pytest.mark.slow
 def test_a_row_that_another_engine_deletes_in_handover_stays_deleted(table):
     table.move("2025-03-01")
     table.iceberg().delete("day = '2025-01-03'")
@@ -204,6 +211,7 @@ def test_a_row_that_another_engine_deletes_in_handover_stays_deleted(table):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_another_writers_delete_is_not_undone_by_a_rewrite(table, monkeypatch):
     table.move("2025-03-01")
     table.trim()
@@ -223,6 +231,7 @@ def test_another_writers_delete_is_not_undone_by_a_rewrite(table, monkeypatch):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_the_ledger_keeps_no_tag_and_nothing_of_trimmed_ranges(table):
     table.move("2025-04-01")
     table.trim()

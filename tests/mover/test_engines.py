@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.mover.tiering import slow
 from tests.support.proxy import proxy
 
 KEYS = "PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
@@ -20,6 +21,7 @@ def unmerged(table, *values):
     return table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "engine", ["ReplacingMergeTree(n)", pytest.param("ReplacingMergeTree", marks=pytest.mark.heavy)]
 )
@@ -38,6 +40,7 @@ def test_replacing_moves_final_rows_and_later_versions_replace_them(tiering, eng
         table.assert_right()
 
 
+@pytest.mark.slow
 def test_rows_that_merge_come_back_only_to_the_shard_of_their_key(tiering):
     table = tiering(columns=NUMBERS, engine=f"ReplacingMergeTree(n) {KEYS}").fill(ROWS.format(5))
     table.move("2025-02-01")
@@ -51,10 +54,11 @@ def test_rows_that_merge_come_back_only_to_the_shard_of_their_key(tiering):
     table.assert_right()
 
 
+SUMMING = "SummingMergeTree(n)"
 # An engine, then batches of (id, n, flag) for 2025-01-01. Ids 1 and 3 start as (5, 1).
 LATE = {
     "ReplacingMergeTree(n, flag)": ["(1, 9, 1), (3, 2, 1)", "(1, 7, 0), (3, 8, 0)", "(1, 10, 0)"],
-    "SummingMergeTree(n)": ["(1, 100, 1), (3, -5, 1)", "(1, 1, 0), (3, 2, 0)", "(1, -106, 0)"],
+    SUMMING: ["(1, 100, 1), (3, -5, 1)", "(1, 1, 0), (3, 2, 0)", "(1, -106, 0)"],
     "CoalescingMergeTree": ["(1, NULL, 0), (3, 6, 1)", "(1, 8, 1)", "(3, NULL, 0)"],
     "CollapsingMergeTree(flag)": [
         "(1, 5, -1), (1, 6, 1), (3, 5, -1)",
@@ -69,7 +73,11 @@ LATE = {
 }
 
 
-@pytest.mark.parametrize("engine", LATE, ids=lambda engine: engine.partition("Merge")[0])
+@pytest.mark.parametrize(
+    "engine",
+    [SUMMING, *slow(*sorted(LATE.keys() - {SUMMING}))],
+    ids=lambda engine: engine.partition("Merge")[0],
+)
 def test_final_is_right_while_late_rows_wait_move_and_are_trimmed(tiering, nodes, engine):
     replaces = engine.startswith("Replacing")
     number = "Nullable(Int64)" if "Coalescing" in engine else "UInt32" if replaces else "Int64"
@@ -104,6 +112,30 @@ def test_final_is_right_while_late_rows_wait_move_and_are_trimmed(tiering, nodes
     assert table.hot_partitions() == [["202503", "202504"]]
 
 
+@pytest.mark.parametrize("engine", ["MergeTree", *slow("SummingMergeTree(n)")])
+def test_a_callers_settings_neither_hide_nor_double_a_late_row(tiering, engine):
+    table = tiering(
+        columns="at DateTime, id UInt64, n Int64",
+        engine=f"{engine} PARTITION BY toDate(at) ORDER BY (toDate(at), id)",
+        key="at",
+        cluster="",
+    ).fill("SELECT toDateTime('2025-01-01 00:10:00') + number * 86400, 1, 5 FROM numbers(4)")
+    table.move("2025-01-02")
+    table.trim()
+    table.move("2025-01-04")
+    table.insert("('2025-01-01 00:10:00', 1, 1), ('2025-01-03 00:10:00', 1, 1)")
+    query = "SELECT count(), sum(n) FROM {} SETTINGS {}"
+    expected = table.sql(query.format(table.plain, "final = 1"))
+    for setting in [
+        "session_timezone = 'UTC'",
+        "aggregate_functions_null_for_empty = 1",
+        "empty_result_for_aggregation_by_empty_set = 1",
+        "prefer_column_name_to_alias = 1",
+        "enable_global_with_statement = 0",
+    ]:
+        assert table.sql(query.format(table.name, setting)) == expected, setting
+
+
 def test_a_range_whose_rows_may_all_have_cancelled_is_a_conflict(tiering):
     table = tiering(columns=NUMBERS, engine=f"SummingMergeTree {KEYS}", cluster="").fill(
         ROWS.format(5)
@@ -119,6 +151,7 @@ def test_a_range_whose_rows_may_all_have_cancelled_is_a_conflict(tiering):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_aggregate_states_move_as_binary_and_still_merge(tiering):
     states = {
         "u": ("uniq, UInt64", "uniqState", "number + {}"),

@@ -63,6 +63,7 @@ def test_bad_arguments_are_named(table, words, message):
     assert not table.stored_files()
 
 
+@pytest.mark.slow
 def test_a_move_releases_an_edit_that_a_proxy_holds(table):
     with proxy(table.config(), table.folder) as hybrid:
         table.path = hybrid.config
@@ -80,6 +81,7 @@ def test_back_and_forth_exports_no_row_twice(table):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_rows_changed_while_they_were_hot_again_replace_their_stale_copies(table):
     table.move("2025-04-01")
     table.move("2025-02-10")
@@ -91,6 +93,7 @@ def test_rows_changed_while_they_were_hot_again_replace_their_stale_copies(table
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_a_move_back_takes_rows_that_were_put_back_by_hand(table):
     table.move("2025-03-01")
     table.trim()
@@ -112,6 +115,7 @@ def test_rows_that_a_forced_move_passes_are_late_rows(table):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_rows_that_only_iceberg_has_are_not_deleted_after_a_forced_move_back(table):
     table.move("2025-03-01")
     table.trim()
@@ -133,6 +137,7 @@ def test_values_that_read_back_wrongly_are_never_committed(table, monkeypatch):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_another_writers_table_keeps_its_encodings_and_its_overlap(tiering):
     table = tiering(
         columns="day Date, id UInt64, kind Enum8('a' = 1, 'b' = 2), at DateTime, ip IPv4, key UUID"
@@ -163,6 +168,7 @@ def test_another_writers_table_keeps_its_encodings_and_its_overlap(tiering):
     assert table.iceberg().scan(row_filter="id = -701").count() == 1
 
 
+@pytest.mark.slow
 def test_a_commit_by_another_writer_in_mid_move_is_kept(table, monkeypatch):
     table.move("2025-02-01")
     catalog = type(table.open_catalog())
@@ -185,6 +191,7 @@ def test_a_commit_by_another_writer_in_mid_move_is_kept(table, monkeypatch):
     table.assert_right()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "values", "partition", "start", "target"),
     [
@@ -228,6 +235,7 @@ def test_other_watermarks_and_partition_keys(tiering, column, values, partition,
     assert table.move(target).endswith(" 0 rows exported.\n")
 
 
+@pytest.mark.slow
 def test_a_table_with_no_partitions_is_trimmed(tiering):
     table = tiering(engine="MergeTree ORDER BY tuple()").fill()
     table.move("2025-04-01")
@@ -237,6 +245,7 @@ def test_a_table_with_no_partitions_is_trimmed(tiering):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_files_roll_over_at_the_target_size(tiering):
     table = tiering(cluster="").fill()
     table.move("2025-02-01")

@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 from pyiceberg.catalog import load_catalog
 
@@ -18,6 +19,11 @@ DAYS = (
 )
 # For tests of plans. With less, a busy machine makes the definition stale, and the view answers.
 STEADY = {"trim_grace": "6s"}
+
+
+def slow(*values):
+    """Parameters that are left to `make test-slow`."""
+    return [pytest.param(each, marks=pytest.mark.slow) for each in values]
 
 
 @dataclass
@@ -84,7 +90,7 @@ class Tiering:
     def alter(self, change):
         self.on_shards(f"ALTER TABLE {self.local} {change} SETTINGS mutations_sync = 1")
         self.sql(f"ALTER TABLE {self.plain} {change} SETTINGS mutations_sync = 1")
-        if self.cluster and " COLUMN " in change:
+        if self.cluster and " COLUMN " in change and not change.startswith("MATERIALIZE"):
             self.sql(f"ALTER TABLE {self.hot} {change}")
 
     def fill(self, select=DAYS, by="number"):

@@ -72,6 +72,12 @@ def test_settings_apply_to_their_segment_alone(lab):
     cold["settings"] = {"final": "1"}
     assert not lab.publish(config).segments[1].direct
     assert lab.total() == WHOLE
+    with pytest.raises(HybridError, match="needs the setting final"):
+        lab.sql("SELECT count() FROM t", readonly="1")
+    lab.sql("DROP VIEW t")
+    cold["settings"] = {"max_threads": "1"}
+    lab.publish(config)
+    assert lab.sql("SELECT count(), sum(id) FROM t FINAL", readonly="1") == WHOLE
 
 
 def test_a_password_in_a_source_is_shown_nowhere(lab):

@@ -16,6 +16,7 @@ from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.handover import FIRST_BLOCK, LAST_MUTATION, MAX_REPEATED_ROWS, mirrored
 from hybridproxy.tables.predicates import columns_in
+from hybridproxy.tables.substitution import in_server_zone
 from hybridproxy.tables.validate.checksum import PARTS_STAMP
 
 # What `ChangedRanges.scalar` finds.
@@ -65,9 +66,11 @@ class ChangedRanges:
         """False between a move of the watermark and the ledger's record of it."""
         return f"({self.ledger.predicate})" == self.cold
 
-    @property
+    @cached_property
     def hot_range(self) -> str:
-        return "_partition_id" if self.ledger.by_partition else self.ledger.partition_key
+        if self.ledger.by_partition:
+            return "_partition_id"
+        return in_server_zone(self.ledger.partition_key, self.definition.columns)
 
     @property
     def lake_range(self) -> str:
@@ -127,7 +130,8 @@ class ChangedRanges:
     @property
     def scalar(self) -> str:
         """For a WITH clause."""
-        time, key = self._time or "0", self._time_key or "0"
+        time = self._time or "0"
+        key = in_server_zone(self._time_key, self.definition.columns) or "0"
         bounds = {
             "_hp_min_time": ("min", time),
             "_hp_max_time": ("max", time),
@@ -195,7 +199,8 @@ class ChangedRanges:
                 for name, record in stamped.items()
             )
             found = "concat(_hp_range, ' ', _hp_rows, ' ', _hp_first, ' ', _hp_last)"
-            return f"{self.with_blocks(self.cold, further)} HAVING NOT {among(found, known)}"
+            blocks = self.with_blocks(self.cold, further)
+            return f"SELECT * FROM ({blocks}) WHERE NOT {among(found, known)}"
         aggregates = ["count() AS _hp_rows"]
         aggregates += [f"{f}({value}) AS {name}" for name, (f, value) in further.items()]
         # Where rows merge, a late one can leave the count as it was.

@@ -1,8 +1,21 @@
-"""Make a view fail for the queries that want certain rows, and for no others."""
+"""Make a view fail for the queries that want certain rows or values, and for no others."""
 
 from __future__ import annotations
 
+import shlex
+
+from hybridproxy.model import TableName
+from hybridproxy.sql.casts import zero
 from hybridproxy.sql.quote import literal
+
+
+def how_to_resolve(name: TableName) -> str:
+    return f"See: hybridproxy resolve {shlex.quote(str(name))}"
+
+
+def failing_value(type_name: str, message: str) -> str:
+    """An expression of that type, which fails as soon as it is computed for a row."""
+    return f"arrayElement([{zero(type_name)}], 1 + throwIf(materialize(1), {literal(message)}))"
 
 
 def failing_rows(names: str, rows: str, message: str) -> str:

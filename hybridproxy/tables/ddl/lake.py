@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import QUIET
+from hybridproxy.iceberg.field_map import ColumnField
 from hybridproxy.iceberg.ledger import SourceLedger
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.model import Column, Rollup, TableName, digest
 from hybridproxy.sql.casts import UncastableError
 from hybridproxy.sql.engines import is_merge_tree
+from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.quote import among
+from hybridproxy.sql.types import parse_type
 from hybridproxy.statements.partitions import partition_id
-from hybridproxy.tables.column_identity import ColumnHistory, Identified, history_of, identify
+from hybridproxy.tables.column_history import ColumnHistory
+from hybridproxy.tables.column_identity import (
+    Identified,
+    follow_columns,
+    identify,
+    incomplete_columns,
+)
 from hybridproxy.tables.ddl import views
 from hybridproxy.tables.ddl.changed_ranges import ChangedRanges
+from hybridproxy.tables.ddl.failing import failing_value, how_to_resolve
 from hybridproxy.tables.ddl.late_views import LateRows
 from hybridproxy.tables.ddl.objects import ReplicaObjects
-from hybridproxy.tables.definition import Definition, SegmentDefinition, Verified
+from hybridproxy.tables.definition import Definition, Dispute, SegmentDefinition, Verified
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.fence.row_filter import RowFilter
 from hybridproxy.tables.sources import SegmentSource
@@ -59,8 +71,8 @@ async def identified(
     """`earlier` are the published columns, from which a definition without a map goes on."""
     if not segment.fields and earlier:
         segment = segment.but(fields=identify(None, earlier, commit, ColumnHistory()).fields)
-    history = await history_of(clickhouse, draft.segments[0].table)
-    return segment, identify(segment.fields, draft.columns, commit, history)
+    hot = draft.segments[0].table
+    return segment, await follow_columns(clickhouse, hot, draft.columns, segment.fields, commit)
 
 
 async def with_fields(
@@ -70,15 +82,24 @@ async def with_fields(
     source: SegmentSource,
     earlier: Collection[Column],
 ) -> tuple[SegmentDefinition, SegmentSource]:
-    """The source under the table's column names, or unreadable if those cannot be followed."""
+    """The source under the table's column names. Those that cannot be followed fail when read."""
     if not (commit := source.commit):
         return segment, source
     segment, found = await identified(clickhouse, draft, segment, commit, earlier)
-    if found.problem:
-        problem = f"{found.problem}. Settle it with: hybridproxy resolve {draft.name}"
-        return segment, SegmentSource(absent=True, problem=problem)
-    segment = segment.but(fields=found.fields, verified=_verified(segment, commit))
-    return segment, source.identified(found.fields)
+    fields = found.fields
+    incomplete = tuple(incomplete_columns(fields, commit))
+    segment = segment.but(column_conflict=found.problem, incomplete=incomplete)
+    if not found.problem:
+        segment = segment.but(fields=fields, verified=_verified(segment, commit))
+        return segment, source.identified(fields)
+    # The definition keeps its former map, so the doubt is found again until it is settled.
+    message = f"{draft.name} has a conflict: {found.problem}. {how_to_resolve(draft.name)}"
+    for name in found.doubted:
+        column = fields.columns[name]
+        fields.retired += column.ids
+        kind = column.present_type
+        fields.columns[name] = ColumnField(type=kind, filled=failing_value(kind, message))
+    return segment, source.identified(fields)
 
 
 def _verified(segment: SegmentDefinition, commit: Commit) -> Verified | None:
@@ -118,7 +139,9 @@ def _late_rows(draft: Definition, segment: SegmentDefinition, source: SegmentSou
         }
         ledger = ledger.model_copy(update={"ranges": ledger.ranges | records})
     unmergeable = [name for name, files in ledger.unmerged.items() if not paths.issuperset(files)]
-    ranges = ChangedRanges(draft, segment, ledger, bool(commit.ledger.deleting))
+    # A deletion that was left to the operator is a conflict like any other.
+    deleting = any(each.stage != "copies" and not each.by_hand for each in commit.ledger.deletions)
+    ranges = ChangedRanges(draft, segment, ledger, deleting)
     return LateRows(ranges, lake, unmergeable)
 
 
@@ -135,12 +158,35 @@ def _shows_late_rows(draft: Definition, source: SegmentSource) -> bool:
     return is_ours or draft.asks_for_late_rows
 
 
+def _dispute(draft: Definition, source: SegmentSource) -> Dispute:
+    """The times at which a lake that went back differs from its verified state."""
+    message = f"{draft.name} has a conflict: {source.problem}. {how_to_resolve(draft.name)}"
+    for watermark in draft.watermarks.values():
+        subject, kind = watermark.subject, parse_type(watermark.type)
+        spans = [file.spans.get(unquote(subject)) for file in source.disputed_files]
+        bounds = [bound for span in spans if span for bound in span]
+        if not bounds or not all(spans):
+            continue
+        pattern = "%Y-%m-%d" if kind.is_date else "%Y-%m-%dT%H:%M:%SZ"
+        with contextlib.suppress(ValueError):
+            first, last = (
+                watermark.at(datetime.fromtimestamp(seconds, UTC).strftime(pattern)).literal
+                for seconds in (min(bounds) // 10**6, -(-max(bounds) // 10**6))
+            )
+            return Dispute(where=f"{subject} >= {first} AND {subject} <= {last}", message=message)
+    return Dispute(where="1", message=message)
+
+
 def with_generation(
     draft: Definition, segment: SegmentDefinition, source: SegmentSource
 ) -> SegmentDefinition:
     """Name the objects after all that their text takes from the ledger."""
+    if source.went_back:
+        dispute = _dispute(draft, source)
+        return segment.but(dispute=dispute, missing=dispute.message if source.is_unlisted else "")
     if source.problem:
         return segment
+    segment = segment.but(dispute=None)
     is_shown = _shows_late_rows(draft, source)
     late = _late_rows(draft, segment, source)
     unmerged = bool(late.unmerged_files)
@@ -175,7 +221,7 @@ def with_rollups(
     """Those that every replica has, of exactly the rows that the segment now serves."""
     first = replicas[0]
     marks = {name: first.mark(name) for name in first.inventory if "rollup" in first.mark(name)}
-    if not marks or not source.commit or segment.access:
+    if not marks or not source.commit or segment.access or segment.column_conflict:
         return segment.but(rollups=())
     covers = rollup_digests(draft, segment, source.commit)[1]
     rollups = (

@@ -17,6 +17,8 @@ from hybridproxy.tables.ddl.range_conflicts import RangeConflicts
 from hybridproxy.tables.validate.checksum import row_hash
 
 _BUCKETS = 2**16
+# With a caller's other values the view would fail, as it does if `readonly` forbids these.
+_USUAL_SETTINGS = "empty_result_for_aggregation_by_empty_set = 0, enable_global_with_statement = 1"
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,8 @@ class LateRows:
         )
         buckets = (
             f"SELECT _hp_range, _hp_hash % {_BUCKETS} AS _hp_bucket, "
-            "countIf(_hp_is_hot) AS _hp_hot, sumIf(_hp_hash, _hp_is_hot) AS _hp_hot_sum, "
-            f"sumIf(_hp_hash, NOT _hp_is_hot) AS _hp_cold_sum FROM ({rows}) "
+            "countIf(_hp_is_hot) AS _hp_hot, sum(_hp_hash * _hp_is_hot) AS _hp_hot_sum, "
+            f"sum(_hp_hash * (NOT _hp_is_hot)) AS _hp_cold_sum FROM ({rows}) "
             "GROUP BY _hp_range, _hp_bucket"
         )
         changed = (
@@ -136,7 +138,8 @@ class LateRows:
             branches = [*branches, failing]
         return (
             f"WITH {', '.join([self.ranges.scalar, *scalars])} "
-            f"SELECT {self.ranges.definition.merging.names} FROM ({' UNION ALL '.join(branches)})"
+            f"SELECT {self.ranges.definition.merging.names} FROM ({' UNION ALL '.join(branches)}) "
+            f"SETTINGS {_USUAL_SETTINGS}"
         )
 
     def _without_final(self, select: str) -> str:

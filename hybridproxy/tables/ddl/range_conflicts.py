@@ -5,7 +5,6 @@ It follows the rules of a mover's `assess`, so that no mover need have run.
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -20,7 +19,7 @@ from hybridproxy.tables.ddl.changed_ranges import (
     last_mutations,
     looked_up,
 )
-from hybridproxy.tables.ddl.failing import failing_rows
+from hybridproxy.tables.ddl.failing import failing_rows, how_to_resolve
 from hybridproxy.tables.handover import MAX_REPEATED_ROWS
 from hybridproxy.tables.validate.checksum import row_hash
 
@@ -64,7 +63,7 @@ class RangeConflicts:
         )
         message = (
             f"This query needs rows of {definition.name} that are in conflict. "
-            f"See: hybridproxy resolve {shlex.quote(str(definition.name))}"
+            f"{how_to_resolve(definition.name)}"
         )
         return failing_rows(names, rows, message)
 
@@ -128,8 +127,8 @@ class RangeConflicts:
         row = f"{group} AS _hp_group, {self._hash} AS _hp_hash"
         return (
             "SELECT _hp_range, countIf(_hp_is_hot) AS _hp_hot, "
-            "countIf(NOT _hp_is_hot) AS _hp_cold, sumIf(_hp_hash, _hp_is_hot) AS _hp_hot_sum, "
-            "sumIf(_hp_hash, NOT _hp_is_hot) AS _hp_cold_sum FROM ("
+            "countIf(NOT _hp_is_hot) AS _hp_cold, sum(_hp_hash * _hp_is_hot) AS _hp_hot_sum, "
+            "sum(_hp_hash * (NOT _hp_is_hot)) AS _hp_cold_sum FROM ("
             f"SELECT {ranges.hot_range} AS _hp_range, {row}, 1 AS _hp_is_hot "
             f"{ranges.hot_rows(names)} UNION ALL SELECT {ranges.lake_range}, {row}, 0 "
             f"{ranges.lake_rows(self.lake, names)} AND {ranges.mirror} AND {also}"

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from hybridproxy.iceberg.field_map import Conversion
 from hybridproxy.model import Column, TableName
 from hybridproxy.sql.casts import (
     UncastableError,
@@ -18,6 +20,7 @@ from hybridproxy.sql.casts import (
 from hybridproxy.sql.engines import merging_mode
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.types import Type, parse_type
+from hybridproxy.tables.ddl.failing import failing_rows
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.fence.row_filter import RowFilter
 from hybridproxy.tables.predicates import columns_in
@@ -26,6 +29,13 @@ from hybridproxy.tables.witness.views import with_bypasses
 
 CLUSTER_SETTING = "object_storage_cluster"
 _STORED = "_stored"
+# Settings that change how a segment is read, and not which rows it gives.
+_OF_SPEED = re.compile(
+    rf"{CLUSTER_SETTING}|priority|load_balancing|prefer_localhost_replica"
+    r"|max_(block_size|memory_usage|execution_time|bytes_before_\w+|\w*(threads|bandwidth|buffer_size))"
+    r"|(optimize|query_plan|log|s3|remote|connect|send|receive)_\w+"
+    r"|\w*(cache|prefetch|pruning|push_down|parallel_replicas|native_reader)\w*"
+)
 
 
 def hybrid_view(definition: Definition, condition: str = "") -> str:
@@ -36,7 +46,7 @@ def hybrid_view(definition: Definition, condition: str = "") -> str:
     """
     names = ", ".join(identifier(column.name) for column in _stored(definition))
     final_views = {each.name: each.final_view for each in definition.segments}
-    branches = []
+    disputed, branches = definition.disputed_segments(), []
     for segment in definition.to_table().segments:
         relation = (final_views.get(segment.name) or segment.relation).sql
         if segment.direct and merging_mode(segment.engine):
@@ -44,7 +54,8 @@ def hybrid_view(definition: Definition, condition: str = "") -> str:
         where = f"({segment.where}) AND {segment.final}" if segment.final else segment.where
         if condition:
             where = f"({where}) AND {condition}"
-        branches.append(f"SELECT {names} FROM {relation} WHERE {where}")
+        rows = f"SELECT {names} FROM {relation} WHERE {where}"
+        branches.append(failing_rows(names, rows, segment.missing) if segment in disputed else rows)
     select = with_bypasses(definition, _stored(definition), " UNION ALL ".join(branches))
     return _view(definition, select, definition.definer)
 
@@ -79,7 +90,7 @@ def lake_view(
         select = f"SELECT * FROM ({select}) WHERE NOT (getSetting('final') AND {hidden})"
     select = fence.around(select, definition.columns)
     definition = definition.but(columns=fence.declared(definition.columns))
-    return _view(definition, select + _settings(segment.settings), bool(segment.access))
+    return _view(definition, _with_settings(select, definition, segment), bool(segment.access))
 
 
 def finished(definition: Definition, select: str) -> str:
@@ -99,7 +110,7 @@ def finished(definition: Definition, select: str) -> str:
 def segment_select(
     definition: Definition, segment: SegmentDefinition, source: SegmentSource
 ) -> str:
-    return typed_select(definition, source) + _settings(segment.settings)
+    return _with_settings(typed_select(definition, source), definition, segment)
 
 
 def typed_select(definition: Definition, source: SegmentSource, *, standalone: bool = False) -> str:
@@ -123,7 +134,7 @@ def typed_select(definition: Definition, source: SegmentSource, *, standalone: b
             f"{stored_column(column.name)} AS _hp_other_{number}"
             for number, column in source.other_fields.items()
         ]
-        plain = " SETTINGS optimize_move_to_prewhere = 0" * source.breaks_prewhere
+        plain = " SETTINGS optimize_move_to_prewhere = 0" if source.breaks_prewhere else ""
         return f"{select} {', '.join(typed)}, {_STORED}._path AS _path {origin}{plain}"
     computed = [c for c in stored if c.name not in reads or _needs_default(definition, source, c)]
     if not any(_default_of(source, column) for column in computed):
@@ -169,13 +180,17 @@ def _read(
         sql = read_exact(sql, stored_type, written)
     else:
         sql = read_as(sql, stored_type, written, lake=source.lake)
-    if written == column.type:
+    if not field or not field.is_converted(column.type):
         return sql
-    sql = exactly(sql, written, zone)
-    if parse_type(written).nullable and not parse_type(column.type).nullable:
-        converted = exactly(sql, f"Nullable({parse_type(column.type).core})", zone)
-        sql = f"ifNull({converted}, {column.default_expression or zero(column.type)})"
-    return read_as(exactly(sql, column.type, zone), explicit_type(column.type, zone), column.type)
+    sql, before = exactly(sql, written, zone), written
+    present = Conversion(type=column.type, default=column.default_expression)
+    for conversion in field.conversions or [present]:
+        after = conversion.type
+        if parse_type(before).nullable and not parse_type(after).nullable:
+            converted = exactly(sql, f"Nullable({parse_type(after).core})", zone)
+            sql = f"ifNull({converted}, {conversion.default or zero(after)})"
+        sql, before = exactly(sql, after, zone), after
+    return read_as(sql, explicit_type(column.type, zone), column.type)
 
 
 def _apart_from_its_month(sql: str, stored: Type, zone: str) -> str:
@@ -187,7 +202,7 @@ def _apart_from_its_month(sql: str, stored: Type, zone: str) -> str:
 
 def _alias(definition: Definition, number: int) -> str:
     taken = any(column.name.startswith("_column") for column in definition.columns)
-    return f"{'_hp' * taken}_column{number}"
+    return f"_hp_column{number}" if taken else f"_column{number}"
 
 
 def _default_of(source: SegmentSource, column: Column) -> str:
@@ -199,14 +214,18 @@ def _default_of(source: SegmentSource, column: Column) -> str:
 def cast_alone(definition: Definition, source: SegmentSource) -> dict[str, str]:
     """The stored types of the columns that no default can stand in for, in any commit."""
     types = {column.name: column.type for column in source.columns}
-    return {
-        column.name: types[column.name]
-        for column in _stored(definition)
-        if column.name in types and source.field_names.get(column.name, column.name) == column.name
-        if column.name not in source.fields or source.fields[column.name].type == column.type
-        if not (source.misprunes_times and "Date" in column.type)
-        if not (_default_of(source, column) and _may_be_unset(types[column.name]))
-    }
+    found = {}
+    for column in _stored(definition):
+        name, field = column.name, source.fields.get(column.name)
+        if name not in types or source.field_names.get(name, name) != name:
+            continue
+        if field and field.is_converted(column.type):
+            continue
+        if source.misprunes_times and "Date" in column.type:
+            continue
+        if not (_default_of(source, column) and _may_be_unset(types[name])):
+            found[name] = types[name]
+    return found
 
 
 def _may_be_unset(stored_type: str) -> bool:
@@ -259,8 +278,10 @@ def _view(definition: Definition, select: str, definer: bool = False) -> str:
 def _with_default(
     definition: Definition, source: SegmentSource, column: Column, read: str | None
 ) -> str:
-    default = _default_of(source, column) or zero(column.type)
-    default = exactly(f"({default})", column.type, definition.timezone)
+    default = f"({_default_of(source, column) or zero(column.type)})"
+    field = source.fields.get(column.name)
+    for kind in [*(field.filled_types if field else ()), column.type]:
+        default = exactly(default, kind, definition.timezone)
     if read is None:
         return default
     value = exactly(read, column.type, definition.timezone)
@@ -286,6 +307,19 @@ def _needs_default(definition: Definition, source: SegmentSource, column: Column
     hashes = sorted(int(hashlib.md5(name.encode()).hexdigest()[:16], 16) for name in files)
     file = f"splitByChar('/', {_STORED}._path)[-1]"  # a column of the table may be named _file
     return f"halfMD5({file}) IN ({', '.join(map(str, hashes))})" if hashes else ""
+
+
+def _with_settings(select: str, definition: Definition, segment: SegmentDefinition) -> str:
+    """Under readonly = 1 ClickHouse drops them without a word, so there some must fail."""
+    select += _settings(segment.settings)
+    if not (needed := [name for name in segment.settings if not _OF_SPEED.fullmatch(name)]):
+        return select
+    message = (
+        f"Segment {segment.name} of {definition.name} needs the setting {', '.join(needed)}, "
+        "which ClickHouse ignores for an account with readonly = 1. Give it readonly = 2"
+    )
+    honoured = f"throwIf(getSetting('readonly') = 1, {literal(message)}) = 0"
+    return f"SELECT * FROM ({select}) WHERE {honoured}"
 
 
 def _settings(settings: Mapping[str, str]) -> str:
