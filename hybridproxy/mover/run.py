@@ -20,7 +20,7 @@ from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.preflight.run import check_upstream
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.transfer import Transfer
-from hybridproxy.tables.column_identity import history_of, identify
+from hybridproxy.tables.column_identity import follow_columns
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import UNHEARD, Publisher
@@ -71,8 +71,8 @@ class MoverRun:
         binary = await schema.binary_columns(clickhouse, source, pair.fields if pair.lake else None)
         lake = pair.lake or await self._create(pair, binary)
         if not (fields := pair.fields):
-            history = await history_of(clickhouse, self.definition.segments[0].table)
-            fields = identify(None, source.columns, await pair.commit(), history).fields
+            hot, commit = self.definition.segments[0].table, await pair.commit()
+            fields = (await follow_columns(clickhouse, hot, source.columns, None, commit)).fields
         self.check_lock()
         transfer = Transfer(pair, lake, self.progress, self.check_lock)
         if converting := await in_thread(schema.evolve, lake, source, fields, binary):
