@@ -36,8 +36,8 @@ def command(
 ) -> None:
     """Free the hot rows whose copy reads back from Iceberg.
 
-    It first waits out trim_grace and the queries that began earlier. It fails if rows below the
-    watermark have to stay, as late rows do.
+    It first waits out trim_grace and the queries that began earlier. It fails if exported rows
+    have to stay.
     """
     if dry_run and export_again:
         raise click.UsageError("--dry-run and --export-again exclude each other.")

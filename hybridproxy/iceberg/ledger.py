@@ -36,6 +36,7 @@ class RangeRecord(BaseModel):
     since: str = ""
     files: list[str] = []
     stamp: str = ""  # of the parts, when they last held exactly these rows
+    through: dict[str, int] = {}  # the offsets up to which the hot rows are these; empty if unknown
     # For engines that merge rows: each shard's first block and last mutation, and the lake's rows.
     blocks: dict[str, tuple[int, int]] = {}
     stored: int = 0
@@ -49,7 +50,7 @@ class RangeRecord(BaseModel):
 
     def hold(self, rows: Checksum, columns: str) -> None:
         self.discarded &= rows == self.held
-        self.mismatch = ""
+        self.mismatch, self.through = "", {}
         self.rows, self.checksum, self.columns, self.stamp = rows.rows, rows.checksum, columns, ""
 
     def add(self, rows: Checksum, columns: str) -> None:
@@ -84,6 +85,7 @@ class Trim(BaseModel):
     # A mutation deletes the rows that satisfy `where` from these parts. It cannot be undone.
     where: str = ""
     mutated: list[PartRows] = []
+    by_offset: bool = False  # it deletes them up to each range's offsets, from whatever part
 
 
 class Restore(BaseModel):

@@ -14,11 +14,15 @@ from hybridproxy.model import Column, SkipIndex, TableName, digest
 from hybridproxy.mover.preflight.keys import follows_from_sorting_key
 from hybridproxy.sql.engines import is_merge_tree, is_replicated
 from hybridproxy.sql.lexer import tokens_of
+from hybridproxy.sql.quote import literal
 from hybridproxy.sql.types import parse_type
 from hybridproxy.statements.partitions import key_expressions
 from hybridproxy.tables.merging import Merging
+from hybridproxy.tables.offsets import SETTING, shard_sql
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.validate.checksum import row_hash
+
+_NUMBERED = re.compile(rf"\b{SETTING} = (1|true)\b")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class HotTable:
     stored_row_bytes: int
     aliases: tuple[str, ...]  # the names of its ALIAS columns
     nullable_key: bool  # an element of `range_key` may be NULL
+    numbers_blocks: bool  # each row keeps its block number, on every shard
+    has_replicas: bool  # or may have
     column_mutation: int = 0  # the last that dropped, renamed, cleared or filled a column
 
     @property
@@ -57,6 +63,21 @@ class HotTable:
     @property
     def replicated(self) -> bool:
         return is_replicated(self.engine.engine)
+
+    @property
+    def may_have_offsets(self) -> bool:
+        """Not where a merge folds a late row into an older one, nor where each replica would have
+        to be known to number its rows alike."""
+        return not self.merging.adds and not self.has_replicas
+
+    @property
+    def has_offsets(self) -> bool:
+        return self.may_have_offsets and self.numbers_blocks
+
+    @property
+    def shard(self) -> str:
+        """The number of a row's shard."""
+        return shard_sql(self.topology.remote)
 
     @property
     def has_ttl(self) -> bool:
@@ -193,12 +214,22 @@ async def describe(
         ),
         aliases=tuple(column.name for column in columns if column.default_kind == "ALIAS"),
         nullable_key=nullable_key,
+        numbers_blocks=all(_NUMBERED.search(each.engine_full) for each in engines),
+        has_replicas=is_replicated(engine.engine) or await _has_twins(clickhouse, topology),
         time_column=next((n for n in named if cores[n].is_date or cores[n].is_time), ""),
         uuids=tuple(sorted(shard[0] for shard in shards)),
         has_patches=bool(patches),
         row_bytes=raw // max(rows, 1) + 1,
         stored_row_bytes=compressed // max(rows, 1) + 1,
     )
+
+
+async def _has_twins(clickhouse: ClickHouse, topology: Topology) -> bool:
+    """Whether a shard has several servers. Those of remote() are not known."""
+    if not topology.cluster:
+        return topology.remote
+    listed = f"FROM system.clusters WHERE cluster = {literal(topology.cluster)}"
+    return bool(await clickhouse.value(f"SELECT max(replica_num) > 1 {listed}", EXACT))
 
 
 async def _types_of(clickhouse: ClickHouse, table: TableName, key: tuple[str, ...]) -> list[str]:

@@ -127,7 +127,7 @@ class TierPair:
         if ledger.uuids and not set(ledger.uuids) & set(source.uuids):
             ledger.recreated, ledger.uuids = True, []
             for record in ledger.ranges.values():
-                record.stamp, record.blocks = "", {}
+                record.stamp, record.blocks, record.through = "", {}, {}
         ledger.uuids = sorted({*ledger.uuids, *source.uuids})[-64:]
 
 
@@ -151,6 +151,8 @@ async def pairs_of(
                     deployment.clickhouse, hot.table, definition.columns, predicate
                 )
                 source = replace(source, column_mutation=cold.fields.mutation if cold.fields else 0)
+                if not source.topology.remote and len(deployment.config.upstream.urls) > 1:
+                    source = replace(source, has_replicas=True)
                 pairs.append(
                     TierPair(deployment, definition, hot, cold, source, lakes[cold.iceberg])
                 )

@@ -85,7 +85,11 @@ async def _fill(batch: Batch, needs: list[Need], note: Note) -> None:
     first, ranges, comparison = needs[0], [need.range for need in needs], batch.comparison
     rows = comparison.hot(ranges)
     if first.action == "top up":
-        rows = comparison.surplus(rows, comparison.mirror(first.range, first.record), first.where)
+        if first.after:
+            rows = comparison.hot(ranges, first.after)
+        else:
+            mirror = comparison.mirror(first.range, first.record)
+            rows = comparison.surplus(rows, mirror, first.where)
         files = list(first.record.files)
         if len(files) >= _MAX_CARRIED_FILES and set(files) <= (await batch.contents()).data.keys():
             await batch.rewrite(files)

@@ -13,7 +13,7 @@ from hybridproxy.model import Checksum
 from hybridproxy.mover.move.export import meet
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.ranges.assess import Findings, Need, assess
-from hybridproxy.mover.ranges.comparison import KEYS_AT_ONCE, HotRange
+from hybridproxy.mover.ranges.comparison import KEYS_AT_ONCE, HotRange, note_parts
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.transfer import Batch
 from hybridproxy.sql.quote import identifier
@@ -25,7 +25,8 @@ async def carry_late_rows(
     run: MoverRun, pair: TierPair, verified: Collection[str] = ()
 ) -> tuple[int, Findings]:
     """Gives the number of rows, and what was found in the last round."""
-    carried, rounds = 0, _ROUNDS
+    # With offsets, one round carries all that had come. Later rows are for the next move.
+    carried, rounds = 0, 1 if pair.source.has_offsets else _ROUNDS
     while True:
         run.progress.step("Looking for late rows")
         found = await assess(pair, verified=verified)
@@ -58,6 +59,9 @@ async def carry(run: MoverRun, pair: TierPair, needs: Sequence[Need]) -> int:
         record.files += batch.new_files if record.since and not merging.replaces else []
         record.stored, record.blocks, record.doubt = 0, dict(need.range.blocks), ""
         pair.ledger.vanished.pop(name, None)
+        is_whole = bool(need.expected) if merging.replaces else record.rows == need.range.rows
+        if need.range.through and is_whole:
+            note_parts(record, need.range)
 
     total = sum(need.rows for need in needs)
     run.progress.step(f"Carrying late rows over to {transfer.lake.name}", total)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rich.filesize import decimal
 
-from hybridproxy.clickhouse.row_changes import RowChanges
+from hybridproxy.clickhouse.row_changes import Baseline, RowChanges
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.ledger import LastMove
@@ -18,6 +18,7 @@ from hybridproxy.mover.lock import mover_lock
 from hybridproxy.mover.move.back import bring_back
 from hybridproxy.mover.move.export import export_before_move
 from hybridproxy.mover.move.late_rows import carry_late_rows
+from hybridproxy.mover.numbering import lacks_numbers, number_blocks
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.preflight.readers import losing_history
 from hybridproxy.mover.preflight.run import check_pair
@@ -34,6 +35,7 @@ from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.fence.preflight import check_access
+from hybridproxy.tables.offsets import SETTING
 from hybridproxy.tables.publish.publisher import Publisher
 from hybridproxy.tables.status.model import Conflict
 from hybridproxy.tables.validate.coverage import can_match
@@ -56,6 +58,7 @@ class MoveOutcome:
     hot_bytes: int = 0
     lake_bytes: int = 0
     readers: list[str] = field(default_factory=list)
+    unnumbered: list[TableName] = field(default_factory=list)  # would get our one setting
 
     def summary(self, name: TableName, watermark: str) -> str:
         moved = self.value != self.former
@@ -75,6 +78,10 @@ class MoveOutcome:
             lines.append(
                 f"A trim would then free about {decimal(self.hot_bytes)} on each replica. "
                 f"In the lake the rows would take about {decimal(self.lake_bytes)}."
+            )
+        for table in self.unnumbered:
+            lines.append(
+                f"It would set {SETTING} = 1 on {table}, to tell late rows from moved ones."
             )
         if self.readers:
             lines += [
@@ -133,6 +140,11 @@ class _MoveRun:
     async def perform(self, old: Definition, new: Definition) -> None:
         run, outcome = self.run, self.outcome
         await recover(run)
+        for pair in run.pairs:
+            if not run.dry_run:
+                await number_blocks(pair, run.progress)
+            elif lacks_numbers(pair):
+                outcome.unnumbered.append(pair.source.local)
         if new.predicates() != old.predicates():
             await self._advance(old, new)
         for pair in run.pairs:
@@ -165,11 +177,11 @@ class _MoveRun:
             elif (pair := pairs.get((handover.gainer.name, handover.loser.name))) and pair.lake:
                 await self._retreat(pair, handover.rows, new.predicates()[pair.cold.name])
         for attempt in range(1, _ROUNDS + 1):
-            exported, needed, watched = {}, False, []
+            exported, needed, watched, before_export = {}, False, [], []
             for pair, rows in forward:
                 changes = pair.row_changes(await (await pair.comparison(rows)).ranges())
                 if not run.dry_run:
-                    await changes.wait(run.progress.step)
+                    before_export.append(await changes.settled(run.progress.step))
                 watched.append(changes)
                 needs, exported[pair.hot.name] = await export_before_move(run, pair, rows)
                 outcome.rows += sum(need.rows for need in needs)
@@ -180,7 +192,7 @@ class _MoveRun:
             if run.dry_run:
                 return
             try:
-                await self._publish(old, exported, watched)
+                await self._publish(old, exported, watched, before_export)
                 return
             except MutationHeldError as error:
                 if attempt == _ROUNDS:
@@ -219,13 +231,19 @@ class _MoveRun:
         old: Definition,
         exported: dict[str, dict[str, Checksum]],
         watched: list[RowChanges],
+        before_export: list[Baseline],
     ) -> None:
         run, publisher = self.run, Publisher(self.run.deployment)
         baselines = [await changes.settled(run.progress.step) for changes in watched]
+        # If nothing but inserts has happened since, rows that the lake lacks are simply late.
+        only_inserts = True
+        for changes, baseline in zip(watched, before_export, strict=True):
+            if await changes.crossed(baseline, run.progress.step):
+                only_inserts = False
         run.progress.step("Verifying and publishing")
         run.check_lock()
         new = await publisher.set_watermark(
-            old.name, self.watermark, self.outcome.value, expect=old
+            old.name, self.watermark, self.outcome.value, expect=old, only_inserts=only_inserts
         )
         try:
             for changes, baseline in zip(watched, baselines, strict=True):

@@ -1,21 +1,23 @@
 """Set the hot rows below the watermark against the ledger's records.
 
 Hot rows are late only if taking them away leaves exactly what was recorded. Anything else is a
-conflict. A range that is found settled has its record renewed, in memory.
+conflict. They are those past the record's offsets, and else those that the lake lacks.
+A range that is found settled has its record renewed, in memory.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from hybridproxy.iceberg.ledger import RangeRecord
 from hybridproxy.model import Checksum
 from hybridproxy.mover.pair import TierPair
-from hybridproxy.mover.ranges.comparison import KEYS_AT_ONCE, Comparison, HotRange
+from hybridproxy.mover.ranges.comparison import KEYS_AT_ONCE, Comparison, HotRange, note_parts
 from hybridproxy.sql.quote import among
 from hybridproxy.tables.handover import MAX_REPEATED_ROWS
+from hybridproxy.tables.offsets import Offsets
 
 ConflictKind = Literal["changed", "restored", "emptied", "interrupted"]
 
@@ -36,6 +38,7 @@ class Need:
     record: RangeRecord = field(default_factory=RangeRecord)  # tells the mirror
     where: str = "1"
     expected: Checksum | None = None  # of a top-up's rows, or of all the hot ones after an upsert
+    after: Offsets = field(default_factory=dict)  # a top-up's rows are exactly those past these
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ async def assess(
         is_trusted = only is None and not source.has_patches
         is_fresh = one.id in verified and not source.merging.mode
         if record and is_trusted and _is_as_recorded(one, record, is_fresh):
-            record.stamp, record.blocks = one.stamp, dict(one.blocks)
+            note_parts(record, one)
             found.settled.append(one)
         else:
             doubtful.append(one)
@@ -136,8 +139,10 @@ class _RangeAssessor:
             finding = await self._late_versions()
         elif not record.rows:
             finding = Need("copy", one, hot.rows, record)
+        elif self._merging.adds:
+            finding = await self._late_addends()
         else:
-            finding = await (self._late_addends() if self._merging.adds else self._late_rows())
+            finding = await self._rows_past_offsets() or await self._late_rows()
         if isinstance(finding, Need) and record.since:
             return await self._restored() or finding
         if finding is None:
@@ -149,7 +154,7 @@ class _RangeAssessor:
         if self._merging.replaces and (record.held != self._hot or not record.stored):
             record.stored = await self._cold_rows()
         record.hold(self._hot, self._pair.source.hashed_columns)
-        record.stamp, record.blocks = one.stamp, dict(one.blocks)
+        note_parts(record, one)
         self._ledger.ranges[one.id] = record
 
     async def _cold_rows(self) -> int:
@@ -177,12 +182,26 @@ class _RangeAssessor:
             return RangeConflict("restored", self._one, cause)
         return None
 
+    async def _rows_past_offsets(self) -> Need | None:
+        """None unless the checksum bears the offsets out, as it does not after a re-attachment."""
+        one, record, comparison = self._one, self._record, self._comparison
+        if not one.through or not record.through:
+            return None
+        earlier = comparison.hot([replace(one, through=record.through)])
+        late = self._hot - record.held
+        if late.rows <= 0 or await comparison.total(earlier) != record.held:
+            return None
+        return Need("top up", one, late.rows, record, expected=late, after=dict(record.through))
+
     async def _late_rows(self) -> Need | RangeConflict | None:
         one, record, types = self._one, self._record, self._pair.source.hashed_columns
         # Another engine's compaction loses the carried files, but not their rows.
         for candidate in [record, RangeRecord()] if record.since else [record]:
             found = await self._comparison.difference(one, self._comparison.mirror(one, candidate))
             rest = self._hot - found.only_hot
+            if candidate is record and not found.only_cold.rows and rest != record.held:
+                # Without offsets, rows may have come since the hot ones were counted.
+                rest = await self._comparison.total(self._comparison.mirror(one, record))
             intact = candidate is record and rest.rows == record.rows and not found.only_cold.rows
             if rest == record.held or (intact and record.columns != types):
                 record.hold(rest, types)
@@ -198,7 +217,10 @@ class _RangeAssessor:
         one, record, comparison = self._one, self._record, self._comparison
         if record.rows:
             live = f"NOT ({self._merging.hidden or 0})"  # a merge may clean the others away
-            found = await comparison.difference(one, f"{comparison.mirror(one, record)} AND {live}")
+            whole = replace(one, through={})  # a key is not gone if a newer version has come
+            found = await comparison.difference(
+                whole, f"{comparison.mirror(one, record)} AND {live}"
+            )
             if record.stored and record.stored != await self._cold_rows():
                 return self._changed("both sides have changed since its rows were exported")
             if found.vanished:
@@ -207,8 +229,8 @@ class _RangeAssessor:
                 )
         if not (keys := await comparison.winning_keys(one)):
             return None
-        whole = self._hot if len(keys) < KEYS_AT_ONCE else None
-        return Need("upsert", one, len(keys), record, among(self._merging.key, keys), whole)
+        expected = self._hot if len(keys) < KEYS_AT_ONCE else None
+        return Need("upsert", one, len(keys), record, among(self._merging.key, keys), expected)
 
     async def _late_addends(self) -> Need | RangeConflict | None:
         """A late row has been merged into the hot row of its key, which so replaces the copy."""
@@ -216,11 +238,12 @@ class _RangeAssessor:
         mirror = comparison.mirror(one, record)
         if record.discarded:
             return self._changed("it has gained rows since the lake's were chosen over its own")
-        if (await comparison.total(mirror, checksum=False)).rows != record.rows:
+        mirrored_rows = await comparison.total(mirror)
+        if mirrored_rows.rows != record.rows:
             return self._changed("both sides have changed since its rows were exported")
         found = await comparison.difference(one, mirror)
         if not found.only_cold.rows:
-            record.hold(self._hot - found.only_hot, self._pair.source.hashed_columns)
+            record.hold(mirrored_rows, self._pair.source.hashed_columns)
             late = found.only_hot
             return Need("top up", one, late.rows, record, found.where, late) if late.rows else None
         pairs = [(then, one.blocks.get(place)) for place, then in record.blocks.items()]

@@ -77,6 +77,8 @@ async def _gain(
         if rows.rows:
             record.add(rows, types)
             record.stored = 0
+            if name in ranges:  # by these, late rows that merge are told from parts that are lost
+                record.blocks = {**ranges[name].blocks, **record.blocks}
             ledger.ranges[name] = record
 
 

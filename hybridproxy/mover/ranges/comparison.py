@@ -13,7 +13,8 @@ from hybridproxy.iceberg.storage import spellings
 from hybridproxy.model import Checksum
 from hybridproxy.mover.hot_table import HotTable
 from hybridproxy.sql.quote import among, identifier
-from hybridproxy.tables.handover import FIRST_BLOCK, LAST_MUTATION, mirrored
+from hybridproxy.tables.handover import FIRST_BLOCK, LAST_BLOCK, LAST_MUTATION, mirrored
+from hybridproxy.tables.offsets import Offsets, place_sql, up_to
 from hybridproxy.tables.validate.checksum import checksums, difference
 
 _BUCKETS = 8192
@@ -23,7 +24,7 @@ KEYS_AT_ONCE = 100_000
 
 @dataclass(frozen=True)
 class HotRange:
-    """What the hot table holds of one range."""
+    """What the hot table held of one range at one moment. With offsets, it stays those rows."""
 
     id: str
     rows: int = 0  # before any merge
@@ -32,6 +33,12 @@ class HotRange:
     stamp: str = ""
     partitions: tuple[str, ...] = ()
     blocks: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # as a record has them
+    through: Offsets = field(default_factory=dict)
+
+
+def note_parts(record: RangeRecord, one: HotRange) -> None:
+    """The record has just been found to hold exactly the rows that the range had."""
+    record.stamp, record.blocks, record.through = one.stamp, dict(one.blocks), dict(one.through)
 
 
 @dataclass(frozen=True)
@@ -50,9 +57,18 @@ class Comparison:
     where: str
     other_fields: Mapping[int, str] = field(default_factory=dict)  # their types, by id
 
-    def hot(self, ranges: Sequence[HotRange]) -> str:
-        within = self.holds(ranges, self.source.hot_range_id)
-        return self.source.merging.stored_rows(self.source.table.sql, within)
+    def hot(self, ranges: Sequence[HotRange], after: Offsets | None = None) -> str:
+        """FROM and WHERE, for the rows up to the ranges' offsets, and past `after`."""
+        source = self.source
+        conditions = [self.holds(ranges, source.hot_range_id)]
+        if offsets := {where: block for one in ranges for where, block in one.through.items()}:
+            earlier = up_to(offsets, source.shard)
+            if unbounded := [one.id for one in ranges if not one.through]:
+                earlier = f"({earlier} OR {among(source.hot_range_id, unbounded)})"
+            conditions.append(earlier)
+        if after:
+            conditions.append(f"NOT {up_to(after, source.shard)}")
+        return source.merging.stored_rows(source.table.sql, " AND ".join(conditions))
 
     def cold(self, ranges: Sequence[HotRange]) -> str:
         return f"FROM {self.iceberg} WHERE {self.holds(ranges)}"
@@ -72,22 +88,24 @@ class Comparison:
         source = self.source
         keys, time = source.pruning_key, source.time_column
         month = f"toYYYYMM({identifier(time)})" if time else "0"
-        shard = "_shard_num" if source.topology.remote else "materialize(1)"
         values = ", ".join(f"toString(any({key}))" for key in keys)
         partitions = (
             f"SELECT {source.hot_range_id} AS _hp_id, _partition_id AS _hp_partition, "
-            f"{shard} AS _hp_shard, count() AS _hp_rows, sum(cityHash64(_part)) AS _hp_parts, "
+            f"{source.shard} AS _hp_shard, count() AS _hp_rows, sum(cityHash64(_part)) AS _hp_parts, "
             f"min({FIRST_BLOCK}) AS _hp_first, max({LAST_MUTATION}) AS _hp_last, "
+            f"max({LAST_BLOCK}) AS _hp_through, "
             f"min({month}) AS _hp_from, max({month}) AS _hp_to, "
             f"CAST([{values}], 'Array(String)') AS _hp_key "
             f"FROM {source.table.sql} WHERE {self.where} GROUP BY _hp_id, _hp_partition, _hp_shard"
         )
         place = "concat(toString(_hp_shard), _hp_partition)"
+        offset_place = place_sql("_hp_shard", "_hp_partition")
         found = await self.clickhouse.rows(
             "SELECT toString(_hp_id), sum(_hp_rows), "
             "hex(cityHash64(sum(_hp_rows), sum(_hp_parts))), "  # as PARTS_STAMP
             "ifNull(min(_hp_from), 0), ifNull(max(_hp_to), 0), groupUniqArray(_hp_partition), "
             f"minMap(map({place}, _hp_first)), maxMap(map({place}, _hp_last)), "
+            f"maxMap(map({offset_place}, _hp_through)), "
             f"any(_hp_key) FROM ({partitions}) GROUP BY _hp_id",
             EXACT,
         )
@@ -100,8 +118,9 @@ class Comparison:
                 stamp,
                 tuple(sorted(partitions)),
                 {place: (block, mutations[place]) for place, block in firsts.items()},
+                ends if source.has_offsets else {},
             )
-            for name, rows, stamp, first, last, partitions, firsts, mutations, key in found
+            for name, rows, stamp, first, last, partitions, firsts, mutations, ends, key in found
         ]
         return sorted(ranges, key=lambda each: (each.months, each.id))
 

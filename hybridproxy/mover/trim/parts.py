@@ -27,7 +27,9 @@ from hybridproxy.mover.mutation import (
     wait_for_mutations,
 )
 from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.ranges.comparison import HotRange
 from hybridproxy.mover.run import MoverRun
+from hybridproxy.mover.trim import by_offset
 from hybridproxy.mover.trim.read_back import holds_recorded
 from hybridproxy.mover.trim.straddling import commands, note_outcome
 from hybridproxy.sql.quote import literal
@@ -110,6 +112,28 @@ class PartRemover:
         await self._announce()
         return await self._finish_mutation(trim, interrupted=False)
 
+    async def delete_up_to_offsets(
+        self, ranges: Sequence[HotRange], confirm: Callable[[], Awaitable[None]]
+    ) -> set[str]:
+        """Delete the ranges' recorded rows, and return the ranges that have none of them left."""
+        await confirm()
+        names = sorted(one.id for one in ranges)
+        trim = Trim(ranges=names, where=self.pair.cold_predicate, by_offset=True)
+        self.pair.ledger.trim = trim
+        await self._take_charge(trim)
+        await self._announce()
+        mutation = OwnMutation(self.pair.source, self.servers, self.run.progress)
+        deletes = {s.name: by_offset.commands(trim, ranges, s, mutation) for s in self.servers}
+        await self._on_each(lambda server: self._execute(server, deletes[server.name]))
+        await mutation.wait([server for server in self.servers if deletes[server.name]])
+        return await self._conclude_by_offset(trim)
+
+    async def _conclude_by_offset(self, trim: Trim) -> set[str]:
+        freed = await by_offset.note_outcome(self.pair, trim)
+        self.pair.ledger.trim = None
+        await in_thread(self.lake.save)
+        return freed
+
     async def settle(self) -> None:
         """Undo the trim that the ledger says is under way, or finish it if it has gone too far.
 
@@ -118,6 +142,10 @@ class PartRemover:
         if not (trim := self.pair.ledger.trim):
             return
         await self._take_charge(trim)
+        if trim.by_offset:  # nothing is sent again: the next trim verifies what is left
+            await wait_for_mutations(self.pair.source, self.servers, self.run.progress)
+            await self._conclude_by_offset(trim)
+            return
         if trim.mutated:
             await self._finish_mutation(trim, interrupted=True)
             return

@@ -66,7 +66,7 @@ class ReadBack:
             record = records[one.id]
             if record.discarded:  # an operator has chosen the lake's rows, whatever they are
                 await comparison.total(comparison.cold([one]))
-            elif rows := await _lacking(comparison, one):
+            elif rows := await lacking_rows(comparison, one):
                 if await comparison.total(comparison.hot([one])) == record.held:
                     verdict.lacking[one.id] = await self._cause(comparison, one, rows)
                 else:
@@ -122,7 +122,7 @@ async def holds_recorded(pair: TierPair, records: Mapping[str, RangeRecord]) -> 
     return all(records[name].discarded for name in unequal)
 
 
-async def _lacking(comparison: Comparison, one: HotRange) -> int:
+async def lacking_rows(comparison: Comparison, one: HotRange) -> int:
     """How many hot rows have no copy anywhere in the range. The mirror is not where the record
     says if another engine has compacted carried files, or a cold row has won over a late one."""
     if comparison.source.merging.replaces:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rich.filesize import decimal
@@ -27,6 +27,7 @@ from hybridproxy.mover.ranges.assess import RangeConflict, assess
 from hybridproxy.mover.ranges.comparison import HotRange
 from hybridproxy.mover.recover import recover
 from hybridproxy.mover.run import MoverRun, mover_run, published
+from hybridproxy.mover.trim.by_offset import as_recorded, has_grown
 from hybridproxy.mover.trim.parts import Part, PartRemover
 from hybridproxy.mover.trim.read_back import ReadBack, passes
 from hybridproxy.mover.trim.readers import wait_for_queries
@@ -51,6 +52,7 @@ class TrimOutcome:
     size: int = 0  # on all replicas
     shared: list[str] = field(default_factory=list)  # another hybrid table serves rows of them
     kept: dict[str, str] = field(default_factory=dict)  # partition -> why
+    late_rows: int = 0  # that stay, and that queries see
     readers: list[str] = field(default_factory=list)  # who would lose history
 
     def summary(self, name: TableName, verb: str = "freed") -> str:
@@ -60,6 +62,10 @@ class TrimOutcome:
             some = ", ".join(self.shared[:5]) + (", ..." if len(self.shared) > 5 else "")
             lines.append(f"Partitions whose rows another hybrid table serves stay: {some}.")
         lines += [f"Partition {partition} stays: {why}" for partition, why in self.kept.items()]
+        if self.late_rows:
+            lines.append(
+                f"{self.late_rows:,} late rows stay until the next move carries them over."
+            )
         if self.readers:
             lines += ["These would lose history:", *(f"  {line}" for line in self.readers)]
             lines.append(
@@ -132,7 +138,11 @@ class _TrimRun:
         run, pair, outcome = self.run, self.pair, self.outcome
         if pair.source.has_patches and not run.dry_run:
             await self._apply_patches()
-        emptied = [each for each in (await assess(pair)).conflicts if each.kind == "emptied"]
+        found = await assess(pair)
+        emptied = [each for each in found.conflicts if each.kind == "emptied"]
+        only_late = {need.range.id for need in found.needs} - pair.ledger.ranges.keys()
+        if not run.definition.late_rows:  # then they are hidden, which must not pass in silence
+            only_late = set()
         outcome.kept |= {each.range: each.text for each in await describe_conflicts(pair, emptied)}
         ranges = await (await pair.comparison()).ranges()
         census, wanted = await self._census(ranges), []
@@ -141,6 +151,8 @@ class _TrimRun:
             record = pair.ledger.ranges.get(one.id)
             if shared:
                 outcome.shared.append(one.id)
+            elif one.id in only_late:
+                outcome.late_rows += one.rows
             elif not self.scheduled or cold >= rows * _WORTH_REWRITING or (record and record.files):
                 wanted.append(one)
         if wanted and not (self.force or self.lake.ledger.has_trimmed):
@@ -165,7 +177,10 @@ class _TrimRun:
             await asyncio.sleep(attempt)
             if not self.run.dry_run:  # a queued mutation would go with the parts, unseen
                 await self.pair.row_changes(group).wait(self.run.progress.note)
-            pending = await self._free(pending, read_back)
+            if self.pair.source.has_offsets:
+                pending -= await self._free_by_offset(pending, read_back, is_retry=attempt > 0)
+            if pending:
+                pending = await self._free(pending, read_back)
             if not pending:
                 break
         self.outcome.kept |= dict.fromkeys(pending, "inserts or merges keep changing its parts.")
@@ -185,6 +200,58 @@ class _TrimRun:
         for partition in sorted(patched & cold):
             patches = f"PATCHES IN PARTITION ID {literal(partition)}"
             await apply_to_parts(source, self.servers, patches, self.run.progress)
+
+    async def _free_by_offset(
+        self, wanted: set[str], read_back: ReadBack, is_retry: bool
+    ) -> set[str]:
+        """Free the ranges whose parts hold later rows too. Returns those that it is done with.
+
+        Dropping whole parts costs less, so that comes first where nothing has been inserted.
+        """
+        pair, outcome, records = self.pair, self.outcome, self.pair.ledger.ranges
+        ranges = {
+            one.id: one
+            for one in await (await pair.comparison()).ranges()
+            if one.id in wanted and one.id in records and records[one.id].through
+            if is_retry or has_grown(one, records[one.id])
+        }
+        if not ranges:
+            return set()
+        found = await assess(pair, ranges)
+        disputed = {conflict.range.id for conflict in found.conflicts}
+        recorded = await as_recorded(pair, [r for r in ranges.values() if r.id not in disputed])
+        verdict = await read_back.judge(recorded)
+        outcome.kept |= await self._note_mismatches(ranges, verdict.lacking)
+        verified = [one for one in recorded if one.id not in {*verdict.lacking, *verdict.changed}]
+        freed = {one.id for one in verified}
+        if verified and not self.run.dry_run:
+            async with self._confirming() as confirm:
+                freed = await self.parts.delete_up_to_offsets(verified, confirm)
+        rows = sum(one.rows for one in verified if one.id in freed)
+        self._count(freed, rows, rows * pair.source.stored_row_bytes)
+        outcome.late_rows += sum(need.rows for need in found.needs if need.range.id in freed)
+        return freed | verdict.lacking.keys()
+
+    @contextlib.asynccontextmanager
+    async def _confirming(self) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+        """No watermark changes within it. It gives a last check that the rows are still cold."""
+        pair = self.pair
+        async with pair.deployment.lock(pair.definition.name, "watermarks", wait=600) as lock:
+
+            async def confirm() -> None:
+                await self._check_still_cold()
+                lock.check()
+
+            await confirm()
+            self.run.note_watermarks()
+            self.lake.ledger.has_trimmed = True
+            yield confirm
+
+    def _count(self, freed: Collection[str], rows: int, size: int) -> None:
+        self.outcome.partitions += sorted(freed)
+        self.outcome.rows += rows
+        self.outcome.size += size
+        self.lake.ledger.freed_bytes += size
 
     async def _free(self, wanted: set[str], read_back: ReadBack) -> set[str]:
         """Returns the ranges whose parts changed meanwhile."""
@@ -211,15 +278,7 @@ class _TrimRun:
         whole = {name: _only(before, ranges[name].partitions) for name in verified - mixed}
         mutated = [part for part in holding if part.range in verified]
         if verified and not self.run.dry_run:
-            async with pair.deployment.lock(pair.definition.name, "watermarks", wait=600) as lock:
-
-                async def confirm() -> None:
-                    await self._check_still_cold()
-                    lock.check()
-
-                await confirm()
-                self.run.note_watermarks()
-                self.lake.ledger.has_trimmed = True
+            async with self._confirming() as confirm:
                 freed = await self.parts.detach(whole, confirm) if whole else set()
                 freed |= await self.parts.mutate(mutated, confirm) if mutated else set()
         stored = {(server, p.name): p for server, parts in before.items() for p in parts}
@@ -227,10 +286,7 @@ class _TrimRun:
         for part in (part for part in mutated if part.range in freed):
             with contextlib.suppress(KeyError):
                 size += stored[part[:2]].size * part.rows // stored[part[:2]].rows
-        outcome.partitions += sorted(freed)
-        outcome.rows += sum(ranges[name].rows for name in freed)
-        outcome.size += size
-        self.lake.ledger.freed_bytes += size
+        self._count(freed, sum(ranges[name].rows for name in freed), size)
         return changed | (verified - freed)
 
     async def _objections(

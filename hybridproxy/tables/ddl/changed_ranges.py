@@ -15,6 +15,7 @@ from hybridproxy.sql.quote import among, identifier, literal, negated
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.handover import FIRST_BLOCK, LAST_MUTATION, MAX_REPEATED_ROWS, mirrored
+from hybridproxy.tables.offsets import shard_sql, up_to
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.substitution import in_server_zone
 from hybridproxy.tables.validate.checksum import PARTS_STAMP
@@ -25,6 +26,8 @@ MUCH_GROWN = "_hp_survey.2"  # those with more further rows than may repeat trim
 GROWTH = "_hp_survey.3"  # a map to the number of further rows
 _TIMES = "_hp_survey.4 AND _hp_survey.5"
 _TIME_KEYS = "_hp_survey.6 AND _hp_survey.7"
+APPENDED = "_hp_survey.8"  # the changed ranges whose late rows are those past their offsets
+COMPARED = "_hp_survey.9"  # the other changed ones, whose rows must be set against the lake's
 
 
 def looked_up(values: Mapping[str, int]) -> str:
@@ -43,6 +46,13 @@ def first_blocks(record: RangeRecord) -> int:
 def last_mutations(record: RangeRecord) -> int:
     """Summed over shards and partitions. It outlasts merges, and grows with each mutation."""
     return sum(mutation for _, mutation in record.blocks.values())
+
+
+def _signs(records: Mapping[str, RangeRecord]) -> list[str]:
+    return [
+        f"{name} {record.rows} {first_blocks(record)} {last_mutations(record)}"
+        for name, record in records.items()
+    ]
 
 
 @dataclass(frozen=True)
@@ -144,8 +154,36 @@ class ChangedRanges:
             f"> {MAX_REPEATED_ROWS})",
             "mapFromArrays(groupArray(_hp_range), groupArray(_hp_growth))",
             *(f"{function}({name})" for name, (function, _) in bounds.items()),
+            f"groupArrayIf(_hp_range, {self._bears_offsets_out})",
+            f"groupArrayIf(_hp_range, NOT {self._bears_offsets_out})",
         ]
+        if self.offsets:
+            bounds["_hp_earlier"] = "sum", self.up_to_offsets
         return f"(SELECT {', '.join(findings)} FROM ({self._changed(bounds)})) AS _hp_survey"
+
+    @cached_property
+    def offsets(self) -> dict[str, RangeRecord]:
+        """The records of a plain MergeTree that have some."""
+        if self.definition.merging.mode:
+            return {}
+        return {name: each for name, each in self.records.items() if each.through and each.stamp}
+
+    @property
+    def up_to_offsets(self) -> str:
+        through = {
+            at: block for each in self.offsets.values() for at, block in each.through.items()
+        }
+        return up_to(through, shard_sql(bool(self.definition.segments[0].local)))
+
+    @property
+    def _bears_offsets_out(self) -> str:
+        """Whether the rows up to a range's offsets are as recorded, or are being trimmed."""
+        if not self.offsets:
+            return "0"
+        trim = self.ledger.trim
+        trimming = self.offsets.keys() & trim.ranges if trim and trim.by_offset else ()
+        found = "concat(_hp_range, ' ', _hp_earlier, ' ', _hp_first, ' ', _hp_last)"
+        return f"({among(found, _signs(self.offsets))} OR {among('_hp_range', sorted(trimming))})"
 
     @property
     def any_changed(self) -> str:
@@ -169,7 +207,7 @@ class ChangedRanges:
     def with_blocks(self, where: str, further: Mapping[str, tuple[str, str]]) -> str:
         """A SELECT of each range's count, `first_blocks` and `last_mutations`.
 
-        `further` names more results, each with min or max and its argument.
+        `further` names more results, each with min, max or sum and its argument.
         """
         aggregates = [
             "count() AS _hp_rows",
@@ -194,13 +232,9 @@ class ChangedRanges:
     def _changed(self, further: Mapping[str, tuple[str, str]]) -> str:
         stamped = {name: record for name, record in self.records.items() if record.stamp}
         if stamped and not self.definition.merging.mode:
-            known = (
-                f"{name} {record.rows} {first_blocks(record)} {last_mutations(record)}"
-                for name, record in stamped.items()
-            )
             found = "concat(_hp_range, ' ', _hp_rows, ' ', _hp_first, ' ', _hp_last)"
             blocks = self.with_blocks(self.cold, further)
-            return f"SELECT * FROM ({blocks}) WHERE NOT {among(found, known)}"
+            return f"SELECT * FROM ({blocks}) WHERE NOT {among(found, _signs(stamped))}"
         aggregates = ["count() AS _hp_rows"]
         aggregates += [f"{f}({value}) AS {name}" for name, (f, value) in further.items()]
         # Where rows merge, a late one can leave the count as it was.

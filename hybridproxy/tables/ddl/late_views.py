@@ -1,7 +1,8 @@
 """The views that set the hot table's cold rows beside the lake's.
 
-For a plain MergeTree, late rows are a further branch: the hot rows below the watermark, less the
-mirror. For an engine that merges rows, they and the lake's rows of the same keys are merged.
+For a plain MergeTree, late rows are a further branch: the hot rows below the watermark that lie
+past their range's offsets or, without those, that its mirror lacks.
+For an engine that merges rows, they and the lake's rows of the same keys are merged.
 Only the ranges that differ from their records are compared.
 """
 
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 
 from hybridproxy.iceberg.storage import in_files
 from hybridproxy.sql.quote import among, literal
-from hybridproxy.tables.ddl.changed_ranges import CHANGED, ChangedRanges, is_in
+from hybridproxy.tables.ddl.changed_ranges import APPENDED, CHANGED, COMPARED, ChangedRanges, is_in
 from hybridproxy.tables.ddl.range_conflicts import RangeConflicts
 from hybridproxy.tables.validate.checksum import row_hash
 
@@ -51,6 +52,9 @@ class LateRows:
         branches = [f"SELECT {names} {hot} AND NOT {has_record}"]
         if ranges.is_current and not ranges.ledger.ranges:
             return self._checked([], branches, "")
+        if ranges.offsets:
+            late = f"{ranges.hot_rows(APPENDED)} AND NOT {ranges.up_to_offsets}"
+            branches.append(f"SELECT {names} {late}")
         hashed = row_hash(ranges.definition.columns)
         differing, differs = "_hp_differences.1", is_in("_hp_differences.2", self._bucket)
         copy = f"{hashed} AS _hp_hash, row_number() OVER (PARTITION BY _hp_hash) AS _hp_copy"
@@ -79,8 +83,8 @@ class LateRows:
         ranges, hashed = self.ranges, row_hash(self.ranges.definition.columns)
         rows = (
             f"SELECT {ranges.hot_range} AS _hp_range, {hashed} AS _hp_hash, 1 AS _hp_is_hot "
-            f"{ranges.hot_rows(CHANGED)} AND {ranges.has_record(ranges.hot_range)} UNION ALL "
-            f"SELECT {ranges.lake_range}, {hashed}, 0 {self._mirror_of(CHANGED)}"
+            f"{ranges.hot_rows(COMPARED)} AND {ranges.has_record(ranges.hot_range)} UNION ALL "
+            f"SELECT {ranges.lake_range}, {hashed}, 0 {self._mirror_of(COMPARED)}"
         )
         buckets = (
             f"SELECT _hp_range, _hp_hash % {_BUCKETS} AS _hp_bucket, "

@@ -44,6 +44,7 @@ class Change:
     table: TableConfig | None = None  # all but the values of watermarks that are published
     watermarks: Mapping[str, str] = field(default_factory=dict)
     by_move: bool = False
+    only_inserts: bool = False  # a mover has exported the rows, and no mutation has come since
 
     def starts_from(self, expected: Definition, published: Definition) -> bool:
         """Also if another process has just made this very change, as a held edit does."""
@@ -93,8 +94,9 @@ class Publisher:
         *,
         expect: Definition | None = None,
         verify: bool = True,
+        only_inserts: bool = False,
     ) -> Definition:
-        change = Change(watermarks={watermark: text}, by_move=True)
+        change = Change(watermarks={watermark: text}, by_move=True, only_inserts=only_inserts)
         return await self.apply(name, change, expect=expect, force=not verify)
 
     async def apply(
@@ -136,7 +138,7 @@ class Publisher:
             if not force:
                 self.steps[name] = "ClickHouse to compare the rows that change segments"
                 with naming_grants(self.deployment.config, name):
-                    await verify(build.clickhouse, old, new)
+                    await verify(build.clickhouse, old, new, change.only_inserts and new.late_rows)
             async with self._building(name) as (build, current):
                 lock.check()
                 if not current or current.layout() != old.layout():

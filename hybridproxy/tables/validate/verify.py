@@ -52,8 +52,14 @@ def handovers(old: Definition, new: Definition) -> Iterator[Handover]:
                 yield Handover(loser, gainer, f"({before[loser.name]}) AND ({after[gainer.name]})")
 
 
-async def verify(clickhouse: ClickHouse, old: Definition, new: Definition) -> None:
-    """Raises HeldError. The new definition's segment objects must exist."""
+async def verify(
+    clickhouse: ClickHouse, old: Definition, new: Definition, late_rows: bool = False
+) -> None:
+    """Raises HeldError. The new definition's segment objects must exist.
+
+    With `late_rows`, a lake may lack the rows that were inserted since its export: the view goes on
+    serving those from the hot table.
+    """
     for handover in handovers(old, new):
         try:
             loser = handover.loser
@@ -63,6 +69,8 @@ async def verify(clickhouse: ClickHouse, old: Definition, new: Definition) -> No
                 )
                 raise held(old, new, handover.gainer, f"{fault} from the proxy", advise=False)
             fault = await _fault(clickhouse, old, new, handover)
+            if fault and late_rows and handover.gainer.iceberg:
+                fault = await _fault_beside_late_rows(clickhouse, new, handover)
             if not fault and (mutation := await _queued_mutation(clickhouse, handover)):
                 fault = f"would miss {mutation}"
                 raise held(old, new, handover.gainer, fault, advise=False, kind=MutationHeldError)
@@ -97,6 +105,22 @@ async def _fault(clickhouse: ClickHouse, old: Definition, new: Definition, move:
     return fault
 
 
+async def _fault_beside_late_rows(clickhouse: ClickHouse, new: Definition, move: Handover) -> str:
+    """The hot table must still hold every exported row, unless late rows can merge into them."""
+    if merging_mode(move.loser.engine):
+        return ""
+    sides = [f"FROM {side.relation.sql} WHERE {move.rows}" for side in (move.loser, move.gainer)]
+    found = await difference(clickhouse, row_hash(new.columns), _key(new, move), sides[0], sides[1])
+    if surplus := found.only_right_at_shared_keys:
+        return f"holds {_rows(surplus)} more than {move.loser.name}, doubled or since deleted"
+    return ""
+
+
+def _key(new: Definition, move: Handover) -> str:
+    names = "".join(f"{identifier(column.name)}, " for column in key_columns(new, [move.rows]))
+    return f"tuple({names}0)"
+
+
 async def _compare(
     clickhouse: ClickHouse, old: Definition, new: Definition, move: Handover, final: dict[str, str]
 ) -> str:
@@ -113,10 +137,9 @@ async def _compare(
     hashed = row_hash(column for column in new.columns if column in old.columns)
     if not served or (stored == served and len(set(await on_both(hashed))) == 1):
         return ""
-    keys = "".join(f"{identifier(column.name)}, " for column in key_columns(new, [move.rows]))
     # A surplus counts only where the loser has rows too: elsewhere it was trimmed or has expired.
     lacking, extra, surplus, *_ = await difference(
-        clickhouse, hashed, f"tuple({keys}0)", sides[0], sides[1], settings
+        clickhouse, hashed, _key(new, move), sides[0], sides[1], settings
     )
     if lacking:
         return (

@@ -1,0 +1,46 @@
+"""Know a hot row by where it came from.
+
+With `enable_block_number_column`, a row keeps the number of the insert that brought it, through
+merges and mutations. So one number for each partition of each shard, its *offset*, says which rows
+were there at some moment. No later insert changes that set, whatever its rows hold.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from hybridproxy.sql.quote import literal
+from hybridproxy.tables.handover import FIRST_BLOCK
+
+Offsets = Mapping[str, int]  # the last block number, by place
+
+SETTING = "enable_block_number_column"
+
+
+def place(shard: int, partition: str) -> str:
+    return f"{shard}/{partition}"
+
+
+def place_sql(shard: str, partition: str = "_partition_id") -> str:
+    return f"concat(toString({shard}), '/', {partition})"
+
+
+def shard_sql(is_distributed: bool) -> str:
+    return "_shard_num" if is_distributed else "materialize(1)"
+
+
+def up_to(offsets: Offsets, shard: str) -> str:
+    """True of the rows that were there when the offsets were taken."""
+    if not offsets:
+        return "0"
+    places, blocks = ", ".join(map(literal, offsets)), ", ".join(map(str, offsets.values()))
+    last = (
+        f"transform({place_sql(shard)}, [{places}], CAST([{blocks}], 'Array(Int64)'), toInt64(-1))"
+    )
+    return up_to_block(last)
+
+
+def up_to_block(last: str) -> str:
+    # The part's name lets ClickHouse skip newer parts. It also leaves out a part that was attached
+    # since, whose rows may bear numbers from another table.
+    return f"({FIRST_BLOCK} <= {last} AND toInt64(_block_number) <= {last})"

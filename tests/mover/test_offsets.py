@@ -1,0 +1,109 @@
+"""Rows that keep arriving below the watermark stop neither a move nor a trim."""
+
+import contextlib
+import itertools
+import threading
+
+import pytest
+
+slow = pytest.mark.slow
+KEYS = "PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
+
+
+@contextlib.contextmanager
+def trickle(table, fresh_keys=True):
+    """Its rows fall into every month, on each shard."""
+    done, failures = threading.Event(), []
+
+    def write():
+        try:
+            for number in itertools.count():
+                row = number * 310 % 1200
+                key = 10_000 + number if fresh_keys else row
+                day = f"toDate('2025-01-01') + {row // 10}"
+                table.insert(f"({day}, {key}, 'late {number}')", shard=row % 2 % len(table.shards))
+                if done.wait(0.1):
+                    return
+        except Exception as error:
+            failures.append(error)
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        yield
+    finally:
+        done.set()
+        writer.join()
+    assert failures == []
+
+
+def first_rows_left(table):
+    old = "day < '2025-03-15' AND note NOT LIKE 'late%'"
+    return int(table.sql(f"SELECT count() FROM {table.hot} WHERE {old}"))
+
+
+@pytest.mark.parametrize(
+    ("engine", "cluster"),
+    [
+        (f"MergeTree {KEYS}", "main"),
+        pytest.param("MergeTree ORDER BY id", "", marks=slow),
+        pytest.param(f"ReplacingMergeTree {KEYS}", "", marks=slow),
+    ],
+    ids=["shards", "one_partition", "replacing"],
+)
+def test_a_move_and_a_trim_finish_under_a_trickle(tiering, engine, cluster):
+    table = tiering(engine=engine, cluster=cluster).fill()
+    with trickle(table, fresh_keys=engine.startswith("MergeTree")):
+        table.move("2025-03-15")
+        table.trim()
+    assert first_rows_left(table) == 0
+    table.assert_right()
+    table.move("2025-03-15")
+    table.trim()
+    assert table.sql(f"SELECT min(day) FROM {table.hot}") == "2025-03-15\n"
+    table.assert_right()
+
+
+@slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"engine": f"SummingMergeTree {KEYS}"},
+        {"engine": f"MergeTree {KEYS} SETTINGS enable_block_number_column = 0"},
+    ],
+    ids=["summing", "unnumbered"],
+)
+def test_without_offsets_the_watermark_still_advances(tiering, options):
+    table = tiering(cluster="", **options).fill()
+    with trickle(table):
+        assert "moved from 2025-01-01 to 2025-03-15" in table.move("2025-03-15")
+    table.assert_right()
+    table.move("2025-03-15")
+    table.trim()
+    assert first_rows_left(table) == 0
+    table.assert_right()
+
+
+def test_a_late_twin_that_merged_into_an_exported_part_outlasts_the_trim(tiering):
+    table = tiering(cluster="").fill()
+    assert "would set enable_block_number_column = 1" in table.move("2025-03-01", "--dry-run")
+    table.move("2025-03-01")
+    table.insert("('2025-01-01', 3, '3')")
+    table.sql(f"OPTIMIZE TABLE {table.local} FINAL")
+    table.assert_right()
+    assert "1 late rows stay" in table.trim()
+    assert table.sql(f"SELECT id FROM {table.hot} WHERE day < '2025-03-01'") == "3\n"
+    table.assert_right()
+
+
+@slow
+def test_rows_that_got_new_numbers_are_not_taken_for_late_ones(tiering):
+    table = tiering(cluster="").fill()
+    table.move("2025-03-01")
+    table.sql(f"ALTER TABLE {table.local} DETACH PARTITION 202502")
+    table.sql(f"ALTER TABLE {table.local} ATTACH PARTITION 202502")
+    table.insert("('2025-02-02', 5000, 'late')")
+    table.assert_right()
+    assert "1 late rows carried" in table.move("2025-03-01")
+    table.trim()
+    table.assert_right()
