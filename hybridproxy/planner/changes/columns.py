@@ -56,6 +56,10 @@ class ColumnChange:
         is_new = not column or column.default_kind == "ALIAS"
         if is_new and declared.default_kind in _WITH_A_VALUE:
             self._require_steady(self._expression)
+        sets_default = declared.default_kind in _WITH_A_VALUE or declared.removes in _WITH_A_VALUE
+        if not column and kind == "ALTER MODIFY COLUMN" and sets_default:
+            why = f"{self._table.view} shows no column {self._name}"
+            raise self._refused(why, "If it has just been added, try again in a moment")
         if not column or kind == "ALTER ADD COLUMN":
             return []
         if kind == "ALTER MODIFY COLUMN":
