@@ -31,7 +31,7 @@ from hybridproxy.mover.ranges.comparison import HotRange
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.trim import by_offset
 from hybridproxy.mover.trim.read_back import holds_recorded
-from hybridproxy.mover.trim.straddling import commands, note_outcome
+from hybridproxy.mover.trim.straddling import commands, note_outcome, shard_fences
 from hybridproxy.sql.quote import literal
 
 _T = TypeVar("_T")
@@ -198,10 +198,11 @@ class PartRemover:
         if is_cold and (not interrupted or await self._may_resume(trim)):
             active = await self.active()
             mutation = OwnMutation(source, self.servers, self.run.progress)
-            deletes = {
-                server.name: commands(trim, server, [p.name for p in active[server.name]], mutation)
-                for server in leaders(source, self.servers)
-            }
+            fences, deletes = await shard_fences(source, self.servers), {}
+            for leader in leaders(source, self.servers):
+                names = [part.name for part in active[leader.name]]
+                fence = fences.get(leader.shard, "")
+                deletes[leader.name] = commands(trim, leader, names, mutation, fence)
             await self._on_each(lambda server: self._execute(server, deletes.get(server.name, "")))
             await mutation.wait([server for server in self.servers if deletes.get(server.name)])
         if interrupted:  # the mutation that the earlier mover sent may still be at work

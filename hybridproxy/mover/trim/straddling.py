@@ -11,9 +11,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from hybridproxy.clickhouse.servers import Server
+from hybridproxy.clickhouse.servers import SERVER_NAME, Server
 from hybridproxy.iceberg.ledger import PartRows, Trim
 from hybridproxy.model import Checksum
+from hybridproxy.mover.hot_table import HotTable
 from hybridproxy.mover.mutation import OwnMutation, one_per_shard
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.sql.quote import among, literal
@@ -36,7 +37,26 @@ async def part_rows(
     ]
 
 
-def commands(trim: Trim, server: Server, active: Collection[str], mutation: OwnMutation) -> str:
+async def shard_fences(source: HotTable, servers: Sequence[Server]) -> dict[int, str]:
+    """For each shard, a condition that is true on its servers alone, where one is needed.
+
+    A Replicated database sends a mutation to every shard, and there the same name is another part.
+    """
+    shards = {server.shard for server in servers}
+    if len(shards) == 1:
+        return {}
+    select = f"SELECT engine FROM system.databases WHERE name = {literal(source.local.database)}"
+    if await servers[0].rows(select) != [["Replicated"]]:
+        return {}
+    return {
+        shard: among(SERVER_NAME, (server.name for server in servers if server.shard == shard))
+        for shard in shards
+    }
+
+
+def commands(
+    trim: Trim, server: Server, active: Collection[str], mutation: OwnMutation, fence: str = ""
+) -> str:
     """For the verified parts that the server still has."""
     by_partition = defaultdict(list)
     for part in trim.mutated:
@@ -44,7 +64,8 @@ def commands(trim: Trim, server: Server, active: Collection[str], mutation: OwnM
             by_partition[part.name.partition("_")[0]].append(part.name)
     deletes = []
     for partition, names in by_partition.items():
-        where = mutation.where(f"({trim.where}) AND {among('_part', names)}")
+        conditions = [f"({trim.where})", among("_part", names), fence]
+        where = mutation.where(" AND ".join(filter(None, conditions)))
         deletes.append(f"(DELETE IN PARTITION ID {literal(partition)} WHERE {where})")
     return ", ".join(deletes)
 
