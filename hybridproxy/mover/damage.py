@@ -44,7 +44,7 @@ class DamagedFilesError(HybridError):
     """`files` says what is wrong with each, by its location."""
 
     def __init__(self, table: TableName, files: Mapping[str, str]) -> None:
-        lines = [f"{table}: files of the lake cannot be read, so the hot table keeps its rows."]
+        lines = [f"{table}: files of the lake cannot be read. Any hot copy of their rows stays."]
         lines += [f"  {path} {fault}." for path, fault in sorted(files.items())[:_FILES_LISTED]]
         if len(files) > _FILES_LISTED:
             lines.append(f"  So it is with {len(files) - _FILES_LISTED:,} more files.")

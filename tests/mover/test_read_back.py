@@ -161,6 +161,15 @@ def test_maintain_gives_page_checksums_to_older_files(tiering, monkeypatch):
     assert "checksum" in reply.text.lower()
 
 
+@slow
+def test_a_corrupt_file_is_found_though_all_its_rows_are_trimmed(tiering):
+    table = tiering(cluster="").fill()
+    table.move("2025-02-01")
+    table.trim()
+    flip(oldest(table))
+    assert "310 rows of these files" in table.trim("--export-again", fails=True)
+
+
 def test_ranges_that_share_a_month_are_read_in_one_pass():
     months = [(1, 1), (1, 1), (1, 3), (2, 2), (4, 4), (5, 5), (6, 6)]
     ranges = [HotRange(str(number), months=each) for number, each in enumerate(months)]

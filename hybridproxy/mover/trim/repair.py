@@ -91,6 +91,8 @@ async def _survey(pair: TierPair) -> _Survey:
         try:
             async with naming_damage(pair):
                 gaps = await _gaps(pair, _without(await from_storage(pair), damaged), damaged)
+                if not damaged:  # so it is among the files whose rows have all been trimmed, if any
+                    await (await from_storage(pair, "1")).cold_checksums()
                 return _Survey(sorted(damaged), gaps, await _copies(pair, damaged))
         except DamagedFilesError as error:
             if error.files.keys() <= damaged:
