@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 
@@ -76,10 +77,17 @@ async def read(request: Request, long_bodies: set[Request]) -> RequestStatement:
     parts = forms.parse(content_type, body) if complete and request.method == "POST" else None
     if parts is None:
         why = "its form is unusual" if complete else "its form is over limits.max_statement_size"
-        return RequestStatement(start + body[:_HEAD_SIZE], False, unplannable=why)
+        head = body[:_HEAD_SIZE] if start else _query_first(body[:_HEAD_SIZE])
+        return RequestStatement(start + head, False, unplannable=why)
     queries = [part for part in parts if part.name == b"query" and not part.is_file]
     text = start + b"".join(part.content for part in queries)
     return RequestStatement(text, form=[part for part in parts if part not in queries])
+
+
+def _query_first(form: bytes) -> bytes:
+    """The first word must tell what kind of statement it is. Any other field may name a table."""
+    field = re.search(rb'name="query"\r\n(?:[^\r\n]+\r\n)*\r\n', form)
+    return form[field.end() :] + form[: field.end()] if field else form
 
 
 class _UnreadableError(Exception):
