@@ -115,6 +115,23 @@ def test_dropped_and_retyped_columns_follow_too(lab):
     assert lab.total() == WHOLE
 
 
+def test_a_source_that_keeps_a_columns_old_name_keeps_its_values(lab):
+    lab.overlapping()
+    for table in ("hot", "cold"):
+        lab.sql(f"ALTER TABLE {table} ADD COLUMN old UInt8 DEFAULT 1")
+    lab.sql("ALTER TABLE hot RENAME COLUMN old TO new", mutations_sync="1")
+    lab.sql("ALTER TABLE hot MODIFY COLUMN new DEFAULT 2, ADD COLUMN old UInt8 DEFAULT 3")
+    lab.publish(lab.config())
+    assert lab.sql("SELECT DISTINCT new, old FROM t WHERE day < '2025-02-01'") == "1\t3\n"
+
+
+def test_a_type_that_is_not_utf_8_is_refused_by_its_column(lab):
+    lab.overlapping()
+    lab.sql(r"ALTER TABLE hot ADD COLUMN odd Enum8('\xff' = 1)")
+    with pytest.raises(HybridError, match="column odd is not valid UTF-8"):
+        lab.publish(lab.config())
+
+
 def test_a_column_added_behind_a_table_function_appears(lab):
     lab.overlapping()
     config = lab.config()

@@ -17,6 +17,7 @@ from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.model import Column, TableName, digest
 from hybridproxy.sql.types import parse_type
+from hybridproxy.tables.column_history import former_names
 from hybridproxy.tables.ddl import lake, views
 from hybridproxy.tables.ddl.objects import ReplicaObjects, check_names
 from hybridproxy.tables.definition import Definition, SegmentDefinition
@@ -155,6 +156,13 @@ class Build:
         self, draft: Definition, segment: SegmentDefinition, earlier: Collection[Column]
     ) -> SegmentDefinition:
         source = self.source(segment)
+        if source.columns and not segment.iceberg:
+            hot, known = draft.segments[0].table, segment.former_names
+            names = await former_names(self.clickhouse, hot, draft.columns, source.columns, known)
+            for replica in self.replicas if names else ():
+                found = self._sources[replica, segment.name]
+                self._sources[replica, segment.name] = found.renamed(names)
+            return segment.but(former_names=names)
         if not source.commit:
             return segment
         in_file = self._commits.config.hybrid_tables
@@ -267,6 +275,8 @@ async def _put_bodies(
 
 
 def _reads_the_same(source: SegmentSource, draft: Definition) -> bool:
+    if source.field_names:
+        return False
     if source.lake and any(parse_type(c.type).core.is_float for c in source.columns):
         return False  # the typed view keeps NaN rows from being pruned
     return len(source.columns) == len(draft.columns) and all(
