@@ -122,6 +122,9 @@ async def _check_replicas(pair: TierPair, predicate: str) -> None:
             }
             if not differing:
                 return
+            # They also differ while one of them has a mutation to do.
+            ranges = await (await pair.comparison(predicate)).ranges()
+            await pair.row_changes(ranges).wait(say=lambda _: None)
     shard, name = min(differing)
     raise HybridError(
         f"The replicas of shard {shard} differ in partition {name} of {source.local} "
