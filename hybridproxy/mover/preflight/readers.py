@@ -31,13 +31,13 @@ class _Reads(NamedTuple):
 
 
 async def losing_history(
-    pair: TierPair, partitions: Collection[str], progress: Progress | None = None
+    pair: TierPair, partitions: Collection[str], progress: Progress
 ) -> list[str]:
     """A line for each reader that stops the first trim. The others are noted to `progress`.
 
     `partitions` are those that hold rows which will be trimmed.
     """
-    progress, replicas = progress or Progress(), pair.deployment.replicas.awake
+    replicas = pair.deployment.replicas.awake
     lines = [line for replica in replicas for line in await _objects(pair, replica)]
     await _flush_logs(pair)
     accounts: dict[str, _Reads] = {}
