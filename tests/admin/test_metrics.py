@@ -5,6 +5,8 @@ import signal
 import time
 from datetime import UTC, datetime
 
+import pytest
+
 from hybridproxy.embedded.node import wait_until
 from tests.support.demo import edit_watermark
 
@@ -64,6 +66,7 @@ def test_sizes_holds_and_bad_files_show(tiered, watched):
     assert "not valid YAML" in watched.admin.request().text
 
 
+@pytest.mark.slow
 def test_nothing_here_waits_on_clickhouse(tiered, watched):
     # Frozen, it accepts connections and never answers. Any wait would last until it is thawed.
     tiered.initiator.process.send_signal(signal.SIGSTOP)

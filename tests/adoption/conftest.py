@@ -15,7 +15,7 @@ QUOTAS = (
 USERS = (
     KEEPER
     + account("fenced", "SELECT ON db.*")
-    + account("narrow", "SELECT ON db.served_local")
+    + account("narrow", *(f"SELECT ON db.served_local{end}" for end in ("", "__all", "__cold*")))
     + account("metered", "SELECT ON db.*", extra="<quota>few</quota>")
     + account("typist", "SELECT ON db.*", extra="<quota>logins</quota>")
 )

@@ -88,7 +88,7 @@ def test_what_would_reach_hot_rows_alone_is_refused(table, hybrid, statement):
     table.assert_right()
 
 
-def test_a_hot_query_is_sent_as_it_came_and_needs_no_further_grant(table, hybrid):
+def test_a_hot_query_is_sent_as_it_came_and_the_printed_grants_are_enough(table, hybrid):
     query = f"SELECT count() FROM {NAME} WHERE day >= '2025-04-01'"
     login = {"user": "narrow", "password": "narrow"}
     assert hybrid.sql(query, query_id="hot", **login) == "300\n"
@@ -99,7 +99,8 @@ def test_a_hot_query_is_sent_as_it_came_and_needs_no_further_grant(table, hybrid
         ).strip()
         == query
     )
-    assert f"{NAME}__all" in hybrid.request(f"SELECT count() FROM {NAME}", login).text
+    total = table.sql(f"SELECT count() FROM {table.plain}")
+    assert hybrid.sql(f"SELECT count() FROM {NAME}", **login) == total
 
 
 def test_writes_and_ddl_are_the_real_tables(table, hybrid):

@@ -29,6 +29,7 @@ def newest(_, folder, timezone):
         yield nodes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "version", [*(pytest.param(each, marks=pytest.mark.heavy) for each in PACKAGES), "newest"]
 )

@@ -200,6 +200,7 @@ def test_the_latest_rows_skip_the_lake_when_hot_fills_the_limit(
         assert route(same_answer(tiered.oracle, hybrid, text, **params))[1] == segments
 
 
+@pytest.mark.slow
 def test_a_long_list_is_planned_and_a_longer_statement_is_not(tiered, hybrid):
     def counting(values):
         return f"SELECT count() FROM db.events WHERE duration_ms IN ({', '.join(['7'] * values)})"

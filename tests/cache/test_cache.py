@@ -205,6 +205,7 @@ def test_another_writers_commit_is_seen(lake, cached):
     warm(lake, cached, ROLLUP)
 
 
+@pytest.mark.slow
 def test_after_a_move_only_the_new_slices_are_computed(lake, cached):
     moved = run("move", "db.events", "hot_from", "2025-09-01", "--config", cached.config)
     assert moved.returncode == 0, moved.stderr

@@ -39,6 +39,7 @@ def stops_everything(process, number):
     return len(children)
 
 
+@pytest.mark.slow
 def test_all_that_it_prints_works_and_its_data_is_kept(tmp_path):
     options = ("--data-dir", "my data")
     with demo(tmp_path, *options) as first:
@@ -71,7 +72,8 @@ def test_all_that_it_prints_works_and_its_data_is_kept(tmp_path):
         move = html.unescape(move)
         subprocess.run(f"{move} && {trim}", shell=True, check=True)
         assert segments_on(first, "2025-08-31") == "cold"
-        assert first.sql("SELECT min(event_date) FROM db.events_local") == "2025-09-01\n"
+        oldest = "SELECT min(min_date) FROM system.parts WHERE table = 'events_local' AND active"
+        assert first.sql(oldest) == "2025-09-01\n"
         assert first.sql(FINGERPRINT) == answer
 
         rival = run("demo", *ports(), *options, cwd=tmp_path)

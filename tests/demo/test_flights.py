@@ -12,6 +12,8 @@ import pytest
 from hybridproxy.embedded.node import wait_until
 from tests.support.proxy import proxy, run
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = """
     year UInt16, month UInt8, day UInt8,
     dep_time Nullable(UInt16), sched_dep_time UInt16, dep_delay Nullable(Int16),

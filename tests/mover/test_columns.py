@@ -63,6 +63,7 @@ def publish(table):
     table.move("2025-03-01", "--force")
 
 
+@pytest.mark.slow
 def test_narrowed_and_materialized_values_stay_as_in_the_plain_table(single):
     table = single
     table.alter("MODIFY COLUMN x FLOAT")
@@ -90,12 +91,13 @@ def test_narrowed_and_materialized_values_stay_as_in_the_plain_table(single):
     assert (stored["third"], stored["x"]) == (-3, pytest.approx(0.33333334, abs=1e-8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("is_seen", "last"),
     [
         (False, "MODIFY COLUMN twice DEFAULT 7"),
-        pytest.param(False, "MODIFY COLUMN twice REMOVE DEFAULT", marks=pytest.mark.slow),
-        pytest.param(True, "MODIFY COLUMN x Float32", marks=pytest.mark.slow),
+        (False, "MODIFY COLUMN twice REMOVE DEFAULT"),
+        (True, "MODIFY COLUMN x Float32"),
     ],
 )
 def test_materialized_values_that_cannot_be_told_fail_only_their_readers(single, is_seen, last):
@@ -218,6 +220,7 @@ def test_a_ttl_that_comes_before_the_move_fails_the_check(tiering, columns, ttl,
     assert (f"ALTER TABLE {table.local} {remedy}" in checked.stderr) == bool(remedy)
 
 
+@pytest.mark.slow
 def test_token_functions_match_cold_rows_as_the_text_index_does(tiering):
     indexes = (
         "INDEX a note TYPE text(tokenizer = splitByNonAlpha, preprocessor = lower(note)), "

@@ -10,7 +10,7 @@ from hybridproxy.embedded.node import wait_until
 from hybridproxy.iceberg.ledger import MAX_RANGES, PROPERTY, Ledger, RangeRecord, SourceLedger
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.model import digest
-from tests.mover.tiering import DAYS, STEADY, slow
+from tests.mover.tiering import DAYS, STEADY
 from tests.support.proxy import proxy, run
 
 
@@ -69,13 +69,14 @@ def test_rows_updated_after_their_export(table, keep, discarded, old, new):
     assert "no conflict" in table.run("resolve")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("engine", "change"),
     [
         ("MergeTree", "UPDATE n = 7"),
-        pytest.param("MergeTree", "DELETE", marks=pytest.mark.slow),
-        pytest.param("ReplacingMergeTree", "DELETE", marks=pytest.mark.slow),
-        pytest.param("SummingMergeTree", "DELETE", marks=pytest.mark.slow),
+        ("MergeTree", "DELETE"),
+        ("ReplacingMergeTree", "DELETE"),
+        ("SummingMergeTree", "DELETE"),
     ],
 )
 def test_only_the_queries_that_need_changed_rows_fail_before_any_mover_looks(
@@ -114,9 +115,10 @@ def test_a_conflict_shows_in_status_on_the_page_and_in_a_metric(table):
         wait_until(lambda: hybrid.metric("hybridproxy_conflicts") == 0, "it to clear", 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rows",
-    [DAYS, pytest.param(f"{DAYS} WHERE number % 40 = 0", marks=pytest.mark.slow)],
+    [DAYS, f"{DAYS} WHERE number % 40 = 0"],
     ids=["large", "small"],
 )
 def test_a_hot_table_that_is_restored_from_before_its_trim(tiering, rows):
@@ -135,7 +137,8 @@ def test_a_hot_table_that_is_restored_from_before_its_trim(tiering, rows):
     assert table.hot_partitions() == [["202503", "202504"]]
 
 
-@pytest.mark.parametrize("how", ["rollback", *slow("restore", "loss")])
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["rollback", "restore", "loss"])
 def test_a_lake_that_goes_back_in_time(table, how):
     file = table.catalog["uri"].removeprefix("sqlite:///")
     table.move("2025-02-01")

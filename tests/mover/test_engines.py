@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.mover.tiering import slow
 from tests.support.proxy import proxy
 
 KEYS = "PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
@@ -73,9 +72,10 @@ LATE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "engine",
-    [SUMMING, *slow(*sorted(LATE.keys() - {SUMMING}))],
+    sorted(LATE),
     ids=lambda engine: engine.partition("Merge")[0],
 )
 def test_final_is_right_while_late_rows_wait_move_and_are_trimmed(tiering, nodes, engine):
@@ -112,7 +112,8 @@ def test_final_is_right_while_late_rows_wait_move_and_are_trimmed(tiering, nodes
     assert table.hot_partitions() == [["202503", "202504"]]
 
 
-@pytest.mark.parametrize("engine", ["MergeTree", *slow("SummingMergeTree(n)")])
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["MergeTree", "SummingMergeTree(n)"])
 def test_a_callers_settings_neither_hide_nor_double_a_late_row(tiering, engine):
     table = tiering(
         columns="at DateTime, id UInt64, n Int64",
@@ -136,6 +137,7 @@ def test_a_callers_settings_neither_hide_nor_double_a_late_row(tiering, engine):
         assert table.sql(query.format(table.name, setting)) == expected, setting
 
 
+@pytest.mark.slow
 def test_a_range_whose_rows_may_all_have_cancelled_is_a_conflict(tiering):
     table = tiering(columns=NUMBERS, engine=f"SummingMergeTree {KEYS}", cluster="").fill(
         ROWS.format(5)

@@ -77,6 +77,7 @@ def test_a_trim_killed_after_each_step_loses_no_row_that_equals_a_trimmed_one(ti
     ] * 2
 
 
+@pytest.mark.slow
 def test_parts_merged_away_before_the_commit(table):
     """Altinity/ClickHouse#2170"""
     table.fill()
@@ -101,6 +102,7 @@ def test_two_movers_at_once(table):
     assert table.hot_partitions()[1] == ALL[3:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step", ["_fenced", *(pytest.param(s, marks=pytest.mark.heavy) for s in ("_close", "preview"))]
 )

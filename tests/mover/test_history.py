@@ -104,6 +104,7 @@ def test_erase_one_user(tiering):
     table.trim()
 
 
+@pytest.mark.slow
 def test_replace_a_bad_week(tiering):
     table = tiering(cluster="", in_place=True).fill()
     week, mended = "day BETWEEN '2025-02-03' AND '2025-02-09'", f"db.{table.stem}_mended"
@@ -182,6 +183,7 @@ def test_leave(tiering):
     assert left == ["_feed", "_hot", "_local", "_plain"]
 
 
+@pytest.mark.slow
 def test_remove_works_without_the_entry_and_prints_it_where_rows_must_come_back(tiering):
     table = tiering(cluster="", in_place=True).fill()
     table.move("2025-02-01")

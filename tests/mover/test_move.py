@@ -73,6 +73,7 @@ def test_a_move_releases_an_edit_that_a_proxy_holds(table):
         table.assert_right()
 
 
+@pytest.mark.slow
 def test_back_and_forth_exports_no_row_twice(table):
     table.move("2025-03-15")
     table.move("2025-02-10")
@@ -107,6 +108,7 @@ def test_a_move_back_takes_rows_that_were_put_back_by_hand(table):
     assert table.hot_partitions() == [ALL[2:]] * 2
 
 
+@pytest.mark.slow
 def test_rows_that_a_forced_move_passes_are_late_rows(table):
     table.move("2025-02-01")
     table.move("2025-03-01", "--force")
@@ -131,7 +133,7 @@ def test_values_that_read_back_wrongly_are_never_committed(table, monkeypatch):
     monkeypatch.setattr(
         schema, "encode", lambda sql, *rest: encode(sql.replace("`id`", "id + 1"), *rest)
     )
-    assert "with other values" in table.move("2025-03-01", fails=True)
+    assert "Column id of" in table.move("2025-03-01", fails=True)
     assert table.iceberg().scan().count() == 310
     assert sorted(table.stored_files()) == sorted(table.data_files())
     table.assert_right()

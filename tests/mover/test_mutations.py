@@ -58,11 +58,12 @@ def test_a_move_waits_for_a_mutation_that_another_shard_has_queued(table, impati
     table.assert_right()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "step", "statement"),
     [
-        pytest.param(Batch, "add", DELETE, marks=slow),
-        pytest.param(publisher, "verify", DELETE, marks=slow),
+        (Batch, "add", DELETE),
+        (publisher, "verify", DELETE),
         (publisher, "verify", UPDATE),
     ],
 )

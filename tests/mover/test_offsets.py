@@ -6,7 +6,6 @@ import threading
 
 import pytest
 
-slow = pytest.mark.slow
 KEYS = "PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
 
 
@@ -42,12 +41,13 @@ def first_rows_left(table):
     return int(table.sql(f"SELECT count() FROM {table.hot} WHERE {old}"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("engine", "cluster"),
     [
         (f"MergeTree {KEYS}", "main"),
-        pytest.param("MergeTree ORDER BY id", "", marks=slow),
-        pytest.param(f"ReplacingMergeTree {KEYS}", "", marks=slow),
+        ("MergeTree ORDER BY id", ""),
+        (f"ReplacingMergeTree {KEYS}", ""),
     ],
     ids=["shards", "one_partition", "replacing"],
 )
@@ -64,7 +64,7 @@ def test_a_move_and_a_trim_finish_under_a_trickle(tiering, engine, cluster):
     table.assert_right()
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -96,7 +96,7 @@ def test_a_late_twin_that_merged_into_an_exported_part_outlasts_the_trim(tiering
     table.assert_right()
 
 
-@slow
+@pytest.mark.slow
 def test_rows_that_got_new_numbers_are_not_taken_for_late_ones(tiering):
     table = tiering(cluster="").fill()
     table.move("2025-03-01")

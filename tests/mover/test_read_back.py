@@ -104,7 +104,8 @@ def test_rows_that_only_the_damaged_file_had_are_given_up_only_when_asked(tierin
     assert table.sql(f"SELECT count(), min(day) FROM {table.view}") == "1100\t2025-01-11\n"
 
 
-@pytest.mark.parametrize("keep", ["hot", pytest.param("cold", marks=slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("keep", ["hot", "cold"])
 def test_rows_that_the_lake_lacks_are_a_conflict(tiering, keep):
     table = tiering(cluster="").fill()
     table.move("2025-03-01")
@@ -142,6 +143,7 @@ def test_a_trim_that_was_cut_short_is_not_finished_on_trust(tiering, monkeypatch
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_maintain_gives_page_checksums_to_older_files(tiering, monkeypatch):
     write = pq.ParquetWriter
 

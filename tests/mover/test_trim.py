@@ -99,6 +99,7 @@ def test_a_row_that_arrives_after_the_verification_is_not_dropped(table, monkeyp
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_a_late_row_merged_into_a_verified_part_undoes_the_trim_on_every_shard(table, monkeypatch):
     def arrive_and_merge():
         table.insert("('2025-01-05', 40, '40')")  # its equal lies on the other shard
@@ -148,6 +149,7 @@ def test_a_merge_that_crosses_the_trim_of_a_partition_with_hot_rows(tiering, mon
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_a_row_that_arrives_before_the_mutation_is_not_deleted_by_it(tiering, monkeypatch):
     table = tiering(
         engine="MergeTree ORDER BY id SETTINGS max_bytes_to_merge_at_max_space_in_pool = 1"
@@ -159,6 +161,7 @@ def test_a_row_that_arrives_before_the_mutation_is_not_deleted_by_it(tiering, mo
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_the_first_trim_stops_for_those_who_would_lose_history(tiering):
     table = tiering(cluster="", minds_readers=True).fill()
     table.sql(f"CREATE VIEW db.{table.stem}_report AS SELECT count() FROM {table.hot}")

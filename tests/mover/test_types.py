@@ -89,18 +89,14 @@ def test_odd_names_and_computed_columns(tiering):
     table.assert_right("*, twice, thrice")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "value", "said"),
     [
         ("String", "unhex('ff')", r"'\xff', which is not UTF-8"),
         ("DateTime64(3)", "fromUnixTimestamp64Milli(1735689600000000)", "1735689600000 seconds"),
-        pytest.param("Date32", "toDate32(0) + 5000000", "5000000 days", marks=pytest.mark.slow),
-        pytest.param(
-            "Array(Decimal(10, 2))",
-            "[toDecimal64(1234567890123, 2)]",
-            "out of the range",
-            marks=pytest.mark.slow,
-        ),
+        ("Date32", "toDate32(0) + 5000000", "5000000 days"),
+        ("Array(Decimal(10, 2))", "[toDecimal64(1234567890123, 2)]", "out of the range"),
     ],
 )
 def test_a_value_that_does_not_fit_is_named_with_its_row(tiering, kind, value, said):

@@ -37,6 +37,7 @@ def leftovers(table):
     return table.sql(f"SHOW TABLES FROM db LIKE '{table.stem}%restoring%'").split()
 
 
+@pytest.mark.slow
 def test_any_mover_finishes_a_delete_and_spares_a_row_that_came_later(table):
     kill(table, "delete", "--where", PERSON, at="preview")
     table.sql(f"DELETE FROM {table.plain} WHERE {PERSON}")
@@ -70,6 +71,7 @@ def test_a_delete_that_cannot_be_finished_unasked_keeps_its_own_alarm(table):
     assert alarms(table) == []
 
 
+@pytest.mark.slow
 def test_a_killed_erasure_is_finished_and_the_setting_comes_back(table):
     table.sql(f"ALTER TABLE {table.local} MODIFY SETTING old_parts_lifetime = 777")
     definition = table.sql(f"SHOW CREATE {table.local}")
@@ -100,6 +102,7 @@ def test_a_killed_retention_goes_on_only_as_the_file_now_says(table):
     assert alarms(table) == []
 
 
+@pytest.mark.slow
 def test_the_staging_table_of_a_killed_move_back_is_collected(table):
     kill(table, "move", "hot_from", "2025-01-01", at="__restoring_")
     assert leftovers(table)

@@ -12,7 +12,6 @@ from tests.support.proxy import proxy, run
 TOTALS = "SELECT count(), sum(cityHash64(*)) FROM {}"
 JANUARY = TOTALS + " WHERE day < '2025-02-01'"
 FEBRUARY = TOTALS + " WHERE day >= '2025-02-01' AND day < '2025-03-01'"
-slow = pytest.mark.slow
 
 
 @pytest.fixture
@@ -54,7 +53,18 @@ def assert_conflict(table, endpoint, query=TOTALS, name=None):
     assert f"hybridproxy resolve {table.name}" in reply.text
 
 
-@pytest.mark.parametrize("cluster", ["", pytest.param("main", marks=slow)])
+def test_a_dropped_partition_stops_moves_until_the_lake_has_lost_it_too(tiering):
+    table = tiering(cluster="", in_place=True).fill()
+    table.move("2025-03-01")
+    directly(table, "ALTER TABLE {} DROP PARTITION 202502")
+    assert "rows were deleted without the proxy" in table.move("2025-04-01", fails=True)
+    assert_conflict(table, table.nodes[0], name=table.view)
+    assert "discarded 280 rows" in table.run("resolve", "--keep", "hot")
+    table.assert_right()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cluster", ["", "main"])
 def test_a_delete_fails_the_next_query_that_needs_its_rows_until_it_is_followed(tiered, cluster):
     table = tiered(cluster=cluster)
     with served(table) as hybrid:
@@ -81,7 +91,7 @@ def test_a_delete_fails_the_next_query_that_needs_its_rows_until_it_is_followed(
     table.assert_right()
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statements",
     [
@@ -108,7 +118,7 @@ def test_a_change_while_no_proxy_runs_shows_in_status_and_can_be_followed(tiered
     table.assert_right()
 
 
-@slow
+@pytest.mark.slow
 def test_an_update_of_trimmed_rows_can_only_be_dismissed(tiered):
     table = tiered()
     before = table.sql(TOTALS.format(table.view))
@@ -121,6 +131,7 @@ def test_an_update_of_trimmed_rows_can_only_be_dismissed(tiered):
         assert hybrid.sql(TOTALS.format(table.name)) == before
 
 
+@pytest.mark.slow
 def test_a_swapped_table_has_no_history_until_the_operator_says_so(tiered):
     table = tiered()
     other = f"{table.name}_other"
@@ -143,7 +154,7 @@ def test_a_swapped_table_has_no_history_until_the_operator_says_so(tiered):
         assert hybrid.sql(TOTALS.format(table.name)) == whole
 
 
-@slow
+@pytest.mark.slow
 def test_a_table_restored_from_before_the_trim_keeps_its_history(tiered):
     table = tiered()
     table.sql(f"DROP TABLE {table.name} SYNC")
@@ -154,6 +165,7 @@ def test_a_table_restored_from_before_the_trim_keeps_its_history(tiered):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_a_table_that_the_file_does_not_name_is_served_whole_or_not_at_all(tiered):
     table = tiered()
     with served(table, tables={}) as hybrid:
@@ -163,6 +175,7 @@ def test_a_table_that_the_file_does_not_name_is_served_whole_or_not_at_all(tiere
         assert "Put its entry back" in hybrid.request(TOTALS.format(table.name)).text
 
 
+@pytest.mark.slow
 def test_nothing_is_answered_until_the_proxy_knows_which_tables_are_tiered(tiered):
     table = tiered()
     config = table.config()

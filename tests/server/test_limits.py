@@ -66,6 +66,7 @@ def test_one_user_cannot_take_every_place(tiered, crowded):
         assert waiting.result().text == "1\n"
 
 
+@pytest.mark.slow
 def test_a_full_house_still_takes_pings_and_kills(tiered, crowded):
     node = tiered.initiator
     with (

@@ -178,6 +178,7 @@ def test_what_needs_no_cold_row_is_carried_out(node, tables, hybrid):
     assert all(ACCOUNTED in each for each in node.sql(mutations).splitlines() if "WHERE" in each)
 
 
+@pytest.mark.slow
 def test_a_default_that_cold_rows_still_read_cannot_change(hybrid):
     hybrid.sql("ALTER TABLE db.named_local ADD COLUMN rate UInt8 DEFAULT 1")
     assert "MATERIALIZE COLUMN" in refusal(

@@ -144,6 +144,7 @@ def test_names_types_and_values(lab, cases, nullable):
     assert lab.sql("DESCRIBE t") == lab.sql("DESCRIBE plain")
 
 
+@pytest.mark.slow
 def test_a_filter_on_any_column_finds_its_row(lab):
     load(lab, CASES, nullable=True)
     for index, (kind, _, _, value) in enumerate(CASES):

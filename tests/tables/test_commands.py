@@ -82,6 +82,7 @@ def test_status_shows_desired_and_published_watermarks_and_sizes(lab):
     assert "cannot move to 2025-09-01" in run("check", "--config", path).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("columns", "keys", "chosen", "oldest", "value"),
     [

@@ -285,12 +285,13 @@ def test_an_edit_waits_for_whoever_holds_the_watermarks(lab):
     served.publishes(w="2025-06-01")
 
 
-def test_tables_come_and_go_with_the_file(lab):
+def test_a_table_that_leaves_the_file_is_still_served(lab):
     lab.overlapping()
     config = lab.config()
     served = lab.serve({**config, "tables": {}})
     save(served.path, config)
     served.publishes(w="2025-07-01")
     served.save()
-    served.until(lambda: not served.registry.tables)
+    served.until(lambda: not served.registry.status)
+    assert served.name in served.registry.unlisted
     assert lab.total() == WHOLE

@@ -89,6 +89,7 @@ def test_three_tiers(servers):
         tiers.comes_to_read("event_date = '2025-04-15'", "cold")
 
 
+@pytest.mark.slow
 def test_resharding(servers):
     sample.load_mergetree(servers.shards, "db.events_local", ROWS, "event_date < '2025-10-01'")
     servers.load_sharded("events_new", "event_date >= '2025-10-01'")

@@ -32,6 +32,7 @@ def test_the_real_table_is_untouched_and_the_view_follows_it(lab):
     assert lab.sql("SELECT sum(more) FROM t__all") == "7300\n"
 
 
+@pytest.mark.slow
 def test_an_entry_goes_in_place_and_back(lab):
     lab.overlapping()
     served = lab.serve(lab.config())

@@ -37,6 +37,7 @@ def view_on(node, lab):
     return node.sql(f"SHOW CREATE {lab.name} FORMAT TSVRaw")
 
 
+@pytest.mark.slow
 def test_a_replica_that_comes_back_catches_up(lab, twin):
     served = lab.serve(both(lab, twin))
     served.until(lambda: served.registry.serves(twin.url))
@@ -113,6 +114,7 @@ def test_a_column_counts_once_every_replica_has_it(lab, twin):
     served.until(lambda: len(served.table.columns) == 3)
 
 
+@pytest.mark.slow
 def test_it_waits_for_clickhouse_and_recovers_after_a_restart(lab, twin):
     twin.stop()
     served = lab.start(lab.config() | {"upstream": {"url": twin.url}, "trim_grace": "4s"})

@@ -94,6 +94,7 @@ def test_a_password_in_a_source_is_shown_nowhere(lab):
     assert "far-secret" not in shown + repr(served.status) + repr(served.table)
 
 
+@pytest.mark.slow
 def test_outside_commits_are_followed_and_snapshots_are_exact(lab):
     lab.table("hot")
     lake = lab.lake(lab.days("day < '2025-07-01'"))

@@ -91,7 +91,8 @@ class Comparison:
         values = ", ".join(f"toString(any({key}))" for key in keys)
         partitions = (
             f"SELECT {source.hot_range_id} AS _hp_id, _partition_id AS _hp_partition, "
-            f"{source.shard} AS _hp_shard, count() AS _hp_rows, sum(cityHash64(_part)) AS _hp_parts, "
+            f"{source.shard} AS _hp_shard, count() AS _hp_rows, "
+            "sum(cityHash64(_part)) AS _hp_parts, "
             f"min({FIRST_BLOCK}) AS _hp_first, max({LAST_MUTATION}) AS _hp_last, "
             f"max({LAST_BLOCK}) AS _hp_through, "
             f"min({month}) AS _hp_from, max({month}) AS _hp_to, "
