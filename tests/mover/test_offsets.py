@@ -6,6 +6,8 @@ import threading
 
 import pytest
 
+from hybridproxy.mover.trim.parts import PartRemover
+
 KEYS = "PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
 
 
@@ -106,4 +108,25 @@ def test_rows_that_got_new_numbers_are_not_taken_for_late_ones(tiering):
     table.assert_right()
     assert "1 late rows carried" in table.move("2025-03-01")
     table.trim()
+    table.assert_right()
+
+
+@pytest.mark.slow
+def test_a_late_addend_is_not_hidden_while_its_partition_is_trimmed(tiering, monkeypatch):
+    table = tiering(cluster="", engine=f"SummingMergeTree {KEYS}").fill()
+    table.move("2025-03-01")
+    announce, replies = PartRemover._announce, []
+
+    async def then_insert(self):
+        await announce(self)
+        if not replies:
+            table.insert("('2025-02-02', 5000, 'late')")
+            for month in (1, 2):
+                count = f"SELECT count() FROM {table.view} WHERE toMonth(day) = {month}"
+                replies.append(table.nodes[0].request(count).text)
+
+    monkeypatch.setattr(PartRemover, "_announce", then_insert)
+    table.trim()
+    assert replies[0] == "310\n"
+    assert "in conflict" in replies[1]
     table.assert_right()

@@ -39,7 +39,7 @@ class RangeConflicts:
     def failing_branch(self, changed_on_one_side: str) -> str:
         """A SELECT of no rows. It fails if the query wants a row of a conflict, on either side."""
         ranges, definition = self.ranges, self.ranges.definition
-        found = [ranges.emptied, *self._known]
+        found = [ranges.emptied, *self._known, self._crossing_a_trim]
         if ranges.steady:
             found.append(changed_on_one_side)
         if not definition.merging.replaces:  # there, a row that comes twice counts once
@@ -51,7 +51,7 @@ class RangeConflicts:
             f"SELECT {names}, {ranges.hot_range} AS _hp_range FROM {ranges.hot_table} "
             f"WHERE {ranges.cold} AND {is_in(CHANGED, ranges.hot_range)}"
         )
-        if ranges.ledger.ranges or self.unmergeable:
+        if ranges.ledger.ranges or ranges.ledger.trim or self.unmergeable:
             rows += (
                 f" UNION ALL SELECT {names}, {ranges.lake_range} FROM {self.lake} "
                 f"WHERE {ranges.cold}"
@@ -144,6 +144,24 @@ class RangeConflicts:
         if self.unmergeable:
             found.append(_listed(self.unmergeable))
         return found
+
+    @property
+    def _crossing_a_trim(self) -> str:
+        """A SELECT of the ranges that have got a late row while they are being trimmed.
+
+        Where rows add up, it may have merged into one that is about to go, so it cannot be shown.
+        """
+        ranges, trim = self.ranges, self.ranges.ledger.trim
+        if not trim or not ranges.definition.merging.adds:
+            return ""
+        parts = [*trim.parts, *(part.name for part in trim.mutated)]
+        verified = sorted({"_".join(name.split("_")[:3]) for name in parts})
+        blocks = "extract(_part, '^[^_]+_[0-9]+_[0-9]+')"
+        return (
+            f"SELECT DISTINCT CAST({ranges.hot_range}, 'String') AS _hp_range "
+            f"FROM {ranges.hot_table} WHERE {ranges.cold} "
+            f"AND {among(ranges.hot_range, trim.ranges)} AND NOT {among(blocks, verified)}"
+        )
 
     @property
     def _many_repeated(self) -> str:
