@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import secrets
 import time
 
 from hybridproxy.clickhouse.errors import GONE, ClickHouseError, is_denied
 from hybridproxy.clickhouse.servers import Server
+from hybridproxy.errors import HybridError
 from hybridproxy.sql.quote import literal, readable
 
 # The proxy ends the Referer of each request with this. A client's own has no fragment.
@@ -16,6 +18,7 @@ RELAYED_MARK = "#hybridproxy"
 THROUGH_US = f"(http_user_agent = 'hybridproxy' OR endsWith(http_referer, {literal(RELAYED_MARK)}))"
 
 _FLUSH_SECONDS = 10  # by default, ClickHouse writes its log every 7.5 s
+_LATEST_SECONDS = 90
 _RECENT_ENTRY = (
     "SELECT '' FROM system.query_log "
     "WHERE event_date >= yesterday() AND event_time > now() - INTERVAL 1 HOUR LIMIT 1"
@@ -26,6 +29,24 @@ async def flush(server: Server) -> None:
     """Have the server write its latest entries, if the account may ask for that."""
     with contextlib.suppress(ClickHouseError):
         await server.execute("SYSTEM FLUSH LOGS query_log", {})
+
+
+async def until_written(server: Server) -> None:
+    """Wait until the log has every statement that has ended by now."""
+    marker, deadline = f"hybridproxy-{secrets.token_hex(8)}", time.monotonic() + _LATEST_SECONDS
+    await server.execute("SELECT 1", {"query_id": marker, "log_queries": "1"})
+    await flush(server)
+    written = (
+        "SELECT '' FROM system.query_log WHERE event_date >= yesterday() "
+        f"AND event_time > now() - INTERVAL 1 HOUR AND query_id = {literal(marker)} LIMIT 1"
+    )
+    while not await server.rows(written):
+        if time.monotonic() > deadline:
+            raise HybridError(
+                f"{server.name} has not written its query log for {_LATEST_SECONDS} s, so late "
+                "rows cannot be told from restored ones. Run: SYSTEM FLUSH LOGS"
+            )
+        await asyncio.sleep(0.25)
 
 
 async def remedy_for(server: Server, user: str) -> str:

@@ -25,6 +25,7 @@ PROPERTY = "hybridproxy.ledger"
 VERSION: Final = 3
 MAX_RANGES = 5000  # in handover at once; packed, they stay well under Glue's 512 KB
 _MAX_VANISHED = 100
+_MAX_FREED = 32  # a disk that goes back past an earlier trim goes back past these too
 _PACKED_FROM = 4096
 
 
@@ -122,7 +123,10 @@ class SourceLedger(BaseModel):
     copies: dict[str, int] = {}  # how many lake rows of a range are copies that no query reads
     unmerged: dict[str, list[str]] = {}  # files of trimmed late rows, still to be merged by key
     uuids: list[str] = []  # of the table on each server
-    recreated: bool = False  # so a single row that the lake has too is a conflict
+    # The witnesses of a restore. After one, a hot row that equals a trimmed one is a conflict.
+    recreated: bool = False  # the table is another
+    attachments_heard: int = 0  # the definition's `attached_at` when no row was found to repeat
+    freed: dict[str, int] = {}  # the offsets of the latest trims. Only a restore brings those back.
     trimmed: dict[str, Trimmed] = {}
     trim: Trim | None = None
     staging: str = ""  # the table that a move back may have made
@@ -134,10 +138,16 @@ class SourceLedger(BaseModel):
         """The range is cold. `merges` says that its carried rows add to older ones."""
         if not (record := self.ranges.pop(name, None)):
             return
+        if not vanished:
+            self.note_freed(record.through)
         if merges and record.files:
             self.unmerged[name] = record.files
         if vanished and record.rows:
             self.vanished = dict([*self.vanished.items(), (name, record)][-_MAX_VANISHED:])
+
+    def note_freed(self, offsets: Mapping[str, int]) -> None:
+        older = {place: block for place, block in self.freed.items() if place not in offsets}
+        self.freed = dict([*older.items(), *offsets.items()][-_MAX_FREED:])
 
     def file_lists(self) -> list[list[str]]:
         records = (*self.ranges.values(), *self.vanished.values())

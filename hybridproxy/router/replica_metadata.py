@@ -116,7 +116,7 @@ class ReplicaMetadata:
 
     async def check(self, premises: Premises, witnessed: Mapping[TableName, Witnessed]) -> Findings:
         """Look at all that a route rests on, in one statement."""
-        signs = {name: signs_query(name, each) for name, each in witnessed.items()}
+        signs = {name: signs_query(each) for name, each in witnessed.items()}
         late = {table.name: _any_row(table.has_late_rows) for table in premises.settled}
         pins = [_is_pinned(table, location) for table, location in premises.pins]
         questions = [*signs.values(), *late.values(), *pins]
@@ -149,7 +149,7 @@ class ReplicaMetadata:
         )
 
     async def hears_nothing_new(self, name: TableName, witnessed: Witnessed) -> bool:
-        question = signs_query(name, witnessed)
+        question = signs_query(witnessed)
         answers = await self._checks.ask([question])
         return await self.witnesses.are_silent(name, witnessed, answers[question])
 

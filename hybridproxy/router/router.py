@@ -294,12 +294,12 @@ def _under_rights(planned: Planned, registry: Registry) -> tuple[TableName, ...]
 
 
 def _in_lakes(request: QueryRequest, planned: Planned) -> list[TableName]:
-    """The tables in place whose cold rows the statement reads, by either name."""
+    """The tables whose cold rows the statement reads, by either name."""
     cold = _cold_tables(planned)
     return [
         name
         for name, table in planned.context.tables.items()
-        if table.in_place and (name in cold or table.view.name in request.text)
+        if name in cold or (table.in_place and table.view.name in request.text)
     ]
 
 

@@ -48,7 +48,8 @@ class Witnesses:
             return False
         sizes = sorted(sign for sign in signs if sign.startswith(LOG_SIGN))
         known = {*witnessed.uuids, *witnessed.front_uuids, *witnessed.events, *sizes}
-        if not known.issuperset(signs) or set(witnessed.uuids).isdisjoint(signs):
+        is_gone = bool(witnessed.uuids) and set(witnessed.uuids).isdisjoint(signs)
+        if is_gone or not known.issuperset(signs):
             return False
         cursor = self._cursors.setdefault(name, _LogCursor())
         if not sizes or sizes in cursor.sizes:
@@ -56,7 +57,7 @@ class Witnesses:
         since = max(witnessed.since, cursor.read_until - _LOG_LAG_SECONDS)
         try:
             now = int(await self._server.clock())
-            events = await read_log(self._server, name, topology_in(witnessed), since)
+            events = await read_log(self._server, witnessed.table, topology_in(witnessed), since)
         except ClickHouseError:
             return False
         if any(event.id not in witnessed.events for event in events or ()):

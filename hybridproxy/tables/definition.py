@@ -150,7 +150,7 @@ class Definition(_Stored):
     retired: dict[str, float] = {}  # the objects that it stopped reading lately, and when
     # When a segment other than Iceberg gained rows: the time, its name and its new predicate.
     retreats: tuple[tuple[float, str, str], ...] = ()
-    witnessed: Witnessed | None = None  # of a table in place, once it has rows in a lake
+    witnessed: Witnessed | None = None  # of the hot table, once it has rows in a lake
 
     @model_validator(mode="before")
     @classmethod

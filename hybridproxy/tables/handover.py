@@ -9,9 +9,6 @@ from hybridproxy.iceberg.ledger import RangeRecord
 from hybridproxy.iceberg.storage import in_files
 from hybridproxy.sql.quote import among, negated
 
-# Up to this many hot rows may equal cold ones and still be late. More are a restore.
-MAX_REPEATED_ROWS = 20
-
 # From a part's name, such as 202501_4_9_1_12. ClickHouse evaluates them once for each block.
 FIRST_BLOCK = "toInt64(extract(_part, '_([0-9]+)'))"
 LAST_BLOCK = "toInt64(extract(_part, '_[0-9]+_([0-9]+)'))"

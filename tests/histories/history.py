@@ -91,7 +91,8 @@ class History:
         ).create()
         self.story = [f"{table.engine}, {table.columns}, {table.name}, {table.cluster!r}"]
         self.tally, self.mark, self.column, self.ids = collections.Counter(), 0, "x", 0
-        self.repeated = False  # whether rows were inserted that equal cold ones
+        self.unheard = False  # parts may have been attached, and no mover has looked since
+        self.repeated = False  # rows that equal cold ones were inserted meanwhile
         self.states = {}  # the live row of each key, for engines whose rows cancel
         self._insert([self._new_row(pick.randrange(DAYS)) for _ in range(90)])
         self.catalog_file = table.catalog["uri"].removeprefix("sqlite:///")
@@ -103,6 +104,7 @@ class History:
             self.story.append(name)
             self.tally[f"step {name}"] += 1
             getattr(self, name)()
+            self.unheard |= name.endswith("_the_proxy") or name in ("lose_view", "restore_hot")
             self._check()
         self.story.append("and at last")
         self._carry()
@@ -158,7 +160,7 @@ class History:
         return result.exit_code, result.output
 
     def _must(self, *words):
-        """A few rows that equal all the cold ones of their range look like a restore."""
+        """After an attachment, rows that equal cold ones look like a restore."""
         status, said = self._run(*words)
         if status and "inserted a second time" in said and self.repeated:
             self.tally["conflict over repeated rows"] += 1
@@ -181,7 +183,7 @@ class History:
 
     def _carry(self):
         self._must("move", "hot_from", day(self.mark))
-        self.repeated = False
+        self.unheard = self.repeated = False
 
     def _settle(self, *keeps):
         """The view is as it was, fails, or has a conflict. Gives the choice that settled that."""
@@ -239,7 +241,7 @@ class History:
                 )
             else:
                 rows.append(changed if self.merges else old)
-                self.repeated = True
+                self.repeated = self.unheard
         self.story.append(f"  {rows}")
         self._insert(rows)
 

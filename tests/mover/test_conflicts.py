@@ -127,6 +127,7 @@ def test_a_hot_table_that_is_restored_from_before_its_trim(tiering, rows):
     table.move("2025-03-01")
     table.trim()
     table.sql(f"ALTER TABLE {table.local} ATTACH PARTITION 202502 FROM {table.local}_backup")
+    table.move("2025-03-01", fails=True)
     assert_only_its_rows_fail(table, ["1"], ["day < '2025-02-01'", "day >= '2025-03-01'"])
     table.sql(f"EXCHANGE TABLES {table.local} AND {table.local}_backup")
     assert_only_its_rows_fail(table, ["day < '2025-02-01'"], ["day >= '2025-03-01'"])

@@ -2,11 +2,14 @@
 
 import contextlib
 import itertools
+import shutil
 import threading
 
 import pytest
 
 from hybridproxy.mover.trim.parts import PartRemover
+from tests.mover.tiering import DAYS, STEADY
+from tests.support.proxy import proxy
 
 KEYS = "PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
 
@@ -129,4 +132,49 @@ def test_a_late_addend_is_not_hidden_while_its_partition_is_trimmed(tiering, mon
     table.trim()
     assert replies[0] == "310\n"
     assert "in conflict" in replies[1]
+    table.assert_right()
+
+
+def test_late_rows_that_equal_trimmed_ones_are_just_rows(tiering):
+    table = tiering(cluster="", in_place=True).fill()
+    table.move("2025-03-01")
+    table.trim()
+    table.fill(f"{DAYS} WHERE number < 310")
+    table.assert_right()
+    assert "310 late rows carried" in table.move("2025-03-01")
+    table.assert_right()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_place", [False, True])
+def test_the_log_tells_of_a_restore_of_one_row(tiering, in_place):
+    table = tiering(cluster="", in_place=in_place).fill()
+    table.sql(f"CREATE TABLE {table.local}_backup AS {table.local}")
+    table.sql(f"INSERT INTO {table.local}_backup SELECT * FROM {table.local} WHERE id = 400")
+    table.move("2025-03-01")
+    table.trim()
+    with proxy({**table.config(), **STEADY}, table.folder) as hybrid:
+        table.sql(f"ALTER TABLE {table.local} ATTACH PARTITION ALL FROM {table.local}_backup")
+        table.sql("SYSTEM FLUSH LOGS query_log")
+        assert "hybridproxy resolve" in hybrid.request(f"SELECT sum(id) FROM {table.name}").text
+    assert "equal rows that were trimmed" in table.move("2025-03-01", fails=True)
+    table.run("resolve", "--keep", "both")
+    table.assert_right()
+
+
+@pytest.mark.slow
+def test_block_numbers_tell_of_a_disk_that_has_gone_back(tiering, tmp_path):
+    table = tiering(cluster="").fill()
+    table.move("2025-03-01")
+    path = table.sql(f"SELECT data_paths[1] FROM system.tables WHERE name = '{table.stem}_local'")
+    folder = table.folder / path.strip()
+    shutil.copytree(folder, tmp_path / "snapshot")
+    table.trim()
+    table.sql(f"DETACH TABLE {table.local} SYNC")
+    shutil.rmtree(folder)
+    shutil.copytree(tmp_path / "snapshot", folder)
+    table.sql(f"ATTACH TABLE {table.local}")
+    assert "hybridproxy resolve" in table.nodes[0].request(f"SELECT sum(id) FROM {table.view}").text
+    assert "equal rows that were trimmed" in table.move("2025-03-01", fails=True)
+    table.run("resolve", "--keep", "both")
     table.assert_right()

@@ -6,11 +6,13 @@ import functools
 import secrets
 from collections.abc import Collection, Sequence
 
+from hybridproxy.clickhouse import query_log
 from hybridproxy.clickhouse.settings import EXACT, WRITING
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.storage import in_files
 from hybridproxy.model import Checksum
 from hybridproxy.mover.move.export import meet
+from hybridproxy.mover.mutation import on_each
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.ranges.assess import Findings, Need, assess
 from hybridproxy.mover.ranges.comparison import KEYS_AT_ONCE, HotRange, note_parts
@@ -32,12 +34,22 @@ async def carry_late_rows(
         found = await assess(pair, verified=verified)
         if run.dry_run:
             return sum(need.rows for need in found.needs), found
+        if found.has_twins:
+            await _hear_the_log_out(run, pair)
+            found = await assess(pair, verified=verified)
         await merge_trimmed(run, pair)
         if not found.needs or not rounds:
             return carried, found
         carried += (rows := await carry(run, pair, found.needs))
         # New versions of old rows go over a limited number at a time.
         rounds -= rows < KEYS_AT_ONCE or not pair.source.merging.replaces
+
+
+async def _hear_the_log_out(run: MoverRun, pair: TierPair) -> None:
+    """The log is written some seconds late, and a restore must not slip through meanwhile."""
+    async with pair.servers() as servers:
+        await on_each(servers, query_log.until_written)
+    await run.follow()
 
 
 async def carry(run: MoverRun, pair: TierPair, needs: Sequence[Need]) -> int:

@@ -16,8 +16,8 @@ from hybridproxy.model import Checksum
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.ranges.comparison import KEYS_AT_ONCE, Comparison, HotRange, note_parts
 from hybridproxy.sql.quote import among
-from hybridproxy.tables.handover import MAX_REPEATED_ROWS
-from hybridproxy.tables.offsets import Offsets
+from hybridproxy.tables.offsets import Offsets, up_to
+from hybridproxy.tables.witness.attachments import may_be_restored
 
 ConflictKind = Literal["changed", "restored", "emptied", "interrupted"]
 
@@ -53,6 +53,7 @@ class Findings:
     needs: list[Need] = field(default_factory=list)
     conflicts: list[RangeConflict] = field(default_factory=list)
     settled: list[HotRange] = field(default_factory=list)
+    has_twins: bool = False  # some late rows equal trimmed ones, and no witness tells of a restore
 
 
 async def assess(
@@ -78,7 +79,9 @@ async def assess(
             doubtful.append(one)
     hot = await comparison.hot_checksums(doubtful)
     for one in doubtful:
-        finding = await _RangeAssessor(pair, comparison, one, hot.get(one.id, Checksum())).assess()
+        assessor = _RangeAssessor(pair, comparison, one, hot.get(one.id, Checksum()))
+        finding = await assessor.assess()
+        found.has_twins |= assessor.has_twins
         if isinstance(finding, RangeConflict):
             found.conflicts.append(finding)
             if record := ledger.ranges.get(one.id):
@@ -89,7 +92,10 @@ async def assess(
             found.settled.append(one)
     if only is None:
         found.conflicts += _vanished(pair, {one.id for one in every})
-        ledger.recreated &= any(each.kind == "restored" for each in found.conflicts)
+        if not found.conflicts:  # every range has been searched for restored rows
+            ledger.recreated = False
+            if witnessed := pair.definition.witnessed:
+                ledger.attachments_heard = witnessed.attached_at
     return found
 
 
@@ -122,13 +128,16 @@ class _RangeAssessor:
         self._pair, self._comparison, self._one, self._hot = pair, comparison, one, hot
         self._ledger, self._merging = pair.ledger, pair.source.merging
         self._record = self._ledger.ranges.get(one.id) or RangeRecord(since=pair.cold_predicate)
+        is_witnessed = pair.hot.name == pair.definition.segments[0].name
+        self._may_be_restored = not is_witnessed or may_be_restored(pair.definition, pair.ledger)
+        self.has_twins = False
 
     async def assess(self) -> Need | RangeConflict | None:
         one, hot, record = self._one, self._hot, self._record
         if not self._comparison.iceberg:
             return Need("copy", one, hot.rows)
         back = self._ledger.vanished.get(one.id)
-        returned = back and back.held == hot and hot.rows > MAX_REPEATED_ROWS and not record.rows
+        returned = back and back.held == hot and self._may_be_restored and not record.rows
         if back and returned and not (self._merging.adds and back.files):
             self._record = record = self._ledger.vanished.pop(one.id)
         if record.doubt:
@@ -171,16 +180,22 @@ class _RangeAssessor:
             if not self._record.rows and not await self._cold_rows():
                 self._record.since = ""  # nothing of it was ever trimmed
             return None
-        trimmed = await self._cold_rows() - self._record.rows
-        if back := self._ledger.vanished.get(self._one.id):
-            trimmed = min(trimmed, back.rows)
-        if repeated > MAX_REPEATED_ROWS or repeated >= trimmed or self._ledger.recreated:
+        if self._may_be_restored or await self._has_freed_rows():
             cause = (
-                f"{repeated:,} of its hot rows equal rows that were trimmed. Either they were "
-                "restored, or they were inserted a second time"
+                f"{repeated:,} of its hot rows equal rows that were trimmed. Either a restore has "
+                "brought them back, or they were inserted a second time"
             )
             return RangeConflict("restored", self._one, cause)
+        self.has_twins = True
         return None
+
+    async def _has_freed_rows(self) -> bool:
+        """Whether it holds rows with the numbers of trimmed ones, as when a disk has gone back."""
+        source, comparison = self._pair.source, self._comparison
+        within = comparison.holds([self._one], source.hot_range_id)
+        freed = up_to(self._ledger.freed, source.shard)
+        rows = f"FROM {source.table.sql} WHERE {within} AND ({self._record.since}) AND {freed}"
+        return bool((await comparison.total(rows, checksum=False)).rows)
 
     async def _rows_past_offsets(self) -> Need | None:
         """None unless the checksum bears the offsets out, as it does not after a re-attachment."""

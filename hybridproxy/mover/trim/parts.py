@@ -24,6 +24,7 @@ from hybridproxy.mover.mutation import (
     OwnMutation,
     leaders,
     on_each,
+    one_per_shard,
     wait_for_mutations,
 )
 from hybridproxy.mover.pair import TierPair
@@ -33,6 +34,7 @@ from hybridproxy.mover.trim import by_offset
 from hybridproxy.mover.trim.read_back import holds_recorded
 from hybridproxy.mover.trim.straddling import commands, note_outcome, shard_fences
 from hybridproxy.sql.quote import literal
+from hybridproxy.tables.offsets import place
 
 _T = TypeVar("_T")
 _SESSION_SECONDS = 20
@@ -95,10 +97,19 @@ class PartRemover:
         trim.parts, trim.final = sorted(part for name in freed for part in names[name]), True
         for name in freed:
             trim.freed[name] = self.pair.ledger.ranges[name]
+            self.pair.ledger.note_freed(self._offsets_of(ranges[name]))
             self.pair.ledger.note_trim(name, merges=self.pair.source.merging.adds)
         await self._take_charge(trim)
         await self._conclude(trim)
         return freed
+
+    def _offsets_of(self, parts: Mapping[str, Sequence[Part]]) -> dict[str, int]:
+        """As one server of each shard numbers them. The parts are in block order."""
+        return {
+            place(server.shard, part.partition): part.last_block
+            for server in one_per_shard(self.servers)
+            for part in parts[server.name]
+        }
 
     async def mutate(
         self, parts: list[PartRows], confirm: Callable[[], Awaitable[None]]

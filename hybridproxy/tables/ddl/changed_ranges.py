@@ -14,20 +14,20 @@ from hybridproxy.iceberg.ledger import RangeRecord, SourceLedger
 from hybridproxy.sql.quote import among, identifier, literal, negated
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition, SegmentDefinition
-from hybridproxy.tables.handover import FIRST_BLOCK, LAST_MUTATION, MAX_REPEATED_ROWS, mirrored
+from hybridproxy.tables.handover import FIRST_BLOCK, LAST_MUTATION, mirrored
 from hybridproxy.tables.offsets import shard_sql, up_to
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.substitution import in_server_zone
 from hybridproxy.tables.validate.checksum import PARTS_STAMP
+from hybridproxy.tables.witness.attachments import may_be_restored
 
 # What `ChangedRanges.scalar` finds.
 CHANGED = "_hp_survey.1"  # an array of the ranges' names
-MUCH_GROWN = "_hp_survey.2"  # those with more further rows than may repeat trimmed ones
-GROWTH = "_hp_survey.3"  # a map to the number of further rows
-_TIMES = "_hp_survey.4 AND _hp_survey.5"
-_TIME_KEYS = "_hp_survey.6 AND _hp_survey.7"
-APPENDED = "_hp_survey.8"  # the changed ranges whose late rows are those past their offsets
-COMPARED = "_hp_survey.9"  # the other changed ones, whose rows must be set against the lake's
+MAYBE_RESTORED = "_hp_survey.2"  # those of them in which a row that repeats is a conflict
+_TIMES = "_hp_survey.3 AND _hp_survey.4"
+_TIME_KEYS = "_hp_survey.5 AND _hp_survey.6"
+APPENDED = "_hp_survey.7"  # the changed ranges whose late rows are those past their offsets
+COMPARED = "_hp_survey.8"  # the other changed ones, whose rows must be set against the lake's
 
 
 def looked_up(values: Mapping[str, int]) -> str:
@@ -148,15 +148,17 @@ class ChangedRanges:
             "_hp_min_key": ("min", key),
             "_hp_max_key": ("max", key),
         }
+        is_suspect = may_be_restored(self.definition, self.ledger)
         findings = [
             "groupArray(_hp_range)",
-            f"groupArrayIf(_hp_range, (_hp_rows - {self.recorded_rows} AS _hp_growth) "
-            f"> {MAX_REPEATED_ROWS})",
-            "mapFromArrays(groupArray(_hp_range), groupArray(_hp_growth))",
+            "groupArray(_hp_range)" if is_suspect else "groupArrayIf(_hp_range, _hp_freed > 0)",
             *(f"{function}({name})" for name, (function, _) in bounds.items()),
             f"groupArrayIf(_hp_range, {self._bears_offsets_out})",
             f"groupArrayIf(_hp_range, NOT {self._bears_offsets_out})",
         ]
+        if not is_suspect:
+            freed = up_to(self.ledger.freed, self._shard)
+            bounds["_hp_freed"] = "sum", f"ifNull({freed} AND ({self.at_trimmed_times}), 0)"
         if self.offsets:
             bounds["_hp_earlier"] = "sum", self.up_to_offsets
         return f"(SELECT {', '.join(findings)} FROM ({self._changed(bounds)})) AS _hp_survey"
@@ -173,7 +175,19 @@ class ChangedRanges:
         through = {
             at: block for each in self.offsets.values() for at, block in each.through.items()
         }
-        return up_to(through, shard_sql(bool(self.definition.segments[0].local)))
+        return up_to(through, self._shard)
+
+    @property
+    def _shard(self) -> str:
+        return shard_sql(bool(self.definition.segments[0].local))
+
+    @property
+    def at_trimmed_times(self) -> str:
+        """True of the hot rows at times where the lake has trimmed ones."""
+        records = self.ledger.ranges
+        since = dict.fromkeys(f"({each.since})" for each in records.values() if each.since)
+        times = " OR ".join([f"NOT {among(self.hot_range, records)}", *since])
+        return times if self.is_current else f"({times}) AND ({self.ledger.predicate or 0})"
 
     @property
     def _bears_offsets_out(self) -> str:

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from hybridproxy.sql.quote import among, literal
 from hybridproxy.tables.ddl.changed_ranges import (
     CHANGED,
-    GROWTH,
-    MUCH_GROWN,
+    MAYBE_RESTORED,
     ChangedRanges,
     first_blocks,
     is_in,
@@ -20,10 +19,7 @@ from hybridproxy.tables.ddl.changed_ranges import (
     looked_up,
 )
 from hybridproxy.tables.ddl.failing import failing_rows, how_to_resolve
-from hybridproxy.tables.handover import MAX_REPEATED_ROWS
 from hybridproxy.tables.validate.checksum import row_hash
-
-_ROWS_COUNTED = 100_000  # in the lake, to learn which ranges are small
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -43,7 +39,7 @@ class RangeConflicts:
         if ranges.steady:
             found.append(changed_on_one_side)
         if not definition.merging.replaces:  # there, a row that comes twice counts once
-            found += [self._many_repeated, self._all_repeated]
+            found.append(self._repeated)
         if not any(found):
             return ""
         names = definition.merging.names
@@ -164,43 +160,15 @@ class RangeConflicts:
         )
 
     @property
-    def _many_repeated(self) -> str:
-        """A SELECT of the ranges whose hot rows equal many trimmed ones, as after a restore."""
+    def _repeated(self) -> str:
+        """A SELECT of the ranges whose hot rows equal trimmed ones, after a restore."""
         ranges = self.ranges
-        names, allowed = (
-            (CHANGED, 0) if ranges.ledger.recreated else (MUCH_GROWN, MAX_REPEATED_ROWS)
-        )
+        hot = f"{ranges.hot_rows(MAYBE_RESTORED)} AND ({ranges.at_trimmed_times})"
         return (
-            f"SELECT {ranges.lake_range} AS _hp_range {self._trimmed(names)} AND {ranges.near} "
-            f"AND {self._has_hot_equal(names)} "
-            f"GROUP BY _hp_range HAVING uniqExact({self._hash}) > {allowed}"
+            f"SELECT DISTINCT {ranges.lake_range} AS _hp_range "
+            f"{ranges.lake_rows(self.lake, MAYBE_RESTORED)} AND NOT {ranges.mirror} "
+            f"AND {ranges.near} AND {self._hash} IN (SELECT {self._hash} {hot})"
         )
-
-    @property
-    def _all_repeated(self) -> str:
-        """A SELECT of the small ranges whose trimmed rows are all in the hot table again."""
-        range_id = self.ranges.lake_range
-        counted = f"SELECT {range_id} AS _hp_range {self._trimmed(CHANGED)} LIMIT {_ROWS_COUNTED}"
-        is_small = f"count() <= arrayElement({GROWTH}, _hp_range)"
-        small = f"SELECT _hp_range FROM ({counted}) GROUP BY _hp_range HAVING {is_small}"
-        return (
-            f"SELECT _hp_range FROM (WITH (SELECT groupArray(_hp_range) FROM ({small})) "
-            f"AS _hp_small SELECT {range_id} AS _hp_range {self._trimmed('_hp_small')} "
-            f"GROUP BY _hp_range HAVING {is_small} AND min({self._has_hot_equal('_hp_small')}))"
-        )
-
-    def _trimmed(self, names: str) -> str:
-        return f"{self.ranges.lake_rows(self.lake, names)} AND NOT {self.ranges.mirror}"
-
-    def _has_hot_equal(self, names: str) -> str:
-        """Only the hot rows at times where the lake has trimmed ones are looked at."""
-        ranges, ledger = self.ranges, self.ranges.ledger
-        since = dict.fromkeys(f"({each.since})" for each in ledger.ranges.values() if each.since)
-        times = " OR ".join([f"NOT {among(ranges.hot_range, ledger.ranges)}", *since])
-        hot = f"{ranges.hot_rows(names)} AND ({times})"
-        if not ranges.is_current:
-            hot += f" AND ({ledger.predicate or 0})"
-        return f"{self._hash} IN (SELECT {self._hash} {hot})"
 
     @property
     def _hash(self) -> str:

@@ -184,7 +184,7 @@ class Registry:
         return self._observer.definitions[name], self._observer.ledgers(name)
 
     def witnessed(self, name: TableName) -> Witnessed | None:
-        """Of a table in place that is still the one that it was."""
+        """Of a table that has witnesses, and is still the one that it was."""
         definition = self._observer.definitions.get(name)
         witnessed = definition and definition.witnessed
         return witnessed if witnessed and not witnessed.is_replaced else None

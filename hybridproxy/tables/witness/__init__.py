@@ -1,1 +1,1 @@
-"""Notice what is done to a table in place without the proxy."""
+"""Notice what is done to a hot table without the proxy."""

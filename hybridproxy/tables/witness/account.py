@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.topology import Topology, topology_of
 from hybridproxy.iceberg.ledger import Ledger
+from hybridproxy.model import TableName
+from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.tables.definition import Definition
+from hybridproxy.tables.witness.attachments import attaches_parts
 from hybridproxy.tables.witness.reach import bypass_of, lakes_of, reached_by
 from hybridproxy.tables.witness.record import Bypass, Witnessed
 from hybridproxy.tables.witness.testimony import Testimony, flush_log, hear
@@ -19,8 +22,11 @@ _WAIT_FOR_SERVER_SECONDS = 7 * 86_400
 
 
 def needs_witnesses(definition: Definition) -> bool:
-    """Under another name, a statement on the hot table is not one on the hybrid table."""
-    return definition.in_place and bool(lakes_of(definition))
+    """Whether the table is in place, or movers fill its lake from a table that has a name."""
+    lakes, first = lakes_of(definition), definition.segments[0]
+    if definition.in_place:
+        return bool(lakes)
+    return is_merge_tree(first.engine) and not first.function and any(s.verified for s in lakes)
 
 
 @dataclass
@@ -28,6 +34,7 @@ class Hearing:
     """It only reads. Its outcome takes effect when it is published."""
 
     clickhouse: ClickHouse
+    table: TableName
     topology: Topology
     testimony: Testimony
 
@@ -36,7 +43,7 @@ class Hearing:
         cls, replicas: Sequence[ClickHouse], definition: Definition, since: int = 0
     ) -> Hearing:
         """By default, of all that the definition has not accounted for."""
-        name, known = definition.name, definition.witnessed
+        name, known = definition.segments[0].table, definition.witnessed
         topology = await topology_of(replicas[0], name)
         if not since:
             since = known.since if known else int(await replicas[0].clock()) - 1
@@ -45,16 +52,19 @@ class Hearing:
         if any("MATERIALIZE TTL" in event.text for event in news):  # only the log has the rule
             await flush_log(replicas)
             testimony = await hear(replicas, name, topology, since)
-        return cls(replicas[0], topology, testimony)
+        return cls(replicas[0], name, topology, testimony)
 
     def afresh(self) -> Witnessed:
-        """The table is taken as it is, with all that has happened to it."""
+        """The table is taken as it is. Whether it was restored is left for a mover to find."""
         testimony = self.testimony
         return Witnessed(
+            table=self.table,
+            has_log=testimony.has_log,
             stored_in=self.topology.local,
             cluster=self.topology.cluster,
             uuids=tuple(sorted(copy.uuid for copy in testimony.copies)),
             front_uuids=tuple(sorted(testimony.front_uuids)),
+            attached_at=testimony.now,
             since=testimony.now - 1,
             events={
                 event.id: event.at for event in testimony.events if event.at >= testimony.now - 1
@@ -73,17 +83,33 @@ class Hearing:
         return any(copy not in known and copy.replication_path not in paths for copy in copies)
 
     async def of_identity(self, definition: Definition, known: Witnessed) -> Witnessed:
-        """With a conflict if, and only if, the table is no longer the one that it was."""
+        """With what the views must know: whether the table is another, or has had parts attached.
+
+        Under a name of its own, the hybrid table stays what it is when its hot table is replaced.
+        """
         others = tuple(each for each in known.bypasses if each.kind != "replaced")
         if self.is_replaced(known.uuids):
             if known.is_replaced:
                 return known
+            if not definition.in_place:
+                return self.afresh()
             if rows := (await reached_by(self.clickhouse, definition, "1")).rows:
                 replaced = Bypass(kind="replaced", rows=rows, can_follow=True)
                 return known.model_copy(update={"bypasses": (replaced, *others)})
             return self.afresh()
         now = self.afresh()
-        changes = {"bypasses": others, "stored_in": now.stored_in, "cluster": now.cluster}
+        changes: dict[str, object] = {
+            "bypasses": others,
+            "table": now.table,
+            "stored_in": now.stored_in,
+            "cluster": now.cluster,
+            "has_log": now.has_log,
+        }
+        news = [event for event in self.testimony.events if event.id not in known.events]
+        attachments = [e for e in news if e.at >= known.since and attaches_parts(definition, e)]
+        if attachments and attachments[-1].id != known.attachment:
+            changes["attached_at"] = max(known.attached_at + 1, self.testimony.now)
+            changes["attachment"] = attachments[-1].id
         if len(now.uuids) >= len(known.uuids) or self._has_waited_enough(known):
             changes["uuids"] = now.uuids
         elif unknown := set(now.uuids) - set(known.uuids):
@@ -102,10 +128,12 @@ class Hearing:
         for event in self.testimony.events:
             if event.at >= known.since and event.id not in events:
                 events[event.id] = event.at
+                if not definition.in_place:  # then it is no statement on the hybrid table
+                    continue
                 if bypass := await bypass_of(self.clickhouse, definition, ledgers, event):
                     bypasses.append(bypass)
         since = known.since
-        if forgotten := self._forgotten_until(known):
+        if definition.in_place and (forgotten := self._forgotten_until(known)):
             since, reached = forgotten, await reached_by(self.clickhouse, definition, "1")
             if reached.rows:
                 bypasses.append(Bypass(kind="unexplained", at=forgotten, rows=reached.rows))
@@ -125,7 +153,7 @@ class Hearing:
         """The ledger knows whose rows the lake holds, also if the view was lost."""
         record = self.afresh()
         for ledger in ledgers:
-            source = ledger.sources.get(str(definition.name))
+            source = ledger.sources.get(str(self.table))
             if source and source.uuids and not set(source.uuids) & set(record.uuids):
                 return record.model_copy(update={"uuids": tuple(source.uuids)})
         return record

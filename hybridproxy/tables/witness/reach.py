@@ -33,6 +33,8 @@ class Reached:
 def row_effects(definition: Definition, event: Event) -> list[Effect]:
     """What the event did to rows, with its clock stopped. Columns and UUIDs are followed apart."""
     key = definition.segments[0].partition_key
+    if event.text.lstrip().upper().startswith("RESTORE"):  # it only brings rows
+        return []
     if event.is_mutation:
         effects = effects_of_mutation(event.text, key)
     else:

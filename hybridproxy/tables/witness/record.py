@@ -1,4 +1,4 @@
-"""How far the witnesses of a table in place have been heard. It is part of the definition.
+"""How far the witnesses of a hot table have been heard. It is part of the definition.
 
 No statement's text is kept, since a predicate may name a person.
 """
@@ -47,12 +47,16 @@ class Bypass(BaseModel):
 class Witnessed(BaseModel):
     model_config = ConfigDict(frozen=True)
 
+    table: TableName  # the first segment's
     stored_in: TableName  # the table that stores the hot rows on each server
     cluster: str = ""  # of those servers, if the table is Distributed
     uuids: tuple[str, ...] = ()  # of `stored_in`, one for each server
     front_uuids: tuple[str, ...] = ()  # of the Distributed table, which holds no row
     since: int = 0  # every earlier event is accounted for
     events: dict[str, int] = {}  # the later ones that are, and their times
+    has_log: bool = True
+    attached_at: int = 0  # when parts were last attached or restored; it grows with each time
+    attachment: str = ""  # the id of that event
     mutated_at: int = 0  # the last mutation of any kind. It is kept only where there is no log.
     bypasses: tuple[Bypass, ...] = ()
 

@@ -119,7 +119,7 @@ async def flush_log(replicas: Sequence[ClickHouse]) -> None:
             await replica.execute("SYSTEM FLUSH LOGS query_log", QUIET)
 
 
-def signs_query(name: TableName, witnessed: Witnessed) -> str:
+def signs_query(witnessed: Witnessed) -> str:
     """A cheap SELECT of one array: the table's UUIDs, its mutations' ids, and the logs' sizes."""
 
     def of_tables(*tables: TableName) -> str:
@@ -133,7 +133,7 @@ def signs_query(name: TableName, witnessed: Witnessed) -> str:
             f"SELECT {sign} AS sign FROM system.tables WHERE {databases} AND {names} AND ({exact})"
         )
 
-    stored = witnessed.stored_in
+    name, stored = witnessed.table, witnessed.stored_in
     mutations = f"SELECT {_MUTATION_ID} {_mutations(stored, witnessed.since)}"
     signs = topology_in(witnessed).on_every_shard(
         f"{of_tables(stored, QUERY_LOG)} UNION ALL {mutations}"
@@ -170,8 +170,9 @@ def _may_change(tables: Sequence[TableName]) -> str:
     databases = ", ".join(literal(table.database) for table in tables)
     in_database = f"hasAny(arrayMap(each -> replaceAll(each, '`', ''), databases), [{databases}])"
     truncates = "positionCaseInsensitive(query, 'TRUNCATE')"
+    kinds = "'Alter', 'Delete', 'Update', 'Optimize', 'Drop', 'Restore', 'ParallelWithQuery'"
     return (
-        "query_kind IN ('Alter', 'Delete', 'Update', 'Optimize', 'Drop', 'ParallelWithQuery') AND "
-        f"multiIf(query_kind = 'ParallelWithQuery', {in_text}, query_kind != 'Drop', {named}, "
+        f"query_kind IN ({kinds}) AND multiIf(query_kind = 'Restore', 1, "
+        f"query_kind = 'ParallelWithQuery', {in_text}, query_kind != 'Drop', {named}, "
         f"{truncates} AND ({named} OR (empty(tables) AND {in_database})))"
     )
