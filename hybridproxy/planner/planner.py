@@ -63,7 +63,13 @@ from hybridproxy.sql.tree import Name, Subquery, walk
 
 # These come first. The statement that one gives is planned in place of the caller's.
 RESTATEMENTS = (inline_views, text_index, sample_rows)
+# The other two make up for what cold rows lack.
+_RESTATEMENTS_OF_HOT_READS = (inline_views,)
+
+# rewrite/split.py has what each rule tells the later ones.
 RULES = Rules(
+    # In the order in which ClickHouse runs the clauses, since only the first can go into the
+    # segments: a LIMIT over groups is no limit on rows. A lookup has none of the three.
     split=(
         (aggregates, pushdown_aggregation),
         (is_distinct, pushdown_distinct),
@@ -71,13 +77,21 @@ RULES = Rules(
         (is_lookup, pushdown_limit),
     ),
     branch=(
+        # It builds branches anew, which would undo the work of any rule before it.
         latest_rows,
+        # What answers without reading rows, the cheapest first. A segment gets only one of them.
         read_statistics,
         read_rollup,
+        # It gives the split up, unless one of those two has made it worth while.
         pushdown_cost,
+        # For the Iceberg segments whose rows must still be read.
         read_stored,
+        # These change the filters of branches whose tables are now chosen. In Iceberg, only a
+        # branch of read_stored can skip one. Both expect the hot predicate to stand first, and
+        # predicate_last moves it.
         skip_predicate,
         predicate_last,
+        # Last, since a branch's final text is the key under which its result is remembered.
         cache_partials,
     ),
 )
@@ -111,26 +125,28 @@ class Planner:
             self._bound = NotApplicable("syntax", str(error))
 
     def plan(self, probes: Probes) -> Plan:
-        statement, bound = self.statement, self._bound
+        plan = self._plan_statement(probes)
+        if not self._depth:
+            plan = self._redirect_insert(plan)
+        bare_names = self._bare_names() | plan.bare_names
+        return dataclasses.replace(plan, bare_names=bare_names, reads=self.statement.reads)
+
+    def _bare_names(self) -> frozenset[str]:
+        """The names without a database that are taken for a hybrid table, or a view of one."""
+        statement, bound, context = self.statement, self._bound, self._context
         names = [statement.table.parts] if statement.table else []
         if isinstance(bound, Bound):
             sources = (*bound.mentions, *(mention.source for mention, _ in bound.dependents))
-            names += [s.table.parts for s in sources if isinstance(s.table, Name)]
-        bare = frozenset(
+            names += [source.table.parts for source in sources if isinstance(source.table, Name)]
+        bare = [parts for parts in names if len(parts) == 1]
+        return frozenset(
             parts[0]
-            for parts in names
-            if len(parts) == 1
-            and (
-                self._context.hybrid(parts)
-                or self._context.resolve(parts) in self._context.dependents
-            )
+            for parts in bare
+            if context.hybrid(parts) or context.resolve(parts) in context.dependents
         )
-        plan = self._plan_statement(probes)
-        plan = plan if self._depth else self._redirect(plan)
-        return dataclasses.replace(plan, bare_names=bare | plan.bare_names, reads=statement.reads)
 
-    def _redirect(self, plan: Plan) -> Plan:
-        """INSERT INTO the hybrid name goes to the first segment."""
+    def _redirect_insert(self, plan: Plan) -> Plan:
+        """Send an INSERT INTO the hybrid name to the first segment."""
         target: Target | None = self.statement.table
         table = self._context.hybrid(target.parts) if target else None
         if not target or not table or table.in_place or plan.error:
@@ -158,11 +174,9 @@ class Planner:
             return judged
         plan = self._plan_query(probes)
         if judged.statement or judged.checks:  # of a command that runs beside the query
-            return (
-                judged
-                if plan.kind == "passthrough"
-                else unplanned(self._text, self._context, _BESIDE)
-            )
+            if plan.kind == "passthrough":
+                return judged
+            return unplanned(self._text, self._context, _BESIDE)
         return dataclasses.replace(plan, guarded=judged.guarded)
 
     def _plan_query(self, probes: Probes) -> Plan:
@@ -180,28 +194,33 @@ class Planner:
             return Plan("passthrough")
         tables = _tables(bound)
         doubts = [context.doubts[table.name] for table in tables if table.name in context.doubts]
-        unusual = bound.settings.doubt()
+        unusual_setting = bound.settings.doubt()
         # Of a table in place, ClickHouse itself sees to the rights and policies on hot rows.
         in_place = all(t.in_place and not t.allow_gaps for t in tables) and not bound.dependents
-        sure = in_place and all(each.reason in ("rights", "row_policy") for each in doubts)
+        hot_table_may_answer = in_place and all(
+            each.reason in ("rights", "row_policy") for each in doubts
+        )
         kept: Kept = {}
-        if not unusual and (sure or not doubts):
+        if not unusual_setting and (hot_table_may_answer or not doubts):
             kept = {
                 mention: surviving(mention, bound.text, context, probes)
                 for mentions in bound.mentions.values()
                 for mention in mentions
             }
         is_hot = bool(kept) and all(
-            m.table and set(read) <= {m.table.segments[0]} for m, read in kept.items()
+            mention.table and set(segments) <= {mention.table.segments[0]}
+            for mention, segments in kept.items()
         )
-        if is_hot and sure and "_segment" not in self._text and not probes.open:
-            return Plan("single", verdicts=_verdicts(bound, kept), as_it_came=True)
-        for restate in RESTATEMENTS[: 1 if is_hot else None] if not probes.open else ():
-            if edits := restate(bound, context, probes):
-                text = str(edits.splice())
-                plan = Planner(text, context, depth=self._depth + 1).plan(probes)
-                return _instead(plan, text)
-        if doubt := (doubts[0] if doubts else unusual):
+        if not probes.open:
+            if is_hot and hot_table_may_answer and "_segment" not in self._text:
+                return Plan("single", verdicts=_verdicts(bound, kept), as_it_came=True)
+            restatements = _RESTATEMENTS_OF_HOT_READS if is_hot else RESTATEMENTS
+            for restate in restatements:
+                if edits := restate(bound, context, probes):
+                    text = str(edits.splice())
+                    plan = Planner(text, context, depth=self._depth + 1).plan(probes)
+                    return _sending(plan, text)
+        if doubt := (doubts[0] if doubts else unusual_setting):
             return self._view(bound, doubt)
         if probes.open:
             return self._view(bound, NotApplicable("error", "ClickHouse has not answered yet"))
@@ -213,28 +232,32 @@ class Planner:
         except NotApplicableError as error:
             return self._view(bound, error.why_not)
 
-    def _rewrite(self, bound: Bound, kept: Kept, probes: Probes, spared: bool = False) -> Plan:
+    def _rewrite(self, bound: Bound, kept: Kept, probes: Probes, is_shortcut: bool = False) -> Plan:
+        """Apply the rules to the query, which reads the segments in `kept`, and print it."""
         statement, context = self.statement, self._context
         if not statement.returns_rows:
             context = dataclasses.replace(context, caching=False)
         rewrite = Rewriter(bound, kept, context, probes, statement.reads).run(RULES)
-        text = str(tree := rewrite.edits.splice())
+        tree = rewrite.edits.splice()
+        text = str(tree)
         limit = bound.settings.get("max_query_size", str(MAX_LENGTH))
         if limit.isdigit() and 0 < int(limit) < len(text.encode(errors="replace")):
             raise NotApplicableError("size", "the rewrite would pass max_query_size")
         reasons = [
-            rewrite.why_not.get(m, _NO_RULE) for m, k in rewrite.kinds.items() if k == "union"
+            rewrite.why_not.get(mention, _NO_RULE)
+            for mention, kind in rewrite.kinds.items()
+            if kind == "union"
         ]
         reuse = Reuse(tree, bound.settings)
-        uncached = (split.not_reusable for split, _ in rewrite.splits if split.not_reusable)
+        uncached = (split.cache.why_not for split, _ in rewrite.splits if split.cache.why_not)
         return Plan(
             next(each for each in _WORST_FIRST if each in rewrite.kinds.values()),
             text,
-            _verdicts(bound, kept, spared),
+            _verdicts(bound, kept, is_shortcut),
             not_applicable=reasons[0] if reasons else None,
             fallback=self._fallback(bound, kept, probes) if statement.reads else None,
-            shortcut=None if spared else self._shortcut(bound, kept, probes, rewrite),
-            summarized=_unread(kept, rewrite),
+            shortcut=None if is_shortcut else self._shortcut(bound, kept, probes, rewrite),
+            summarized=_summarized_segments(kept, rewrite),
             reuse=reuse if reuse.branches else None,
             not_reusable=next(uncached, Plan.not_reusable),
         )
@@ -243,21 +266,29 @@ class Planner:
         self, bound: Bound, kept: Kept, probes: Probes, rewrite: Rewriter
     ) -> Shortcut | None:
         """The plan for when the latest rows all lie in the first segment."""
-        for split, uses in rewrite.splits if self.statement.reads else ():
+        if not self.statement.reads:
+            return None
+        for split, uses in rewrite.splits:
+            alone = split.first_alone
             sharing = {other for each in uses for other in bound.mentions[each.source]}
-            if (alone := split.first_alone) and sharing == set(uses):
-                narrowed = {**kept, **{mention: {alone.segment: ()} for mention in uses}}
-                cheaper = self._rewrite(bound, narrowed, probes, spared=True)
-                whole = split.input.scope.select is bound.query.only_select()
-                if not whole or not self.statement.returns_rows:
-                    return Shortcut(cheaper, alone.question)
-                last = alone.unfiltered and rewrite.edits.splice(
-                    also=[split.over(alone.unfiltered)]
-                )
-                return Shortcut(cheaper, alone.question, split.shown, str(last))
+            if not alone or sharing != set(uses):
+                continue
+            narrowed = {**kept, **{mention: {alone.segment: ()} for mention in uses}}
+            cheaper = self._rewrite(bound, narrowed, probes, is_shortcut=True)
+            is_whole_query = split.input.scope.select is bound.query.only_select()
+            if not is_whole_query or not self.statement.returns_rows:
+                return Shortcut(cheaper, alone.question)
+            counted = ""
+            if alone.unfiltered:
+                counted = str(rewrite.edits.splice(also=[split.over(alone.unfiltered)]))
+            return Shortcut(cheaper, alone.question, alone.shown, counted)
         return None
 
     def _fallback(self, bound: Bound, kept: Kept, probes: Probes) -> Plan | None:
+        """What to send if ClickHouse refuses the rewrite.
+
+        That is the view. A query with a subquery outside FROM first tries unions hidden in view().
+        """
         refused = NotApplicable("error", "ClickHouse refused the rewritten statement")
         view = self._view(bound, refused)
         last = None if view.error else view
@@ -273,7 +304,10 @@ class Planner:
         return Plan("union", str(sealed.splice()), _verdicts(bound, kept), refused, fallback=last)
 
     def _view(self, bound: Bound, why_not: NotApplicable) -> Plan:
-        for table in (t for t in _tables(bound) if t.in_place and t.has_cold_rows):
+        """The plan that leaves the query to the published view."""
+        for table in _tables(bound):
+            if not table.in_place or not table.has_cold_rows:
+                continue
             if misread := bound.settings.misreads_names():
                 return refusal(table, f"{misread} is set")
         edits = repairs(bound)
@@ -282,11 +316,11 @@ class Planner:
         return view_plan(_tables(bound), why_not, statement, modified)
 
 
-def _unread(kept: Kept, rewrite: Rewriter) -> tuple[tuple[TableName, str], ...]:
+def _summarized_segments(kept: Kept, rewrite: Rewriter) -> tuple[tuple[TableName, str], ...]:
     """The segments for which a rollup or statistics speak."""
     found = []
     for split, _ in rewrite.splits:
-        found += [(split.input.scan.table.name, segment.name) for segment in split.summarized]
+        found += [(split.input.scan.table.name, segment.name) for segment in split.reads.summarized]
     for mention in kept:
         if mention.table:
             found += [(mention.table.name, each.name) for each in mention.pruned_by_statistics]
@@ -298,9 +332,9 @@ def _needs_more_than_a_view(mention: TableExpression) -> bool:
     return bool(source.sample or (source.final and table and not view_is_final(table)))
 
 
-def _instead(plan: Plan, text: str) -> Plan:
-    """The plan of a restated text must send that text, where it would have left it as it came."""
-    fallback = plan.fallback and _instead(plan.fallback, text)
+def _sending(plan: Plan, text: str) -> Plan:
+    """Make the plan of a restated text send that text, where it would send the caller's."""
+    fallback = plan.fallback and _sending(plan.fallback, text)
     return dataclasses.replace(plan, statement=plan.statement or text, fallback=fallback)
 
 
@@ -309,15 +343,18 @@ def _tables(bound: Bound) -> list[HybridTable]:
     return list(found.values())
 
 
-def _verdicts(bound: Bound, kept: Kept, spared: bool = False) -> tuple[Verdict, ...]:
+def _verdicts(bound: Bound, kept: Kept, is_shortcut: bool = False) -> tuple[Verdict, ...]:
+    """For each segment, whether it is read, and why."""
     read = {(m.table.name, s.name) for m, segments in kept.items() if m.table for s in segments}
-    ruled_out = "newer rows fill the limit" if spared else "no row that passes the filter meets"
-    return tuple(
-        Verdict(table.name, segment.name, True, f"rows may meet {segment.where}")
-        if (table.name, segment.name) in read
-        else Verdict(
-            table.name, segment.name, False, ruled_out if spared else f"{ruled_out} {segment.where}"
-        )
-        for table in _tables(bound)
-        for segment in table.segments
-    )
+    verdicts = []
+    for table in _tables(bound):
+        for segment in table.segments:
+            is_read = (table.name, segment.name) in read
+            if is_read:
+                why = f"rows may meet {segment.where}"
+            elif is_shortcut:
+                why = "newer rows fill the limit"
+            else:
+                why = f"no row that passes the filter meets {segment.where}"
+            verdicts.append(Verdict(table.name, segment.name, is_read, why))
+    return tuple(verdicts)

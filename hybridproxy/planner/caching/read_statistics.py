@@ -18,14 +18,14 @@ from hybridproxy.sql.splice import concat
 
 
 def read_statistics(split: Split) -> None:
-    scan, exports = split.input.scan, split.exports
-    if not exports or not split.may_be_summarized or split.groups:
+    if not split.aggregation or split.aggregation.has_keys or not split.may_be_summarized:
         return
+    exports = split.aggregation.exports
     for segment, live in split.branches.items():
-        snapshot = scan.context.snapshots.get((scan.table.name, segment.name))
+        snapshot = split.input.scan.snapshot(segment)
         if not snapshot or snapshot.has_deletes or segment.late or not isinstance(live, Branch):
             continue
-        if live.scan.prewhere or not all(map(_is_known, exports.exprs.values())):
+        if live.scan.prewhere or not all(map(_is_in_statistics, exports.exprs.values())):
             return
         found = windows_of(split, segment, live, snapshot)
         if not (slicing := found.slicing) or found.others:
@@ -35,20 +35,18 @@ def read_statistics(split: Split) -> None:
         values: dict[Hashable, str] = {
             key: _value(exports.exprs.get(key), slicing, indexes, split) for key in exports.columns
         }
-        if indexes and all(values.values()):
-            edge = (
-                live.where(*live.scan.where, found.within(cut_into, split, segment))
-                if cut_into
-                else ""
-            )
-            split.branches[segment] = concat(
-                "SELECT ", exports.head(values), edge and " UNION ALL ", edge
-            )
-            split.not_reusable = f"segment {segment.name} is answered from its files' statistics"
-            split.summarized.add(segment)
+        if not indexes or not all(values.values()):
+            continue
+        branch = concat("SELECT ", exports.head(values))
+        if cut_into:
+            edge = live.where(*live.scan.where, found.within(cut_into, split, segment))
+            branch = concat(branch, " UNION ALL ", edge)
+        split.branches[segment] = branch
+        split.cache.why_not = f"segment {segment.name} is answered from its files' statistics"
+        split.reads.summarized.add(segment)
 
 
-def _is_known(expr: ResolvedExpr) -> bool:
+def _is_in_statistics(expr: ResolvedExpr) -> bool:
     if expr.name == "count":
         return expr.shape() == ("count",)
     return expr.name in ("min", "max") and len(expr.args) == 1 and expr.args[0].kind == "column"
@@ -57,16 +55,19 @@ def _is_known(expr: ResolvedExpr) -> bool:
 def _value(
     expr: ResolvedExpr | None, slicing: Slicing, indexes: Sequence[int], split: Split
 ) -> str:
-    """Empty if the statistics do not tell."""
+    """The aggregate over the slices at `indexes`, as SQL. Empty if statistics do not tell."""
     if not expr or expr.name == "count":
         return f"toUInt64({sum(slicing.slices[index].rows for index in indexes)})"
     column = expr.args[0].name
-    kind = next(each.type for each in split.input.scan.table.columns if each.name == column)
+    kind = split.input.scan.column_type(column)
     domain = domain_of(kind)
     if column not in slicing.rects[0] or not domain or domain.type != kind:
         return ""
     spans = [slicing.rects[index][column] for index in indexes]
     if any(int(span.low or 0) < 0 for span in spans):  # those were rounded outward
         return ""
-    ends = [int((span.low if expr.name == "min" else span.high) or 0) for span in spans]
-    return domain.value(str((min if expr.name == "min" else max)(ends, default=0)))
+    if expr.name == "min":
+        ordinal = min((int(span.low or 0) for span in spans), default=0)
+    else:
+        ordinal = max((int(span.high or 0) for span in spans), default=0)
+    return domain.value(str(ordinal))

@@ -16,6 +16,8 @@ _COMPRESSION = "network_compression_method"
 
 @dataclass(frozen=True)
 class Middle:
+    """The runs of slices whose every row passes the time filters."""
+
     slicing: Slicing
     column: str
     runs: tuple[Run, ...]
@@ -25,6 +27,8 @@ class Middle:
 
 @dataclass(frozen=True)
 class Edge:
+    """The rest of a branch: the slices that a time filter cuts into, or else all of it."""
+
     sql: str
     files: str
     follows_clock: bool  # then it is computed each time
@@ -55,6 +59,7 @@ class Reusable(Operator):
         return self.edge.sql if self.edge and self.edge.follows_clock else ""
 
     def piece(self, slices: Sequence[Slice]) -> str:
+        """The query that gives the result of these neighbouring slices of the middle."""
         assert self.middle
         within = self.middle.slicing.within(self.middle.column, slices)
         if self.middle.unchanged and len(slices) == len(self.middle.slicing.slices):
@@ -75,7 +80,7 @@ class Reuse:
 
         def swap(node: Operator) -> Sql:
             if isinstance(node, Reusable):
-                edge = node.live_edge and f" UNION ALL {node.live_edge}"
+                edge = f" UNION ALL {node.live_edge}" if node.live_edge else ""
                 return f"SELECT * FROM {stand_ins[node]}{edge}"
             if isinstance(node, Union) and len(node.branches) == 1:
                 only = node.branches[0]

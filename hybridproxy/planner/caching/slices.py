@@ -35,6 +35,7 @@ class Slicing:
     rects: list[Hyperrectangle]  # for each slice, the ranges of its date and time columns
 
     def runs(self, chosen: Sequence[bool]) -> tuple[Run, ...]:
+        """Group the chosen slices into runs of neighbours."""
         pairs = zip(self.slices, chosen, strict=True)
         groups = itertools.groupby(pairs, key=lambda pair: pair[1])
         return tuple(tuple(each for each, _ in group) for wanted, group in groups if wanted)
@@ -55,7 +56,7 @@ def digest(snapshot: Snapshot, parts: Iterable[str]) -> str:
     lock=threading.Lock(),
 )
 def slice_up(snapshot: Snapshot, domains: tuple[tuple[str, OrderedDomain], ...]) -> Slicing | None:
-    """Along the first of the columns for which every file has statistics."""
+    """Slice the files along the first of the columns for which every file has statistics."""
     known = [
         (name, domain) for name, domain in domains if _is_spanned(snapshot.files, name, domain)
     ]
@@ -89,14 +90,17 @@ def slice_up(snapshot: Snapshot, domains: tuple[tuple[str, OrderedDomain], ...])
 
 
 def _is_spanned(files: Sequence[DataFile], column: str, domain: OrderedDomain) -> bool:
+    """Whether every file has statistics of the column, and they lie within its type."""
     # Statistics are in microseconds, and cannot bound anything finer.
-    return domain.unit_nanoseconds >= 1000 and all(
-        column in file.spans
-        and all(
-            domain.least <= domain.ordinal(end) <= domain.greatest for end in file.spans[column]
-        )
-        for file in files
-    )
+    if domain.unit_nanoseconds < 1000:
+        return False
+    for file in files:
+        if column not in file.spans:
+            return False
+        for end in file.spans[column]:
+            if not domain.least <= domain.ordinal(end) <= domain.greatest:
+                return False
+    return True
 
 
 def _ends(files: Sequence[DataFile], column: str, domain: OrderedDomain) -> tuple[int, int]:

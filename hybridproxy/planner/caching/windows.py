@@ -19,6 +19,8 @@ from hybridproxy.sql.splice import Edits, Sql
 
 @dataclass(frozen=True)
 class Windows:
+    """A branch's conditions, parted into the windows, which slices decide, and the others."""
+
     slicing: Slicing | None
     windows: dict[Expression, KeyCondition]
     others: list[Sql]  # the remaining conditions
@@ -45,12 +47,14 @@ class Windows:
         )
 
     def column(self, split: Split, segment: Segment) -> str:
+        """The column along which the snapshot is sliced, as the segment's branch reads it."""
         assert self.slicing
-        if segment in split.stored:
+        if segment in split.reads.stored:
             return StoredColumns(split, segment).compared(self.slicing.column)
         return f"{identifier(split.input.qualifier)}.{identifier(self.slicing.column)}"
 
     def within(self, runs: Sequence[Run], split: Split, segment: Segment) -> str:
+        """SQL that is true of the rows of these runs and of no others."""
         assert self.slicing
         return " OR ".join(
             f"({self.slicing.within(self.column(split, segment), run)})" for run in runs
@@ -58,9 +62,11 @@ class Windows:
 
 
 def windows_of(split: Split, segment: Segment, live: Branch, snapshot: Snapshot) -> Windows:
+    """Slice the snapshot, and find the branch's conditions that the slices decide."""
     known = {each: _restated(each) for each in live.scan.where if isinstance(each, Expression)}
-    slicing = _slicing(split.input.scan.table, snapshot, next(reversed(known.values())))
-    if slicing and segment in split.stored and slicing.column not in segment.stored:
+    predicate = list(known.values())[-1]  # in an Iceberg branch, the segment's comes last
+    slicing = _slicing(split.input.scan.table, snapshot, predicate)
+    if slicing and segment in split.reads.stored and slicing.column not in segment.stored:
         slicing = None
     if slicing and split.top and slicing.column not in split.top.columns:
         slicing = None  # it would cut through groups
@@ -74,6 +80,7 @@ def _restated(condition: Expression) -> KeyCondition:
 
 
 def _slicing(table: HybridTable, snapshot: Snapshot, predicate: KeyCondition) -> Slicing | None:
+    """Slice along a date or time column, by preference one that the predicate constrains."""
     constrained = {leaf.column for leaf in leaves(predicate) if isinstance(leaf, Compare)}
     domains = [
         (c.name, domain) for c in table.columns if (domain := domain_of(c.type)) and domain.temporal

@@ -54,6 +54,9 @@ _TAKES_A_NULL = re.compile(
 
 @dataclass(frozen=True)
 class PartialAggregate:
+    """An aggregate as a branch computes it, and the way to merge the branches' results."""
+
+    function: str  # that the partial calls, with its combinators
     partial: Sql
     merge: Callable[[str], str]  # given the partial's column
     needs_rows: bool = False  # over no rows the partial is a default that would pass for a value
@@ -64,11 +67,12 @@ class PartialAggregate:
 def split_aggregate(
     expr: ResolvedExpr, scope: Scope, sql: Callable[[ResolvedExpr], Sql]
 ) -> PartialAggregate:
+    """Raises NotApplicableError unless merging is known to give the same. `sql` prints a part."""
     call = expr.node
     assert isinstance(call, Call)
     for arg in expr.args:
         require_movable(arg, UNMOVABLE | resolved.AGGREGATE | resolved.WINDOW)
-    function = _spelled_out(call, scope)
+    function = _with_combinators(call, scope)
     if function is None or call.detail or any(map(is_always_null, expr.args)):
         raise NotApplicableError(
             "aggregate", f"this use of {expr.name} is not known to merge exactly"
@@ -76,43 +80,62 @@ def split_aggregate(
     base, combinators = function
     name = base + "".join(combinators)
     texts = [sql(arg) for arg in expr.args if not _is_star(arg)]
-    count = len(call.parameters)
-    parameters = f"({join(', ', texts[:count])})" if count else ""
-    arguments = concat(f"{parameters}(", join(", ", texts[count:]), ")")
+    parameter_count = len(call.parameters)
+    parameters = f"({join(', ', texts[:parameter_count])})" if parameter_count else ""
+    arguments = concat(f"{parameters}(", join(", ", texts[parameter_count:]), ")")
     null_for_empty = scope.settings.on("aggregate_functions_null_for_empty")
 
     def explicit(called: str) -> Sql:
-        rewritten = null_for_empty and not _NEVER_NULL.fullmatch(base)
-        return concat(f"{base}OrNull{called.removeprefix(base)}", arguments) if rewritten else ""
+        if not null_for_empty or _NEVER_NULL.fullmatch(base):
+            return ""
+        return concat(f"{base}OrNull{called.removeprefix(base)}", arguments)
 
-    if (plain := PLAIN_MERGES.get(name)) and not count:
+    if name in PLAIN_MERGES and not parameter_count:
+        plain = PLAIN_MERGES[name]
         # That setting turns the sum of no counts into NULL, though not a count.
-        shape = "ifNull({}({}), 0)" if null_for_empty and base == "count" else "{}({})"
-        partial = concat(name, arguments)
+        template = "ifNull({}({}), 0)" if null_for_empty and base == "count" else "{}({})"
         return PartialAggregate(
-            partial, lambda p: shape.format(plain, p), plain != "sum", explicit(name)
+            function=name,
+            partial=concat(name, arguments),
+            merge=lambda column: template.format(plain, column),
+            needs_rows=plain != "sum",
+            explicit=explicit(name),
         )
-    stored, kept = "Merge" in combinators, combinators[-1:] == ("State",)
-    inner = combinators[:-1] if kept else combinators
-    if not (_EXACT.fullmatch(base) or _AS_ACROSS_SHARDS.fullmatch(base)) or (
-        {"State", "SimpleState"} & set(inner)
-        or (stored and (kept or combinators[-1] != "Merge"))
-        or (null_for_empty and combinators)
-    ):
+    if not _states_merge_exactly(function) or (null_for_empty and combinators):
         raise NotApplicableError("aggregate", f"{name} is not known to merge exactly")
-    called = name if kept else f"{name}State"
-    partial = concat(called, arguments)
-    merging = name if stored else base + "".join(inner) + ("MergeState" if kept else "Merge")
+    gives_a_state = combinators[-1:] == ("State",)
+    called = name if gives_a_state else f"{name}State"
+    if "Merge" in combinators:
+        merging = name
+    elif gives_a_state:
+        merging = f"{name.removesuffix('State')}MergeState"
+    else:
+        merging = f"{name}Merge"
     return PartialAggregate(
-        partial, lambda p: f"{merging}{parameters}({p})", False, explicit(called), kept
+        function=called,
+        partial=concat(called, arguments),
+        merge=lambda column: f"{merging}{parameters}({column})",
+        explicit=explicit(called),
+        is_finished=gives_a_state,
     )
 
 
-def _spelled_out(call: Call, scope: Scope) -> Aggregate | None:
-    """With DISTINCT and FILTER as the combinators that they stand for."""
+def _states_merge_exactly(function: Aggregate) -> bool:
+    base, combinators = function
+    if not (_EXACT.fullmatch(base) or _AS_ACROSS_SHARDS.fullmatch(base)):
+        return False
+    if "SimpleState" in combinators or "State" in combinators[:-1]:
+        return False
+    return "Merge" not in combinators or combinators[-1] == "Merge"
+
+
+def _with_combinators(call: Call, scope: Scope) -> Aggregate | None:
+    """The function, with DISTINCT and FILTER turned into combinators. None if they cannot be."""
     function = scope.functions.aggregate(call.name)
     assert function
-    base, combinators = function.base, (*function.combinators, *["Distinct"] * call.distinct)
+    base, combinators = function
+    if call.distinct:
+        combinators = (*combinators, "Distinct")
     counts_distinct = base == "count" and combinators[:1] == ("Distinct",)
     if base == "count" and "Distinct" in combinators and combinators != ("Distinct",):
         return None
@@ -123,7 +146,9 @@ def _spelled_out(call: Call, scope: Scope) -> Aggregate | None:
         return None
     if counts_distinct and "count_distinct_implementation" in scope.settings:
         return None
-    return Aggregate(base, (*combinators, *["If"] * bool(call.filter)))
+    if call.filter:
+        combinators = (*combinators, "If")
+    return Aggregate(base, combinators)
 
 
 def _is_star(expr: ResolvedExpr) -> bool:
@@ -131,7 +156,7 @@ def _is_star(expr: ResolvedExpr) -> bool:
 
 
 def is_always_null(expr: ResolvedExpr) -> bool:
-    """An aggregate of such an argument is replaced by one that has no state."""
+    """Whether it is NULL for every row. An aggregate of such an argument has no state."""
     if isinstance(expr.node, Literal):
         return expr.node.kind == "null"
     nulls = [is_always_null(arg) for arg in expr.args]

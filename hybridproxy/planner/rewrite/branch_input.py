@@ -8,7 +8,7 @@ Subqueries are dissolved because one around a Distributed table keeps work off t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hybridproxy.model import Segment
@@ -29,6 +29,7 @@ _NOT_PER_ROW = UNMOVABLE | resolved.AGGREGATE | resolved.WINDOW
 
 
 def require_movable(expr: ResolvedExpr, traits: int = UNMOVABLE) -> None:
+    """Raise NotApplicableError, which names the part at fault, if it has one of the traits."""
     if not expr.traits & traits:
         return
     culprit = [part for part in expr.walk() if part.traits & traits][-1]
@@ -48,9 +49,11 @@ def hybrid_below(scope: Scope) -> TableExpression | None:
 
 
 def _only_projects(scope: Scope) -> bool:
+    """Whether the SELECT only filters rows and computes columns, so that it can be dissolved."""
     select = scope.select
-    plain = not (select.distinct or select.distinct_on or select.settings or select.totals)
-    if not plain or select.after_filters() or len(select.sources) != 1 or scope.outputs is None:
+    if select.distinct or select.distinct_on or select.settings or select.totals:
+        return False
+    if select.after_filters() or len(select.sources) != 1 or scope.outputs is None:
         return False
     nodes = [node for node in (*select.items, select.prewhere, select.where) if node]
     barred = _NOT_PER_ROW | resolved.EXPANDS
@@ -64,6 +67,8 @@ def _only_projects(scope: Scope) -> bool:
 
 @dataclass
 class BranchInput:
+    """The table, the joins and the filters that every branch of one SELECT reads."""
+
     scope: Scope
     mention: TableExpression
     scan: Scan
@@ -71,8 +76,9 @@ class BranchInput:
     probes: Probes
     prewhere: list[ResolvedExpr] = field(default_factory=list)
     where: list[ResolvedExpr] = field(default_factory=list)
+    # For each segment, the filters that all its rows are known to pass.
     implied: Mapping[Segment, Collection[ResolvedExpr]] = field(default_factory=dict)
-    traits: int = 0
+    traits: int = 0  # of every expression that `sql` has been given
 
     @property
     def qualifier(self) -> str:
@@ -82,16 +88,22 @@ class BranchInput:
     def joined(self) -> bool:
         return len(self.scope.select.sources) > 1
 
+    @property
+    def filters(self) -> list[ResolvedExpr]:
+        return [*self.prewhere, *self.where]
+
     def sql(self, expr: ResolvedExpr) -> Sql:
+        """The expression as it stands in a branch. Its traits are added to `traits`."""
         self.traits |= expr.traits
         sql = resolved.qualified(expr, self.edits, self.qualifier)
         return Expression(expr, sql, self.edits.source)
 
     def _joins(self, segment: Segment) -> Sql:
+        """The text that follows the table in a branch's FROM."""
         select = self.scope.select
         changes: list[Edit] = []
         for source in select.sources[1:]:
-            for node in _expressions(source):
+            for node in _computed_in(source):
                 value = node.value if isinstance(node, Alias) else node
                 changes.append((value.start, value.end, self.sql(self.scope.resolve(value))))
             # A lookup table may exist on the initiator alone.
@@ -102,6 +114,7 @@ class BranchInput:
         return self.edits.splice(select.sources[0].end, select.from_end, changes)
 
     def rows(self, segment: Segment, also: Sequence[Sql] = ()) -> SegmentScan:
+        """The FROM and the filters of the segment's branch, with the conditions in `also`."""
         needless = self.implied.get(segment, ())
         prewhere = list(map(self.sql, self.prewhere))  # whole, since it acts before FINAL
         where = [self.sql(expr) for expr in self.where if expr not in needless]
@@ -109,13 +122,15 @@ class BranchInput:
         return self.scan.read(segment, self.qualifier, prewhere, [*where, *also], joins)
 
 
-def _expressions(source: Source | ArrayJoin) -> list[Node]:
+def _computed_in(source: Source | ArrayJoin) -> list[Node]:
+    """The expressions that a join computes: its ON, or the aliased items of an ARRAY JOIN."""
     if isinstance(source, ArrayJoin):
         return [item for item in source.items if isinstance(item, Alias)]
     return [source.join.on] if source.join and source.join.on else []
 
 
 def branch_input(scope: Scope, scan: Scan, edits: Edits, probes: Probes) -> BranchInput:
+    """Gather the filters down to the table. Raises NotApplicableError if any cannot move."""
     mention = scan.mention
     branch = BranchInput(scope, mention, scan, edits, probes)
     if scope.select.unusual or not scan.movable:
@@ -127,42 +142,47 @@ def branch_input(scope: Scope, scan: Scan, edits: Edits, probes: Probes) -> Bran
         select = level.select
         if select.prewhere and level is not mention.scope:
             raise NotApplicableError("shape", "PREWHERE stands over a subquery")
-        branch.prewhere += level.resolve(select.prewhere).conjuncts() if select.prewhere else []
-        branch.where[:0] = level.resolve(select.where).conjuncts() if select.where else []
+        if select.prewhere:
+            branch.prewhere += level.resolve(select.prewhere).conjuncts()
+        if select.where:  # an inner query's filter comes first
+            branch.where = [*level.resolve(select.where).conjuncts(), *branch.where]
         level = level.inputs[0].inner
-    for expr in (*branch.prewhere, *branch.where):
+    for expr in branch.filters:
         require_movable(expr, _NOT_PER_ROW)
     _check_joins(branch)
     return branch
 
 
 def _check_joins(branch: BranchInput) -> None:
+    """Raise NotApplicableError unless each segment can do the joins by itself."""
     scope = branch.scope
-    wrapped = branch.mention.scope is not scope
+    is_in_subquery = branch.mention.scope is not scope
     for source in scope.select.sources[1:]:
         if isinstance(source, ArrayJoin):
             renames = [item for item in source.items if not isinstance(item, Alias)]
-            ours = branch.prewhere or branch.scan.restrictions(branch.scan.segments[0], "t")
-            if wrapped or (renames and ours) or not all(map(_is_plain(scope), renames)):
+            is_filtered = branch.prewhere or branch.scan.restrictions(branch.scan.segments[0], "t")
+            if is_in_subquery or (renames and is_filtered) or not _are_bare_columns(renames, scope):
                 raise NotApplicableError("join", "this ARRAY JOIN cannot go into the segments")
         elif not source.join or not can_go_into_branches(source.join, scope):
             raise NotApplicableError("join", "only LEFT and INNER joins of all rows are split")
-        elif source.join.using and (wrapped or not all(map(_is_plain(scope), source.join.using))):
+        elif source.join.using and (
+            is_in_subquery or not _are_bare_columns(source.join.using, scope)
+        ):
             raise NotApplicableError("join", "USING names more than the table's columns")
         elif not isinstance(source.table, Name) and _may_vary(source.table, scope):
             raise NotApplicableError("join", "the joined rows might differ between segments")
-        for node in _expressions(source):
+        for node in _computed_in(source):
             require_movable(scope.resolve(node.value if isinstance(node, Alias) else node))
     for other in scope.inputs[1:]:
         cte = other.inner.select if other.inner else None
         if other.over_hybrid or (cte and _may_vary(cte, scope)):
             raise NotApplicableError("join", "the joined rows are not an ordinary table's")
-    if wrapped and branch.joined and _exposes_a_column(branch):
+    if is_in_subquery and branch.joined and _exposes_a_column(branch):
         raise NotApplicableError("names", "dissolving the subquery would make a name ambiguous")
 
 
-def _is_plain(scope: Scope) -> Callable[[Node], bool]:
-    return lambda node: isinstance(node, Name) and node.parts[0] not in scope.aliases
+def _are_bare_columns(nodes: Sequence[Node], scope: Scope) -> bool:
+    return all(isinstance(node, Name) and node.parts[0] not in scope.aliases for node in nodes)
 
 
 def _may_vary(table: Node, scope: Scope) -> bool:
@@ -171,6 +191,7 @@ def _may_vary(table: Node, scope: Scope) -> bool:
 
 
 def _exposes_a_column(branch: BranchInput) -> bool:
+    """Whether the query gives a joined table's column a name that the table has too."""
     columns = branch.mention.columns or {}
     return any(
         isinstance(node, Name)

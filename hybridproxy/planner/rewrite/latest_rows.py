@@ -26,10 +26,10 @@ MAX_ROWS = 100_000
 def latest_rows(split: Split) -> None:
     source, scan = split.input, split.input.scan
     first, *others = scan.segments
-    if not split.latest or not others or first is not scan.table.segments[0]:
+    if not split.descending_limit or not others or first is not scan.table.segments[0]:
         return
-    column, rows = split.latest
-    kind = next(c.type for c in scan.table.columns if c.name == column.name)
+    column, rows, shown = split.descending_limit
+    kind = scan.column_type(column.name)
     domain = domain_of(kind)
     if not domain or not domain.temporal or parse_type(kind).nullable:
         return
@@ -38,21 +38,29 @@ def latest_rows(split: Split) -> None:
     time = source.sql(column)
     nth = Branch(time, source.rows(first), f" ORDER BY {time} DESC LIMIT 1 OFFSET {rows - 1}")
     floor = concat("((", nth, f") AS _hp_floor) IS NULL OR {time} >= _hp_floor")
-    split.branches |= {each: split.branch(each, [floor]) for each in others}
-    split.uncacheable = "the latest rows need little or nothing of the older segments"
-    ends = [_end(scan, each, column.name, domain) for each in others]
-    if None not in ends and domain.least <= (end := max(e or 0 for e in ends)) <= domain.greatest:
-        later = f"{identifier(column.name)} > {domain.value(str(end))}"
-        narrowed = dataclasses.replace(first, where=f"({first.where}) AND {later}")
-        some = Branch("1", source.rows(narrowed), f" LIMIT {rows}")
-        question = f"SELECT count() = {rows} FROM ({some}){source.scope.settings.clause}"
-        split.first_alone = FirstAlone(
-            narrowed, question, _unfiltered(split, narrowed, column.name)
-        )
+    for segment in others:
+        split.branches[segment] = split.branch(segment, [floor])
+    split.cache.forbidden = "the latest rows need little or nothing of the older segments"
+
+    ends = [_latest_ordinal(scan, segment, column.name, domain) for segment in others]
+    if None in ends:
+        return
+    end = max(each for each in ends if each is not None)
+    if not domain.least <= end <= domain.greatest:
+        return
+    later = f"{identifier(column.name)} > {domain.value(str(end))}"
+    narrowed = dataclasses.replace(first, where=f"({first.where}) AND {later}")
+    some = Branch("1", source.rows(narrowed), f" LIMIT {rows}")
+    question = f"SELECT count() = {rows} FROM ({some}){source.scope.settings.clause}"
+    unfiltered = _unfiltered(split, narrowed, column.name)
+    split.first_alone = FirstAlone(narrowed, question, unfiltered, shown)
 
 
 def _unfiltered(split: Split, narrowed: Segment, column: str) -> Sql:
-    """At the end of a sorted table, a filter costs a quarter of the time. It can come after."""
+    """Read the table's last rows first and filter them after. Empty where that cannot be done.
+
+    At the end of a sorted table, a filter costs a quarter of the time.
+    """
     source, scan, name = split.input, split.input.scan, split.input.qualifier
     leading = unquote(narrowed.sorting_key.partition(",")[0] or "''")
     if leading != column or not is_direct_merge_tree(narrowed):
@@ -67,12 +75,13 @@ def _unfiltered(split: Split, narrowed: Segment, column: str) -> Sql:
     return concat("(", last, f") AS _hp_last WHERE {predicate.qualified('_hp_last')}")
 
 
-def _end(scan: Scan, segment: Segment, column: str, domain: OrderedDomain) -> int | None:
+def _latest_ordinal(scan: Scan, segment: Segment, column: str, domain: OrderedDomain) -> int | None:
+    """The greatest value that the segment can hold, by its predicate or else by its files."""
     key = (scan.table.name, segment.name)
     spans = [rect.get(column, Range()) for rect in scan.context.hyperrectangles.get(key, ({},))]
     if all(span.high is not None for span in spans):
         return max(int(span.high or 0) for span in spans)
-    snapshot = None if segment.late else scan.context.snapshots.get(key)
+    snapshot = None if segment.late else scan.snapshot(segment)
     if not snapshot or not all(column in file.spans for file in snapshot.files):
         return None
     ordinals = [domain.ordinal(end) for file in snapshot.files for end in file.spans[column]]

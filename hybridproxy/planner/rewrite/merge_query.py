@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.analyze.resolved import ResolvedExpr
@@ -17,31 +17,52 @@ from hybridproxy.sql.splice import Edit, Sql, concat, join
 from hybridproxy.sql.tree import Alias, Call, Literal, Name, Node, Sort, Star
 
 PREFIX = "_hp_"
-_EXPORT = re.compile(rf"{PREFIX}\d+")
+
+
+class Export(NamedTuple):
+    name: str
+    sql: Sql
 
 
 @dataclass
 class Exports:
-    """The columns of a branch."""
+    """The columns of a branch, each under a key that tells equal ones."""
 
-    columns: dict[Hashable, tuple[str, Sql]] = field(default_factory=dict)
-    exprs: dict[Hashable, ResolvedExpr] = field(default_factory=dict)  # of keys and aggregates
+    columns: dict[Hashable, Export] = field(default_factory=dict)
+    exprs: dict[Hashable, ResolvedExpr] = field(default_factory=dict)  # what each stands for
+    functions: dict[Hashable, str] = field(default_factory=dict)  # what each partial calls
+    _names: dict[Hashable, set[str]] = field(default_factory=dict)  # by `ResolvedExpr.key`
 
     def add(self, key: Hashable, sql: Sql, expr: ResolvedExpr | None = None) -> str:
+        """Export a column, unless the key has one already, and give its quoted name."""
+        if key not in self.columns:
+            self.columns[key] = Export(f"{PREFIX}{len(self.columns)}", sql)
+        name = self.columns[key].name
         if expr:
             self.exprs.setdefault(key, expr)
-        return identifier(self.columns.setdefault(key, (f"{PREFIX}{len(self.columns)}", sql))[0])
+            self._names.setdefault(expr.key, set()).add(name)
+        return identifier(name)
+
+    def names_of(self, exprs: Iterable[ResolvedExpr]) -> set[str]:
+        """The names of the columns that stand for these expressions."""
+        return {name for expr in exprs for name in self._names[expr.key]}
 
     def head(self, instead: Mapping[Hashable, Sql] | None = None) -> Sql:
-        listed = [((instead or {}).get(k, sql), name) for k, (name, sql) in self.columns.items()]
-        return join(", ", [concat(sql, f" AS {name}") for sql, name in listed])
+        """The SELECT list of a branch. `instead` gives other SQL for some of the columns."""
+        instead = instead or {}
+        items = [
+            concat(instead.get(key, column.sql), f" AS {column.name}")
+            for key, column in self.columns.items()
+        ]
+        return join(", ", items)
 
 
 class MergeQuery:
     def __init__(self, branch: BranchInput, names: Names) -> None:
         self.branch, self.scope, self.select = branch, branch.scope, branch.scope.select
         self._names = names
-        self.computed_on: set[str] = set()  # the exports that are more than merged and shown
+        # The exported expressions that are more than merged and shown.
+        self.computed_on: list[ResolvedExpr] = []
         self._starred: dict[Node, dict[str, ResolvedExpr]] = {}
         self.items: list[ResolvedExpr] = []  # stars expanded
         for item in self.select.items:
@@ -56,7 +77,8 @@ class MergeQuery:
                 raise NotApplicableError("expression", "a * or matcher is not understood")
 
     def resolve(self, node: Node) -> ResolvedExpr:
-        require_movable(expr := self.scope.resolve(node))
+        expr = self.scope.resolve(node)
+        require_movable(expr)
         return expr
 
     def position(self, node: Node) -> int | None:
@@ -66,7 +88,8 @@ class MergeQuery:
         numeric = isinstance(value, Literal) and value.kind == "number"
         if not self.scope.settings.on("enable_positional_arguments", True):
             return None
-        if not numeric and not (negative and not self.resolve(node).traits):
+        is_negative_constant = negative and not self.resolve(node).traits
+        if not numeric and not is_negative_constant:
             return None
         if (
             isinstance(node, Literal)
@@ -77,6 +100,7 @@ class MergeQuery:
         raise NotApplicableError("expression", "a number may or may not be a position")
 
     def element(self, node: Node) -> ResolvedExpr:
+        """Resolve an element of GROUP BY or ORDER BY, which may be a position."""
         position = self.position(node)
         return self.resolve(node) if position is None else self.items[position]
 
@@ -85,20 +109,30 @@ class MergeQuery:
         select = self.select
         filled = any(sort.fill is not None for sort in select.order_by)
 
-        def lift(expr: ResolvedExpr) -> Sql:
-            sql = resolved.render(expr, self.branch.edits, swap)
-            if filled or swap(expr) is None:
-                self.computed_on.update(_EXPORT.findall(str(sql)))
+        def over_exports(expr: ResolvedExpr) -> Sql:
+            """The expression as the merge query computes it from the exports."""
+            exported = []
+
+            def swap_and_note(part: ResolvedExpr) -> str | None:
+                swapped = swap(part)
+                if swapped is not None:
+                    exported.append(part)
+                return swapped
+
+            sql = resolved.render(expr, self.branch.edits, swap_and_note)
+            if filled or exported != [expr]:
+                self.computed_on += exported
             return sql
 
-        changes = [self._withs(), *self._items(lift)]
+        changes = [self._with_clause(), *self._items(over_exports)]
         outputs = {
             item.name: self.resolve(item) for item in select.items if isinstance(item, Alias)
         }
         for clause in (*select.distinct_on, *select.after_filters()):
             if clause in (select.interpolate or ()) or self.scope.is_shorthand(clause):
                 continue
-            for node in clause.children() if isinstance(clause, Sort) else [clause]:
+            nodes = clause.children() if isinstance(clause, Sort) else [clause]
+            for node in nodes:
                 expr = self.resolve(node)
                 # Expanding the alias of a number would turn it into a position.
                 if isinstance(node, Name) and (
@@ -107,18 +141,18 @@ class MergeQuery:
                     continue
                 if isinstance(node, Name) and isinstance(expr.node, Literal):
                     raise NotApplicableError("expression", "a constant might become a position")
-                changes.append((node.start, node.end, lift(expr)))
+                changes.append((node.start, node.end, over_exports(expr)))
         return changes
 
-    def _withs(self) -> Edit:
-        """Aliases of row values go, since their columns are no longer there."""
+    def _with_clause(self) -> Edit:
+        """Rewrite WITH without the aliases of row values, whose columns are no longer there."""
         select, text = self.select, self.branch.edits.splice
-        kept = [text(node.start, node.end) for node in select.withs if self._stays(node)]
+        kept = [text(node.start, node.end) for node in select.withs if self._stays_in_with(node)]
         opening = "WITH RECURSIVE" if select.recursive else "WITH"
         clause = concat(f"{opening} ", join(", ", kept), " ") if kept else ""
         return select.start, select.select_at + len("SELECT"), concat(clause, "SELECT")
 
-    def _stays(self, node: Node) -> bool:
+    def _stays_in_with(self, node: Node) -> bool:
         if not isinstance(node, Alias):
             return True
         return not self.scope.resolve(node).traits & (
@@ -126,20 +160,20 @@ class MergeQuery:
         )
 
     def _is_constant_with(self, name: Name) -> bool:
-        return (
-            any(
-                isinstance(node, Alias) and (node.name,) == name.parts and self._stays(node)
-                for node in self.select.withs
-            )
-            and not self.scope.resolve(name).traits & resolved.ROW
+        """Whether the name is that of a constant which the merge query's WITH still defines."""
+        is_defined = any(
+            isinstance(node, Alias) and (node.name,) == name.parts and self._stays_in_with(node)
+            for node in self.select.withs
         )
+        return is_defined and not self.scope.resolve(name).traits & resolved.ROW
 
-    def _items(self, lift: Callable[[ResolvedExpr], Sql]) -> list[Edit]:
+    def _items(self, over_exports: Callable[[ResolvedExpr], Sql]) -> list[Edit]:
+        """Rewrite the SELECT list, so that each column keeps the name that it had."""
         changes: list[Edit] = []
         given: dict[str, str] = {}
 
         def named(name: str | None, expr: ResolvedExpr) -> Sql:
-            sql = lift(expr)
+            sql = over_exports(expr)
             if name and given.setdefault(name, str(sql)) != str(sql):
                 raise NotApplicableError("names", "two different columns have one name")
             return concat(sql, f" AS {identifier(name)}") if name else sql

@@ -8,7 +8,7 @@ The commonest shapes are named here. For all others ClickHouse is asked.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from hybridproxy.planner.analyze.scope import Scope
 from hybridproxy.planner.probes import Probes
@@ -37,21 +37,28 @@ class Names:
         self._stand_in, self._probes = stand_in, probes
 
     def of(self, item: Node, scope: Scope) -> str | None:
+        """The name of the item's column, or None while it is not known."""
         return _obvious(item, scope) or self._described(item, scope)
 
     def _described(self, item: Node, scope: Scope) -> str | None:
+        """Ask ClickHouse for the name of the item's column."""
         items = scope.select.items
-        rows = self._probes.ask(f"DESCRIBE ({self._query(scope)}\n){scope.settings.clause}")
+        rows = self._probes.ask(
+            f"DESCRIBE ({self._query_to_describe(scope)}\n){scope.settings.clause}"
+        )
         index = items.index(item)
-        spread = [isinstance(each, Star) for each in items]
-        if not rows or (not any(spread) and len(rows) != len(items)):
+        is_star = [isinstance(each, Star) for each in items]
+        if not rows or (not any(is_star) and len(rows) != len(items)):
             return None
-        if any(spread[:index]):
-            return None if any(spread[index:]) else str(rows[index - len(items)][0])
-        return str(rows[index][0])
+        # A star stands for any number of columns, so count from an end that has none in between.
+        if not any(is_star[:index]):
+            return str(rows[index][0])
+        if not any(is_star[index:]):
+            return str(rows[index - len(items)][0])
+        return None
 
-    def _query(self, scope: Scope) -> str:
-        """Without the filters where they cannot matter, so that one answer serves many."""
+    def _query_to_describe(self, scope: Scope) -> str:
+        """The SELECT, without filters that cannot matter, so that one answer serves many."""
         select, text = scope.select, self._stand_in().splice
         dropped: list[Edit] = []
         filters = [node for node in (select.prewhere, select.where) if node]
@@ -64,6 +71,7 @@ class Names:
 
 
 def _obvious(node: Node, scope: Scope) -> str | None:
+    """The name of an item of one of the commonest shapes. None for any other."""
     if isinstance(node, Alias):
         return node.name
     if len(scope.select.sources) != 1:
@@ -80,10 +88,15 @@ def _obvious(node: Node, scope: Scope) -> str | None:
         known = (
             bool(_NAMED_AS_WRITTEN.fullmatch(node.name)) or scope.resolve(node).kind == "aggregate"
         )
-    arguments = [] if [scope.resolve(arg).key for arg in node.args] == ["*"] else node.args
-    lists = [[_obvious(arg, scope) for arg in each] for each in (node.parameters, arguments)]
-    if not known or any(None in each for each in lists):
+    is_over_star = [scope.resolve(arg).key for arg in node.args] == ["*"]
+    parameters = _obvious_list(node.parameters, scope)
+    arguments = "" if is_over_star else _obvious_list(node.args, scope)
+    if not known or parameters is None or arguments is None:
         return None
-    parameters, listed = (", ".join(filter(None, each)) for each in lists)
-    name = node.name + "Distinct" * node.distinct
-    return f"{name}({parameters})({listed})" if parameters else f"{name}({listed})"
+    name = f"{node.name}Distinct" if node.distinct else node.name
+    return f"{name}({parameters})({arguments})" if parameters else f"{name}({arguments})"
+
+
+def _obvious_list(nodes: Sequence[Node], scope: Scope) -> str | None:
+    names = [_obvious(node, scope) for node in nodes]
+    return None if None in names else ", ".join(filter(None, names))

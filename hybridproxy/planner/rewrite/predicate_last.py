@@ -23,7 +23,7 @@ def predicate_last(split: Split) -> None:
     branch = split.branches.get(first)
     if not isinstance(branch, Branch) or not is_direct_merge_tree(first):
         return
-    if split.rolled_up or split.input.joined or branch.scan.prewhere:
+    if split.reads.rolled_up or split.input.joined or branch.scan.prewhere:
         return
     match branch.scan.where:
         case [Expression() as predicate, Expression() as only]:

@@ -20,7 +20,7 @@ from hybridproxy.planner.rewrite.aggregates import is_always_null, split_aggrega
 from hybridproxy.planner.rewrite.branch_input import require_movable
 from hybridproxy.planner.rewrite.merge_query import Exports, MergeQuery
 from hybridproxy.planner.rewrite.pushdown_limit import branch_limit
-from hybridproxy.planner.rewrite.split import Split
+from hybridproxy.planner.rewrite.split import Aggregation, Split
 from hybridproxy.planner.rewrite.top_groups import top_groups
 from hybridproxy.sql.splice import Sql, concat
 from hybridproxy.sql.tree import Call, Node
@@ -38,59 +38,71 @@ def aggregates(scope: Scope) -> bool:
 def pushdown_aggregation(merge: MergeQuery) -> Split:
     select, branch = merge.select, merge.branch
     by_all = len(select.group_by) == 1 and merge.scope.is_shorthand(select.group_by[0])
-    found = _all_keys(merge) if by_all else [k for n in select.group_by for k in _keys(merge, n)]
+    if by_all:
+        key_exprs = _keys_of_group_by_all(merge)
+    else:
+        key_exprs = [key for node in select.group_by for key in _keys_of_element(merge, node)]
     exports = Exports()
-    keys = _export_keys(merge, found, exports)
+    keys = _export_keys(merge, key_exprs, exports)
     # A branch without rows must send none, if the merge query would take its defaults for data.
     needs_rows = bool(select.group_by) and not keys
     explicit: dict[Hashable, Sql] = {}
-    values = dict(keys)
+    finished = dict(keys)  # the SQL by which a branch has the value of each key and aggregate
     clauses = [*merge.items, *map(merge.scope.resolve, select.after_filters())]
-    shifted = any(_is_extreme_of_arithmetic(part) for clause in clauses for part in clause.walk())
-    if shifted and (select.totals or select.grouping):
+    has_extreme_of_arithmetic = any(
+        _is_extreme_of_arithmetic(part) for clause in clauses for part in clause.walk()
+    )
+    if has_extreme_of_arithmetic and (select.totals or select.grouping):
         raise NotApplicableError("aggregate", "min or max of arithmetic has a subtotal")
-    keeps_empty = shifted and not select.group_by
+    keeps_empty_branches = has_extreme_of_arithmetic and not select.group_by
 
     def swap(expr: ResolvedExpr) -> str | None:
         nonlocal needs_rows
         if expr.kind != "aggregate":
-            return _key_or_part(expr, keys)
-        split = split_aggregate(expr, merge.scope, branch.sql)
-        if split.explicit:
-            explicit[str(split.partial)] = split.explicit
-        partial = exports.add(str(split.partial), split.partial, expr)
-        values[expr.key] = partial if split.is_finished else f"finalizeAggregation({partial})"
-        if split.needs_rows and keeps_empty:
+            return _exported_key(expr, keys)
+        aggregate = split_aggregate(expr, merge.scope, branch.sql)
+        key = str(aggregate.partial)
+        column = exports.add(key, aggregate.partial, expr)
+        exports.functions[key] = aggregate.function
+        if aggregate.explicit:
+            explicit[key] = aggregate.explicit
+        finished[expr.key] = column if aggregate.is_finished else f"finalizeAggregation({column})"
+        if aggregate.needs_rows and keeps_empty_branches:
             rows = exports.add("count()", "count()")
-            merged = f"{expr.name}If({partial}, {rows} > 0)"
+            merged = f"{expr.name}If({column}, {rows} > 0)"
             if _is_extreme_of_arithmetic(expr):
-                return f"if(sum({rows}) = 0, {split.merge(partial)}, {merged})"
+                return f"if(sum({rows}) = 0, {aggregate.merge(column)}, {merged})"
             return merged
-        needs_rows |= split.needs_rows
-        return split.merge(partial)
+        if aggregate.needs_rows:
+            needs_rows = True
+        return aggregate.merge(column)
 
     changes = merge.edits(swap)
+    listed_keys = ", ".join(keys.values())
     if by_all:
-        changes.append((select.group_by[0].start, select.group_by[0].end, ", ".join(keys.values())))
+        changes.append((select.group_by[0].start, select.group_by[0].end, listed_keys))
     if not exports.columns:
         raise NotApplicableError("shape", "nothing is computed from the rows")
-    tail = f" GROUP BY {', '.join(keys.values())}" if keys else " HAVING count() > 0" * needs_rows
-    explicit_head = exports.head(explicit) if explicit else ""
-    return Split(
-        branch,
-        exports.head(),
-        tail,
-        changes,
-        merge.computed_on,
-        groups=bool(keys),
-        explicit_head=explicit_head,
-        exports=exports,
-        top=top_groups(merge, found, values),
+    tail = ""
+    if keys:
+        tail = f" GROUP BY {listed_keys}"
+    elif needs_rows:
+        tail = " HAVING count() > 0"
+    aggregation = Aggregation(
+        exports,
+        has_keys=bool(keys),
+        explicit_head=exports.head(explicit) if explicit else "",
+        top=top_groups(merge, key_exprs, finished),
     )
+    computed_on = exports.names_of(merge.computed_on)
+    return Split(branch, exports.head(), tail, changes, computed_on, aggregation=aggregation)
 
 
 def _is_extreme_of_arithmetic(expr: ResolvedExpr) -> bool:
-    """ClickHouse may compute min(x + 1) as min(x) + 1, which over no rows is 1 and not 0."""
+    """Whether it is like min(x + 1).
+
+    ClickHouse may compute that as min(x) + 1, which over no rows is 1 and not 0.
+    """
     arithmetic = ("plus", "minus", "multiply", "divide", "negate")
     return expr.name in ("min", "max") and any(arg.name in arithmetic for arg in expr.args)
 
@@ -108,15 +120,17 @@ def pushdown_distinct(merge: MergeQuery) -> Split:
     later = [merge.resolve(n) for n in select.after_filters() if not merge.scope.is_shorthand(n)]
     if not keys or any(t.traits & resolved.WINDOW for t in later):
         raise NotApplicableError("shape", "DISTINCT is over constants or windows")
-    changes = merge.edits(lambda expr: _key_or_part(expr, keys, strict=True))
+    changes = merge.edits(lambda expr: _exported_key(expr, keys, strict=True))
     rows = None if select.order_by or select.limit_by else branch_limit(merge, select.limit)
-    head, tail = concat("DISTINCT ", exports.head()), f" LIMIT {rows}" if rows else ""
-    return Split(merge.branch, head, tail, changes, merge.computed_on)
+    head = concat("DISTINCT ", exports.head())
+    tail = f" LIMIT {rows}" if rows else ""
+    return Split(merge.branch, head, tail, changes, exports.names_of(merge.computed_on))
 
 
 def _export_keys(
     merge: MergeQuery, found: list[ResolvedExpr], exports: Exports
 ) -> dict[Hashable, str]:
+    """Export the keys that vary by row. Gives each one's column, by `ResolvedExpr.key`."""
     keys = {}
     for expr in found:
         require_movable(expr, _AFTER_GROUPING)
@@ -139,7 +153,10 @@ def _may_be_folded(expr: ResolvedExpr) -> bool:
     return expr.name in _DECIDED_BY_TYPE or all(constant) or is_always_null(expr)
 
 
-def _key_or_part(expr: ResolvedExpr, keys: dict[Hashable, str], strict: bool = False) -> str | None:
+def _exported_key(
+    expr: ResolvedExpr, keys: dict[Hashable, str], strict: bool = False
+) -> str | None:
+    """The column of a key. None for a constant, and for a call whose parts may be keys."""
     if not expr.traits & resolved.ROW:
         return None
     if expr.key in keys:
@@ -149,7 +166,7 @@ def _key_or_part(expr: ResolvedExpr, keys: dict[Hashable, str], strict: bool = F
     return None
 
 
-def _keys(merge: MergeQuery, node: Node) -> list[ResolvedExpr]:
+def _keys_of_element(merge: MergeQuery, node: Node) -> list[ResolvedExpr]:
     if isinstance(node, Call) and node.name == "tuple":
         if merge.select.grouping == "SETS":
             return [merge.element(element) for element in node.args]
@@ -157,7 +174,7 @@ def _keys(merge: MergeQuery, node: Node) -> list[ResolvedExpr]:
     return [merge.element(node)]
 
 
-def _all_keys(merge: MergeQuery) -> list[ResolvedExpr]:
+def _keys_of_group_by_all(merge: MergeQuery) -> list[ResolvedExpr]:
     """What GROUP BY ALL means: the largest parts of the items that hold no aggregate."""
 
     def parts(expr: ResolvedExpr) -> Iterator[ResolvedExpr]:

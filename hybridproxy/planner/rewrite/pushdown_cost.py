@@ -24,20 +24,22 @@ _COARSE = ("toDate", "toYear", "toMonth", "toYYYY", "toHour", "toDay", "toMonday
 
 def pushdown_cost(split: Split) -> None:
     scan, select = split.input.scan, split.input.scope.select
-    if not split.exports or scan.distributed or split.summarized or scan.void:
+    if not split.aggregation or scan.distributed or split.reads.summarized or scan.is_empty:
         return
-    exprs = list(split.exports.exprs.values())
+    exports = split.aggregation.exports
+    keys = [expr for expr in exports.exprs.values() if expr.kind != "aggregate"]
+    aggregates = [expr for expr in exports.exprs.values() if expr.kind == "aggregate"]
     # Little is left to merge. But larger states stay in memory until the groups are sorted.
-    if split.top and all(e.name in _SMALL_STATES for e in exprs if e.kind == "aggregate"):
+    if split.top and all(each.name in _SMALL_STATES for each in aggregates):
         return
-    keys = [expr for expr in exprs if expr.kind != "aggregate"]
     varied = [key for key in keys if not has_few_values(key, scan)]
     cached = any(map(scan.is_cacheable, scan.segments))
+    has_exact_sets = any(name.startswith("uniqExact") for name in exports.functions.values())
     if varied and select.limit and not (select.order_by or select.having):
         why = "ClickHouse can stop at the first groups when it aggregates once"
-    elif len(exprs) - len(keys) > _MANY_AGGREGATES and not cached:
+    elif len(aggregates) > _MANY_AGGREGATES and not cached:
         why = "ClickHouse shares work among so many aggregates when it aggregates once"
-    elif any("uniqExact" in str(sql) for _, sql in split.exports.columns.values()) and not cached:
+    elif has_exact_sets and not cached:
         why = "merging exact sets costs as much as building them"
     elif varied and not split.input.joined and _are_almost_unique(keys, split):
         why = "nearly every row is a group of its own"
@@ -49,12 +51,12 @@ def pushdown_cost(split: Split) -> None:
 def has_few_values(key: ResolvedExpr, scan: Scan) -> bool:
     if key.kind != "column":
         return key.name.startswith(_COARSE) and not key.name.startswith("toDateTime")
-    kind = next(parse_type(c.type) for c in scan.table.columns if c.name == key.name)
+    kind = parse_type(scan.column_type(key.name))
     return kind.name in _FEW_VALUES or kind.core.name in _FEW_VALUES
 
 
 def _are_almost_unique(keys: list[ResolvedExpr], split: Split) -> bool:
-    """Judged by the first rows of the first segment."""
+    """Whether nearly each of the first segment's first rows has keys of its own."""
     source, scan = split.input, split.input.scan
     rows = SegmentScan(scan.relation(scan.table.segments[0], source.qualifier))
     sample = Branch(

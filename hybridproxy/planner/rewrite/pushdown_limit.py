@@ -12,7 +12,7 @@ from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.analyze.scope import Scope
 from hybridproxy.planner.plan import NotApplicableError
 from hybridproxy.planner.rewrite.merge_query import Exports, MergeQuery
-from hybridproxy.planner.rewrite.split import Split
+from hybridproxy.planner.rewrite.split import DescendingLimit, Split
 from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.splice import Sql, concat, join
 from hybridproxy.sql.tree import Limit, Literal, Node, Parameter
@@ -23,17 +23,22 @@ def has_limit(scope: Scope) -> bool:
 
 
 def is_lookup(scope: Scope) -> bool:
-    """A search by a column with a Bloom filter finds few rows, which the cache can keep."""
-    mention, select = scope.inputs[0], scope.select
-    if not mention.table or len(scope.inputs) > 1 or not (where := select.where or select.prewhere):
+    """Whether it searches by a column with a Bloom filter. The cache can keep those few rows."""
+    mention = scope.inputs[0]
+    where = scope.select.where or scope.select.prewhere
+    if not mention.table or len(scope.inputs) > 1 or not where:
         return False
     indexed = {unquote(i.expression) for i in mention.table.skip_indexes if "bloom" in i.type}
-    return any(
-        each.name == "equals"
-        and {arg.name if arg.kind == "column" else arg.traits for arg in each.args} - indexed == {0}
-        and each.traits & resolved.ROW
-        for each in scope.resolve(where).conjuncts()
-    )
+    return any(_equals_a_constant(each, indexed) for each in scope.resolve(where).conjuncts())
+
+
+def _equals_a_constant(condition: ResolvedExpr, columns: set[str]) -> bool:
+    """Whether the condition is `column = constant`, for one of the columns."""
+    if condition.name != "equals":
+        return False
+    named = [arg for arg in condition.args if arg.kind == "column" and arg.name in columns]
+    constants = [arg for arg in condition.args if not arg.traits]
+    return bool(named and constants) and len(named) + len(constants) == len(condition.args)
 
 
 def pushdown_limit(merge: MergeQuery) -> Split:
@@ -50,32 +55,31 @@ def pushdown_limit(merge: MergeQuery) -> Split:
     def swap(expr: ResolvedExpr) -> str | None:
         if expr.kind == "call" or not expr.traits & resolved.ROW:
             return None
-        return exports.add(expr.key, branch.sql(expr))
+        return exports.add(expr.key, branch.sql(expr), expr)
 
     changes = merge.edits(swap)
     order = sort_keys(merge)
     if not all(expr.traits & resolved.ROW for expr, _ in order):
         raise NotApplicableError("shape", "the order holds a constant")
     sorts = join(", ", [concat(branch.sql(expr), direction) for expr, direction in order])
-    limits, rows = _limits(merge)
-    if (
-        not exports.columns
-        or (has_limit(merge.scope) and not limits)
-        or (select.limit and select.limit.ties and not order)
-    ):
+    limits, rows = _limit_clauses(merge)
+    loses_limit = has_limit(merge.scope) and not limits
+    ties_without_order = select.limit and select.limit.ties and not order
+    if not exports.columns or loses_limit or ties_without_order:
         raise NotApplicableError("shape", "no LIMIT can be repeated in the segments")
-    latest = None
-    if rows and order and not select.limit_by and not branch.joined:
-        first = select.order_by[0]
-        if first.descending and order[0][0].kind == "column" and not order[0][0].path:
-            latest = (order[0][0], rows)
-    tail = concat(" ORDER BY " * bool(order), sorts, limits) if limits else ""
-    shown = branch_limit(merge, Limit(select.limit.count)) if select.limit else None
-    return Split(branch, exports.head(), tail, changes, merge.computed_on, latest, shown or 0)
+    descending = None
+    if select.limit and rows and order and not select.limit_by and not branch.joined:
+        first_key, _ = order[0]
+        if select.order_by[0].descending and first_key.kind == "column" and not first_key.path:
+            shown = branch_limit(merge, Limit(select.limit.count)) or 0
+            descending = DescendingLimit(first_key, rows, shown)
+    tail = concat(" ORDER BY ", sorts, limits) if limits and order else limits
+    computed_on = exports.names_of(merge.computed_on)
+    return Split(branch, exports.head(), tail, changes, computed_on, descending_limit=descending)
 
 
 def sort_keys(merge: MergeQuery) -> list[tuple[ResolvedExpr, str]]:
-    """Each with the words that follow it, such as DESC."""
+    """The keys of ORDER BY, each with the words that follow it, such as DESC."""
     found = []
     for sort in merge.select.order_by:
         direction = merge.branch.edits.source[sort.value.end : sort.end]
@@ -84,7 +88,8 @@ def sort_keys(merge: MergeQuery) -> list[tuple[ResolvedExpr, str]]:
     return found
 
 
-def _limits(merge: MergeQuery) -> tuple[Sql, int | None]:
+def _limit_clauses(merge: MergeQuery) -> tuple[Sql, int | None]:
+    """A branch's LIMIT BY and LIMIT, and the rows that the latter keeps."""
     by, limit = merge.select.limit_by, merge.select.limit
     text: Sql = ""
     rows = branch_limit(merge, limit)
@@ -97,7 +102,7 @@ def _limits(merge: MergeQuery) -> tuple[Sql, int | None]:
         if by.offset:  # rows that the merge query skips would use up the branch's limit
             return text, None
     if rows and limit:
-        text = concat(text, f" LIMIT {rows}", " WITH TIES" * limit.ties)
+        text = concat(text, f" LIMIT {rows}", " WITH TIES" if limit.ties else "")
     return text, rows
 
 
@@ -107,7 +112,9 @@ def branch_limit(merge: MergeQuery, limit: Limit | None) -> int | None:
         return None
     count = _whole_number(limit.count, merge)
     offset = _whole_number(limit.offset, merge) if limit.offset else 0
-    return None if not count or offset is None or count + offset >= 2**63 else count + offset
+    if not count or offset is None or count + offset >= 2**63:
+        return None
+    return count + offset
 
 
 def _whole_number(node: Node, merge: MergeQuery) -> int | None:

@@ -23,28 +23,37 @@ _ALIAS = "_hp_rollup"
 
 
 def read_rollup(split: Split) -> None:
-    for segment in split.branches if split.may_be_summarized else ():
-        is_known = (split.input.scan.table.name, segment.name) in split.input.scan.context.snapshots
-        for rollup in segment.rollups if is_known and segment not in split.summarized else ():
+    if not split.may_be_summarized:
+        return
+    for segment in split.branches:
+        if split.input.scan.snapshot(segment) is None or segment in split.reads.summarized:
+            continue
+        for rollup in segment.rollups:
             try:
                 split.branches[segment] = _branch(split, segment, rollup)
             except NotApplicableError:
                 continue
-            split.not_reusable = f"segment {segment.name} is answered by the rollup {rollup.name}"
-            split.summarized.add(segment)
-            split.rolled_up.add(segment)
+            split.cache.why_not = f"segment {segment.name} is answered by the rollup {rollup.name}"
+            split.reads.summarized.add(segment)
+            split.reads.rolled_up.add(segment)
             break
 
 
 def _branch(split: Split, segment: Segment, rollup: Rollup) -> Branch:
-    source, scan, exports = split.input, split.input.scan, split.exports
-    assert exports
+    """The segment's branch over the rollup. Raises NotApplicableError if that lacks anything."""
+    assert split.aggregation
+    source, scan, exports = split.input, split.input.scan, split.aggregation.exports
 
-    def columns(texts: tuple[str, ...], letter: str) -> dict[Hashable, str]:
-        found = (read_expression(text, scan.table, scan.context.functions) for text in texts)
-        return {e.expr.shape(): f"{_ALIAS}._hp_{letter}{at}" for at, e in enumerate(found) if e}
+    def columns(texts: tuple[str, ...], prefix: str) -> dict[Hashable, str]:
+        """The rollup's column for each expression, by the expression's shape."""
+        found = {}
+        for number, text in enumerate(texts):
+            if parsed := read_expression(text, scan.table, scan.context.functions):
+                found[parsed.expr.shape()] = f"{_ALIAS}.{prefix}{number}"
+        return found
 
-    keys, stored = columns(rollup.keys, "k"), columns(rollup.aggregates, "a")
+    keys = columns(rollup.keys, "_hp_k")
+    aggregates = columns(rollup.aggregates, "_hp_a")
 
     def over_keys(expr: ResolvedExpr) -> Sql:
         def swap(part: ResolvedExpr) -> str | None:
@@ -56,23 +65,29 @@ def _branch(split: Split, segment: Segment, rollup: Rollup) -> Branch:
 
         return resolved.render(expr, source.edits, swap)
 
-    def merged(expr: ResolvedExpr | None, partial: Sql) -> Sql:
-        if expr is None:
-            return f"sum({_ALIAS}._hp_a0)"  # every rollup counts its rows first
-        if expr.kind != "aggregate":
-            return over_keys(expr)
-        call, column = expr.node, stored.get(expr.shape())
-        assert isinstance(call, Call)
-        name, bracket, _ = str(partial).partition("(")
-        if not column or not (name in PLAIN_MERGES or name.lower() == f"{expr.name}State".lower()):
+    def merged(expr: ResolvedExpr, function: str) -> Sql:
+        """What merges the rollup's rows into the partial that `function` would give."""
+        assert isinstance(expr.node, Call)
+        column = aggregates.get(expr.shape())
+        is_own_state = function.lower() == f"{expr.name}State".lower()
+        if not column or not (function in PLAIN_MERGES or is_own_state):
             raise NotApplicableError("aggregate", "the rollup lacks it")
-        parameters = ", ".join(str(over_keys(each)) for each in expr.args[: len(call.parameters)])
-        merge = PLAIN_MERGES.get(name, f"{name.removesuffix('State')}MergeState")
-        return f"{merge}{f'({parameters})' * bool(parameters)}{bracket}{column})"
+        merge = PLAIN_MERGES.get(function, f"{function.removesuffix('State')}MergeState")
+        if parameters := expr.args[: len(expr.node.parameters)]:
+            listed = ", ".join(str(over_keys(each)) for each in parameters)
+            return f"{merge}({listed})({column})"
+        return f"{merge}({column})"
 
-    head = {k: merged(exports.exprs.get(k), sql) for k, (_, sql) in exports.columns.items()}
+    head: dict[Hashable, Sql] = {}
+    for key in exports.columns:
+        expr = exports.exprs.get(key)
+        if expr is None:  # the count of rows, which every rollup has as its first aggregate
+            head[key] = f"sum({_ALIAS}._hp_a0)"
+        elif expr.kind == "aggregate":
+            head[key] = merged(expr, exports.functions[key])
+        else:
+            head[key] = over_keys(expr)
     needless = source.implied.get(segment, ())
-    where = [over_keys(e) for e in (*source.prewhere, *source.where) if e not in needless]
-    return Branch(
-        exports.head(head), SegmentScan(f"{rollup.table.sql} AS {_ALIAS}", (), where), split.tail
-    )
+    where = [over_keys(expr) for expr in source.filters if expr not in needless]
+    rows = SegmentScan(f"{rollup.table.sql} AS {_ALIAS}", (), where)
+    return Branch(exports.head(head), rows, split.tail)

@@ -30,28 +30,34 @@ _MATCHES = ("equals", "notEquals", "in", "notIn")
 
 
 def read_stored(split: Split) -> None:
-    scan = split.input.scan
-    for segment, branch in split.branches.items() if split.may_be_summarized else ():
-        is_known = (scan.table.name, segment.name) in scan.context.snapshots
+    if not split.may_be_summarized:
+        return
+    for segment, branch in split.branches.items():
+        if split.input.scan.snapshot(segment) is None or segment in split.reads.summarized:
+            continue
         is_plain = segment.underlying and not (segment.late or segment.final or segment.distributed)
-        if is_known and is_plain and segment not in split.summarized and isinstance(branch, Branch):
-            try:
-                split.branches[segment] = StoredColumns(split, segment).branch(branch)
-            except NotApplicableError:
-                continue
-            split.stored.add(segment)
+        if not is_plain or not isinstance(branch, Branch):
+            continue
+        try:
+            split.branches[segment] = StoredColumns(split, segment).branch(branch)
+        except NotApplicableError:
+            continue
+        split.reads.stored.add(segment)
 
 
 @dataclass(frozen=True)
 class StoredColumns:
+    """Writes a segment's expressions over the columns of its Iceberg table."""
+
     split: Split
     segment: Segment
 
     def branch(self, typed: Branch) -> Branch:
-        exports, source = self.split.exports, self.split.input
-        assert exports
+        """The same branch over the Iceberg table. Raises NotApplicableError if there is none."""
+        assert self.split.aggregation
+        exports, source = self.split.aggregation.exports, self.split.input
         keys = {
-            exports.columns[key][0]: expr
+            exports.columns[key].name: expr
             for key, expr in exports.exprs.items()
             if expr.kind != "aggregate"
         }
@@ -69,12 +75,15 @@ class StoredColumns:
         top = self.split.top.clauses if self.split.top else ""
         where = [self._condition(each) for each in typed.scan.where]
         rows = f"{self.segment.underlying[0].sql} AS {identifier(source.qualifier)}"
+        settings = list(typed.settings)
+        if self._should_filter_last():
+            settings.append("optimize_move_to_prewhere = 0")
         return replace(
             typed,
             head=to_sql(typed.head, in_head),
             scan=SegmentScan(rows, (), where),
             tail=concat(f" GROUP BY {', '.join(grouped)}", top) if grouped else typed.tail,
-            settings=[*typed.settings, *["optimize_move_to_prewhere = 0"] * self._scans()],
+            settings=settings,
         )
 
     def compared(self, name: str) -> str:
@@ -84,22 +93,22 @@ class StoredColumns:
         if stored == str(kind.plain) and not kind.core.is_float:
             return sql
         sql = read_as(sql, stored, str(kind), lake=True)
-        is_finished = not any(each.is_time and not each.zone for each in kind.walk())
-        return sql if is_finished else exactly(sql, str(kind), context.server_timezone)
+        if _has_zoneless_time(kind):
+            return exactly(sql, str(kind), context.server_timezone)
+        return sql
 
     def _exported(self, name: str, is_key: bool) -> str:
-        """In the very type of the hot branch. Aggregates do not keep LowCardinality."""
+        """The column in the very type of the hot branch. Aggregates do not keep LowCardinality."""
         kind, sql = self._type(name), self.compared(name)
         if kind.is_time and not kind.zone:  # a CAST would keep its argument's zone
             return f"reinterpret({sql}, {literal(str(kind))})"
         encoded = [each.core for each in kind.walk() if each.name == "LowCardinality"]
-        if any(each.is_time and not each.zone for each in kind.walk()) or not all(
-            each.name == "String" for each in encoded
-        ):
+        if _has_zoneless_time(kind) or any(each.name != "String" for each in encoded):
             raise NotApplicableError("expression", "only a view can give it this type")
         return f"CAST({sql}, {literal(str(kind))})" if encoded and is_key else sql
 
     def _render(self, node: Expression, *, exported: bool, is_key: bool = False) -> Sql:
+        """The expression over stored columns. If `exported`, they get the table's types."""
         source = self.split.input
         edits = source.edits if node.source is source.edits.source else Edits(node.source)
 
@@ -115,12 +124,13 @@ class StoredColumns:
         return resolved.render(node.expr, edits, swap)
 
     def _condition(self, condition: Sql) -> Expression:
+        """The condition over stored columns, in a form by which files are still skipped."""
         if not isinstance(condition, Expression):
             raise NotApplicableError("expression", "a condition is not understood")
         sql, expr = self._render(condition, exported=False), condition.expr
         if expr.name == "equals" and expr.kind == "call":
             column, value = sorted(expr.args, key=lambda arg: not arg.traits & resolved.ROW)
-            if self._is_decimal(column) and not value.traits:
+            if self._is_uint64_stored_as_decimal(column) and not value.traits:
                 constant = self._render(replace(condition, expr=value), exported=False)
                 whole = concat("toDecimal128(accurateCastOrNull(", constant, ", 'UInt64'), 0)")
                 sql = concat(self._stored(column), " = ", whole, " AND (", sql, ")")
@@ -131,35 +141,40 @@ class StoredColumns:
         if expr.kind != "call" or expr.name not in _MATCHES or len(expr.args) != 2:
             return False
         column, value = expr.args
-        if not self._is_text(column) or not (kind := self._type(column.name)).is_enum:
+        if not self._is_stored_as_text(column) or not (kind := self._type(column.name)).is_enum:
             return False
         members = {unquote(tokens_of(each)[0].text) for each in kind.parameters}
         is_list = value.name == "tuple" and expr.name.lower().endswith("in")
+        values = value.args if is_list and value.args else [value]
         return all(
             isinstance(each.node, Literal)
             and each.node.kind == "string"
             and each.node.text.startswith("'")
             and unquote(each.node.text) in members
-            for each in (value.args if is_list and value.args else [value])
+            for each in values
         )
 
-    def _scans(self) -> bool:
+    def _should_filter_last(self) -> bool:
         """Whether to filter last: ranges pass many rows, and narrow columns are cheap to read."""
-        assert self.split.exports
-        read = resolved.columns_in(*self.split.exports.exprs.values())
+        assert self.split.aggregation
+        read = resolved.columns_in(*self.split.aggregation.exports.exprs.values())
         return all(_is_narrow(self._type(name)) for name in read) and self.split.passes_many_rows
 
     def _groups_as_stored(self, key: ResolvedExpr) -> bool:
-        """Two stored texts may be cast to one value, and a LIMIT needs whole groups."""
-        if not self._is_text(key):
+        """Whether to group by the key's stored text.
+
+        Two stored texts may be cast to one value, which will not do where a LIMIT needs whole
+        groups.
+        """
+        if not self._is_stored_as_text(key):
             return False
         return not self.split.top or self._type(key.name).core.name == "String"
 
-    def _is_text(self, expr: ResolvedExpr) -> bool:
+    def _is_stored_as_text(self, expr: ResolvedExpr) -> bool:
         is_column = expr.kind == "column" and not expr.path
         return is_column and self.segment.stored.get(expr.name) == "String"
 
-    def _is_decimal(self, expr: ResolvedExpr) -> bool:
+    def _is_uint64_stored_as_decimal(self, expr: ResolvedExpr) -> bool:
         is_stored = expr.kind == "column" and self.segment.stored[expr.name] == "Decimal(20, 0)"
         return is_stored and self._type(expr.name).name == "UInt64"
 
@@ -172,9 +187,11 @@ class StoredColumns:
     def _type(self, name: str) -> Type:
         if name not in self.segment.stored:
             raise NotApplicableError("expression", f"{name} is more than a cast of what is stored")
-        return next(
-            parse_type(c.type) for c in self.split.input.scan.table.columns if c.name == name
-        )
+        return parse_type(self.split.input.scan.column_type(name))
+
+
+def _has_zoneless_time(kind: Type) -> bool:
+    return any(each.is_time and not each.zone for each in kind.walk())
 
 
 def _is_narrow(kind: Type) -> bool:

@@ -34,7 +34,8 @@ def repairs(bound: Bound) -> Edits:
             substitute.rename(mention, mention.table.view.sql, edits)
     for select, (scope, *_) in bound.scopes.items():
         _make_global_unless_named(scope, edits)
-        if any(each.table and substitute.prewhere_is_a_where(each) for each in scope.inputs[:1]):
+        first = scope.inputs[0] if scope.inputs else None
+        if first and first.table and substitute.prewhere_is_a_where(first):
             substitute.merge_prewhere(select, edits)
     return edits
 
@@ -57,9 +58,11 @@ class Rewriter:
         self._names = Names(self._stand_in, probes)
 
     def run(self, rules: Rules | None) -> Rewriter:
-        """Raises NotApplicableError if only the view will do. Without rules, each union is hidden
-        in view(), since ClickHouse refuses a correlated subquery wherever it can see a Distributed
-        table."""
+        """Rewrite every SELECT. Raises NotApplicableError if only the view will do.
+
+        Without rules, each union is hidden in view(), since ClickHouse refuses a correlated
+        subquery wherever it can see a Distributed table.
+        """
         bound, edits = self._bound, self.edits
         if any(word.startswith(PREFIX) for word in bound.words):
             raise NotApplicableError("names", f"names that start with {PREFIX} are the planner's")
@@ -76,7 +79,7 @@ class Rewriter:
         return self
 
     def _scan(self, mentions: Iterable[TableExpression]) -> Scan:
-        """One text serves every use of a CTE, so it reads what any of them needs."""
+        """One scan for all uses of a CTE: one text serves them, so it reads what any needs."""
         first, *others = mentions
         assert first.table
         needed = {s.name: s for each in (first, *others) for s in self._kept[each]}
@@ -84,6 +87,7 @@ class Rewriter:
         return Scan(first, segments, self._context)
 
     def _stand_in(self) -> Edits:
+        """The query with one segment in place of each hybrid table, to ask for column names."""
         edits = Edits(self._bound.text)
         for scope, *_ in self._bound.scopes.values():
             _make_global_unless_named(scope, edits)
@@ -102,19 +106,20 @@ class Rewriter:
                 substitute.merge_prewhere(select, edits)
         return edits
 
-    def _inlines(self, mention: TableExpression, scan: Scan) -> bool:
+    def _can_inline(self, mention: TableExpression, scan: Scan) -> bool:
         # INSERT ... SELECT from a Distributed table may be run by each shard on its own.
         allowed = self._reads or not scan.distributed
         return allowed and substitute.can_inline(mention, scan, self._bound.words)
 
     def _substitute(self, scopes: list[Scope], sealed: bool) -> None:
+        """Put the segments in the place of each hybrid table that this SELECT names."""
         scope = scopes[0]
         for index, mention in reversed(list(enumerate(scope.inputs))):
             if not mention.table:
                 continue
             uses = [each.inputs[index] for each in scopes]
             scan = self._scan(uses)
-            if not sealed and self._inlines(mention, scan):
+            if not sealed and self._can_inline(mention, scan):
                 substitute.inline(mention, scan, self.edits)
             else:
                 substitute.unite(mention, scan, self.edits, self._bound.words, sealed)
@@ -122,7 +127,10 @@ class Rewriter:
         self._pin_names(scope)
 
     def _pin_names(self, scope: Scope) -> None:
-        """An unaliased subquery is named by its number, which the rewrite changes."""
+        """Give each unaliased subquery its name as an alias.
+
+        It is named by its number, which the rewrite changes.
+        """
         numbered = [item for item in scope.select.items if is_numbered(item, scope)]
         if not numbered or not self._shows_names(scope):
             return
@@ -134,15 +142,22 @@ class Rewriter:
             self.edits.replace(item.start, item.end, text)
 
     def _shows_names(self, scope: Scope) -> bool:
+        """Whether the SELECT's column names may reach the result."""
         selects = self._bound.scopes
         starred = any(isinstance(item, Star) for select in selects for item in select.items)
         return self._bound.is_top(scope) or (scope.named and starred)
 
     def _split(self, scopes: list[Scope], rules: Rules) -> bool:
+        """Split the SELECT by the first rule that matches, and tell whether that was done."""
         scope = scopes[0]
         uses = [mention for each in scopes if (mention := hybrid_below(each))]
-        rule = next((rule for matches, rule in rules.split if uses and matches(scope)), None)
-        if not rule or not self._worth_splitting(scope, scan := self._scan(uses)):
+        if not uses:
+            return False
+        rule = next((rule for matches, rule in rules.split if matches(scope)), None)
+        if not rule:
+            return False
+        scan = self._scan(uses)
+        if not self._worth_splitting(scope, scan):
             return False
         try:
             if why_not := scope.settings.against_splitting():
@@ -167,10 +182,10 @@ class Rewriter:
         mention = scan.mention
         if len(scan.segments) > 1 or scan.is_cacheable(scan.segments[0]):
             return True
-        in_lake = (scan.table.name, scan.segments[0].name) in self._context.snapshots
+        in_lake = scan.snapshot(scan.segments[0]) is not None
         if in_lake and scan.table.name in self._context.summarized and aggregates(scope):
             return True
         if self._scan(self._bound.mentions[mention.source]).segments != scan.segments:
             return True  # the CTE that it reads holds more segments, for its other uses
-        inlines = mention.scope is scope and self._inlines(mention, scan)
-        return scan.distributed and not scan.void and not inlines
+        inlines = mention.scope is scope and self._can_inline(mention, scan)
+        return scan.distributed and not scan.is_empty and not inlines

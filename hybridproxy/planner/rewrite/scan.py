@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from fractions import Fraction
 
-from hybridproxy.model import HybridTable, Segment
+from hybridproxy.model import HybridTable, Segment, Snapshot
 from hybridproxy.planner.analyze.predicates import Predicate, read_predicate
 from hybridproxy.planner.analyze.resolved import columns_in
 from hybridproxy.planner.analyze.scope import TableExpression
@@ -43,12 +43,14 @@ class Scan:
         self.mention, self.source, self.context = mention, mention.source, context
         # A query that can match nothing still needs a table, for its types and its errors.
         self.segments = list(segments) or [self.table.segments[0]]
-        self.void = not segments
+        self.is_empty = not segments
 
     def parse(self, text: str) -> Predicate | None:
+        """Resolve an expression of the definition. None unless it depends on the row alone."""
         return read_predicate(text, self.table, self.context.functions)
 
     def columns_of(self, *keys: str) -> set[str]:
+        """The columns that keys, such as a partition key, are made of."""
         parsed = (self.parse(f"tuple({key})") for key in keys)
         return columns_in(*(each.expr for each in parsed if each))
 
@@ -65,22 +67,25 @@ class Scan:
     def distributed(self) -> bool:
         return any(segment.distributed for segment in self.segments)
 
+    def column_type(self, name: str) -> str:
+        return next(column.type for column in self.table.columns if column.name == name)
+
+    def snapshot(self, segment: Segment) -> Snapshot | None:
+        """The Iceberg snapshot that the segment reads, if it has one and that is known."""
+        return self.context.snapshots.get((self.table.name, segment.name))
+
     def is_cacheable(self, segment: Segment) -> bool:
-        known = (self.table.name, segment.name) in self.context.snapshots
-        return known and self.context.caching and not self.void and not segment.late
+        if not self.context.caching or self.is_empty or segment.late:
+            return False
+        return self.snapshot(segment) is not None
 
     def error(self) -> QueryError | None:
+        """Why the mention cannot be answered at all, if that is so."""
+        if not self.is_empty:
+            for segment in self.segments:
+                if error := self._segment_error(segment):
+                    return error
         first = self.table.segments[0]
-        for segment in () if self.void else self.segments:
-            named = f"Segment {segment.name} of {self.table.name}"
-            if segment.missing:
-                return QueryError("UNKNOWN_TABLE", f"{named} cannot be read: {segment.missing}")
-            if self.source.final and merging_mode(segment.engine) and not segment.direct:
-                advice = "is read through a view, which ignores FINAL. Use SETTINGS final = 1"
-                return QueryError("ILLEGAL_FINAL", f"{named} {advice}")
-            if self.source.sample and first.sampling_key and self._sample(segment, "t") is None:
-                advice = "can only be sampled by a ratio, such as SAMPLE 0.1"
-                return QueryError("SAMPLING_NOT_SUPPORTED", f"{named} {advice}")
         if self.source.final and not merging_mode(first.engine):
             return QueryError("ILLEGAL_FINAL", f"Storage {first.engine} doesn't support FINAL")
         if self.source.sample and not first.sampling_key:
@@ -88,7 +93,21 @@ class Scan:
             return QueryError("SAMPLING_NOT_SUPPORTED", message)
         return None
 
+    def _segment_error(self, segment: Segment) -> QueryError | None:
+        named = f"Segment {segment.name} of {self.table.name}"
+        if segment.missing:
+            return QueryError("UNKNOWN_TABLE", f"{named} cannot be read: {segment.missing}")
+        if self.source.final and merging_mode(segment.engine) and not segment.direct:
+            advice = "is read through a view, which ignores FINAL. Use SETTINGS final = 1"
+            return QueryError("ILLEGAL_FINAL", f"{named} {advice}")
+        is_sampled = self.source.sample and self.table.segments[0].sampling_key
+        if is_sampled and self._sample(segment, "t") is None:
+            advice = "can only be sampled by a ratio, such as SAMPLE 0.1"
+            return QueryError("SAMPLING_NOT_SUPPORTED", f"{named} {advice}")
+        return None
+
     def relation(self, segment: Segment, qualifier: str) -> str:
+        """The segment's table as it stands after FROM, with any FINAL and SAMPLE."""
         text = f"{segment.relation.sql} AS {identifier(qualifier)}"
         # Rows in Iceberg were final when they were exported.
         if self.source.final and segment.direct and merging_mode(segment.engine):
@@ -98,8 +117,12 @@ class Scan:
         return text
 
     def predicate(self, segment: Segment, qualifier: str) -> Sql:
-        if self.void or not (found := self.parse(segment.where)):
-            return "0" if self.void else f"{segment.where}\n"
+        """The condition that keeps a branch to the rows which its segment serves."""
+        if self.is_empty:
+            return "0"
+        found = self.parse(segment.where)
+        if not found:
+            return f"{segment.where}\n"
         return Expression(found.expr, found.qualified(qualifier), found.edits.source)
 
     def restrictions(self, segment: Segment, qualifier: str) -> list[str]:
@@ -116,15 +139,17 @@ class Scan:
     def read(
         self, segment: Segment, name: str, prewhere: list[Sql], where: list[Sql], joins: Sql = ""
     ) -> SegmentScan:
+        """The FROM and the filters of a branch that reads the segment under the alias `name`."""
         tables = concat(self.relation(segment, name), joins)
-        ours = [self.predicate(segment, name), *self.restrictions(segment, name)]
+        predicate = self.predicate(segment, name)
+        restrictions = self.restrictions(segment, name)
         is_filtered = self.context.policies.get(self.table.name, "1") != "1"
         if prewhere and is_filtered and not self.table.in_place:
             raise NotApplicableError("row_policy", "PREWHERE would act before the row policy")
         if is_direct_merge_tree(segment):
-            return SegmentScan(tables, prewhere, [*ours, *where])
+            return SegmentScan(tables, prewhere, [predicate, *restrictions, *where])
         # Parquet's reader filters in this order, and nearly every row passes the predicate.
-        return SegmentScan(tables, [], [*ours[1:], *prewhere, *where, ours[0]])
+        return SegmentScan(tables, [], [*restrictions, *prewhere, *where, predicate])
 
     def sample_factor(self) -> float:
         size = _fraction(self.source.sample[0]) if self.source.sample else None

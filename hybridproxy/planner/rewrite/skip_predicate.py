@@ -24,44 +24,55 @@ _WORTH_ROWS = 500_000  # reading so many times takes as long as the subquery
 
 
 def skip_predicate(split: Split) -> None:
-    scan, first = split.input.scan, split.input.scan.table.segments[0]
+    first = split.input.scan.table.segments[0]
     # ClickHouse's query cache refuses system tables, and a CTE may be opened more than once.
     if split.input.scope.settings.on("use_query_cache") or not split.input.implied:
         return
-    for segment in split.stored:
-        branch, snapshot = (
-            split.branches[segment],
-            scan.context.snapshots[scan.table.name, segment.name],
-        )
-        assert isinstance(branch, Branch)
-        found = windows_of(split, segment, branch, snapshot)
-        # After a selective filter, few times are read anyway.
-        if not found.slicing or (found.others and not branch.settings):
-            continue
-        whole = [each for run in found.evaluate(split)[0] for each in run]
-        if whole == found.slicing.slices and sum(each.rows for each in whole) >= _WORTH_ROWS:
-            file = literal(snapshot.metadata_location.rpartition("/")[2])
-            split.unchanged[segment] = pinned = (
-                f"(SELECT position(engine_full, {file}) > 0 AND {scan.source.start + 1} "
-                f"FROM system.tables WHERE {segment.underlying[0].condition()})"
-            )
-            where = (_unless(pinned, c) if c in found.windows else c for c in branch.scan.where)
-            split.branches[segment] = branch.where(*where)
+    for segment in split.reads.stored:
+        _skip_in_iceberg(split, segment)
     if first in split.branches and is_direct_merge_tree(first) and not first.distributed:
         _skip_in_merge_tree(split, first)
 
 
+def _skip_in_iceberg(split: Split, segment: Segment) -> None:
+    """Skip the time filters while the snapshot is the one whose every file passes them."""
+    scan, branch = split.input.scan, split.branches[segment]
+    snapshot = scan.snapshot(segment)
+    assert snapshot is not None and isinstance(branch, Branch)
+    found = windows_of(split, segment, branch, snapshot)
+    # After a selective filter, few times are read anyway.
+    if not found.slicing or (found.others and not branch.settings):
+        return
+    passing_runs, _ = found.evaluate(split)
+    passing = [each for run in passing_runs for each in run]
+    if passing != found.slicing.slices or sum(each.rows for each in passing) < _WORTH_ROWS:
+        return
+    file = literal(snapshot.metadata_location.rpartition("/")[2])
+    unchanged = (
+        f"(SELECT position(engine_full, {file}) > 0 AND {scan.source.start + 1} "
+        f"FROM system.tables WHERE {segment.underlying[0].condition()})"
+    )
+    split.reads.unchanged[segment] = unchanged
+    where = [
+        _unless(unchanged, condition) if condition in found.windows else condition
+        for condition in branch.scan.where
+    ]
+    split.branches[segment] = branch.where(*where)
+
+
 def _skip_in_merge_tree(split: Split, hot: Segment) -> None:
-    """After a trim, no row fails the predicate."""
+    """Skip the segment predicate while no row fails it, as is so after a trim."""
     branch, scan = split.branches[hot], split.input.scan
     if not split.may_be_summarized or not isinstance(branch, Branch):
         return
     predicate, *others = branch.scan.where
     # The predicate's column is seldom one of a projection's keys.
-    if isinstance(predicate, Expression) and (split.rolled_up or _pays(split, hot, predicate)):
-        plain = {c.name for c in scan.table.columns if "Nullable" not in c.type}
+    if isinstance(predicate, Expression) and (
+        split.reads.rolled_up or _is_worth_skipping(split, hot, predicate)
+    ):
+        not_nullable = {c.name for c in scan.table.columns if "Nullable" not in c.type}
         never_null = all(
-            part.name in plain if part.kind == "column" else part.name in _COMPARISONS
+            part.name in not_nullable if part.kind == "column" else part.name in _COMPARISONS
             for part in predicate.expr.walk()
             if part.traits
         )
@@ -73,21 +84,25 @@ def _skip_in_merge_tree(split: Split, hot: Segment) -> None:
         split.branches[hot] = branch.where(_unless(trimmed, predicate), *others)
 
 
-def _pays(split: Split, hot: Segment, predicate: Expression) -> bool:
+def _is_worth_skipping(split: Split, hot: Segment, predicate: Expression) -> bool:
     """Whether many rows are read, and the predicate's column for its sake alone."""
-    assert split.exports
-    source, scan, ours = split.input, split.input.scan, columns_in(predicate.expr)
+    assert split.aggregation
+    source, scan = split.input, split.input.scan
+    predicate_columns = columns_in(predicate.expr)
     needless = source.implied.get(hot, ())
     filtered = columns_in(*source.prewhere, *(e for e in source.where if e not in needless))
-    read = filtered | columns_in(*split.exports.exprs.values())
-    if not read or read & ours or not split.passes_many_rows:
+    read = filtered | columns_in(*split.aggregation.exports.exprs.values())
+    if not read or read & predicate_columns or not split.passes_many_rows:
         return False
     # Only the parts' bounds spare the subquery from reading that column itself.
-    if not ours <= scan.columns_of(hot.partition_key) or filtered & scan.indexed_columns(hot):
+    if not predicate_columns <= scan.columns_of(
+        hot.partition_key
+    ) or filtered & scan.indexed_columns(hot):
         return False
     return source.probes.ask(f"SELECT count() >= {_WORTH_ROWS} FROM {hot.relation.sql}") == [[1]]
 
 
 def _unless(known: str, condition: object) -> Expression:
+    """The condition, which ClickHouse need not test if the constant `known` is true."""
     assert isinstance(condition, Expression)
     return replace(condition, sql=concat(known, " OR (", condition.sql, ")"))

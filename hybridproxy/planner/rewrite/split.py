@@ -1,4 +1,8 @@
-"""A SELECT that has been split into a branch for each segment and a query that merges them."""
+"""A SELECT that has been split into a branch for each segment and a query that merges them.
+
+A splitting rule makes the `Split`, and each branch rule may then replace some of its branches. What
+one rule tells a later one lies in the small records below. Each names its writer and its readers.
+"""
 
 from __future__ import annotations
 
@@ -19,41 +23,95 @@ from hybridproxy.sql.splice import Edit, Sql, concat
 _RANGES = ("less", "lessOrEquals", "greater", "greaterOrEquals", "notEquals")
 
 
+class TopGroups(NamedTuple):
+    """The clauses by which a branch keeps only its first groups."""
+
+    clauses: Sql  # they follow GROUP BY, and are right only over whole groups
+    columns: frozenset[str]  # the keys that are bare columns, by which rows may be cut
+
+
+class Aggregation(NamedTuple):
+    """What the branches aggregate.
+
+    Written by pushdown_aggregation. Read by every branch rule but latest_rows and predicate_last.
+    """
+
+    exports: Exports
+    has_keys: bool
+    explicit_head: Sql  # with what aggregate_functions_null_for_empty would add; else empty
+    top: TopGroups | None
+
+
+class DescendingLimit(NamedTuple):
+    """The query ends in `ORDER BY column DESC ... LIMIT`.
+
+    Written by pushdown_limit. Read by latest_rows.
+    """
+
+    column: ResolvedExpr
+    rows: int  # that a branch must keep, which includes the offset
+    shown: int  # of those, the rows that are left after the offset
+
+
 class FirstAlone(NamedTuple):
+    """How the first segment may answer by itself.
+
+    Written by latest_rows. Read by the planner, which makes a `Shortcut` of it.
+    """
+
     segment: Segment  # the first, narrowed to the rows that are later than all others
     question: str  # whether those fill the limit
     unfiltered: Sql  # follows FROM: those rows, if they are the table's last; empty if no gain
+    shown: int  # the rows of the result, if they do fill the limit
 
 
-class TopGroups(NamedTuple):
-    clauses: Sql  # they follow GROUP BY, and are right only over whole groups
-    columns: frozenset[str]  # the keys that are bare columns, by which rows may be cut
+@dataclass
+class SegmentReads:
+    """The segments whose branches no longer read their typed views."""
+
+    # Answered without reading all their rows. Written by read_statistics and read_rollup. Read by
+    # read_rollup, pushdown_cost, read_stored, cache_partials and the planner.
+    summarized: set[Segment] = field(default_factory=set)
+    # Of those, the ones that a rollup answers. Written by read_rollup. Read by skip_predicate,
+    # predicate_last and cache_partials.
+    rolled_up: set[Segment] = field(default_factory=set)
+    # Read from the Iceberg table itself. Written by read_stored. Read by skip_predicate and
+    # cache_partials.
+    stored: set[Segment] = field(default_factory=set)
+    # For some of those, SQL that is true while the snapshot that was planned on is the one read.
+    # Written by skip_predicate. Read by cache_partials.
+    unchanged: dict[Segment, str] = field(default_factory=dict)
+
+
+@dataclass
+class CacheNotes:
+    """Why results of branches are not remembered."""
+
+    # Why none may be. Written by latest_rows. Read by cache_partials.
+    forbidden: str = ""
+    # Why one was not. Written by read_statistics, read_rollup and cache_partials. Read by the
+    # planner, for EXPLAIN.
+    why_not: str = ""
 
 
 @dataclass
 class Split:
     """A branch is `SELECT head FROM ... WHERE ... tail`. `merge` lacks only its FROM."""
 
+    # The splitting rule gives these, and no rule changes them.
     input: BranchInput
     head: Sql
     tail: Sql
     merge: list[Edit]
     computed_on: Collection[str]  # the exports that are more than merged and shown
-    latest: tuple[ResolvedExpr, int] | None = None  # ORDER BY this column DESC LIMIT this many
-    shown: int = 0  # of those, the rows that are left after the offset
-    groups: bool = False  # by keys
-    explicit_head: Sql = ""  # with what aggregate_functions_null_for_empty would add, spelled out
-    exports: Exports | None = None  # of an aggregation
-    top: TopGroups | None = None
-    summarized: set[Segment] = field(default_factory=set)  # whose rows are not read
-    rolled_up: set[Segment] = field(default_factory=set)  # of those, the ones that a rollup answers
-    stored: set[Segment] = field(default_factory=set)  # that are read without their typed views
-    # True in SQL for as long as a segment reads the snapshot that was planned on.
-    unchanged: dict[Segment, str] = field(default_factory=dict)
-    first_alone: FirstAlone | None = None
-    uncacheable: str = ""  # why no branch may be remembered
-    not_reusable: str = ""  # why one was not
+    aggregation: Aggregation | None = None
+    descending_limit: DescendingLimit | None = None
+
+    # The branch rules change these.
     branches: dict[Segment, Sql] = field(init=False)
+    reads: SegmentReads = field(init=False, default_factory=SegmentReads)
+    cache: CacheNotes = field(init=False, default_factory=CacheNotes)
+    first_alone: FirstAlone | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         self._edits = self.input.edits.copy()  # before the merge query replaces the SELECT
@@ -61,38 +119,50 @@ class Split:
         self.branches = {each: self.branch(each) for each in self.input.scan.segments}
 
     @property
+    def top(self) -> TopGroups | None:
+        return self.aggregation.top if self.aggregation else None
+
+    @property
     def may_be_summarized(self) -> bool:
         """Whether figures that were computed from all of a segment's rows can answer."""
         source, scan, settings = self.input, self.input.scan, self.input.scope.settings
-        if not self.exports or scan.table.name not in scan.context.summarized or scan.void:
+        if not self.aggregation or self.aggregation.explicit_head:
             return False
-        zones = ("", scan.context.server_timezone)
-        unusual = settings.get("session_timezone") not in zones or self.explicit_head
-        modified = source.joined or scan.source.final or scan.source.sample or settings.on("final")
-        return not (unusual or modified or source.traits & (resolved.LOOKUP | resolved.EXPANDS))
+        if scan.table.name not in scan.context.summarized or scan.is_empty:
+            return False
+        if settings.get("session_timezone") not in ("", scan.context.server_timezone):
+            return False
+        if source.joined or scan.source.final or scan.source.sample or settings.on("final"):
+            return False
+        return not source.traits & (resolved.LOOKUP | resolved.EXPANDS)
 
     @property
     def passes_many_rows(self) -> bool:
-        """A guess: the filters, if there are any, are ranges."""
-        return all(each.name in _RANGES for each in (*self.input.prewhere, *self.input.where))
+        """Whether most rows are likely to pass the filters, which is so if those are ranges."""
+        return all(each.name in _RANGES for each in self.input.filters)
 
     def branch(self, segment: Segment, also: Sequence[Sql] = ()) -> Branch:
-        source, head, settings = self.input, self.head, []
-        if segment.distributed and self.explicit_head:
+        """Build a segment's branch, with the conditions in `also` added to its WHERE."""
+        source, aggregation = self.input, self.aggregation
+        head = self.head
+        settings = []
+        if segment.distributed and aggregation and aggregation.explicit_head:
             # A shard would apply that setting a second time, and then miss its own columns.
-            head = self.explicit_head
+            head = aggregation.explicit_head
             settings.append("aggregate_functions_null_for_empty = 0")
         rows = source.rows(segment, also)
         # The merge query merges anyway. A subquery would inherit this, so there must be none.
-        alone = not source.traits & resolved.LOOKUP and not source.joined
-        if self.groups and alone and segment.distributed and is_direct_merge_tree(segment):
+        reads_one_table = not source.traits & resolved.LOOKUP and not source.joined
+        is_sharded = segment.distributed and is_direct_merge_tree(segment)
+        if aggregation and aggregation.has_keys and reads_one_table and is_sharded:
             settings.append(NO_MERGE)
             # Nearly every row passes the predicate, so reading its column first is wasted.
             if not source.where and not source.scan.restrictions(segment, source.qualifier):
                 settings.append("optimize_move_to_prewhere = 0")
-        # A group may have rows on several shards.
-        top = self.top.clauses if self.top and not segment.distributed else ""
-        return Branch(head, rows, concat(self.tail, top), settings)
+        tail = self.tail
+        if self.top and not segment.distributed:  # a group may have rows on several shards
+            tail = concat(tail, self.top.clauses)
+        return Branch(head, rows, tail, settings)
 
     def over(self, rows: Sql) -> Edit:
         """The merge query, with `rows` after its FROM."""

@@ -36,28 +36,36 @@ VIRTUAL = frozenset({"_table", "_database", "_segment", "_sample_factor", "_shar
 
 
 def can_inline(mention: TableExpression, scan: Scan, words: Collection[str]) -> bool:
-    """Inline, the shards do the whole query. They must then compute what one server would."""
+    """Whether the only segment can stand in the table's place, with no subquery round it.
+
+    The shards then do the whole query, and must compute what one server would.
+    """
     scope, select = mention.scope, mention.scope.select
     if len(scan.segments) > 1 or len(select.sources) > 1 or select.unusual or not scan.movable:
         return False
     outside = [node.name for node in scope.withs if isinstance(node, Alias)]
     taken = (*scope.aliases, *outside, *(mention.columns or ()))
-    if mention.qualifier in taken or _virtual(mention, words):
+    if mention.qualifier in taken or _virtual_columns(mention, words):
         return False
     if not scan.distributed:
         return True
-    return not any(map(scope.settings.on, _WRONG_ACROSS_SHARDS)) and not any(
-        isinstance(node, Call)
-        and not node.operator
-        and scope.functions.nature(node.name) in ("volatile", "unknown")
-        and not scope.functions.aggregate(node.name)
-        for node in scope.own_nodes
-    )
+    if any(map(scope.settings.on, _WRONG_ACROSS_SHARDS)):
+        return False
+    return not any(_may_differ_by_shard(node, scope) for node in scope.own_nodes)
+
+
+def _may_differ_by_shard(node: Node, scope: Scope) -> bool:
+    if not isinstance(node, Call) or node.operator:
+        return False
+    is_doubtful = scope.functions.nature(node.name) in ("volatile", "unknown")
+    return is_doubtful and not scope.functions.aggregate(node.name)
 
 
 def inline(mention: TableExpression, scan: Scan, edits: Edits) -> None:
+    """Read the only segment in the table's place, with its predicate among the filters."""
     select, segment = mention.scope.select, scan.segments[0]
-    prewhere, where = ([edits.splice(n.start, n.end)] if n else [] for n in _filters(select))
+    prewhere = _conditions(edits, select.prewhere)
+    where = _conditions(edits, select.where)
     rows = scan.read(segment, mention.qualifier, prewhere, where)
     edits.replace(mention.source.start, select.filters_end, rows)
 
@@ -65,18 +73,19 @@ def inline(mention: TableExpression, scan: Scan, edits: Edits) -> None:
 def unite(
     mention: TableExpression, scan: Scan, edits: Edits, words: Collection[str], sealed: bool
 ) -> None:
+    """Read a union of the segments in the table's place. `sealed` hides it in view()."""
     scope, qualifier = mention.scope, mention.qualifier
     stars, names = _stars(scope), list(mention.columns or ())
     # A pattern matches MATERIALIZED and ALIAS columns too, which `*` leaves out.
     patterns = [star for star in stars if "'" in edits.source[star.start : star.matcher_end]]
     natural = any(i.source.join and "NATURAL" in i.source.join.words for i in scope.inputs)
     shown = mention.starred() or {}
-    columns = [
-        name
-        for name in names
-        if patterns or _is_named(name, words) or ((stars or natural) and name in shown)
-    ]
-    virtual = _virtual(mention, words)
+    columns = []  # that the union must have
+    for name in names:
+        is_selected_unnamed = (stars or natural) and name in shown
+        if patterns or is_selected_unnamed or _is_named(name, words):
+            columns.append(name)
+    virtual = _virtual_columns(mention, words)
     prewhere = _take_prewhere(mention, edits) if mention is scope.inputs[0] else []
 
     def branch(segment: Segment) -> Branch:
@@ -87,7 +96,7 @@ def unite(
     union = Union(list(map(branch, scan.segments)))
     rows = concat("view" if sealed else "", union, f" AS {identifier(qualifier)}")
     edits.replace(mention.source.start, mention.source.end, rows)
-    for star in stars:
+    for star in stars:  # each must leave out what the union has and the table's `*` has not
         matcher = str(edits.splice(star.start, star.matcher_end))
         hidden = [] if star in patterns else [name for name in columns if name not in shown]
         is_list = matcher.endswith(")") and star not in patterns
@@ -97,26 +106,30 @@ def unite(
             edits.replace(star.start, star.matcher_end, hiding)
 
 
-def _filters(select: Select) -> tuple[Node | None, Node | None]:
-    return select.prewhere, select.where
+def _conditions(edits: Edits, *filters: Node | None) -> list[Sql]:
+    """The text of each of the filters that is there."""
+    return [edits.splice(node.start, node.end) for node in filters if node]
 
 
 def merge_prewhere(select: Select, edits: Edits) -> None:
-    """Views and subqueries refuse PREWHERE."""
+    """Move PREWHERE into WHERE, since views and subqueries refuse it."""
     if select.prewhere:
-        texts = [edits.splice(node.start, node.end) for node in _filters(select) if node]
+        texts = _conditions(edits, select.prewhere, select.where)
         edits.replace(select.from_end, select.filters_end, conjunction("WHERE", texts))
 
 
 def _take_prewhere(mention: TableExpression, edits: Edits) -> list[Sql]:
-    """PREWHERE acts before FINAL and before joins. Without those it is only a WHERE."""
+    """Take PREWHERE out of the SELECT, and give what each branch must test in its place.
+
+    It acts before FINAL and before joins. Without those it is only a WHERE.
+    """
     scope, select = mention.scope, mention.scope.select
     if not select.prewhere or select.unusual:
         return []
     expr = scope.resolve(select.prewhere)
     defines = any(isinstance(node, Alias) for node in walk(select.prewhere, into_queries=False))
     if not defines and not expr.traits & (UNMOVABLE | resolved.FOREIGN | resolved.AGGREGATE):
-        where = [edits.splice(select.where.start, select.where.end)] if select.where else []
+        where = _conditions(edits, select.where)
         edits.replace(select.from_end, select.filters_end, conjunction("WHERE", where) or " ")
         return [resolved.qualified(expr, edits, mention.qualifier)]
     if not prewhere_is_a_where(mention):
@@ -143,11 +156,9 @@ def drop_database(mention: TableExpression, edits: Edits) -> None:
         elif isinstance(node, Name) and node not in tables:
             for prefix in prefixes:
                 start, rest = node.parts[: len(prefix)], node.parts[len(prefix) :]
-                if (
-                    start == prefix
-                    and rest
-                    and (rest[0].split(".")[0] in known or not mention.table)
-                ):
+                if start != prefix or not rest:
+                    continue
+                if rest[0].split(".")[0] in known or not mention.table:
                     parts = (mention.qualifier, *rest)
                     edits.replace(node.start, node.end, ".".join(map(identifier, parts)))
 
@@ -161,13 +172,17 @@ def rename(mention: TableExpression, relation: str, edits: Edits) -> None:
 
 
 def make_global(scope: Scope, edits: Edits) -> None:
-    """A shard may lack the table after IN, and would see only its own share of a hybrid one."""
+    """Turn each IN over a table into GLOBAL IN.
+
+    A shard may lack that table, and would see only its own share of a hybrid one.
+    """
     for node in scope.own_nodes:
         if isinstance(node, Call) and node.keyword and scope.reads_a_table(node):
             edits.replace(*node.keyword, "GLOBAL IN" if node.name == "in" else "GLOBAL NOT IN")
 
 
 def _stars(scope: Scope) -> list[Star]:
+    """The SELECT's stars and matchers, but for that of count(*)."""
     counted = {
         arg
         for node in scope.own_nodes
@@ -186,7 +201,8 @@ def _is_named(column: str, words: Collection[str]) -> bool:
     )
 
 
-def _virtual(mention: TableExpression, words: Collection[str]) -> list[str]:
+def _virtual_columns(mention: TableExpression, words: Collection[str]) -> list[str]:
+    """The virtual columns that the SELECT names."""
     used = {p for node in mention.scope.own_nodes if isinstance(node, Name) for p in node.parts}
     return sorted(VIRTUAL.intersection(words, used) - set(mention.columns or ()))
 
@@ -198,11 +214,10 @@ def _virtual_value(name: str, segment: Segment, scan: Scan, qualifier: str) -> s
         return f"materialize(toLowCardinality({literal(constants[name])}))"
     if name == "_sample_factor":
         return f"toFloat64({scan.sample_factor()})"
-    native = (
-        segment.direct and segment.distributed
-        if name == "_shard_num"
-        else is_direct_merge_tree(segment)
-    )
+    if name == "_shard_num":
+        native = segment.direct and segment.distributed
+    else:
+        native = is_direct_merge_tree(segment)
     first = scan.table.segments[0]
     if name == "_partition_id" and not native and is_merge_tree(first.engine):
         return f"toLowCardinality(materialize({certain_partition_id(first.partition_key)}))"

@@ -25,21 +25,25 @@ _MAX_ROWS = 100_000  # to sort more of them twice costs more than it saves
 def top_groups(
     merge: MergeQuery, keys: Sequence[ResolvedExpr], values: Mapping[Hashable, str]
 ) -> TopGroups | None:
-    """`values` has the SQL that gives each key and finished aggregate in a branch."""
+    """The clauses that keep a branch to its first groups, if that is right and worth it.
+
+    `values` has the SQL that gives each key and finished aggregate in a branch.
+    """
     select = merge.select
     columns = frozenset(key.name for key in keys if key.kind == "column" and not key.path)
     rows = branch_limit(merge, select.limit)
     if not (select.limit and select.order_by and rows and rows <= _MAX_ROWS):
         return None
-    if not _are_whole(merge, columns) or _changes_rows(merge):
+    if not _groups_are_whole(merge, columns) or _changes_rows(merge):
         return None
     if all(has_few_values(key, merge.branch.scan) for key in keys):
         return None
     order = sort_keys(merge)
     having = [merge.resolve(select.having)] if select.having else []
-    if not all(expr.traits & _PER_GROUP for expr, _ in order) or any(
-        expr.traits & ~_PER_GROUP for expr in (*merge.items, *having, *(expr for expr, _ in order))
-    ):
+    sorted_by = [expr for expr, _ in order]
+    if not all(expr.traits & _PER_GROUP for expr in sorted_by):
+        return None
+    if any(expr.traits & ~_PER_GROUP for expr in (*merge.items, *having, *sorted_by)):
         return None
 
     def sql(expr: ResolvedExpr) -> Sql:
@@ -49,12 +53,13 @@ def top_groups(
         *(concat(" HAVING ", sql(expr)) for expr in having),
         " ORDER BY ",
         join(", ", [concat(sql(expr), direction) for expr, direction in order]),
-        f" LIMIT {rows}{' WITH TIES' * select.limit.ties}",
+        f" LIMIT {rows} WITH TIES" if select.limit.ties else f" LIMIT {rows}",
     )
     return TopGroups(clauses, columns)
 
 
-def _are_whole(merge: MergeQuery, columns: frozenset[str]) -> bool:
+def _groups_are_whole(merge: MergeQuery, columns: frozenset[str]) -> bool:
+    """Whether all rows of a group lie in one segment, if the keys include these columns."""
     scan = merge.branch.scan
     # Late rows have a segment of their own, under the predicate of another.
     if not columns or merge.branch.joined or any(segment.late for segment in scan.segments):
