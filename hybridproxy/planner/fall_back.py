@@ -20,14 +20,18 @@ MAX_LENGTH = 256 * 1024  # ClickHouse's own default max_query_size
 
 
 def view_is_final(table: HybridTable) -> bool:
-    """The view of a table that merges rows always gives what FINAL does."""
+    """Whether the view always gives what FINAL does, as that of a table that merges rows does."""
     return bool(merging_mode(table.segments[0].engine))
 
 
 def view_plan(
     tables: Iterable[HybridTable], why_not: NotApplicable, statement: str | None, modified: bool
 ) -> Plan:
-    """`modified` says that a FINAL or SAMPLE follows a hybrid name, which the view would ignore."""
+    """The plan that reads the published views.
+
+    `modified` says that a FINAL or SAMPLE follows a hybrid name. The view would ignore it, so the
+    plan is then a refusal.
+    """
     verdicts = tuple(
         Verdict(table.name, segment.name, True, "the view reads every segment")
         for table in tables
@@ -44,7 +48,7 @@ def view_plan(
 
 
 def refuse_lost_tokenizer(text: str, tables: Iterable[HybridTable]) -> Plan | None:
-    """For a text that reads the views of these tables, whose cold rows have no text index."""
+    """Refuse a text that counts on a text index, which the views' cold rows do not have."""
     for table in tables:
         if table.has_cold_rows and leaves_out_a_tokenizer(text, table):
             message = (
@@ -63,7 +67,7 @@ def views_named_in(text: str, context: Context) -> list[HybridTable]:
 
 
 def unread_plan(text: str, context: Context, why_not: NotApplicable) -> Plan:
-    """For a text that was not parsed, by its tokens alone."""
+    """Plan a text that was not parsed, by its tokens alone."""
     if refused := refuse_unread(text, context, why_not.detail):
         return refused
     tables = [table for table in context.tables.values() if not table.in_place]
@@ -73,14 +77,16 @@ def unread_plan(text: str, context: Context, why_not: NotApplicable) -> Plan:
         return refused
     if not named:
         return Plan("passthrough")
-    modified = any(
-        found[table.name.name] - ({"FINAL"} if view_is_final(table) else set()) for table in named
-    )
+    modified = False
+    for table in named:
+        harmless = {"FINAL"} if view_is_final(table) else set()
+        if found[table.name.name] - harmless:
+            modified = True
     return view_plan(named, why_not, None, modified)
 
 
 def unplanned(text: str, context: Context, why_not: NotApplicable) -> Plan:
-    """For any statement that is to be sent as it came, if it may be."""
+    """Plan to send a statement of any kind as it came, or refuse it if that may be wrong."""
     statement = read_statement(text, context.params)
     blind = replace(context, doubts=dict.fromkeys(context.tables, why_not))
     unasked = Probes(lambda question: None)

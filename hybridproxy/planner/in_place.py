@@ -34,8 +34,8 @@ def refusal(table: HybridTable, why: str) -> Plan:
     return Plan("view", error=QueryError("NOT_IMPLEMENTED", message))
 
 
-def _guarded(context: Context) -> Iterator[tuple[TableName, HybridTable]]:
-    """Each name that leads to such a table."""
+def _guarded_names(context: Context) -> Iterator[tuple[TableName, HybridTable]]:
+    """Each name that leads to a table in place which has cold rows, with that table."""
     for table in context.tables.values():
         if table.in_place and table.has_cold_rows:
             yield table.name, table
@@ -45,21 +45,23 @@ def _guarded(context: Context) -> Iterator[tuple[TableName, HybridTable]]:
 
 
 def refuse_unread(text: str, context: Context, why: str) -> Plan | None:
-    """For a text that cannot be rewritten."""
+    """Refuse a text that cannot be rewritten, if it names such a table."""
     text = without_data(text, context.params)
-    for name, table in _guarded(context):
-        if name.name not in context.shadows and mentions(
-            text, name, context.database or name.database
-        ):
+    for name, table in _guarded_names(context):
+        if name.name in context.shadows:
+            continue
+        if mentions(text, name, context.database or name.database):
             return refusal(table, why)
     return None
 
 
 def refuse_inner_queries(text: str, commands: Sequence[Command], context: Context) -> Plan | None:
-    """For the queries within commands, which ClickHouse runs as they are."""
+    """Refuse commands whose inner queries read such a table: ClickHouse runs those as they are."""
     for command in commands:
         inner = without_data(_inner_queries(text, command, context.params), context.params)
-        for name, table in _guarded(context) if inner else ():
+        if not inner:
+            continue
+        for name, table in _guarded_names(context):
             if name.name in context.shadows:
                 continue
             find = mentions_besides_inserts if command.kind in _FED_BY_INSERTS else mentions
@@ -91,13 +93,13 @@ def _inner_queries(text: str, command: Command, params: Mapping[str, str]) -> st
 
 
 def refuse_hidden(bound: Bound, context: Context) -> Plan | None:
-    """For a query: reads by a table function, after IN, or through another kind of object."""
+    """Refuse a query that reads such a table by a function, after IN, or through an object."""
     for mention, dependent in bound.dependents:
         table = context.tables[dependent.table]
         if table.has_cold_rows and not view_query(bound.text, mention.source, dependent):
             return refusal(table, f"it is read through {mention.qualifier}, {dependent.kind}")
     views = {mention.source for mention, _ in bound.dependents}
-    for name, table in _guarded(context):
+    for name, table in _guarded_names(context):
         for scope, *_ in bound.scopes.values():
             for node in scope.own_nodes:
                 if isinstance(node, Source) and isinstance(node.table, Call):
@@ -116,7 +118,7 @@ def refuse_hidden(bound: Bound, context: Context) -> Plan | None:
 
 
 def _is_argument(view: Call, table: TableName) -> bool:
-    """A view may take the name of the table that it reads as a parameter."""
+    """Whether a view with parameters is given the table's name as one of them."""
     for argument in view.args:
         if isinstance(argument, Call) and argument.name == "equals":
             value = argument.args[-1]

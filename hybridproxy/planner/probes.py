@@ -23,6 +23,7 @@ class Probes:
         self.open: dict[str, bool] = {}  # question -> whether its answer depends on the clock
 
     def ask(self, question: str, clock: bool = False) -> Rows | None:
+        """The answer's rows. None if there are none, or none yet: the question is then open."""
         if question not in self.answers:
             try:
                 self.answers[question] = self._recall(question)

@@ -64,7 +64,7 @@ class Settings:
     def __init__(self, callers: Mapping[str, str], query: Query) -> None:
         top = query.only_select()
         written = (top.settings if top else {}) | query.settings
-        self._inner = {
+        self._in_subqueries = {
             name: value
             for node in walk(query)
             if isinstance(node, Select) and node is not top
@@ -90,12 +90,14 @@ class Settings:
         return self._values[name].lower() not in _OFF if name in self._values else default
 
     def hides(self, column: Column) -> bool:
+        """Whether `*` leaves the column out."""
         kind = column.default_kind.lower()
         return column.hidden and not self.on(f"asterisk_include_{kind}_columns")
 
     def doubt(self) -> NotApplicable | None:
+        """Why nothing can be planned, if a setting changes how names or tables resolve."""
         unusual = [name for name, usual in _ASSUMED.items() if self.on(name, usual) != usual]
-        unusual += [name for name in (*_ASSUMED, "database") if name in self._inner]
+        unusual += [name for name in (*_ASSUMED, "database") if name in self._in_subqueries]
         if self.get("dialect", "clickhouse") != "clickhouse":
             unusual.append("dialect")
         if "database" in self._written:
@@ -105,15 +107,20 @@ class Settings:
     def misreads_names(self) -> str:
         """A setting under which a table cannot be given another name."""
         for name in ("additional_table_filters", "filter", "select", "order", "sort"):
-            if self.on(name) or name in self._inner:
+            if self.on(name) or name in self._in_subqueries:
                 return name
         if self.get("dialect", "clickhouse") != "clickhouse":
             return "dialect"
-        return "database" if "database" in self._written or "database" in self._inner else ""
+        return (
+            "database" if "database" in self._written or "database" in self._in_subqueries else ""
+        )
 
     def unclear(self) -> NotApplicable | None:
-        """Read-only accounts have a subquery's SETTINGS ignored, so their effect is unknown."""
-        for name in self._inner:
+        """Why the settings in force are not known, if a subquery has one that matters.
+
+        Read-only accounts have a subquery's SETTINGS ignored.
+        """
+        for name in self._in_subqueries:
             if not _HARMLESS_INSIDE.fullmatch(name):
                 return NotApplicable("setting", f"{readable(name)} is set in a subquery")
         return None
@@ -125,7 +132,7 @@ class Settings:
         return self.unclear()
 
     def against_caching(self) -> str:
-        if self._inner:
+        if self._in_subqueries:
             return "a subquery has its own SETTINGS"
         for name, value in self._values.items():
             cuts = name.endswith("overflow_mode") and value != "throw"

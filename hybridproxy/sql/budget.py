@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-_left: ContextVar[list[int] | None] = ContextVar("steps", default=None)
+_steps_left: ContextVar[list[int] | None] = ContextVar("steps", default=None)
 
 
 class OverBudgetError(Exception):
@@ -15,15 +15,15 @@ class OverBudgetError(Exception):
 
 @contextlib.contextmanager
 def budget(steps: int) -> Iterator[None]:
-    token = _left.set([steps])
+    token = _steps_left.set([steps])
     try:
         yield
     finally:
-        _left.reset(token)
+        _steps_left.reset(token)
 
 
 def spend(steps: int = 1) -> None:
-    if left := _left.get():
+    if left := _steps_left.get():
         left[0] -= steps
         if left[0] < 0:
             raise OverBudgetError

@@ -23,7 +23,10 @@ class UncastableError(HybridError):
 
 
 def read_as(sql: str, from_type: str, to_type: str, *, lake: bool = False) -> str:
-    """For a view that declares `to_type`. `lake` says that the column is read from Parquet."""
+    """SQL that reads a stored value for a view that declares `to_type`.
+
+    `lake` says that the column is read from Parquet.
+    """
     source, target = parse_type(from_type), parse_type(to_type)
     if lake and source.core.is_float:
         sql = f"identity({sql})"  # file statistics leave NaN out, so they must not prune
@@ -31,7 +34,7 @@ def read_as(sql: str, from_type: str, to_type: str, *, lake: bool = False) -> st
         return sql
     if not any(inner.is_time and not inner.zone for inner in target.walk()):
         prepared = _prepare(sql, source, target, lake, 0)
-        return f"CAST({prepared}, {literal(str(_spelled(target)))})"
+        return f"CAST({prepared}, {literal(str(_as_cast_target(target)))})"
     if _differ_in_zone_alone(source.core, target.core) and not target.nullable:
         filled = _without_null(sql, source, target.core, lake) if source.nullable else sql
         return f"toNullable({filled})"  # the cheapest way to differ
@@ -62,7 +65,7 @@ def exactly(sql: str, to_type: str, timezone: str) -> str:
 
 
 def explicit_type(type_name: str, timezone: str) -> str:
-    return str(_spelled(parse_type(type_name), timezone))
+    return str(_as_cast_target(parse_type(type_name), timezone))
 
 
 def zero(type_name: str) -> str:
@@ -70,13 +73,16 @@ def zero(type_name: str) -> str:
     return f"defaultValueOfTypeName({literal(type_name)})"
 
 
-def _spelled(kind: Type, timezone: str = "") -> Type:
-    """Without LowCardinality, which an explicit CAST refuses for some types."""
+def _as_cast_target(kind: Type, timezone: str = "") -> Type:
+    """The type without LowCardinality, which an explicit CAST refuses for some types.
+
+    Times without a zone get `timezone`, if that is given.
+    """
     if kind.name == "LowCardinality":
-        return _spelled(kind.args[0], timezone)
+        return _as_cast_target(kind.args[0], timezone)
     if kind.is_time and timezone and not kind.zone:
         return replace(kind, parameters=(*kind.parameters, literal(timezone)))
-    return replace(kind, args=tuple(_spelled(inner, timezone) for inner in kind.args))
+    return replace(kind, args=tuple(_as_cast_target(inner, timezone) for inner in kind.args))
 
 
 def _differ_in_zone_alone(source: Type, target: Type) -> bool:
@@ -121,12 +127,13 @@ def _prepare_container(sql: str, source: Type, target: Type, lake: bool, depth: 
         parts = [f"mapKeys({sql})", f"mapValues({sql})"]
         prepared = list(map(each, parts, source.args, target.args))
         return sql if prepared == parts else f"mapFromArrays({', '.join(prepared)})"
-    elements = [
-        _prepare(f"tupleElement({sql}, {place + 1})", source.args[place], wanted, lake, depth)
-        if place is not None
-        else zero(str(wanted))
-        for place, wanted in zip(_places(source, target), target.args, strict=True)
-    ]
+    elements = []
+    for place, wanted in zip(_places(source, target), target.args, strict=True):
+        if place is None:
+            elements.append(zero(str(wanted)))
+        else:
+            element = f"tupleElement({sql}, {place + 1})"
+            elements.append(_prepare(element, source.args[place], wanted, lake, depth))
     return f"tuple({', '.join(elements)})"
 
 

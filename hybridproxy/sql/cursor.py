@@ -85,10 +85,11 @@ class Cursor:
             if not (mark or self.peek().kind in ("word", "quoted") or self.at(".", "{")):
                 break
             self.take()
-            # A typed path or a sub-object of JSON, under the name that ClickHouse gives it.
-            parts.append(
-                mark + identifier(self.identifier()) if mark and self.take() else self.identifier()
-            )
+            if mark:  # a typed path or a sub-object of JSON, named as ClickHouse names it
+                self.take()
+                parts.append(mark + identifier(self.identifier()))
+            else:
+                parts.append(self.identifier())
         return tuple(parts)
 
     def skip_until(self, *keys: str) -> str:
@@ -98,7 +99,10 @@ class Cursor:
             key = self.token.key
             if not depth and (key in keys or key in (")", "]", "}")):
                 break
-            depth += (key in ("(", "[", "{")) - (key in (")", "]", "}"))
+            if key in ("(", "[", "{"):
+                depth += 1
+            elif key in (")", "]", "}"):
+                depth -= 1
             self.take()
         return self.text[start : max(start, self.end)]
 

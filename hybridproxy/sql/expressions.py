@@ -52,7 +52,7 @@ _BINARY = {
 }
 _NEGATED = {"IN": "notIn", "LIKE": "notLike", "ILIKE": "notILike", "BETWEEN": "notBetween"}
 _QUANTIFIED = {("equals", "ANY", True): "in", ("notEquals", "ALL", True): "notIn"}
-_OTHER = {"->": LAMBDA, "?": TERNARY, "IS": IS, "[": ACCESS, ".": ACCESS, "::": ACCESS}
+_POSTFIX_LEVELS = {"->": LAMBDA, "?": TERNARY, "IS": IS, "[": ACCESS, ".": ACCESS, "::": ACCESS}
 _NOT_AN_ALIAS = frozenset(
     {"ALL", "AND", "ANTI", "ANY", "ARRAY", "AS", "ASOF", "BETWEEN", "CROSS", "EXCEPT", "FETCH"}
     | {"FINAL", "FORMAT", "FROM", "FULL", "GLOBAL", "GROUP", "HAVING", "ILIKE", "INNER"}
@@ -93,6 +93,7 @@ class ExpressionParser(Cursor):
         return self.identifier() if bare or self.accept("AS") else ""
 
     def expression(self, floor: int = LAMBDA) -> Node:
+        """Read an expression whose operators bind at least as tightly as `floor`."""
         depth = self._depth
         self.descend()
         left = self._operand()
@@ -103,10 +104,11 @@ class ExpressionParser(Cursor):
         self._depth = depth
         return left
 
-    def _made(self, start: int, name: str, *args: Node, detail: str = "") -> Call:
+    def _operator_call(self, start: int, name: str, *args: Node, detail: str = "") -> Call:
         return Call(start, self.end, name, list(args), operator=True, detail=detail)
 
     def _operator(self, left: Node, floor: int) -> Node | None:
+        """Read an operator after `left`, and its operands. None if none binds as `floor` needs."""
         key, skip = self.token.key, 0
         if self.at("IN", "PARTITION"):  # a clause of ALTER
             return None
@@ -117,7 +119,7 @@ class ExpressionParser(Cursor):
         if negated:
             key, skip = self.peek(skip + 1).key, skip + 1
         if key not in _BINARY:
-            return self._postfix(left) if _OTHER.get(key, -1) >= floor else None
+            return self._postfix(left) if _POSTFIX_LEVELS.get(key, -1) >= floor else None
         level, name = _BINARY[key]
         if level < floor:
             return None
@@ -142,7 +144,7 @@ class ExpressionParser(Cursor):
             left.args += operands
             left.end = self.end
             return left
-        call = self._made(left.start, _NEGATED[key] if negated else name, left, *operands)
+        call = self._operator_call(left.start, _NEGATED[key] if negated else name, left, *operands)
         if call.name in ("in", "notIn") and not is_global:
             call.keyword = keyword
         return call
@@ -157,28 +159,30 @@ class ExpressionParser(Cursor):
         if key == "?":
             then = self.expression()
             self.expect(":")
-            return self._made(start, "if", left, then, self.expression(TERNARY))
+            return self._operator_call(start, "if", left, then, self.expression(TERNARY))
         if key == "IS":
             no = "Not" if self.accept("NOT") else ""
             if self.accept("DISTINCT", "FROM"):
-                return self._made(start, f"is{no}DistinctFrom", left, self.expression(IS + 1))
+                return self._operator_call(
+                    start, f"is{no}DistinctFrom", left, self.expression(IS + 1)
+                )
             if truth := self.accept_any("TRUE", "FALSE", "UNKNOWN"):
-                return self._made(start, "isTruth", left, detail=no + truth)
+                return self._operator_call(start, "isTruth", left, detail=no + truth)
             self.expect("NULL")
-            return self._made(start, f"is{no}Null", left)
+            return self._operator_call(start, f"is{no}Null", left)
         if key == "[":
             index = self.aliased()
             self.expect("]")
-            return self._made(start, "arrayElement", left, index)
+            return self._operator_call(start, "arrayElement", left, index)
         if key == ".":
             if self.token.kind not in ("number", "word", "quoted"):
                 raise self.unexpected()
-            return self._made(start, "tupleElement", left, detail=self.take().text)
+            return self._operator_call(start, "tupleElement", left, detail=self.take().text)
         type_start = self.token.start
         self.identifier()
         if self.at("("):
             self.skip_parentheses()
-        return self._made(start, "CAST", left, detail=self.text[type_start : self.end])
+        return self._operator_call(start, "CAST", left, detail=self.text[type_start : self.end])
 
     def _operand(self) -> Node:
         token = self.token
@@ -193,9 +197,11 @@ class ExpressionParser(Cursor):
         if key == "(":
             return self._parenthesized(start)
         if key == "[":
-            return self._made(start, "array", *self._list("]"))
+            return self._operator_call(start, "array", *self._list("]"))
         if key in ("-", "+"):
-            return self._made(start, "negate" if key == "-" else "keep", self.expression(NEGATE))
+            return self._operator_call(
+                start, "negate" if key == "-" else "keep", self.expression(NEGATE)
+            )
         if key == "*":
             return self._transformers(Star(start, self.end))
         if key == "." and self.token.kind == "number":
@@ -224,27 +230,29 @@ class ExpressionParser(Cursor):
                     break
                 inner = inner.args[0]
             unclear = inner is not operand and self.text[operand.start] == "("
-            return self._made(start, "unclearNot" if unclear else "not", operand)
+            return self._operator_call(start, "unclearNot" if unclear else "not", operand)
         if key in ("DATE", "TIMESTAMP") and self.peek().kind == "string":
             self.take()
-            return self._made(start, "toDate" if key == "DATE" else "toDateTime", self._operand())
+            return self._operator_call(
+                start, "toDate" if key == "DATE" else "toDateTime", self._operand()
+            )
         if key == "INTERVAL" and (self.peek().kind != "symbol" or self.peek().key in "(-{"):
             self.take()
             amount = self._operand() if self.token.kind == "string" else self.expression(SUM)
             unit = self.take().key if self.token.key in _UNITS else ""
             if not unit and not isinstance(amount, Literal):
                 raise self.unexpected()
-            return self._made(start, "interval", amount, detail=unit)
+            return self._operator_call(start, "interval", amount, detail=unit)
         if self.accept("CASE"):
             subject = [] if self.at("WHEN") else [self.expression()]
             parts = list(subject)
             while self.accept_any("WHEN", "THEN", "ELSE"):
                 parts.append(self.expression())
             self.expect("END")
-            return self._made(start, "caseOf" if subject else "multiIf", *parts)
+            return self._operator_call(start, "caseOf" if subject else "multiIf", *parts)
         if self.at("EXISTS", "("):
             self.take()
-            return self._made(start, "exists", self._operand())
+            return self._operator_call(start, "exists", self._operand())
         if self.at("COLUMNS", "("):
             self.take()
             self.skip_parentheses()
@@ -260,12 +268,12 @@ class ExpressionParser(Cursor):
             self.expect(")")
             return Subquery(start, self.end, query)
         if self.accept(")"):
-            return self._made(start, "tuple")
+            return self._operator_call(start, "tuple")
         first = self.aliased()
         if self.accept(")"):
             return Parens(start, self.end, first)
         self.expect(",")
-        return self._made(start, "tuple", first, *self._list(")"))
+        return self._operator_call(start, "tuple", first, *self._list(")"))
 
     def _list(self, closer: str) -> list[Node]:
         items = []

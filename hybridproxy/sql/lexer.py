@@ -44,8 +44,10 @@ _ESCAPED = dict(zip("abefnrtv0\\'\"`/=", "\a\b\x1b\f\n\r\t\v\0\\'\"`/=", strict=
 
 
 def tokenize(text: str, position: int = 0) -> Iterator[Token]:
-    """Lazy, so that a reader may stop before an INSERT's data. A long list of plain literals is
-    one token, which keeps `IN` with 30,000 values cheap."""
+    """Yield the tokens from `position` on, so that a reader may stop before an INSERT's data.
+
+    A long list of plain literals is one token, which keeps `IN` with 30,000 values cheap.
+    """
     while position < len(text):
         found = _TOKEN.match(text, position)
         if not found:
@@ -55,7 +57,12 @@ def tokenize(text: str, position: int = 0) -> Iterator[Token]:
             position = _comment_end(text, start)
         elif kind != "skip":
             word = found[0]
-            key = word.upper() if kind == "word" else word if kind == "symbol" else ""
+            if kind == "word":
+                key = word.upper()
+            elif kind == "symbol":
+                key = word
+            else:
+                key = ""
             yield Token(kind, word, key, start, position)
     yield Token("end", "", "", position, position)
 

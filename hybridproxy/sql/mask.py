@@ -16,7 +16,8 @@ def mask_literals(text: str) -> str:
             position = token.end
             hidden = {"string": "?", "number": "?", "list": "(?, ...)"}
             pieces.append(hidden.get(token.kind, token.text))
-            inserting |= token.key == "INSERT"
+            if token.key == "INSERT":
+                inserting = True
             if inserting and token.key in ("VALUES", "FORMAT"):
                 return "".join(pieces) + " ..."
     except SqlError:

@@ -18,7 +18,7 @@ _BEFORE_A_TABLE = ("FROM", "JOIN", "IN", ",")
 
 
 def mentions(text: str, table: tuple[str, str], database: str) -> list[int]:
-    """The offsets. `database` is where a bare name is looked up."""
+    """The offsets at which the text may name the table. A bare name lies in `database`."""
     if (
         table[1] not in text
         and "\\" not in text
@@ -33,8 +33,10 @@ def mentions(text: str, table: tuple[str, str], database: str) -> list[int]:
     found = indirect_mentions(text, tokens, table)
     in_from = [False]  # for each open bracket, whether its FROM clause is being read
     for at, token in enumerate(tokens):
-        if token.key in ("(", ")"):
-            in_from = [*in_from, False] if token.key == "(" else in_from[:-1] or [False]
+        if token.key == "(":
+            in_from.append(False)
+        elif token.key == ")":
+            in_from = in_from[:-1] or [False]
         elif token.key in ("FROM", "SELECT", "WHERE", "GROUP", "ORDER", "LIMIT", "SETTINGS"):
             in_from[-1] = token.key == "FROM"
         if token.kind not in ("word", "quoted") or unquote(token.text) != table[1]:
@@ -55,17 +57,22 @@ def mentions(text: str, table: tuple[str, str], database: str) -> list[int]:
 
 
 def mentions_besides_inserts(select: str, table: tuple[str, str], database: str) -> list[int]:
-    """A materialized view is given each insert in place of the table after its first FROM."""
+    """Like `mentions`, but without the table after the first FROM.
+
+    A materialized view is given each insert in its place.
+    """
     found = mentions(select, table, database)
+    if not found:
+        return found
     with contextlib.suppress(SqlError):
-        for token, after in itertools.pairwise(tokens_of(select) if found else ()):
+        for token, after in itertools.pairwise(tokens_of(select)):
             if token.key == "FROM" and after.key != "(":
                 return [offset for offset in found if offset != after.start]
     return found
 
 
 def indirect_mentions(text: str, tokens: Sequence[Token], table: tuple[str, str]) -> list[int]:
-    """Of merge(), remote() and their like."""
+    """The offsets of merge(), remote() and their like that may read the table."""
     found = []
     for at, token in enumerate(tokens[:-1]):
         is_merge = token.key == "MERGE"
@@ -73,9 +80,9 @@ def indirect_mentions(text: str, tokens: Sequence[Token], table: tuple[str, str]
             continue
         inside = up_to_closing(tokens[at + 2 :])
         if is_merge:
-            names_it = _matches(split_arguments(inside), table)
+            names_it = _merge_matches(split_arguments(inside), table)
         else:
-            names_it = _names(token.text, split_arguments(inside), table)
+            names_it = _arguments_name(token.text, split_arguments(inside), table)
         if names_it:
             found.append(token.start)
     return found
@@ -85,30 +92,43 @@ def up_to_closing(tokens: Sequence[Token]) -> Sequence[Token]:
     """Of the tokens after an opening parenthesis, those that it encloses."""
     depth = 1
     for at, token in enumerate(tokens):
-        if not (depth := depth + (token.key == "(") - (token.key == ")")):
+        if token.key == "(":
+            depth += 1
+        elif token.key == ")":
+            depth -= 1
+        if depth == 0:
             return tokens[:at]
     return tokens
 
 
-def _names(function: str, arguments: Sequence[Sequence[Token]], table: tuple[str, str]) -> bool:
+def _arguments_name(
+    function: str, arguments: Sequence[Sequence[Token]], table: tuple[str, str]
+) -> bool:
+    """Whether the arguments of remote(), or of its like, may name the table."""
     words = [unquote(token.text) for argument in arguments for token in argument]
     is_dictionary = function.upper() == "CLICKHOUSE"
-    for key, value in itertools.pairwise(words) if is_dictionary else ():
-        if key.upper() in ("QUERY", "WHERE") and mentions(value, table, table[0]):
-            return True
-    if ".".join(table) in words or table[1] not in words:
-        return ".".join(table) in words
+    if is_dictionary:
+        for key, value in itertools.pairwise(words):
+            if key.upper() in ("QUERY", "WHERE") and mentions(value, table, table[0]):
+                return True
+    if ".".join(table) in words:
+        return True
+    if table[1] not in words:
+        return False
     if is_dictionary:
         return "DB" not in map(str.upper, words) or table[0] in words
     # After the hosts or the cluster, where it takes those, come a database and a table.
-    first = bool(re.match("(?i)remote|cluster|Distributed", function))
-    database, name = [*arguments[first:], (), ()][:2]
+    if re.match("(?i)remote|cluster|Distributed", function):
+        arguments = arguments[1:]
+    database = arguments[0] if arguments else ()
+    name = arguments[1] if len(arguments) > 1 else ()
     if len(name) == 1 and len(database) == 1 and unquote(name[0].text) == table[1]:
         return unquote(database[0].text) in (table[0], "")
     return len(database) != 3 or database[1].key != "." or unquote(database[0].text) == table[0]
 
 
-def _matches(arguments: Sequence[Sequence[Token]], table: tuple[str, str]) -> bool:
+def _merge_matches(arguments: Sequence[Sequence[Token]], table: tuple[str, str]) -> bool:
+    """Whether the arguments of merge() may match the table."""
     if not arguments or len(arguments) > 2:
         return False
     *database, pattern = arguments

@@ -37,7 +37,9 @@ class Spliced(Operator):
 
 def to_sql(sql: Sql, swap: Callable[[Operator], Sql]) -> str:
     """Print a tree, with whatever `swap` gives in place of each operator."""
-    if isinstance(sql, str) or isinstance(sql := swap(sql), str):
+    if not isinstance(sql, str):
+        sql = swap(sql)
+    if isinstance(sql, str):
         return sql
     spend()
     return _joined([to_sql(part, swap) for part in sql.parts()])
@@ -57,7 +59,10 @@ def concat(*pieces: Sql) -> Sql:
 
 
 def join(separator: str, pieces: Iterable[Sql]) -> Sql:
-    return concat(*[each for piece in pieces for each in (separator, piece)][1:])
+    separated: list[Sql] = []
+    for piece in pieces:
+        separated += (separator, piece)
+    return concat(*separated[1:])
 
 
 class Edits:
@@ -80,6 +85,7 @@ class Edits:
         self._edits[start, end] = text
 
     def splice(self, start: int = 0, end: int | None = None, also: Iterable[Edit] = ()) -> Sql:
+        """The text of a span, with the edits that lie within it and those in `also` applied."""
         end = len(self.source) if end is None else end
         edits = self._edits | {(a, b): text for a, b, text in also}
         spend(1 + len(edits) // 16 + (end - start) // 4096)
@@ -93,7 +99,7 @@ class Edits:
 
 
 def _joined(pieces: list[str]) -> str:
-    """With a space wherever two pieces would fuse into one token."""
+    """Join the pieces, with a space wherever two would fuse into one token."""
     found: list[str] = []
     for piece in filter(None, pieces):
         if found and _FUSES.fullmatch(found[-1][-1] + piece[0]):

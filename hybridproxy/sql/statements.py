@@ -34,7 +34,7 @@ _ROUGH_TOKEN = re.compile(r"([\w$]+)|/\*[^*]*\*/|[^\s`\"“”]")
 
 
 def classify(text: str) -> StatementKind:
-    """By the first word or two, since every request passes through here."""
+    """Tell the kind by the first word or two. It is cheap, since every request passes here."""
     words = ""
     for token in _tokens(text):
         if token.key in ("KILL", "SET", "SYSTEM") and not words:
@@ -45,9 +45,15 @@ def classify(text: str) -> StatementKind:
 
 
 def only_reads(text: str) -> bool:
-    """A write may follow a harmless start: WITH ... INSERT, or SELECT ... PARALLEL WITH DROP."""
-    tokens = _tokens(text) if re.search("(?i)INSERT|PARALLEL", text) else ()
-    return classify(text) == "read" and all(t.key not in ("INSERT", "PARALLEL") for t in tokens)
+    """Whether the statement changes nothing.
+
+    A write may follow a harmless start: WITH ... INSERT, or SELECT ... PARALLEL WITH DROP.
+    """
+    if classify(text) != "read":
+        return False
+    if not re.search("(?i)INSERT|PARALLEL", text):
+        return True
+    return all(token.key not in ("INSERT", "PARALLEL") for token in _tokens(text))
 
 
 def awaits_data(text: str) -> bool:
@@ -57,7 +63,7 @@ def awaits_data(text: str) -> bool:
 
 
 def without_data(text: str, params: Mapping[str, str]) -> str:
-    """Up to an INSERT's data, and with the names that parameters stand for."""
+    """The text up to an INSERT's data, with the names that parameters stand for."""
     text = _with_names(text, params)
     return text[: data_start(text, {})]
 
@@ -72,8 +78,10 @@ def find_tables(
     found: dict[str, set[str]] = {
         n: set() for n in names if re.search(rf"(?<![\w$]){re.escape(n)}(?![\w$])", anywhere)
     }
+    if not re.search("(?i)FINAL|SAMPLE", text):
+        return found
     before: list[str] = []  # the last two names, which may be a table's and its alias
-    for token in _tokens(text) if re.search("(?i)FINAL|SAMPLE", text) else ():
+    for token in _tokens(text):
         if token.key in ("FINAL", "SAMPLE"):
             for name in found.keys() & before:
                 found[name].add(token.key)
@@ -84,7 +92,7 @@ def find_tables(
 
 
 def _tokens(text: str) -> Iterator[Token]:
-    """Never raises. Past what the lexer cannot read, any word may be a keyword."""
+    """The tokens of any text. Past what the lexer cannot read, any word may be a keyword."""
     end = 0
     try:
         for token in tokenize(text):
@@ -103,19 +111,23 @@ def _with_names(text: str, params: Mapping[str, str]) -> str:
 
 
 def data_start(text: str, params: Mapping[str, str]) -> int | None:
-    """Data follows the head of an INSERT, or the FORMAT of a query that reads `input()`."""
+    """Where data begins: after the head of an INSERT, or the FORMAT of a query of `input()`."""
     with contextlib.suppress(SqlError):
         if (parser := QueryParser(text, 0, params)).accept("INSERT"):
             _insert(parser, Statement("INSERT"))
             if parser.token.key in ("VALUES", "FORMAT"):
                 return (parser.peek() if parser.at("FORMAT") else parser.token).end
-    first, second, reads_input = "", "", False
-    for token in _tokens(text) if re.search(r"(?i)\binput\b", text) else ():
-        reads_input |= (second, token.key) == ("INPUT", "(")
-        is_clause = second == "FORMAT" and not _BEFORE_A_NAME.fullmatch(first)
-        if reads_input and is_clause and token.kind == "word":
+    if not re.search(r"(?i)\binput\b", text):
+        return None
+    before_last, last = "", ""  # the keys of the two tokens before this one
+    reads_input = False
+    for token in _tokens(text):
+        if last == "INPUT" and token.key == "(":
+            reads_input = True
+        is_format_name = last == "FORMAT" and not _BEFORE_A_NAME.fullmatch(before_last)
+        if reads_input and is_format_name and token.kind == "word":
             return token.end
-        first, second = second, token.key
+        before_last, last = last, token.key
     return None
 
 
@@ -144,7 +156,7 @@ class Statement:
 
 
 def read_statement(text: str, params: Mapping[str, str]) -> Statement:
-    """Never raises: what it cannot read is left unset."""
+    """Read the statement's head. It never raises: what it cannot read is left unset."""
     statement = Statement("")
     try:
         _read(QueryParser(text, 0, params), statement)
@@ -200,7 +212,10 @@ def _insert(parser: QueryParser, statement: Statement) -> None:
 
 
 def _create(parser: QueryParser, statement: Statement) -> bool:
-    """Only a table's query runs once, here. A view would keep the rewrite for ever."""
+    """Read the head of a CREATE, and tell whether a query follows that may be rewritten.
+
+    Only a table's query runs once, here. A view would keep the rewrite for ever.
+    """
     parser.accept("OR", "REPLACE")
     parser.accept("TEMPORARY")
     if not parser.accept("TABLE"):

@@ -131,8 +131,11 @@ class Source(Node):
     join: Join | None = None
 
     def children(self) -> Sequence[Node]:
-        join = self.join
-        return [self.table, *([join.on] if join and join.on else join.using if join else ())]
+        if not self.join:
+            return [self.table]
+        if self.join.on:
+            return [self.table, self.join.on]
+        return [self.table, *self.join.using]
 
 
 @dataclass(slots=True, eq=False)

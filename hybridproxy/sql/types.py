@@ -39,8 +39,11 @@ class Type:
     parameters: tuple[str, ...] = ()  # what else stands in its parentheses, as written
 
     def __str__(self) -> str:
-        names = [f"{identifier(field)} " for field in self.fields] or [""] * len(self.args)
-        inside = [*self.parameters, *(f"{n}{t}" for n, t in zip(names, self.args, strict=True))]
+        types = [str(each) for each in self.args]
+        if self.fields:
+            pairs = zip(self.fields, types, strict=True)
+            types = [f"{identifier(field)} {kind}" for field, kind in pairs]
+        inside = [*self.parameters, *types]
         return f"{self.name}({', '.join(inside)})" if inside or self.name == "Tuple" else self.name
 
     @property
@@ -140,7 +143,10 @@ def split_arguments(tokens: Sequence[Token]) -> list[list[Token]]:
     items: list[list[Token]] = [[]]
     depth = 0
     for token in tokens:
-        depth += (token.key in ("(", "[")) - (token.key in (")", "]"))
+        if token.key in ("(", "["):
+            depth += 1
+        elif token.key in (")", "]"):
+            depth -= 1
         if token.key == "," and not depth:
             items.append([])
         else:

@@ -58,7 +58,7 @@ class Bound:
 
 
 def bind(text: str, query: Query, context: Context) -> Bound:
-    """Raises SqlError where it cannot tell what a table's name means."""
+    """Bind the query's names. Raises SqlError where it cannot tell what a table's name means."""
     bound = Bound(text, query, Settings(context.settings, query))
     _Binder(bound, context).query(query, [], named=True)
     order = sorted(bound.scopes, key=lambda select: (select.end, -select.start))
@@ -69,18 +69,20 @@ def bind(text: str, query: Query, context: Context) -> Bound:
 class _Binder:
     def __init__(self, bound: Bound, context: Context) -> None:
         self._bound, self._context = bound, context
-        self._count = self._mentions = 0
-        self._around: dict[Cte, list[Node]] = {}
+        self._scope_count = 0
+        self._mention_count = 0
+        self._visible_in: dict[Cte, list[Node]] = {}  # the elements of WITH that each CTE sees
 
     def query(self, query: Query, withs: list[Node], named: bool) -> Scope | None:
-        """Gives the scope if the query is a single SELECT."""
+        """Bind each SELECT of the query. Gives the scope if there is only one."""
         scope = None
         for index, member in enumerate(query.members):
+            is_first = index == 0
             if isinstance(member, Query):
-                scope = self.query(member, withs, named and not index)
+                scope = self.query(member, withs, named and is_first)
             else:
-                scope = self._select(member, withs, named and not index)
-            if not index:  # the first member's WITH reaches the others
+                scope = self._select(member, withs, named and is_first)
+            if is_first:  # the first member's WITH reaches the others
                 while isinstance(member, Query):
                     member = member.members[0]
                 withs = [*withs, *member.withs]
@@ -88,14 +90,14 @@ class _Binder:
 
     def _select(self, select: Select, withs: list[Node], named: bool) -> Scope:
         bound, functions = self._bound, self._context.functions
-        self._count += 1
-        if self._count > MAX_SCOPES:
+        self._scope_count += 1
+        if self._scope_count > MAX_SCOPES:
             raise SqlError(f"more than {MAX_SCOPES} subqueries", select.start)
         scope = Scope(select, bound.text, functions, bound.settings, withs, named)
         visible = [*withs, *select.withs]
         for node in select.withs:
             if isinstance(node, Cte):
-                self._around[node] = [other for other in visible if other is not node]
+                self._visible_in[node] = [other for other in visible if other is not node]
             is_function = isinstance(node, Alias) and isinstance(node.value, Lambda)
             if is_function and isinstance(node, Alias) and functions.nature(node.name) != "unknown":
                 raise SqlError("a lambda that hides a function", node.start)
@@ -111,12 +113,14 @@ class _Binder:
                 inner = node.query.only_select()
                 self.query(node.query, visible, named=not inner or len(inner.items) > 1)
             elif isinstance(node, Name) and node not in not_ours and (cte := _cte(node, visible)):
-                self.query(cte.query, self._around[cte], named=False)  # perhaps `IN name`
+                self.query(cte.query, self._visible_in[cte], named=False)  # perhaps `IN name`
         bound.scopes.setdefault(select, []).append(scope)
         return scope
 
     def _input(self, source: Source, scope: Scope, visible: list[Node]) -> TableExpression:
-        table, mentions = source.table, self._mentions
+        """Bind one table expression of a FROM."""
+        table = source.table
+        mentions_before = self._mention_count
         found = TableExpression(source, [(source.alias,)] if source.alias else [], scope)
         if isinstance(table, Subquery):
             found.inner = self.query(table.query, visible, named=True)
@@ -124,12 +128,12 @@ class _Binder:
             if table.parts[-1:] not in found.qualifiers:
                 found.qualifiers.append(table.parts[-1:])
             if cte := _cte(table, visible):
-                inner = self.query(cte.query, self._around[cte], named=True)
+                inner = self.query(cte.query, self._visible_in[cte], named=True)
                 found.inner = inner if cte.plain else None
             elif hybrid := self._context.hybrid(table.parts):
                 self._refuse_recursion(table)
                 found.table = hybrid
-                self._mentions += 1
+                self._mention_count += 1
                 found.qualifiers.append(hybrid.name)
                 self._bound.mentions.setdefault(source, []).append(found)
             elif (name := self._context.resolve(table.parts)) and name in self._context.dependents:
@@ -140,15 +144,16 @@ class _Binder:
             if (name := self._context.resolve(parts)) and name in self._context.dependents:
                 found.qualifiers += [(table.name,), name]
                 self._bound.dependents.append((found, self._context.dependents[name]))
-        found.over_hybrid = self._mentions > mentions
+        found.over_hybrid = self._mention_count > mentions_before
         if found.inner:
             found.inner.consumer = found
         return found
 
     def _refuse_recursion(self, table: Name) -> None:
-        for node in walk(self._bound.query) if len(table.parts) == 1 else ():
-            recursive = node.withs if isinstance(node, Select) and node.recursive else []
-            if _cte(table, recursive):
+        if len(table.parts) != 1:
+            return
+        for node in walk(self._bound.query):
+            if isinstance(node, Select) and node.recursive and _cte(table, node.withs):
                 raise SqlError("a recursive CTE with a hybrid table's name", table.start)
 
 

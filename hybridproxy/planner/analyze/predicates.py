@@ -33,13 +33,13 @@ class Predicate:
 
 
 def read_predicate(text: str, table: HybridTable, functions: Functions) -> Predicate | None:
-    """None unless it is a deterministic function of the row alone."""
+    """Resolve an expression. None unless it is a deterministic function of the row alone."""
     found = _read(text, table.columns, functions)
     return found if found and not found.expr.traits & ~resolved.ROW else None
 
 
 def read_expression(text: str, table: HybridTable, functions: Functions) -> Predicate | None:
-    """The same, or an aggregate of such."""
+    """Like `read_predicate`, but it may also be an aggregate of such functions."""
     found = _read(text, table.columns, functions)
     return found if found and not found.expr.traits & ~(resolved.ROW | resolved.AGGREGATE) else None
 

@@ -29,6 +29,10 @@ LOCAL = 512  # names the parameter of a lambda that lies outside it
 NOT_CONSTANT = ROW | AGGREGATE | WINDOW | LOOKUP | FOREIGN | VOLATILE | OPAQUE | LOCAL
 
 
+# A call's key holds its detail, DISTINCT, its number of parameters, and that it has no FILTER.
+PLAIN_CALL = ("", False, 0, True)
+
+
 @dataclass(slots=True, eq=False)
 class ResolvedExpr:
     kind: Literal["column", "call", "aggregate", "leaf"]
@@ -55,7 +59,7 @@ class ResolvedExpr:
         if self.kind == "leaf" or not isinstance(self.key, tuple):
             return self.key
         args = [arg.shape() for arg in self.args if arg.key != "*"]
-        is_plain = self.key[1] == ("", False, 0, True)
+        is_plain = self.key[1] == PLAIN_CALL
         return (self.name, *args) if is_plain else (self.key[:2], *args)
 
     def conjuncts(self) -> list[ResolvedExpr]:
@@ -82,7 +86,7 @@ def render(expr: ResolvedExpr, edits: Edits, swap: Callable[[ResolvedExpr], str 
 
 
 def qualified(expr: ResolvedExpr, edits: Edits, qualifier: str) -> Sql:
-    """With each column spelled out in full, so that no alias can capture it."""
+    """The expression with each column spelled out in full, so that no alias can capture it."""
 
     def column(part: ResolvedExpr) -> str | None:
         if part.kind != "column":

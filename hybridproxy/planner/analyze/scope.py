@@ -20,7 +20,7 @@ from hybridproxy.sql.tree import Alias, Call, Name, Node, Select, Source, Star, 
 
 MAX_EXPRESSION_SIZE = 5000  # aliases of aliases can grow exponentially
 MEMBERSHIP = frozenset({"in", "notIn", "globalIn", "globalNotIn", "nullIn", "notNullIn"})
-_NILADIC = {"current_date": "today", "current_timestamp": "now"}
+_CALLED_WITHOUT_PARENTHESES = {"current_date": "today", "current_timestamp": "now"}
 _TRAITS = {
     "pure": 0,
     "clock": resolved.CLOCK,
@@ -51,7 +51,7 @@ class TableExpression:
 
     @cached_property
     def columns(self) -> dict[str, ResolvedExpr] | None:
-        """In the order that matchers give them. None if they are not all known."""
+        """Its columns, in the order that matchers give them. None if they are not all known."""
         if self.table:
             node = self.source.table
             return {
@@ -63,9 +63,11 @@ class TableExpression:
         return self.inner.outputs if self.inner else None
 
     def starred(self) -> dict[str, ResolvedExpr] | None:
-        hides = self.scope.settings.hides
-        hidden = {c.name for c in self.table.columns if hides(c)} if self.table else ()
-        return self.columns and {n: t for n, t in self.columns.items() if n not in hidden}
+        """The columns that `*` stands for. None if they are not all known."""
+        if not self.columns or not self.table:
+            return self.columns
+        hidden = {column.name for column in self.table.columns if self.scope.settings.hides(column)}
+        return {name: expr for name, expr in self.columns.items() if name not in hidden}
 
 
 @dataclass(eq=False)
@@ -79,8 +81,8 @@ class Scope:
     consumer: TableExpression | None = None  # what it stands as in another SELECT's FROM
     inputs: list[TableExpression] = field(default_factory=list)
     _resolved: dict[Node, ResolvedExpr] = field(default_factory=dict)
-    _defining: list[str] = field(default_factory=list)
-    _locals: tuple[str, ...] = ()
+    _defining: list[str] = field(default_factory=list)  # the aliases that are being resolved
+    _lambda_parameters: tuple[str, ...] = ()  # of the lambdas around what is being resolved
 
     @property
     def over_hybrid(self) -> bool:
@@ -99,7 +101,7 @@ class Scope:
         return found
 
     @cached_property
-    def _rebound(self) -> set[str]:
+    def _rebound_names(self) -> set[str]:
         """Names to which ARRAY JOIN or USING gives another value or type."""
         nodes: list[Node] = []
         for source in self.select.sources:
@@ -112,6 +114,7 @@ class Scope:
 
     @cached_property
     def outputs(self) -> dict[str, ResolvedExpr] | None:
+        """The SELECT's columns that have plain names. None if a star cannot be expanded."""
         found: dict[str, ResolvedExpr] = {}
         for item in self.select.items:
             columns = self.expand(item) if isinstance(item, Star) else {}
@@ -125,6 +128,7 @@ class Scope:
         return found
 
     def expand(self, star: Star) -> dict[str, ResolvedExpr] | None:
+        """The columns that a star stands for. None if that is not certain."""
         if not star.plain or len(self.select.sources) != 1:
             return None
         only = self.inputs[0]
@@ -148,7 +152,7 @@ class Scope:
         return bool(name := self.short_name(item)) and names.count(name) == 1
 
     def is_shorthand(self, node: Node) -> bool:
-        """`*`, or the ALL of GROUP BY and ORDER BY."""
+        """Whether it is `*`, or the ALL of GROUP BY and ORDER BY."""
         value = node.value if isinstance(node, tree.Sort) else node
         if isinstance(value, Name) and self.text[value.start : value.end].upper() == "ALL":
             return (
@@ -173,14 +177,14 @@ class Scope:
         if len(item.parts) == 1:
             return "" if self.resolve(item).traits & resolved.OPAQUE else item.parts[0]
         if len(self.select.sources) == 1 and not self.resolve(item).traits & resolved.OPAQUE:
-            name = ".".join(self._readings(item.parts)[0][1])
+            name = ".".join(self._candidates(item.parts)[0][1])
             # Where an alias has taken the bare name, the column keeps its qualifier.
             taken = [*self.aliases, *(node.name for node in self.withs if isinstance(node, Alias))]
             return "" if name in taken or name.partition(".")[0] in taken else name
         return ""
 
     def resolve(self, node: Node) -> ResolvedExpr:
-        if self._locals:
+        if self._lambda_parameters:
             return self._build(node)
         if node not in self._resolved:
             self._resolved[node] = self._build(node)
@@ -204,12 +208,14 @@ class Scope:
         if isinstance(node, tree.Sort):
             return self._combine(node, "sort", tuple(map(self.resolve, node.children())), 0)
         if isinstance(node, Subquery):
-            return self._leaf(node, resolved.LOOKUP | resolved.VOLATILE * self.may_vary(node))
+            if self.may_vary(node):
+                return self._leaf(node, resolved.LOOKUP | resolved.VOLATILE)
+            return self._leaf(node, resolved.LOOKUP)
         return self._leaf(node, _UNKNOWN if isinstance(node, Star) else 0)
 
     def _define(self, alias: Alias) -> ResolvedExpr:
         texts = {self.text[a.value.start : a.value.end] for a in self.aliases.get(alias.name, ())}
-        if len(texts) > 1 or self._locals:
+        if len(texts) > 1 or self._lambda_parameters:
             return self._leaf(alias, _UNKNOWN)
         self._defining.append(alias.name)
         expr = self.resolve(alias.value)
@@ -217,10 +223,10 @@ class Scope:
         return expr
 
     def _lambda(self, node: tree.Lambda) -> ResolvedExpr:
-        outside = self._locals
-        self._locals += node.parameters
+        outside = self._lambda_parameters
+        self._lambda_parameters += node.parameters
         body = self.resolve(node.value)
-        self._locals = outside
+        self._lambda_parameters = outside
         captures = any(each.qualifier in node.parameters for each in self.inputs)
         expr = self._combine(node, "lambda", (body,), _UNKNOWN if captures else 0, node.parameters)
         if not outside:
@@ -228,7 +234,7 @@ class Scope:
         return expr
 
     def may_vary(self, rows: Node) -> bool:
-        """Each segment's branch would compute them anew, and must get the same."""
+        """Whether a subquery may give other rows each time, and so to each segment's branch."""
         return any(
             (isinstance(node, Select) and (node.limit or node.limit_by or node.distinct_on))
             or (isinstance(node, Call) and self.functions.nature(node.name) == "volatile")
@@ -279,9 +285,9 @@ class Scope:
 
     def _look_up(self, name: Name) -> ResolvedExpr:
         first = name.parts[0]
-        if first in self._locals:
+        if first in self._lambda_parameters:
             return self._leaf(name, resolved.LOCAL)
-        if self._rebound.intersection(name.parts) and not self._is_column_of_another(name):
+        if self._rebound_names.intersection(name.parts) and not self._is_column_of_another(name):
             return self._leaf(name, resolved.ROW | resolved.FOREIGN)
         column = self._column(name)
         if first in self.aliases and self._defining[-1:] != [first]:
@@ -293,17 +299,18 @@ class Scope:
             return column
         if len(self.select.sources) > 1:
             return self._leaf(name, resolved.ROW | resolved.FOREIGN)
-        if len(name.parts) == 1 and (function := _NILADIC.get(first.lower())):
+        if len(name.parts) == 1 and (function := _CALLED_WITHOUT_PARENTHESES.get(first.lower())):
             return ResolvedExpr("call", name, function, resolved.CLOCK, function)
         return self._leaf(name, _UNKNOWN)
 
     def _is_column_of_another(self, name: Name) -> bool:
         """`e.x`, where only the qualifier `e` is among the rebound names."""
-        return self._rebound.isdisjoint(name.parts[1:]) and any(
+        return self._rebound_names.isdisjoint(name.parts[1:]) and any(
             name.parts[:1] in each.qualifiers for each in self.inputs
         )
 
     def _aliased(self, name: Name, column: ResolvedExpr | None) -> ResolvedExpr:
+        """Resolve a name that begins with an alias. `column` is what it would mean otherwise."""
         alias = self.aliases[name.parts[0]][0]
         if len(name.parts) > 1:
             # `count() AS events` has no parts, so `events.day` is still the table's.
@@ -317,33 +324,39 @@ class Scope:
                 return self._leaf(name, _UNKNOWN)
         if alias.name in self._defining:
             return self._leaf(name, _UNKNOWN)
-        inside, self._locals = self._locals, ()
+        # The alias is defined outside any lambda, and a lambda's parameter must not capture it.
+        parameters = self._lambda_parameters
+        self._lambda_parameters = ()
         expr = self.resolve(alias)
-        self._locals = inside
-        used = {p.node.parts[0] for p in expr.walk() if isinstance(p.node, Name)} if inside else ()
-        return self._leaf(name, _UNKNOWN) if any(local in used for local in inside) else expr
+        self._lambda_parameters = parameters
+        if parameters:
+            used = {part.node.parts[0] for part in expr.walk() if isinstance(part.node, Name)}
+            if not used.isdisjoint(parameters):
+                return self._leaf(name, _UNKNOWN)
+        return expr
 
     def _inherited(
         self, name: Name, aliases: list[Alias], column: ResolvedExpr | None
     ) -> ResolvedExpr:
-        """A constant from the WITH of an enclosing query."""
-        known = all(each.columns is not None for each in self.inputs)
-        again = name.parts[0] in self._defining
-        if len(aliases) == 1 and len(name.parts) == 1 and known and not column and not again:
-            alias = aliases[0]
-            inside = list(tree.walk(alias.value, into_queries=False))
-            names = {node.parts[0] for node in inside if isinstance(node, Name)}
-            if names.isdisjoint([*self.aliases, *self._defining, *self._locals]) and not any(
-                isinstance(node, Alias) for node in inside
-            ):
-                self._defining.append(alias.name)
-                expr = self.resolve(alias.value)
-                self._defining.pop()
-                if not expr.traits & resolved.NOT_CONSTANT & ~resolved.LOOKUP:
-                    return expr
-        return self._leaf(name, _UNKNOWN)
+        """Resolve a name from the WITH of an enclosing query. Only a constant is understood."""
+        if len(aliases) != 1 or len(name.parts) != 1 or column or name.parts[0] in self._defining:
+            return self._leaf(name, _UNKNOWN)
+        if any(each.columns is None for each in self.inputs):
+            return self._leaf(name, _UNKNOWN)
+        alias = aliases[0]
+        inside = list(tree.walk(alias.value, into_queries=False))
+        names = {node.parts[0] for node in inside if isinstance(node, Name)}
+        taken = [*self.aliases, *self._defining, *self._lambda_parameters]
+        if not names.isdisjoint(taken) or any(isinstance(node, Alias) for node in inside):
+            return self._leaf(name, _UNKNOWN)
+        self._defining.append(alias.name)
+        expr = self.resolve(alias.value)
+        self._defining.pop()
+        if expr.traits & resolved.NOT_CONSTANT & ~resolved.LOOKUP:
+            return self._leaf(name, _UNKNOWN)
+        return expr
 
-    def _readings(self, parts: tuple[str, ...]) -> list[tuple[TableExpression, tuple[str, ...]]]:
+    def _candidates(self, parts: tuple[str, ...]) -> list[tuple[TableExpression, tuple[str, ...]]]:
         """Each input that may hold the name, with the name as that input knows it."""
         found = [
             (each, parts[len(qualifier) :])
@@ -359,12 +372,17 @@ class Scope:
         return found
 
     def _column(self, name: Name) -> ResolvedExpr | None:
-        readings = self._readings(name.parts)
-        if len(readings) > 1:
+        """Resolve a name as a column. None if no input is known to have it."""
+        candidates = self._candidates(name.parts)
+        if len(candidates) > 1:
             return self._leaf(name, _UNKNOWN)
-        if not readings or (columns := readings[0][0].columns) is None:
+        if not candidates:
             return None
-        parts = readings[0][1]
+        table, parts = candidates[0]
+        columns = table.columns
+        if columns is None:
+            return None
+        # The longest start of the name that is a column. The rest is the path of a subcolumn.
         for length in range(len(parts), 0, -1):
             if expr := columns.get(".".join(parts[:length])):
                 if not (path := parts[length:]):

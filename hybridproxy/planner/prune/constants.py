@@ -16,7 +16,7 @@ _EPOCH = date(1970, 1, 1)
 
 
 def plain_ordinal(constant: ResolvedExpr, domain: OrderedDomain) -> int | None:
-    """Of `'2025-07-01'` or `toDate('2025-07-01')` among dates, and of `42` among integers."""
+    """The ordinal of a constant like `'2025-07-01'`, `toDate('2025-07-01')` or `42`, else None."""
     of_days = domain.type in ("Date", "Date32")
     if of_days and constant.name == "toDate" and len(constant.args) == 1:
         constant = constant.args[0]

@@ -45,6 +45,7 @@ class Range:
         return Range(low, high, low_open, not closed, self.nulls and other.nulls, empty)
 
     def hull(self, other: Range) -> Range:
+        """The smallest range that holds both."""
         nulls = self.nulls or other.nulls
         if self.empty or other.empty:
             kept = other if self.empty else self
@@ -81,7 +82,7 @@ class OrderedDomain:
         return microseconds * 1000 // self.unit_nanoseconds
 
     def calendar_span(self) -> tuple[int, int]:
-        """Where no date function overflows: from February 1970 to the end of 2105."""
+        """The ordinals between which no date function overflows: February 1970 and the end of 2105."""
         return self.ordinal(31 * _DAY), self.ordinal(49_672 * _DAY)
 
     def value(self, ordinal: str, zone: str = "") -> str:
@@ -113,7 +114,7 @@ class OrderedDomain:
 
 @functools.lru_cache(maxsize=1024)
 def domain_of(column_type: str) -> OrderedDomain | None:
-    """None for types whose order cannot be used: a Float has NaN, an Enum has two orders."""
+    """The type's domain. None if its order cannot be used: a Float has NaN, an Enum has two."""
     kind = parse_type(column_type).core
     name, bits = str(kind), kind.name.removeprefix("U").removeprefix("Int")
     if name == "String":

@@ -31,6 +31,8 @@ from hybridproxy.planner.settings import Settings
 from hybridproxy.sql.splice import Edits
 
 _LATER = f"(now() + {CLOCK_MARGIN})"
+# A sign is -1, 0 or 1, as a subject is less than, equal to or greater than a constant.
+_PASSING_SIGNS = {"<": {-1}, "<=": {-1, 0}, "=": {0}, ">=": {0, 1}, ">": {1}, "!=": {-1, 1}}
 
 
 class Outcome(NamedTuple):
@@ -66,22 +68,26 @@ class RangeEvaluator:
             ends = {end for r in ranges for end in (r.low, r.high) if end is not None}
             self._points[column] = sorted(ends)
         self._selected: list[str] = []
-        self._readings: dict[KeyCondition, list[int]] = {}  # leaf -> places in the answer
+        self._places: dict[KeyCondition, list[int]] = {}  # leaf -> places in the answer
         self._ordinals: dict[KeyCondition, int] = {}  # leaf -> its constant, where that is plain
         self._functions: dict[KeyCondition, tuple[str, OrderedDomain]] = {}  # of a leaf's subject
         self._wraps: dict[KeyCondition, Wraps] = {}
-        self._clock = self._compares = False
+        self._depends_on_clock = False
+        self._is_worth_asking = False
         self._answer: list[Any] | None = None
 
     def consider(self, condition: KeyCondition, edits: Edits) -> None:
         for leaf in leaves(condition):
             if isinstance(leaf, Constant) and not leaf.expr.traits & resolved.CLOCK:
-                self._readings[leaf] = [self.select(_sql(leaf.expr, edits, False), False)]
+                self._places[leaf] = [self.select(_sql(leaf.expr, edits), worth_asking=False)]
             elif isinstance(leaf, Compare | Member) and self._points.get(leaf.column):
                 if (ordinal := self._plain_ordinal(leaf)) is not None:
-                    self._ordinals[leaf], self._compares = ordinal, True
+                    self._ordinals[leaf] = ordinal
+                    self._is_worth_asking = True
                 else:
-                    self._readings[leaf] = [self.select(sql) for sql in self._signs(leaf, edits)]
+                    self._places[leaf] = [
+                        self.select(sql) for sql in self._sign_queries(leaf, edits)
+                    ]
 
     def _plain_ordinal(self, leaf: Compare | Member) -> int | None:
         domain = self._domains[leaf.column]
@@ -90,14 +96,16 @@ class RangeEvaluator:
         return None
 
     def select(self, sql: str, worth_asking: bool = True) -> int:
-        self._compares |= worth_asking
+        """Add an expression to the question, and give its place in the answer."""
+        if worth_asking:
+            self._is_worth_asking = True
         self._selected.append(sql)
         return len(self._selected) - 1
 
     def ask(self, probes: Probes) -> None:
-        if self._compares and self._selected:
+        if self._is_worth_asking and self._selected:
             question = f"SELECT {', '.join(self._selected)}{self._settings.clause}"
-            rows = probes.ask(question, self._clock)
+            rows = probes.ask(question, self._depends_on_clock)
             self._answer = rows[0] if rows else None
         for leaf, (function, domain) in self._functions.items():
             self._wraps[leaf] = wraps(function, domain, probes, self._settings.clause)
@@ -110,20 +118,23 @@ class RangeEvaluator:
     def answer(self, place: int) -> Any:
         return self._answer[place] if self._answer else None
 
-    def _signs(self, leaf: Compare | Member, edits: Edits) -> list[str]:
-        """For each way to read the leaf: how the subject compares with each value, by point."""
+    def _sign_queries(self, leaf: Compare | Member, edits: Edits) -> list[str]:
+        """SQL that compares the leaf's subject, at each end of a range, with the leaf's values.
+
+        There is one expression for each moment and time zone in which the leaf may be read.
+        """
         domain = self._domains[leaf.column]
         assert domain
         zones = self._zones if domain.zoneless else ("",)
         if not self._rises(leaf, domain, len(zones) > 1):
             return []
         if leaf.subject.kind != "column":
-            self._functions[leaf] = (f"({_sql(leaf.subject, edits, False)})", domain)
+            self._functions[leaf] = (f"({_sql(leaf.subject, edits)})", domain)
         whole = leaf.constant if isinstance(leaf, Compare) else leaf.whole
-        moments = (
-            [False, True] if (whole.traits | leaf.subject.traits) & resolved.CLOCK else [False]
-        )
-        self._clock |= len(moments) > 1
+        moments = [False]  # now, and for what follows the clock also a little later
+        if (whole.traits | leaf.subject.traits) & resolved.CLOCK:
+            moments.append(True)
+            self._depends_on_clock = True
         found = []
         for later in moments:
             subject = f"({_sql(leaf.subject, edits, later)})"
@@ -137,6 +148,7 @@ class RangeEvaluator:
         return found
 
     def _rises(self, leaf: Compare | Member, domain: OrderedDomain, two_zones: bool) -> bool:
+        """Whether the leaf's subject is known never to decrease as its column grows."""
         subject = leaf.subject
         if subject.kind == "column":
             return True
@@ -160,9 +172,9 @@ class RangeEvaluator:
             and condition.column in rect
         ):
             ordinal, points = self._ordinals[condition], self._points[condition.column]
-            signs = [[(point > ordinal) - (point < ordinal)] for point in points]
-            return self._reading(condition, rect[condition.column], signs)
-        places = self._readings.get(condition)
+            signs = [[_compared(point, ordinal)] for point in points]
+            return self._outcome_by_signs(condition, rect[condition.column], signs)
+        places = self._places.get(condition)
         if not places or not self._answer:
             return Outcome()
         if isinstance(condition, Constant):
@@ -174,10 +186,15 @@ class RangeEvaluator:
         assert isinstance(condition, Compare | Member)
         if (span := rect.get(condition.column)) is None:
             return Outcome()
-        outcomes = [self._reading(condition, span, self._answer[place]) for place in places]
+        outcomes = [
+            self._outcome_by_signs(condition, span, self._answer[place]) for place in places
+        ]
         return Outcome(all(o.never for o in outcomes), all(o.always for o in outcomes))
 
-    def _reading(self, leaf: Compare | Member, span: Range, signs: list[list[Any]]) -> Outcome:
+    def _outcome_by_signs(
+        self, leaf: Compare | Member, span: Range, signs: list[list[Any]]
+    ) -> Outcome:
+        """Decide a leaf over a range, from how its subject compares with its values at the ends."""
         domain, points = self._domains[leaf.column], self._points[leaf.column]
         assert domain
         # Under transform_null_in, and in a tuple, a NULL can pass.
@@ -200,27 +217,35 @@ class RangeEvaluator:
         low, high = lows[0], highs[0]
         if low is None or high is None:
             return Outcome()
-        passing = {
-            sign for sign, mark in zip((-1, 0, 1), "<=>", strict=True) if mark in leaf.operator
-        }
-        passing = {-1, 1} if leaf.operator == "!=" else passing
+        passing = _PASSING_SIGNS[leaf.operator]
         possible = set(range(low, high + 1))
         if not possible:  # the function overflowed
             return Outcome()
         always = possible <= passing and leaf.exact and not span.nulls
-        return Outcome(not possible & passing and not null_may_pass, always)
+        never = possible.isdisjoint(passing) and not null_may_pass
+        return Outcome(never, always)
 
 
-def _sql(expr: ResolvedExpr, edits: Edits, later: bool) -> str:
+def _compared(left: int, right: int) -> int:
+    """-1, 0 or 1, as `left` is less than, equal to or greater than `right`."""
+    if left == right:
+        return 0
+    return -1 if left < right else 1
+
+
+def _sql(expr: ResolvedExpr, edits: Edits, later: bool = False) -> str:
+    """The expression over `_hp_value`. If `later`, with the clock put forward by its margin."""
+
     def swap(part: ResolvedExpr) -> str | None:
         if part.kind == "column":
             return "_hp_value"
         if not later or part.kind != "call":
             return None
         if part.name in ("today", "yesterday"):
-            return f"(toDate({_LATER}) - {int(part.name == 'yesterday')})"
+            days_ago = 1 if part.name == "yesterday" else 0
+            return f"(toDate({_LATER}) - {days_ago})"
         if part.name in ("now", "now64"):
-            return f"addSeconds({_sql(part, edits, False)}, {CLOCK_MARGIN})"
+            return f"addSeconds({_sql(part, edits)}, {CLOCK_MARGIN})"
         return None
 
     return str(resolved.render(expr, edits, swap))
@@ -231,7 +256,10 @@ def _sign(subject: str, constant: str) -> str:
 
 
 def _member_signs(leaf: Member, subject: str, edits: Edits, later: bool) -> str:
-    """IN converts its values to the subject's type, so the last sign is IN's own word."""
+    """SQL for the subject's sign against each value of an IN, and then 2 if it is a member.
+
+    IN converts its values to the subject's type, so it has the last word.
+    """
     whole = _sql(leaf.whole, edits, later)
     if leaf.constants:
         values = [_sql(constant, edits, later) for constant in leaf.constants]
@@ -244,6 +272,7 @@ def _member_signs(leaf: Member, subject: str, edits: Edits, later: bool) -> str:
 
 
 def _no_member(leaf: Member, lows: list[Any], highs: list[Any], null_may_pass: bool) -> bool:
+    """Whether no value of an IN lies between the ends, which have these signs."""
     if 2 in (lows[-1], highs[-1]):
         return False
     pairs = list(zip(lows[:-1], highs[:-1], strict=True))

@@ -45,7 +45,11 @@ Subject = Callable[[str], str]  # SQL for a value -> SQL for a function of it
 def find_hyperrectangles(
     table: HybridTable, segment: Segment, functions: Functions, probes: Probes
 ) -> Hyperrectangles:
-    """One hyperrectangle for each side of an outermost OR, so that a hole between them counts."""
+    """The ranges of values that the segment's predicate allows.
+
+    Each side of an outermost OR has a hyperrectangle of its own, so that a hole between them
+    counts.
+    """
     predicate = read_predicate(segment.where, table, functions)
     if not predicate:
         return ({},)
@@ -78,7 +82,7 @@ class _Finder:
                     self._derived.append((column, origin, _subject(expression, expression.expr)))
 
     def rects(self, condition: KeyCondition) -> list[Hyperrectangle]:
-        """One for where its functions rise, and one for each end at which one wraps round."""
+        """The hyperrectangle where its functions rise, and one for each end where one wraps."""
         rising, ends = dict(self._rect(condition)), []
         plain = self._stated(condition, through_functions=False)
         for column, sides in self._wrapping(condition, rising).items():
@@ -94,7 +98,7 @@ class _Finder:
         return [rising, *ends]
 
     def _wrapping(self, condition: KeyCondition, rect: Hyperrectangle) -> dict[str, Wraps]:
-        """By column, over the functions of it that the ranges rest on."""
+        """For each column, the ends at which a function that its range rests on wraps round."""
         functions = [
             (origin, function)
             for column, origin, function in self._derived
@@ -112,11 +116,13 @@ class _Finder:
         return found
 
     def _stated(self, condition: KeyCondition, through_functions: bool) -> dict[str, Range]:
+        """The range of each column that the condition itself names."""
         named = {leaf.column for leaf in leaves(condition) if isinstance(leaf, Compare | IsNull)}
         columns = sorted(named & self._domains.keys())
         return {column: self._range(condition, column, through_functions) for column in columns}
 
     def _rect(self, condition: KeyCondition) -> Hyperrectangle:
+        """The stated ranges, and what they imply for derived columns and their origins."""
         stated = self._stated(condition, through_functions=True)
         rect = dict(stated)
         for column, origin, function in self._derived:
@@ -152,6 +158,7 @@ class _Finder:
         )
 
     def _preimage(self, known: Range, column: str, origin: str, function: Subject) -> Range:
+        """The range of `origin` in which the column that is derived from it lies in `known`."""
         found = Range()
         for operator, end in ((">=", known.low), ("<=", known.high)):
             if end is not None and self._domains[column].discrete:
@@ -162,6 +169,7 @@ class _Finder:
         return found
 
     def _image(self, known: Range, column: str, origin: str, function: Subject) -> Range:
+        """The range of the derived column while its origin lies in `known`."""
         found, (first, last) = Range(), self._domains[origin].calendar_span()
         for operator, end in ((">=", known.low), ("<=", known.high)):
             if end is not None and first <= end <= last and self._domains[column].discrete:
@@ -175,21 +183,21 @@ class _Finder:
         """The ordinals for which `subject(value) operator constant` can hold."""
         first, last = domain.calendar_span() if subject else (domain.least, domain.greatest)
         found = Range()
-        for allowed, before in (((">=", "="), "<"), ((">",), "<=")):
-            if operator in allowed:
-                low = self._first_not(domain, subject, f"{before} ({constant})", first, last)
-                if low is not None and first < low <= last:
-                    found = Range(low=low)
-        for allowed, before in ((("<=", "="), "<="), (("<",), "<")):
-            if operator in allowed:
-                past = self._first_not(domain, subject, f"{before} ({constant})", first, last)
-                if past is not None and first < past <= last:
-                    found = found.intersect(Range(high=past - 1))
-                elif past == first and not subject:
-                    found = Range(empty=True)
+        if operator in (">", ">=", "="):
+            too_low = "<=" if operator == ">" else "<"
+            low = self._first_failing(domain, subject, f"{too_low} ({constant})", first, last)
+            if low is not None and first < low <= last:
+                found = Range(low=low)
+        if operator in ("<", "<=", "="):
+            low_enough = "<" if operator == "<" else "<="
+            past = self._first_failing(domain, subject, f"{low_enough} ({constant})", first, last)
+            if past is not None and first < past <= last:
+                found = found.intersect(Range(high=past - 1))
+            elif past == first and not subject:
+                found = Range(empty=True)
         return found
 
-    def _first_not(
+    def _first_failing(
         self, domain: OrderedDomain, subject: Subject | None, test: str, first: int, last: int
     ) -> int | None:
         """The first ordinal that fails a test which holds up to some point; `last` + 1 if none."""

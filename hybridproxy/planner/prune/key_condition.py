@@ -94,19 +94,21 @@ def leaves(condition: KeyCondition) -> Iterator[KeyCondition]:
 
 
 def restate(expr: ResolvedExpr, owner: object, negated: bool = False) -> KeyCondition:
+    """The key condition of a filter, or of its negation, over the columns of `owner`."""
     if not expr.traits & resolved.NOT_CONSTANT:
         return Constant(expr, negated)
     name, args = expr.name, expr.args
     if expr.kind != "call" or expr.traits & resolved.WINDOW:
         return Unknown()
     if name in ("and", "or"):
-        return Junction((name == "or") != negated, [restate(a, owner, negated) for a in args])
+        either = name == ("and" if negated else "or")
+        return Junction(either, [restate(a, owner, negated) for a in args])
     if name == "not" and len(args) == 1:
         return restate(args[0], owner, not negated)
     if name in ("isNull", "isNotNull") and len(args) == 1 and _is_column(args[0], owner):
-        return IsNull(args[0].name, negated == (name == "isNull"))
+        return IsNull(args[0].name, negated if name == "isNull" else not negated)
     if name in ("between", "notBetween"):
-        outside = negated == (name == "between")
+        outside = negated if name == "between" else not negated
         below, above = ("<", ">") if outside else (">=", "<=")
         ends = [_compare(args[0], below, args[1], owner), _compare(args[0], above, args[2], owner)]
         return Junction(outside, ends)

@@ -38,7 +38,7 @@ Place = tuple[Segment, Hyperrectangle]
 
 
 def surviving(mention: TableExpression, text: str, context: Context, probes: Probes) -> Survivors:
-    """It also sets the mention's `pruned_by_statistics`."""
+    """The segments that the mention must read. It also sets its `pruned_by_statistics`."""
     table = mention.table
     assert table
     if mention.scope.settings.unclear():
@@ -49,7 +49,9 @@ def surviving(mention: TableExpression, text: str, context: Context, probes: Pro
         for rect in context.hyperrectangles.get((table.name, segment.name), ({},))
     ]
     kept, wrapping = _survivors(mention, text, context, probes, places)
-    narrowed = [(s, _by_statistics(table, s, rect, wrapping, context)) for s, rect in places]
+    narrowed = [
+        (s, _narrowed_by_statistics(table, s, rect, wrapping, context)) for s, rect in places
+    ]
     mention.pruned_by_statistics = []
     if narrowed != places:
         fewer, _ = _survivors(mention, text, context, probes, narrowed)
@@ -57,15 +59,17 @@ def surviving(mention: TableExpression, text: str, context: Context, probes: Pro
     return {s: implied for s, implied in kept.items() if s not in mention.pruned_by_statistics}
 
 
-def _by_statistics(
+def _narrowed_by_statistics(
     table: HybridTable, segment: Segment, rect: Hyperrectangle, wrapping: set[str], context: Context
 ) -> Hyperrectangle:
-    """Without the far dates, at which functions wrap round, if the segment's files hold none."""
+    """The ranges without the far dates, at which functions wrap round, if no file holds any."""
     snapshot = None if segment.late else context.snapshots.get((table.name, segment.name))
     narrowed = dict(rect)
-    for column in table.columns if snapshot else ():
+    if not snapshot:
+        return narrowed
+    for column in table.columns:
         domain = domain_of(column.type) if column.name in rect else None
-        if not snapshot or not domain or not domain.temporal:
+        if not domain or not domain.temporal:
             continue
         within = rect[column.name].intersect(Range(*domain.calendar_span()))
         matters = within.empty or column.name in wrapping
@@ -77,7 +81,10 @@ def _by_statistics(
 def _survivors(
     mention: TableExpression, text: str, context: Context, probes: Probes, places: list[Place]
 ) -> tuple[Survivors, set[str]]:
-    """Also the columns that the filters read through a function that wraps round."""
+    """The segments with a place where a row may pass the filters.
+
+    Also gives the columns that the filters read through a function that wraps round.
+    """
     table, settings = mention.table, mention.scope.settings
     assert table
     edits = Edits(text)
@@ -98,12 +105,15 @@ def _survivors(
     evaluator.ask(probes)
 
     def never(part: KeyCondition, index: int) -> bool:
+        """Whether no row in the place with this index can pass."""
         if isinstance(part, Junction):
-            return (all if part.any else any)(never(each, index) for each in part.parts)
-        test = tests[places[index][0]].get(part)
-        return (test is not None and evaluator.answer(test) == 0) or evaluator.outcome(
-            part, index
-        ).never
+            nevers = (never(each, index) for each in part.parts)
+            return all(nevers) if part.any else any(nevers)
+        segment, _ = places[index]
+        test = tests[segment].get(part)
+        if test is not None and evaluator.answer(test) == 0:
+            return True
+        return evaluator.outcome(part, index).never
 
     kept = [segment for index, (segment, _) in enumerate(places) if not never(condition, index)]
 
@@ -156,7 +166,10 @@ def _equality_tests(
     evaluator: RangeEvaluator,
     edits: Edits,
 ) -> dict[KeyCondition, int]:
-    """For `tenant = 7`, try the value on the predicate. That serves those that are not ranges."""
+    """Ask whether the value in a filter like `tenant = 7` meets the segment's predicate.
+
+    That serves predicates that are not ranges. Gives each such leaf's place in the answer.
+    """
     predicate = read_predicate(segment.where, table, context.functions)
     types = {column.name: column.type for column in table.columns}
     tests: dict[KeyCondition, int] = {}
@@ -172,7 +185,9 @@ def _equality_tests(
             continue
         # In these types, `x = c` means that x is c converted to the type.
         exact = kind.is_integer or kind.is_enum or kind.name in ("String", "UUID", "IPv4", "IPv6")
-        if exact and (about := _about(predicate, predicate.expr, leaf.column, negated=False)):
+        if exact and (
+            about := _implied_of_column(predicate, predicate.expr, leaf.column, negated=False)
+        ):
             target = literal(f"Nullable({kind})")
             values = ", ".join(
                 f"CAST({resolved.render(c, edits, lambda _: None)}, {target})" for c in constants
@@ -182,18 +197,20 @@ def _equality_tests(
     return tests
 
 
-def _about(predicate: Predicate, expr: ResolvedExpr, column: str, negated: bool) -> str | None:
+def _implied_of_column(
+    predicate: Predicate, expr: ResolvedExpr, column: str, negated: bool
+) -> str | None:
     """What the segment predicate implies of one column alone, as SQL. None if nothing."""
     if resolved.columns_in(expr) == {column}:
         text = predicate.render(expr, lambda part: "_hp_value" if part.kind == "column" else None)
         has_subcolumn = any(part.path for part in expr.walk())
         return None if has_subcolumn else f"({text}) {'=' if negated else '!='} 0"
     if expr.kind == "call" and expr.name == "not":
-        return _about(predicate, expr.args[0], column, not negated)
+        return _implied_of_column(predicate, expr.args[0], column, not negated)
     if expr.kind != "call" or expr.name not in ("and", "or"):
         return None
-    parts = [_about(predicate, arg, column, negated) for arg in expr.args]
-    either = (expr.name == "or") != negated
+    parts = [_implied_of_column(predicate, arg, column, negated) for arg in expr.args]
+    either = expr.name == ("and" if negated else "or")
     if either and None in parts:
         return None
     return (" OR " if either else " AND ").join(f"({part})" for part in parts if part) or None

@@ -38,7 +38,7 @@ class Wraps(NamedTuple):
 
 
 def wraps(function: str, domain: OrderedDomain, probes: Probes, settings: str = "") -> Wraps:
-    """`function` is SQL over `_hp_value`. While ClickHouse has not answered, it may wrap."""
+    """Ask at which ends `function`, SQL over `_hp_value`, wraps round. Both, until answered."""
     first, last = domain.calendar_span()
     points = {domain.least, domain.greatest, *(domain.ordinal(day * _DAY) for day in _DAYS)}
     below = sorted(point for point in points if domain.least <= point < first)

@@ -28,7 +28,10 @@ def inline_views(bound: Bound, context: Context, probes: Probes) -> Edits:
 
 
 def view_query(text: str, source: Source, view: Dependent, probes: Probes | None = None) -> str:
-    """Empty if no query can stand in for it. Without `probes`, columns may have other names."""
+    """The query that can stand in for a view, with its arguments filled in. Empty if none can.
+
+    Without `probes`, its columns may have other names.
+    """
     call = source.table
     if not isinstance(call, Call) or not view.select:
         return view.select
@@ -56,7 +59,7 @@ def view_query(text: str, source: Source, view: Dependent, probes: Probes | None
 
 
 def _arguments(text: str, call: Call) -> dict[str, str]:
-    """Those that mean the same inside the view's query, however often they stand there."""
+    """The arguments that mean the same inside the view's query, however often they stand there."""
     found = {}
     for argument in call.args:
         if not isinstance(argument, Call) or argument.name != "equals":
@@ -69,7 +72,7 @@ def _arguments(text: str, call: Call) -> dict[str, str]:
 
 
 def _converted(value: str, kind: str) -> str:
-    """ClickHouse prints the argument, and reads that text as the parameter's type."""
+    """The argument as ClickHouse takes it: printed, and read as the parameter's type."""
     return f"CAST(toString({value}), {literal(kind)})"
 
 

@@ -55,10 +55,9 @@ def leaves_out_a_tokenizer(text: str, table: HybridTable) -> bool:
         tokens = tokens_of(text) if indexed else []
     except SqlError:
         return _TOKEN_FUNCTION.search(text) is not None
+    has_preprocessor = any("preprocessor" in index.type for index in table.skip_indexes)
     for at, token in enumerate(tokens):
-        if token.key == "HASTOKEN" and not any(
-            "preprocessor" in i.type for i in table.skip_indexes
-        ):
+        if token.key == "HASTOKEN" and not has_preprocessor:
             continue  # it splits words the same way under any index
         if token.kind == "word" and _TOKEN_FUNCTION.fullmatch(token.text):
             arguments = split_arguments(up_to_closing(tokens[at + 2 :]))
@@ -83,6 +82,7 @@ def _is_bare(argument: Sequence[Token], table: HybridTable) -> bool:
 
 
 def _spell_out(call: Call, scope: Scope, edits: Edits) -> None:
+    """Write the tokenizer and the preprocessor of the matching index into the call."""
     haystack = scope.resolve(call.args[0])
     owner = next((part.owner for part in haystack.walk() if part.kind == "column"), None)
     if not isinstance(owner, TableExpression) or not (table := owner.table):
@@ -119,6 +119,7 @@ def _options(index_type: str) -> dict[str, str]:
 
 
 def _applied(text: str, indexed: ResolvedExpr, to: str, table: HybridTable, scope: Scope) -> str:
+    """The preprocessor `text`, with `to` in place of the indexed expression."""
     found = read_predicate(text, table, scope.functions)
     assert found  # ClickHouse allows only deterministic functions of the indexed expression
     return found.render(found.expr, lambda e: f"({to})" if e.shape() == indexed.shape() else None)
@@ -139,7 +140,7 @@ def _is_list(expr: ResolvedExpr) -> bool:
 
 
 def _pin_names(scope: Scope, edits: Edits, probes: Probes) -> None:
-    """A column is named after its text, which has just changed."""
+    """Give each changed item its old name, since a column is named after its text."""
     mention = next((each for each in scope.inputs if each.table), None)
     for item in (item for item in scope.select.items if not isinstance(item, Alias)):
         old, new = edits.source[item.start : item.end], edits.splice(item.start, item.end)
