@@ -68,6 +68,7 @@ class Callers:
         self._metered_rights: Recent[bool] = Recent(_METERED_RIGHTS_FOR)
 
     def forget(self) -> None:
+        """Drop all that is remembered of accounts and their rights."""
         self._callers.forget()
         self._rights.forget()
         self._metered_rights.forget()
@@ -75,12 +76,16 @@ class Callers:
     async def identify(
         self, request: QueryRequest, runner: ProbeRunner, quotas: Sequence[Policy]
     ) -> Caller:
-        """Raises ClickHouseError, for a wrong password among other things."""
+        """Learn who asks. Raises ClickHouseError, for a wrong password among other things."""
         sent = {n: value for n, value in request.settings.items() if not _INERT.fullmatch(n)}
         probe = functools.partial(_probe, request.identity, sent, runner, quotas)
         key = (request.identity, request.replica, request.database, frozenset(sent.items()))
-        renew = not ((known := self._callers.peek(key)) and known.is_limited)
-        caller = await (probe() if request.in_session else self._callers.get(key, probe, renew))
+        if request.in_session:
+            caller = await probe()
+        else:
+            known = self._callers.peek(key)
+            is_limited = known is not None and known.is_limited
+            caller = await self._callers.get(key, probe, renew=not is_limited)
         runner.metered = caller.metered
         if caller.is_limited:
             runner.take_turns()
@@ -102,7 +107,7 @@ class Callers:
         listed = ", ".join(map(identifier, columns))
         grants = [f"SELECT({listed}) ON {table.name.sql}"]
         grants += [f"SELECT ON {s.relation.sql}" for s in table.segments[1:] if not s.missing]
-        return await (self._metered_rights if caller.metered else self._rights).get(
+        return await self._rights_of(caller).get(
             (caller.user, caller.roles, tuple(grants)),
             functools.partial(_has_grants, grants, runner),
             renew=not runner.in_turn and not caller.metered,
@@ -111,11 +116,14 @@ class Callers:
     async def may_read(
         self, caller: Caller, names: Sequence[TableName], runner: ProbeRunner
     ) -> bool:
-        return await (self._metered_rights if caller.metered else self._rights).get(
+        return await self._rights_of(caller).get(
             (caller.user, caller.roles, tuple(names)),
             functools.partial(may_read, names, runner),
             renew=not runner.in_turn and not caller.metered,
         )
+
+    def _rights_of(self, caller: Caller) -> Recent[bool]:
+        return self._metered_rights if caller.metered else self._rights
 
 
 async def _probe(
@@ -123,7 +131,8 @@ async def _probe(
 ) -> Caller:
     rows = await runner.rows(_FREE_PROBE) if quotas else []
     metered = any(quota.applies_to({row[0], *row[2]}) for quota in quotas for row in rows)
-    rows = rows if metered else await runner.rows(_PROBE)
+    if not metered:
+        rows = await runner.rows(_PROBE)
     if not rows:
         raise ClickHouseError(0, "The caller's settings hide the result of a side query.")
     user, database, roles, zone, changed = rows[0]
@@ -134,12 +143,12 @@ async def _probe(
 
 
 async def may_read(tables: Iterable[TableName], runner: ProbeRunner) -> bool:
-    """ClickHouse checks the password as well."""
+    """Whether the caller may read all the tables. ClickHouse checks the password as well."""
     return await _has_grants([f"SELECT ON {table.sql}" for table in dict.fromkeys(tables)], runner)
 
 
 def named_columns(table: HybridTable, text: str) -> list[str]:
-    """Those that the text or a segment's predicate may name. Empty if it may read others too."""
+    """The columns that the text or a segment's predicate may name. Empty if it may read more."""
     if _READS_UNNAMED.search(_COUNT_ALL.sub("", text)):
         return []
     try:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import re
-import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -20,6 +19,7 @@ from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.plan import NotApplicable, Plan
 from hybridproxy.planner.planner import Planner
 from hybridproxy.planner.prune.domain import Hyperrectangles
+from hybridproxy.readings import Expiring, from_now
 from hybridproxy.router.callers import Caller, Callers
 from hybridproxy.router.policies import (
     is_carried,
@@ -49,8 +49,7 @@ _TOO_MUCH_WORK = NotApplicable("size", f"planning it takes over {MAX_STEPS:,} st
 
 
 class _Remembered(NamedTuple):
-    plan: Plan
-    expires: float
+    plan: Expiring[Plan]
     size: int
 
 
@@ -73,7 +72,7 @@ class Planning:
         )
 
     def context_of(self, request: QueryRequest, params: Mapping[str, str]) -> Context:
-        """With what the text alone tells."""
+        """The part of a query's context that its text alone tells."""
         tables, dependents = self._registry.names.found_in(
             "\n".join([request.text, *params.values()])
         )
@@ -89,23 +88,28 @@ class Planning:
     async def plan(
         self, request: QueryRequest, runner: ProbeRunner, metadata: ReplicaMetadata, caching: bool
     ) -> Planned:
-        """Raises ClickHouseError if it does not accept the caller's credentials."""
+        """Plan the query. Raises ClickHouseError if the caller's credentials are refused."""
         context = self.context_of(request, request.parameters)
         published = context.tables
         caller, policies = None, await metadata.policies.latest()
         try:
             caller = await self.callers.identify(request, runner, await metadata.quotas())
             if request.in_session:
-                context = self.context_of(request, await _with_sessions_own(request, runner))
+                context = self.context_of(request, await _params_with_sessions(request, runner))
                 published = context.tables
             context = dataclasses.replace(
                 context,
-                tables={name: await _current(table, metadata) for name, table in published.items()},
+                tables={
+                    name: await _with_or_without_late_rows(table, metadata)
+                    for name, table in published.items()
+                },
                 database=caller.database,
                 settings=caller.settings,
                 caching=caching and not caller.metered,
             )
-            context = await self._inform(context, caller, request, runner, metadata, policies)
+            context = await self._complete_context(
+                context, caller, request, runner, metadata, policies
+            )
         except ClickHouseError as error:
             if not caller and (
                 error.code in NOT_AUTHENTICATED or error.code == Code.QUOTA_EXCEEDED
@@ -116,7 +120,7 @@ class Planning:
             if not context.database:  # so a bare name may be any database's
                 plan = await compute(request.text, lambda: unplanned(request.text, context, doubt))
                 return Planned(plan, context, caller, policies, published)
-        plan = await self._plan(request, context, caller, runner)
+        plan = await self._cached_plan(request, context, caller, runner)
         in_place = any(table.in_place for table in published.values())
         if runner.in_session and plan.bare_names and not plan.as_it_came:
             if runner.metered and plan.reads and not in_place:
@@ -124,15 +128,15 @@ class Planning:
                     "request", "a quota would count the look for temporary tables"
                 )
                 context = dataclasses.replace(context, doubts=dict.fromkeys(published, doubt))
-                plan = await self._plan(request, context, caller, runner)
-            elif shadows := await _temporary(plan.bare_names, runner):
+                plan = await self._cached_plan(request, context, caller, runner)
+            elif shadows := await _temporary_tables(plan.bare_names, runner):
                 context = dataclasses.replace(context, shadows=context.shadows | shadows)
-                plan = await self._plan(request, context, caller, runner)
+                plan = await self._cached_plan(request, context, caller, runner)
         if in_place and policies and caller:
             plan = without_open_views(plan, policies, context.tables.values(), caller)
         return Planned(plan, context, caller, policies, published)
 
-    async def _inform(
+    async def _complete_context(
         self,
         context: Context,
         caller: Caller,
@@ -141,6 +145,7 @@ class Planning:
         metadata: ReplicaMetadata,
         policies: list[Policy] | None,
     ) -> Context:
+        """Add what the caller may see of each table, and what is known of its segments."""
         functions, caching = await metadata.functions(), context.caching
         hyperrectangles: dict[SegmentKey, Hyperrectangles] = {}
         summarized: set[TableName] = set()
@@ -162,7 +167,8 @@ class Planning:
                 filters[name] = found
             hyperrectangles |= await metadata.hyperrectangles(table)
             fenced = not reads_all or touch_segments(policies or [], table)
-            caching &= not fenced
+            if fenced:
+                caching = False
             rollups = [rollup.table for segment in table.segments for rollup in segment.rollups]
             if not (found or fenced) and (
                 not rollups or await self.callers.may_read(caller, rollups, runner)
@@ -203,36 +209,38 @@ class Planning:
             "stale", f"the definition of {table.name} has not been confirmed lately"
         )
 
-    async def _plan(
+    async def _cached_plan(
         self, request: QueryRequest, context: Context, caller: Caller | None, runner: ProbeRunner
     ) -> Plan:
         scope = (caller and caller.key, *(table.revision for table in context.tables.values()))
         key = (request.text, request.complete, scope, _variable_part(context))
         known: _Remembered | None = self._plans.get(key)
-        if known and known.expires > time.monotonic():
-            return known.plan
+        if known and known.plan.is_fresh:
+            return known.plan.value
 
         try:
             try:
-                plan, expires = await self._work(request, context, runner, scope, on_loop=True)
+                made = await self._make_plan(request, context, runner, scope, on_loop=True)
             except OverBudgetError:
-                plan, expires = await self._work(request, context, runner, scope, on_loop=False)
+                made = await self._make_plan(request, context, runner, scope, on_loop=False)
         except (OverBudgetError, RecursionError):
-            plan = await asyncio.to_thread(unplanned, request.text, context, _TOO_MUCH_WORK)
-            expires = time.monotonic() + LIFETIME
+            as_it_came = await asyncio.to_thread(unplanned, request.text, context, _TOO_MUCH_WORK)
+            made = Expiring(as_it_came, from_now(LIFETIME))
+        plan = made.value
         size = 2000 + 3 * (len(request.text) + len(plan.statement or ""))
         if plan.reads and size < _MAX_PLAN_CHARACTERS // 8:
-            self._plans[key] = _Remembered(plan, expires, size)
+            self._plans[key] = _Remembered(made, size)
         return plan
 
-    async def _work(
+    async def _make_plan(
         self,
         request: QueryRequest,
         context: Context,
         runner: ProbeRunner,
         scope: Hashable,
         on_loop: bool,
-    ) -> tuple[Plan, float]:
+    ) -> Expiring[Plan]:
+        """Run the planner within its budget: on the event loop, or else in a thread."""
         on_loop = on_loop and len(request.text) <= _OFF_THE_LOOP
 
         def within_budget(work: Callable[[], T]) -> T:
@@ -243,23 +251,26 @@ class Planning:
             return within_budget(work) if on_loop else await asyncio.to_thread(within_budget, work)
 
         planner = await run(lambda: Planner(request.text, context, request.complete))
-        return await self._probes.settle(
+        return await self._probes.answer_until_done(
             lambda probes: run(lambda: planner.plan(probes)), runner.probe, scope, context.params
         )
 
 
-async def _current(table: HybridTable, metadata: ReplicaMetadata) -> HybridTable:
-    """Without its late rows' branch, if none was waiting lately. A premise then checks that."""
+async def _with_or_without_late_rows(table: HybridTable, metadata: ReplicaMetadata) -> HybridTable:
+    """The table without its late rows' branch if none was waiting lately, else as it is.
+
+    A premise of the route then checks that still none is.
+    """
     if not table.settled:
         return table
     reading = metadata.late_rows(table)
-    if reading.last and time.monotonic() - reading.read_at > _LATE_ROWS_SECONDS:
+    if reading.last and reading.is_older_than(_LATE_ROWS_SECONDS):
         await reading.read()
     return table if reading.last else table.settled
 
 
-async def _with_sessions_own(request: QueryRequest, runner: ProbeRunner) -> Mapping[str, str]:
-    """SET param_x leaves a parameter in the session, where only ClickHouse can read it."""
+async def _params_with_sessions(request: QueryRequest, runner: ProbeRunner) -> Mapping[str, str]:
+    """The request's parameters, and those that SET param_x has left in the session."""
     params = dict(request.parameters)
     for name in sorted(set(_PLACEHOLDER.findall(request.text)) - params.keys()):
         try:
@@ -273,11 +284,12 @@ async def _with_sessions_own(request: QueryRequest, runner: ProbeRunner) -> Mapp
 
 
 async def compute(text: str, work: Callable[[], T]) -> T:
-    """Work on a long statement would hold up every other query."""
+    """Do the work, in a thread if the text is so long that it would hold up other queries."""
     return await asyncio.to_thread(work) if len(text) > _OFF_THE_LOOP else work()
 
 
 def _variable_part(context: Context) -> Hashable:
+    """What of the context can change under one caller and definition, as a key."""
     snapshots = [(key, s.metadata_location, s.reading) for key, s in context.snapshots.items()]
     missing = [s.missing for table in context.tables.values() for s in table.segments]
     parts = (context.params, context.policies, context.doubts, context.dependents)
@@ -320,18 +332,17 @@ async def _row_filter(
 async def _may_be_shut_out(
     policies: list[Policy], table: HybridTable, caller: Caller, metadata: ReplicaMetadata
 ) -> bool:
-    """Some servers show no row of a table to those whom none of its permissive policies names."""
+    """Whether no permissive policy names the caller, on a server that then shows no rows."""
     covering = policies_on(policies, [table.name])
     if not covering or any(p.applies_to(caller.names) and not p.restrictive for p in covering):
         return False
     return not await metadata.lets_unlisted_read(table, policies)
 
 
-async def _temporary(names: frozenset[str], runner: ProbeRunner) -> frozenset[str]:
-    return frozenset(
-        [
-            name
-            for name in names
-            if await runner.rows(f"EXISTS TEMPORARY TABLE {identifier(name)}") != [[0]]
-        ]
-    )
+async def _temporary_tables(names: frozenset[str], runner: ProbeRunner) -> frozenset[str]:
+    """Of the names, those that are temporary tables in the caller's session."""
+    found = set()
+    for name in names:
+        if await runner.rows(f"EXISTS TEMPORARY TABLE {identifier(name)}") != [[0]]:
+            found.add(name)
+    return frozenset(found)

@@ -12,7 +12,7 @@ from hybridproxy.router.request import QueryRequest
 
 _MAX_RESULT = 4 * 2**20
 _AT_ONCE = 4
-_COUNTED = re.compile(r"^DESCRIBE|\bFROM\s+[^\s(]")
+_COUNTED_BY_QUOTAS = re.compile(r"^DESCRIBE|\bFROM\s+[^\s(]")
 
 
 class ProbeRunner:
@@ -26,11 +26,14 @@ class ProbeRunner:
             self.take_turns()
 
     def take_turns(self) -> None:
+        """From now on, run one side query at a time."""
         self.in_turn, self._turn = True, asyncio.Semaphore(1)
 
     async def probe(self, question: str) -> Rows:
-        """One of the planner's, which it can do without."""
-        return [] if self.metered and _COUNTED.search(question) else await self.rows(question)
+        """Run one of the planner's questions, unless a quota would count it: it can do without."""
+        if self.metered and _COUNTED_BY_QUOTAS.search(question):
+            return []
+        return await self.rows(question)
 
     async def body(self, statement: str, limit: int = _MAX_RESULT) -> bytes:
         async with self._turn:
@@ -43,5 +46,5 @@ class ProbeRunner:
         return []
 
     async def is_true(self, statement: str) -> bool:
-        """For CHECK GRANT, which takes no FORMAT."""
+        """Whether the statement answers 1. It serves CHECK GRANT, which takes no FORMAT."""
         return (await self.body(statement)).strip() == b"1"

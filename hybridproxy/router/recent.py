@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 
 from hybridproxy.errors import HybridError
+from hybridproxy.readings import Expiring, from_now
 
 T = TypeVar("T")
 
@@ -21,29 +21,32 @@ _PAUSE_SECONDS = 0.1  # so that a renewal does not compete with the query that p
 class Recent(Generic[T]):
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._known: LRUCache[Hashable, tuple[T, float]] = LRUCache(_MAX_ENTRIES)
+        self._known: LRUCache[Hashable, Expiring[T]] = LRUCache(_MAX_ENTRIES)
         self._renewing: dict[Hashable, asyncio.Task[None]] = {}
 
     def forget(self) -> None:
-        """Also what is being fetched at this moment."""
+        """Drop every value, and also those that are being fetched at this moment."""
         self._known = LRUCache(_MAX_ENTRIES)
 
     def peek(self, key: Hashable) -> T | None:
-        """However old."""
-        return known[0] if (known := self._known.get(key)) else None
+        """The last value for the key, however old."""
+        known = self._known.get(key)
+        return known.value if known else None
 
     async def get(self, key: Hashable, fetch: Callable[[], Awaitable[T]], renew: bool = True) -> T:
+        """A fresh value. With `renew`, one past half its time is fetched anew in the background."""
         known = self._known.get(key)
-        if not known or (age := time.monotonic() - known[1]) >= self._seconds:
+        if not known or not known.is_fresh:
             return await self._fetch(key, fetch)
-        if renew and age > self._seconds / 2 and key not in self._renewing:
+        if renew and known.seconds_left < self._seconds / 2 and key not in self._renewing:
             self._renewing[key] = asyncio.create_task(self._renew(key, fetch))
-        return known[0]
+        return known.value
 
     async def _fetch(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
-        known, asked_at = self._known, time.monotonic()
+        known = self._known  # `forget` may replace it meanwhile, and then the value is not kept
+        expires_at = from_now(self._seconds)
         value = await fetch()
-        known[key] = value, asked_at
+        known[key] = Expiring(value, expires_at)
         return value
 
     async def _renew(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -19,7 +18,7 @@ from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.probes import Probes
 from hybridproxy.planner.prune.domain import Hyperrectangles
 from hybridproxy.planner.prune.hyperrectangles import find_hyperrectangles
-from hybridproxy.readings import Reading
+from hybridproxy.readings import Expiring, Reading, from_now
 from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
 from hybridproxy.router.recent import Recent
 from hybridproxy.router.rights import KnownRights
@@ -34,6 +33,7 @@ from hybridproxy.tables.witness.testimony import signs_query
 log = logging.getLogger(__name__)
 
 _QUOTAS_SECONDS = 5
+_SHUT_OUT_SECONDS = 5  # no row may also mean an empty table
 _QUOTAS = (
     "SELECT apply_to_all, apply_to_list, apply_to_except FROM system.quotas WHERE name IN "
     "(SELECT quota_name FROM system.quota_limits WHERE coalesce(max_queries, max_query_selects, "
@@ -52,6 +52,11 @@ class Findings(NamedTuple):
     has_late_rows: bool = False
     has_moved: bool = False  # a lake is read at another commit than the planned one
     has_news: bool = False  # a table has been changed, and nobody has looked at that yet
+
+
+class _SegmentRanges(NamedTuple):
+    revision: str  # of the definition that they were found for
+    hyperrectangles: Expiring[dict[SegmentKey, Hyperrectangles]]
 
 
 def _any_row(select: str) -> str:
@@ -79,23 +84,23 @@ class ReplicaMetadata:
         self._quotas: Recent[list[Policy]] = Recent(_QUOTAS_SECONDS)
         self._turn = asyncio.Lock()
         self._probes = ProbeCache()
-        self._functions: tuple[Functions, float] | None = None
+        self._functions: Expiring[Functions] | None = None
         self._own_names: set[str] = set()
-        self._unlisted: dict[TableName, tuple[float, bool]] = {}
-        self._hyperrectangles: dict[
-            tuple[TableName, bool], tuple[str, float, dict[SegmentKey, Hyperrectangles]]
-        ] = {}
+        self._unlisted_may_read: dict[TableName, Expiring[bool]] = {}
+        # By the table, and by whether it has the branch for late rows.
+        self._ranges: dict[tuple[TableName, bool], _SegmentRanges] = {}
 
     async def functions(self) -> Functions:
-        if not self._functions or self._functions[1] < time.monotonic():
-            async with self._turn:
-                if not self._functions or self._functions[1] < time.monotonic():
-                    rows = await self.server.rows(functions.QUESTION)
-                    self._functions = Functions(rows), time.monotonic() + LIFETIME
-        return self._functions[0]
+        if self._functions and self._functions.is_fresh:
+            return self._functions.value
+        async with self._turn:
+            if not self._functions or not self._functions.is_fresh:
+                rows = await self.server.rows(functions.QUESTION)
+                self._functions = Expiring(Functions(rows), from_now(LIFETIME))
+            return self._functions.value
 
     async def _read_policies(self) -> list[Policy] | None:
-        """None if the proxy's account may not see them."""
+        """Read the row policies. None if the proxy's account may not see them."""
         try:
             return [Policy(*row) for row in await self.server.rows(POLICIES, QUIET)]
         except ClickHouseError as error:
@@ -154,38 +159,48 @@ class ReplicaMetadata:
         return await self.witnesses.are_silent(name, witnessed, answers[question])
 
     def late_rows(self, table: HybridTable) -> Reading[bool]:
-        """Whether any may be waiting."""
+        """The reading of whether late rows of the table may be waiting."""
         question = _any_row(table.has_late_rows)
 
         async def fetch() -> bool:
             return bool((await self._checks.ask([question]))[question] != 0)
 
-        if self._late_rows.get(table.name, ("",))[0] != table.has_late_rows:
-            self._late_rows[table.name] = table.has_late_rows, Reading(fetch, False)
-        return self._late_rows[table.name][1]
+        query, reading = self._late_rows.get(table.name, (None, None))
+        if reading is None or query != table.has_late_rows:
+            reading = Reading(fetch, False)
+            self._late_rows[table.name] = table.has_late_rows, reading
+        return reading
 
     async def lets_unlisted_read(self, table: HybridTable, policies: list[Policy]) -> bool:
-        """Where a table has row policies, a server may show no rows to those whom none of them
-        names. No system table tells, but the proxy's own account is treated the same, unless one
-        of them names it."""
+        """Whether the server shows rows to accounts that none of the table's policies names.
+
+        No system table tells, but the proxy's own account is treated the same, unless one of them
+        names it.
+        """
         if not self._own_names:
             [[user, roles]] = await self.server.rows("SELECT currentUser(), enabledRoles()", QUIET)
             self._own_names = {user, *roles}
         if any(p.applies_to(self._own_names) for p in policies if p.covers(table.name)):
             return False
-        expires, lets = self._unlisted.get(table.name, (0.0, True))
-        if expires < time.monotonic():
-            with contextlib.suppress(ClickHouseError):  # the lake may be down
-                lets = bool(await self.server.rows(f"SELECT 1 FROM {table.name.sql} LIMIT 1"))
-            self._unlisted[table.name] = (time.monotonic() + (LIFETIME if lets else 5), lets)
-        return lets
+        known = self._unlisted_may_read.get(table.name)
+        if known and known.is_fresh:
+            return known.value
+        may_read = known.value if known else True
+        with contextlib.suppress(ClickHouseError):  # the lake may be down
+            may_read = bool(await self.server.rows(f"SELECT 1 FROM {table.name.sql} LIMIT 1"))
+        expires_at = from_now(LIFETIME if may_read else _SHUT_OUT_SECONDS)
+        self._unlisted_may_read[table.name] = Expiring(may_read, expires_at)
+        return may_read
 
     async def hyperrectangles(self, table: HybridTable) -> dict[SegmentKey, Hyperrectangles]:
+        """The ranges of values that each segment's predicate allows."""
         key = table.name, bool(table.settled)
 
         def known() -> dict[SegmentKey, Hyperrectangles] | None:
-            revision, expires, found = self._hyperrectangles.get(key, ("", 0.0, {}))
-            return found if revision == table.revision and expires > time.monotonic() else None
+            ranges = self._ranges.get(key)
+            if ranges and ranges.revision == table.revision and ranges.hyperrectangles.is_fresh:
+                return ranges.hyperrectangles.value
+            return None
 
         async def work(probes: Probes) -> dict[SegmentKey, Hyperrectangles]:
             return {
@@ -197,7 +212,8 @@ class ReplicaMetadata:
             return found
         catalog = await self.functions()
         async with self._turn:
-            if not (found := known()):
-                found, expires = await self._probes.settle(work, self.server.rows, (), {})
-                self._hyperrectangles[key] = (table.revision, expires, found)
-        return found
+            if found := known():
+                return found
+            made = await self._probes.answer_until_done(work, self.server.rows, (), {})
+            self._ranges[key] = _SegmentRanges(table.revision, made)
+            return made.value

@@ -63,12 +63,12 @@ class Partials:
     async def assemble(
         self, reuse: Reuse, planned: Planned, runner: ProbeRunner
     ) -> Assembled | None:
-        """None means: run the ordinary plan."""
+        """Gather each branch's result, and the statement that reads those. None if that fails."""
         pieces = [list(self._pieces(branch, planned)) for branch in reuse.branches]
         pairs = [(b, p) for b, each in zip(reuse.branches, pieces, strict=True) for p in each]
         missing = [(branch, piece) for branch, piece in pairs if piece.native is None]
         if missing:
-            await asyncio.gather(*(self._fill(*pair, planned, runner) for pair in missing))
+            await asyncio.gather(*(self._compute(*pair, planned, runner) for pair in missing))
         structures = [await self._structure(each, planned, runner) for each in reuse.branches]
         tables = []
         for branch, structure, each in zip(reuse.branches, structures, pieces, strict=True):
@@ -79,10 +79,12 @@ class Partials:
             tables.append(ExternalTable(branch.name, structure, b"".join(natives)))
         is_bulky = sum(len(table.native) for table in tables) > _BULKY
         statement = reuse.sql([table.name for table in tables], is_bulky)
-        whole = not missing and not any(branch.live_edge for branch in reuse.branches)
-        outcome: CacheOutcome = (
-            "hit" if whole else "partial" if len(missing) < len(pairs) else "miss"
-        )
+        is_all_remembered = not missing and not any(branch.live_edge for branch in reuse.branches)
+        outcome: CacheOutcome = "miss"
+        if is_all_remembered:
+            outcome = "hit"
+        elif len(missing) < len(pairs):
+            outcome = "partial"
         return Assembled(statement, tuple(tables), outcome)
 
     async def _structure(self, branch: Reusable, planned: Planned, runner: ProbeRunner) -> str:
@@ -104,26 +106,30 @@ class Partials:
         return decoded(await self.store.compute(key, (), work, len(branch.describe)) or b"")
 
     def _pieces(self, branch: Reusable, planned: Planned) -> Iterator[_Piece]:
+        """The pieces that make up the branch's result, with the bytes of those that are kept."""
         shape = _shape(branch, planned)
-        for run in branch.middle.runs if branch.middle else ():
-            start, gap = 0, list[Slice]()
+        runs = branch.middle.runs if branch.middle else ()
+        for run in runs:
+            start = 0
+            gap: list[Slice] = []  # the slices since the last remembered piece
             while start < len(run):
                 entry = self.store.get((shape, run[start]))
                 if entry and run[start : start + len(entry.covers)] == entry.covers:
-                    yield from _gap(branch, gap)
+                    yield from _pieces_of_gap(branch, gap)
                     yield _Piece(None, entry.covers, "", entry.native)
                     start, gap = start + len(entry.covers), []
                 else:
                     gap.append(run[start])
                     start += 1
-            yield from _gap(branch, gap)
+            yield from _pieces_of_gap(branch, gap)
         if branch.edge and (edge := _edge_key(branch, planned)):
             entry = self.store.get((shape, edge))
             yield _Piece(edge, (), branch.edge.sql, entry.native if entry else None)
 
-    async def _fill(
+    async def _compute(
         self, branch: Reusable, piece: _Piece, planned: Planned, runner: ProbeRunner
     ) -> None:
+        """Run the piece's query, and keep its result if that pays off."""
         sql, shape = piece.sql, _shape(branch, planned)
         where = (branch.table.name, branch.segment.name)
         if branch.live.settings:  # a read-only account may have them only in a subquery
@@ -178,11 +184,16 @@ def _edge_key(branch: Reusable, planned: Planned) -> Hashable:
     return edge, used_params(edge.sql, planned.context.params)
 
 
-def _gap(branch: Reusable, slices: Sequence[Slice]) -> Iterator[_Piece]:
-    """A sliding window loses its oldest slices first, so those are kept in the smallest pieces."""
+def _pieces_of_gap(branch: Reusable, slices: Sequence[Slice]) -> Iterator[_Piece]:
+    """Cut neighbouring slices that are not remembered into pieces to compute.
+
+    A sliding window loses its oldest slices first, so those are kept in the smallest pieces.
+    """
     middle = branch.middle
     is_oldest = middle and middle.slides and slices and slices[0] is middle.runs[0][0]
     size = 1 if is_oldest else len(slices)
     while slices:
-        part, slices, size = tuple(slices[:size]), slices[size:], size * 4
+        part = tuple(slices[:size])
         yield _Piece(part[0], part, branch.piece(part))
+        slices = slices[size:]
+        size *= 4

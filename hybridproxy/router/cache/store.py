@@ -49,7 +49,10 @@ class Store:
         work: Callable[[], Awaitable[bytes | None]],
         key_size: int,
     ) -> bytes | None:
-        """None if the work gave nothing, or if whoever was doing it has left."""
+        """Do the work, or wait for whoever does it already, and keep the result.
+
+        None if the work gave nothing, or if whoever was doing it has left.
+        """
         if (entry := self.get(key)) and entry.covers == covers:  # since the caller looked
             return entry.native
         if waiting := self._computing.get((key, covers)):
