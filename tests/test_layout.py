@@ -33,6 +33,11 @@ PURE_LIBRARIES = {
     *("itertools", "json", "math", "operator", "re", "string", "threading", "types", "typing"),
 }
 IMPURE_CALLS = {"open", "print", "input", "__import__", "datetime.now", "date.today"}
+# Where an `if` is written out, never as a list or a string times a boolean.
+PLAIN_PACKAGES = {
+    *("commands", "config", "embedded", "observability", "planner", "proxy", "readings", "router"),
+    "sql",
+}
 
 
 def name_of(path):
@@ -111,4 +116,47 @@ def test_the_planner_has_no_way_to_do_io(nodes, imports, internal):
                 called = ".".join(ast.unparse(node.func).split(".")[-2:])
                 if called in IMPURE_CALLS:
                     faults.append((name_of(path), f"{called}()"))
+    assert sorted(faults) == []
+
+
+def is_sequence_literal(node):
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, str | bytes)
+    return isinstance(node, ast.List | ast.Tuple | ast.JoinedStr)
+
+
+def is_boolean(node):
+    if isinstance(node, ast.UnaryOp):
+        return isinstance(node.op, ast.Not)
+    if isinstance(node, ast.Call):
+        return ast.unparse(node.func) == "bool"
+    return isinstance(node, ast.Compare)
+
+
+def is_sequence_times_boolean(node):
+    if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Mult):
+        return False
+    sides = (node.left, node.right)
+    return any(map(is_sequence_literal, sides)) and any(map(is_boolean, sides))
+
+
+@pytest.mark.parametrize(
+    ("text", "is_fault"),
+    [
+        ("[part] * (a in b)", True),
+        ("(not a) * 'text'", True),
+        ("f'({a})' * bool(a)", True),
+        ("'=' * (-len(a) % 4)", False),
+        ("2 * (a > b)", False),
+    ],
+)
+def test_a_sequence_times_a_boolean_is_recognised(text, is_fault):
+    assert is_sequence_times_boolean(ast.parse(text, mode="eval").body) == is_fault
+
+
+def test_no_list_or_string_is_multiplied_by_a_boolean(nodes):
+    faults = []
+    for path, each in nodes.items():
+        if package_of(name_of(path)) in PLAIN_PACKAGES:
+            faults += [f"{path}:{node.lineno}" for node in each if is_sequence_times_boolean(node)]
     assert sorted(faults) == []
