@@ -7,7 +7,7 @@ import functools
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -26,6 +26,12 @@ if TYPE_CHECKING:
     from hybridproxy.mover.preflight.check import MoveChecks
 
 
+class _TableReport(NamedTuple):
+    problems: list[str]
+    warnings: list[str]
+    description: str = ""
+
+
 @click.command()
 @config_option
 def command(config_path: Path) -> None:
@@ -34,10 +40,11 @@ def command(config_path: Path) -> None:
     To try the lake's storage, it writes one small file there, and deletes it again.
     """
     config = load(config_path)
-    problems, warnings, lines = (
-        list(dict.fromkeys(text for each in kind for text in each))
-        for kind in zip(*asyncio.run(_check(config_path, config)), ([], [], []), strict=True)
-    )
+    reports = asyncio.run(_check(config_path, config))
+    # Several tables may have the same problem, which is said once.
+    problems = dict.fromkeys(text for report in reports for text in report.problems)
+    warnings = dict.fromkeys(text for report in reports for text in report.warnings)
+    lines = [report.description for report in reports if report.description]
     for text in (*problems, *(f"Warning: {warning}" for warning in warnings)):
         click.echo(ready_to_paste(text, config_path), err=True)
     for text in lines:
@@ -47,8 +54,8 @@ def command(config_path: Path) -> None:
     click.echo(f"{config_path} is good.")
 
 
-async def _check(path: Path, config: Config) -> list[tuple[list[str], list[str], list[str]]]:
-    """For each table: its problems, its warnings and its description."""
+async def _check(path: Path, config: Config) -> list[_TableReport]:
+    """Check each table of the file."""
 
     @functools.cache
     def move_checks() -> MoveChecks:
@@ -56,19 +63,21 @@ async def _check(path: Path, config: Config) -> list[tuple[list[str], list[str],
 
         return MoveChecks(deployment)
 
-    async def check(name: TableName) -> tuple[list[str], list[str], list[str]]:
-        table, problems, warnings = config.hybrid_tables[name], list[str](), list[str]()
+    async def check(name: TableName) -> _TableReport:
+        table = config.hybrid_tables[name]
+        problems: list[str] = []
+        warnings: list[str] = []
         try:
             found = await check_table(deployment, name)
             if any(segment.iceberg for segment in table.segments):
                 problems, warnings = await move_checks().check(name, found)
             warnings += await secret_warnings(deployment.clickhouse, config, name)
         except HybridError as error:
-            return [located(error, path, config)], [], []
+            return _TableReport([located(error, path, config)], [])
         published, desired = await deployment.read(name), DesiredState(name, table, path)
         if published and (hold := await hold_on(deployment, desired, published)):
             warnings.append(located(hold, path, config))
-        return problems, found.warnings + warnings, ["\n".join(_lines(found))]
+        return _TableReport(problems, found.warnings + warnings, "\n".join(_lines(found)))
 
     async with Deployment(config) as deployment:
         await deployment.survey([])

@@ -108,7 +108,7 @@ def _load(folder: DemoFolder, nodes: Sequence[EmbeddedNode]) -> None:
 
 
 def _program() -> str:
-    """After `make demo`, the command is in a virtual environment that is not active."""
+    """The command to print. After `make demo`, it lies in an environment that is not active."""
     beside = str(Path(sys.executable).with_name("hybridproxy"))
     return "hybridproxy" if shutil.which("hybridproxy") == beside else shlex.quote(beside)
 

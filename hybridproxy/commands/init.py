@@ -67,7 +67,11 @@ def command(
                     raise click.UsageError("--name and --column are for one table.")
                 return *await _of_database(clickhouse, database, config, catalog), folder
             source = _table_name(table, "default")
-            wanted = _table_name(name, source.database) if name else source if in_place else None
+            wanted = None
+            if name:
+                wanted = _table_name(name, source.database)
+            elif in_place:
+                wanted = source
             found = await scaffold.study(clickhouse, source, wanted, column)
             if found.name in config.hybrid_tables:
                 raise HybridError(f"{config_path} has {found.name} already.")
@@ -103,7 +107,7 @@ def _next_steps(found: scaffold.Scaffold, what: str = "") -> str:
 
 
 async def _database(clickhouse: ClickHouse, text: str) -> str:
-    """A bare name is a table of `default` if there is one, as it has always been."""
+    """The database that the text names. Empty if it names a table, as one in `default` may."""
     bare = text.removesuffix(".*")
     name = parse_table_name(bare, "default")
     if not name or parse_table_name(bare):
@@ -120,14 +124,11 @@ async def _of_database(
     clickhouse: ClickHouse, database: str, config: Config, catalog: str
 ) -> tuple[dict[str, str], str]:
     found = await survey_database(clickhouse, database)
-    known = {
-        each
-        for name, table in config.hybrid_tables.items()
-        for each in (
-            name,
-            *(parse_table_name(s.source or "", name.database) for s in table.segments),
-        )
-    }
+    known: set[TableName | None] = set()  # the file's tables, and their sources
+    for name, table in config.hybrid_tables.items():
+        known.add(name)
+        for segment in table.segments:
+            known.add(parse_table_name(segment.source or "", name.database))
     tables = [(size, entry) for size, entry in found.tables if entry.name not in known]
     reasons = found.left_out | {
         e.name: "the file has it" for _, e in found.tables if e.name in known
@@ -141,9 +142,8 @@ async def _of_database(
     if not tables:
         raise HybridError("\n".join([f"{database} has no table to add.", *lines]))
     is_short = len(config.catalogs) < 2 or config.defaults.catalog
-    entries = {
-        "tables": "".join((e.short_entry if is_short else e.entry)(catalog) for _, e in tables)
-    }
+    texts = [each.short_entry(catalog) if is_short else each.entry(catalog) for _, each in tables]
+    entries = {"tables": "".join(texts)}
     # Defaults would change the tables that the file has already.
     if not config.tables and "defaults" not in config.model_fields_set:
         entries = {"defaults": scaffold.DEFAULTS, **entries}

@@ -48,4 +48,5 @@ def command(
     if found.open:
         click.echo(ready_to_paste(complaint(found.open), config_path))
     elif not found.settled:
-        click.echo(f"{name} has no conflict{f' in partition {partition}' if partition else ''}.")
+        within = f" in partition {partition}" if partition else ""
+        click.echo(f"{name} has no conflict{within}.")

@@ -99,7 +99,7 @@ class _Service:
             *(scheme, config.listen, config.admin_listen),
         )
         workers = asyncio.create_task(
-            self._supervisor.run(lambda: self._registry.config, self._heard)
+            self._supervisor.run(lambda: self._registry.config, self._on_worker_message)
         )
         try:
             await self._worker.run(listening, self._scheduler.run())
@@ -119,7 +119,7 @@ class _Service:
         self._registry.reload()
         self._supervisor.tell("reload")
 
-    def _heard(self, message: Report | SessionMoved) -> None:
+    def _on_worker_message(self, message: Report | SessionMoved) -> None:
         if isinstance(message, SessionMoved):
             self._worker.balancer.pin(*message)
             self._supervisor.tell(message)

@@ -86,7 +86,7 @@ async def _status(deployment: Deployment, path: Path, name: TableName) -> TableS
     if hold := await hold_on(deployment, desired, published):
         desired.hold = located(hold, path, deployment.config)
     lagging = ", ".join(await deployment.lagging(name))
-    error = lagging and f"{name}: these replicas are down or behind: {lagging}"
+    error = f"{name}: these replicas are down or behind: {lagging}" if lagging else ""
     sizes = await measure(deployment, published, report)
     return table_status(desired, published, sizes, error)
 

@@ -22,10 +22,10 @@ class Moment(NamedTuple):
 
 
 def parse_moment(text: str) -> Moment | None:
-    """None if it does not look like a date. Raises ValueError if it is a bad one."""
+    """Read a date or a time. None if it looks like neither. Raises ValueError for a bad one."""
     text = text.strip()
     if year_last := _YEAR_LAST.fullmatch(text):
-        raise ValueError(f"{text} is ambiguous. Put the year first: {_readings(year_last)}")
+        raise ValueError(f"{text} is ambiguous. Put the year first: {_possible_dates(year_last)}")
     found = _YEAR_FIRST.fullmatch(text)
     if not found:
         return None
@@ -46,7 +46,7 @@ def _zone(found: re.Match[str]) -> timezone | None:
     return timezone(-offset if found["sign"] == "-" else offset)
 
 
-def _readings(found: re.Match[str]) -> str:
+def _possible_dates(found: re.Match[str]) -> str:
     if not found[4]:
         return "YYYY-MM-DD"
     one, other = int(found[1]), int(found[3])

@@ -55,7 +55,7 @@ class Document:
         return cls(path, text, encoding, compose(path, text))
 
     def values(self) -> Value:
-        """Scalars stay text: to YAML alone `no` is false, and `010` is ten or eight."""
+        """The file's values, with scalars as text: to YAML `no` is false, and `010` may be 8."""
         budget = iter(range(MAX_VALUES))
 
         def convert(node: Node, keys: Keys) -> Value:
@@ -107,7 +107,8 @@ class Document:
             if not isinstance(label, ScalarNode):
                 raise HybridError(f"{place}: a key must be plain text. {QUOTE_IT}")
             if label.value == "<<" and not label.style:
-                for source in value.value if isinstance(value, SequenceNode) else [value]:
+                sources = value.value if isinstance(value, SequenceNode) else [value]
+                for source in sources:
                     if not isinstance(source, MappingNode):
                         raise HybridError(f"{place}: << takes a mapping, such as *defaults.")
                     merged = self._entries(source, keys) | merged

@@ -51,7 +51,8 @@ def add_entries(path: Path, entries: Mapping[str, str], head: str | None = None)
 def _with_entry(text: str, key: str, entry: str) -> str:
     """Put `entry` first under a top-level key, and change no other line."""
     newline = "\r\n" if "\r\n" in text else "\n"
-    text += newline * (not text.endswith("\n"))
+    if not text.endswith("\n"):
+        text += newline
     section = re.compile(rf"^{key}: *(?:#.*)?\r?\n(?=(?:\s*#.*\n|\s*\n)*( *))", re.MULTILINE)
     if not section.search(text):
         text += f"{key}:{newline}"
@@ -86,7 +87,7 @@ def _with_value(document: Document, keys: Keys, value: str) -> bytes:
 
 
 def _rewrite(path: Path, edited: Callable[[], bytes], advice: str = "") -> None:
-    """Readers see the old file or the new one."""
+    """Replace the file under a lock, so that readers see the old one or the new one."""
     target = path.resolve()
     try:
         with _locked(target.parent):
@@ -97,7 +98,7 @@ def _rewrite(path: Path, edited: Callable[[], bytes], advice: str = "") -> None:
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Movers of two tables share one file. The folder is locked, since the file is replaced."""
+    """Lock the folder, since movers of two tables share one file, and that is replaced."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):  # some network file systems have no such locks

@@ -12,7 +12,9 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 def tidy(text: str) -> str:
     """One line with no comments, safe to put in parentheses. Raises ValueError."""
-    pieces, awaited, end = [], [], 0
+    pieces = []
+    awaited = []  # the closing brackets, the innermost last
+    end = 0
     for token in tokens_of(text):
         if token.key in _CLOSERS:
             awaited.append(_CLOSERS[token.key])
@@ -20,7 +22,9 @@ def tidy(text: str) -> str:
             token.key in _CLOSERS.values() and (not awaited or awaited.pop() != token.key)
         ):
             raise SqlError(f"a stray {token.key}", token.start)
-        pieces.append(" " * (token.start > end) + token.text)
+        if token.start > end:
+            pieces.append(" ")
+        pieces.append(token.text)
         end = token.end
     if awaited:
         raise ValueError(f"a closing {awaited[-1]} is missing")

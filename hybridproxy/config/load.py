@@ -29,7 +29,7 @@ def validate(document: Document) -> Config:
 
 
 def _fill_in(document: Document, value: Value, keys: Keys) -> Value:
-    """${NAME} and ${NAME:-default}. After parsing, so that a value can never become syntax."""
+    """Replace ${NAME} and ${NAME:-default}. It follows parsing, so no value can become syntax."""
 
     def look_up(found: re.Match[str]) -> str:
         escaped, name, default = found.groups()

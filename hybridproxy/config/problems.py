@@ -55,10 +55,10 @@ def describe(document: Document, model: type[BaseModel], error: ValidationError)
         # Each member of a union complains. The one that had the right shape knows best.
         if place not in by_place or not fault["type"].endswith("_type"):
             by_place[place] = _wording(model, fault)
-    lines = [
-        f"{document.path}:{line}: {f'{key}: ' if key else ''}{text}"
-        for (line, key), text in sorted(by_place.items())
-    ]
+    lines = []
+    for (line, key), text in sorted(by_place.items()):
+        where = f"{document.path}:{line}"
+        lines.append(f"{where}: {key}: {text}" if key else f"{where}: {text}")
     if len(lines) > MAX_SHOWN:
         lines[MAX_SHOWN:] = [f"... and {len(lines) - MAX_SHOWN} more."]
     return "\n".join(lines)
@@ -87,7 +87,8 @@ def _suggestion(model: type[BaseModel], keys: Keys) -> str:
         return "It is indented with no-break spaces. Use plain ones."
     for depth in range(len(keys) - 1):
         if key in _keys_at(model, keys[:depth]):
-            return f"It belongs {f'under {dotted(keys[:depth])}' if depth else 'at the top'}."
+            place = f"under {dotted(keys[:depth])}" if depth else "at the top"
+            return f"It belongs {place}."
     known = _keys_at(model, keys[:-1])
     for parent in known:
         if key in _keys_at(model, [*keys[:-1], parent]):
@@ -113,7 +114,9 @@ def _sections_at(kind: object, keys: Keys) -> Iterator[type[BaseModel]]:
         elif field := kind.model_fields.get(str(keys[0])):
             yield from _sections_at(field.annotation, keys[1:])
     elif typing.get_origin(kind) in (dict, list, tuple):
-        for member in typing.get_args(kind) if keys else ():
+        if not keys:
+            return
+        for member in typing.get_args(kind):
             yield from _sections_at(member, keys[1:])
     else:  # a union, or Annotated
         for member in typing.get_args(kind):

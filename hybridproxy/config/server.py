@@ -14,7 +14,7 @@ from hybridproxy.tls import listener_context, upstream_context
 
 
 def host_and_port(address: str) -> tuple[str, int]:
-    """A port alone means loopback."""
+    """Split an address. A port alone means loopback."""
     found = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]:|([\w.-]*):)?(\d{1,5})", address)
     if not found or not 0 < int(found[3]) < 65536:
         raise ValueError("write it like 127.0.0.1:8124, or 0.0.0.0:8124 for every interface")

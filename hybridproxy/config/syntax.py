@@ -72,7 +72,7 @@ def compose(path: Path, text: str) -> Node:
 
 
 def _syntax_fault(path: Path, text: str, error: MarkedYAMLError) -> str:
-    """Never quotes the line, which may hold a password."""
+    """The message for a YAML error. It never quotes the line, which may hold a password."""
     mark = error.problem_mark
     if error.context_mark and re.search("quoted scalar|flow|simple key", error.context or ""):
         mark = error.context_mark  # where the thing that never ended began
@@ -100,6 +100,5 @@ def _syntax_fault(path: Path, text: str, error: MarkedYAMLError) -> str:
         advice = f"Check the indentation. {QUOTE_IT}"
     key = re.match(r"[\s-]*([\w.-]+):\s", line)
     problem = re.sub(r"(undefined alias|tag handle).*", r"\1", error.problem)
-    return (
-        f"{path}:{number + 1}: {f'{key[1]}: ' if key else ''}not valid YAML: {problem}.\n{advice}"
-    )
+    where = f"{path}:{number + 1}: {key[1]}" if key else f"{path}:{number + 1}"
+    return f"{where}: not valid YAML: {problem}.\n{advice}"

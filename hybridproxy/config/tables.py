@@ -45,11 +45,9 @@ class Period(NamedTuple):
 
     @property
     def hours(self) -> float:
-        """On average."""
-        return (
-            self.count
-            * {"hour": 1, "day": 24, "week": 168, "month": 730.5, "year": 8766}[self.unit]
-        )
+        """Its length in hours, with months and years at their average."""
+        hours_per_unit = {"hour": 1, "day": 24, "week": 168, "month": 730.5, "year": 8766}
+        return self.count * hours_per_unit[self.unit]
 
     @property
     def simplest(self) -> Period:
@@ -109,12 +107,14 @@ def _watermark(text: str) -> str:
 
 
 def _predicate(text: str) -> str:
-    watermarks_in(predicate := tidy(text))
+    predicate = tidy(text)
+    watermarks_in(predicate)  # raises ValueError for a bad {name}
     return predicate
 
 
 def _source(text: str) -> str:
-    tokens = tokens_of(source := tidy(text))
+    source = tidy(text)
+    tokens = tokens_of(source)
     is_call = tokens[0].kind == "word" and source[tokens[0].end :].lstrip().startswith("(")
     if not parse_table_name(source, "any") and not (is_call and source.endswith(")")):
         raise ValueError("write a table, such as db.events_hot, or a table function")
@@ -126,7 +126,7 @@ def _or_never(value: object, as_seconds: Callable[[object], float]) -> float:
 
 
 def _not_hidden(value: object) -> object:
-    """A file that has the former value is still served, as if it lacked the key."""
+    """Take the former value `hidden` for no value, so that a file which has it is still served."""
     if value == "hidden":
         log.warning("late_rows: hidden no longer has an effect. Delete that line.")
         return None
@@ -277,7 +277,9 @@ class TableKeys(Section):
     def may_move_at(self, hour: int, minute: int) -> bool:
         start, end = _window(self.move_window or "00:00-24:00")
         now = hour * 60 + minute
-        return start <= now < end if start < end else not end <= now < start
+        if start < end:
+            return start <= now < end
+        return now >= start or now < end  # the window spans midnight
 
     @cached_property
     def source_tables(self) -> frozenset[TableName]:

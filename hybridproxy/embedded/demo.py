@@ -106,7 +106,7 @@ class DemoFolder:
 
 @contextlib.contextmanager
 def demo_folder(given: Path | None) -> Iterator[DemoFolder]:
-    """For this process alone. Without a path, a temporary one."""
+    """Lock the demo's folder for this process. Without a path, make a temporary one."""
     with contextlib.ExitStack() as cleanup:
         if given is None:
             given = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hybridproxy-")))

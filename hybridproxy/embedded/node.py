@@ -47,10 +47,10 @@ _CONFIG = """<clickhouse>
 """
 # By default each table asks three pools for work about once a second, for its first minute.
 # Merges and mutations back off less, since that is also how long they wait for a busy pool.
+_BACK_OFF = "background_{}_pool_task_sleep_seconds_when_no_work_multiplier"
 _IDLE = "".join(
-    f"<{key}>{factor}</{key}>"
+    f"<{_BACK_OFF.format(pool)}>{factor}</{_BACK_OFF.format(pool)}>"
     for pool, factor in (("processing", 1.3), ("move_processing", 9), ("streaming_processing", 9))
-    for key in [f"background_{pool}_pool_task_sleep_seconds_when_no_work_multiplier"]
 )
 _USERS = """<clickhouse>
   <profiles>
@@ -204,7 +204,8 @@ def _cluster_xml(name: str, shards: Sequence[Sequence[int]]) -> str:
     def replicas(ports: Sequence[int]) -> str:
         return "".join(f"<replica><host>127.0.0.1</host><port>{p}</port></replica>" for p in ports)
 
-    return f"<{name}>{''.join(f'<shard>{replicas(ports)}</shard>' for ports in shards)}</{name}>"
+    listed = "".join(f"<shard>{replicas(ports)}</shard>" for ports in shards)
+    return f"<{name}>{listed}</{name}>"
 
 
 def shards(

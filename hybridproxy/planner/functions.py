@@ -62,7 +62,7 @@ class Functions:
         return "pure" if _GRAMMAR.fullmatch(name.lower()) else "unknown"
 
     def aggregate(self, name: str) -> Aggregate | None:
-        """The aggregate that a name stands for, if any: `sumIf` is `sum` with the combinator `If`."""
+        """The aggregate that a name stands for: `sumIf` is `sum` with the combinator `If`."""
         canonical = self.canonical(name)
         if canonical in self._aggregates:
             return Aggregate(canonical)

@@ -60,8 +60,8 @@ class Admission:
     async def enter(self, user: str) -> int:
         """Wait for a turn, and return the ticket for `leave`. Raises ProxyError."""
         ticket = _FIRST_USER + zlib.crc32(user.encode(errors="replace")) % (_ROW - _FIRST_USER)
-        if ticket in self._queues or not self._take(ticket):
-            await self._queue(ticket)
+        if ticket in self._queues or not self._take_place(ticket):
+            await self._wait_in_queue(ticket)
         return ticket
 
     def leave(self, ticket: int) -> None:
@@ -69,7 +69,7 @@ class Admission:
         if self._queues:
             self._admit()
 
-    def _take(self, ticket: int) -> bool:
+    def _take_place(self, ticket: int) -> bool:
         # Counting first means that two workers that race for the last place cannot both win.
         counters, limits = self._counters, self.limits
         counters.count(ticket, 1)
@@ -81,7 +81,7 @@ class Admission:
         counters.count(ticket, -1)
         return False
 
-    async def _queue(self, ticket: int) -> None:
+    async def _wait_in_queue(self, ticket: int) -> None:
         if self._counters.queued >= self.limits.max_queued_queries:
             raise self._too_busy(ticket, "the queue is full (limits.max_queued_queries)")
         turn = asyncio.get_running_loop().create_future()
@@ -106,7 +106,7 @@ class Admission:
     def _admit(self) -> None:
         for ticket in list(self._queues):
             queue = self._queues[ticket]
-            while queue and self._take(ticket):
+            while queue and self._take_place(ticket):
                 queue.popleft().set_result(None)
                 del self._queues[ticket]
                 if queue:

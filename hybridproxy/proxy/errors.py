@@ -91,12 +91,14 @@ def status_line(error: ProxyError) -> bytes:
 
 
 def headers(error: ProxyError) -> bytes:
-    challenge = b'WWW-Authenticate: Basic realm="ClickHouse server HTTP API"\r\n'
-    return challenge * (error.status == 401) + (
+    lines = (
         b"Content-Type: text/plain; charset=UTF-8\r\n"
         b"X-Content-Type-Options: nosniff\r\n"
         b"X-ClickHouse-Exception-Code: %d\r\n" % error.code
     )
+    if error.status == 401:
+        return b'WWW-Authenticate: Basic realm="ClickHouse server HTTP API"\r\n' + lines
+    return lines
 
 
 def body(error: ProxyError) -> bytes:

@@ -79,7 +79,7 @@ class _Exchange:
         self._writer = ResponseWriter(request)
         self._statement = RequestStatement(b"")
         self._logs_in = False  # ClickHouse will take it under an account
-        self._concerns = False  # whether the router has a say
+        self._is_for_router = False  # whether the router has a say
         self._route = PASSTHROUGH
         self._attempts: Sequence[Attempt] = PASSTHROUGH.attempts  # this one, and those after it
         self._failures: list[Failure | int] = []
@@ -120,7 +120,7 @@ class _Exchange:
         relay, request, balancer = self._relay, self._request, self._relay.balancer
         self._statement = statement = await read(request, relay.long_bodies)
         kind = kind_of(statement.text)
-        self._concerns = relay.router.concerns(
+        self._is_for_router = relay.router.concerns(
             translate.searchable(request, statement), kind, request.session is not None
         )
         if kind == "kill":  # it must get through when every place is taken
@@ -134,9 +134,9 @@ class _Exchange:
             relay.admission.leave(ticket)
 
     async def _serve(self, preferred: Replica | None = None) -> None:
-        """The one loop that runs attempts. `_retries` sets each further step."""
+        """The one loop that runs attempts. `_prepare_retry` sets each further step."""
         self._replica = preferred or self._relay.balancer.choose(self._request, ())
-        self._writer.withhold = self._retries
+        self._writer.withhold = self._prepare_retry
         while True:
             replica = self._replica
             replica.running += 1
@@ -148,13 +148,13 @@ class _Exchange:
                     self._writer.finish()
                     return
             except UnreachableError as error:
-                if not self._retries(Failure.UNREACHABLE):
+                if not self._prepare_retry(Failure.UNREACHABLE):
                     raise errors.no_replica(error) from None
             finally:
                 replica.running -= 1
 
-    def _retries(self, failure: Failure | int) -> bool:
-        """Ask `decide`, and get ready for the step that it names."""
+    def _prepare_retry(self, failure: Failure | int) -> bool:
+        """Ask `decide`, get ready for the step that it names, and tell whether there is one."""
         request, router, balancer = self._request, self._relay.router, self._relay.balancer
         attempts = [self._attempts[0], *router.still_valid(self._route, self._attempts[1:])]
         failed = [*self._failed_replicas, self._replica]
@@ -183,7 +183,7 @@ class _Exchange:
         """Whether the client has its response. If not, the next step is set."""
         request, writer, router = self._request, self._writer, self._relay.router
         unconfirmed = None
-        if self._concerns and self._step not in (Step.NEXT_ATTEMPT, Step.WITHOUT_READONLY):
+        if self._is_for_router and self._step not in (Step.NEXT_ATTEMPT, Step.WITHOUT_READONLY):
             side_query = SideQueries(
                 request, self._statement, replica, self._relay.balancer.upstream
             )
@@ -193,9 +193,11 @@ class _Exchange:
             if premises and request.all_held and not premises.before_sending:
                 unconfirmed = query
             elif premises and not await router.confirm(query, self._route):
-                return not self._retries(Failure.UNCONFIRMED)
+                return not self._prepare_retry(Failure.UNCONFIRMED)
         attempt = self._attempts[0]
-        writer.attempt, writer.holds_end, writer.withheld = attempt, self._route.alters, False
+        writer.attempt = attempt
+        writer.holds_end = self._route.alters
+        writer.withheld = False
         if attempt.error:
             raise errors.of_query(attempt.error)
         self._repeatable = self._statement.complete and request.all_held
@@ -207,7 +209,7 @@ class _Exchange:
         finally:
             if self._route.alters:
                 await router.catch_up()
-        if failure and not self._retries(failure):
+        if failure and not self._prepare_retry(failure):
             raise errors.replica_lost(replica.url)
         return not failure and not writer.withheld
 

@@ -42,7 +42,10 @@ HEADERS = {
 
 
 def _duration(seconds: float) -> str:
-    return f"{seconds:,.2f} s" if seconds >= 1 else f"{seconds * 1000:.{int(seconds < 0.01)}f} ms"
+    if seconds >= 1:
+        return f"{seconds:,.2f} s"
+    digits = 1 if seconds < 0.01 else 0
+    return f"{seconds * 1000:.{digits}f} ms"
 
 
 def _span(seconds: float) -> str:

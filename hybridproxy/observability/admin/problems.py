@@ -28,8 +28,9 @@ def _find(registry: Registry, monitor: Monitor) -> Iterator[Problem]:
         if registry.file_error:
             outcome = "The last good file is in use."
         yield Problem.of("warn", "Bad file", f"{reload_error}\n{outcome}", registry.path)
-    for name, why in registry.undefined.items() if registry.ready else ():
-        yield Problem.of("bad", "Table", f"Queries of {name} fail: {why}.", registry.path)
+    if registry.ready:
+        for name, why in registry.undefined.items():
+            yield Problem.of("bad", "Table", f"Queries of {name} fail: {why}.", registry.path)
     for name in registry.unlisted:
         text = (
             f"{name} is tiered, but the file does not name it. It is served whole, and nothing is "

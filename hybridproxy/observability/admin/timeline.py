@@ -61,7 +61,12 @@ class Timeline:
 def lay_out(table: TableStatus) -> Timeline:
     kind = table.watermarks[0].type if table.watermarks else ""
     # The last day, or the last integer, is whole: it reaches to the next.
-    unit = _DAY if kind in ("Date", "Date32") else 0 if "DateTime64" in kind else 1
+    if kind in ("Date", "Date32"):
+        unit = _DAY
+    elif "DateTime64" in kind:
+        unit = 0
+    else:
+        unit = 1
     ends: list[float] = []
     for segment in table.segments:
         if segment.first_number is not None and segment.last_number is not None:
@@ -116,7 +121,10 @@ def _watermarks(table: TableStatus) -> Iterator[_Point]:
 
 
 def _within_sight(point: _Point, first: float, last: float) -> _Point:
-    """A new table's watermark is in 1970. Drawn to scale, it would leave the data a sliver."""
+    """Move a point that lies far from the data to its edge, with an arrow.
+
+    A new table's watermark is in 1970. Drawn to scale, it would leave the data a sliver.
+    """
     if point.number < first - (last - first):
         return point._replace(number=first, label=f"← {point.label}")
     if point.number > last + (last - first):
@@ -146,12 +154,18 @@ def _number_ticks(low: float, high: float) -> list[tuple[float, str]]:
 def _time_ticks(low: float, high: float) -> list[tuple[float, str]]:
     for step in _CLOCK_STEPS:
         if (high - low) / step < MAX_TICKS:
-            form = "%d %b" if step >= _DAY else "%d %b %H:%M" if step >= 60 else "%H:%M:%S"
+            if step >= _DAY:
+                form = "%d %b"
+            elif step >= 60:
+                form = "%d %b %H:%M"
+            else:
+                form = "%H:%M:%S"
             return [(n, f"{_moment(n):{form}}") for n in _multiples(low, high, step)]
     first, last = (moment.year * 12 + moment.month - 1 for moment in (_moment(low), _moment(high)))
     step = next(step for step in _MONTH_STEPS if (last - first) / step < MAX_TICKS)
     months = [datetime(n // 12, n % 12 + 1, 1, tzinfo=UTC) for n in _multiples(first, last, step)]
-    return [(month.timestamp(), f"{month:{'%Y' if step >= 12 else '%b %Y'}}") for month in months]
+    form = "%Y" if step >= 12 else "%b %Y"
+    return [(month.timestamp(), f"{month:{form}}") for month in months]
 
 
 def _moment(seconds: float) -> datetime:

@@ -33,7 +33,8 @@ def _filled(
 ) -> Metric:
     for key, value in samples.items():
         if value is not None:
-            family.add_metric([str(part) for part in ([key] if len(labels) == 1 else key)], value)
+            label_values = [key] if len(labels) == 1 else key
+            family.add_metric([str(each) for each in label_values], value)
     return family
 
 

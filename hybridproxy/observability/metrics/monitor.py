@@ -75,12 +75,14 @@ class Monitor:
     def record(self, query: QueryRecord) -> None:
         _log(query)
         self.plans[query.kind] += 1
-        self.failures[query.kind] += query.failed
+        if query.failed:
+            self.failures[query.kind] += 1
         self._durations[query.kind].observe(query.seconds)
         if query.kind == "passthrough":
             return
-        for table in {table for table, _ in query.read} if query.failed else ():
-            self._registry.suspect(table)
+        if query.failed:
+            for table in {table for table, _ in query.read}:
+                self._registry.suspect(table)
         self._planning.observe(query.planning_seconds)
         self.read.update(set(query.read))
         self.pruned.update(set(query.pruned))
@@ -117,7 +119,7 @@ class Monitor:
 
 
 def _log(query: QueryRecord) -> None:
-    """The statement is left out: its literals may be secrets, and the query id finds it."""
+    """Log the query without its statement: literals may be secrets, and the query id finds it."""
     fields: dict[str, object] = {
         "query_id": query.query_id[:_LONGEST_NAME],
         "user": query.user[:_LONGEST_NAME],

@@ -82,7 +82,7 @@ class OrderedDomain:
         return microseconds * 1000 // self.unit_nanoseconds
 
     def calendar_span(self) -> tuple[int, int]:
-        """The ordinals between which no date function overflows: February 1970 and the end of 2105."""
+        """The ordinals at which no date function overflows: February 1970 to the end of 2105."""
         return self.ordinal(31 * _DAY), self.ordinal(49_672 * _DAY)
 
     def value(self, ordinal: str, zone: str = "") -> str:

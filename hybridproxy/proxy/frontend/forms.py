@@ -25,7 +25,7 @@ class FormPart(NamedTuple):
 
 
 def parse(content_type: str, body: bytes) -> list[FormPart] | None:
-    """None if it is anything but plainly well formed."""
+    """The form's parts. None if it is anything but plainly well formed."""
     if not (found := _BOUNDARY.search(content_type)):
         return None
     marker = b"\r\n--" + (found[1] or found[2]).encode(errors="surrogateescape")

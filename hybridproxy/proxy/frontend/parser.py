@@ -50,7 +50,7 @@ class RequestParser:
         self.unparsed = 0  # bytes since the last that ended a head or belonged to a body
         self.stopped = False
         self._limit = self._head_size = 0
-        self._line = b""  # how the line of the head that is arriving begins
+        self._line_start = b""  # how the line of the head that is arriving begins
         self._parser = httptools.HttpRequestParser(self)
 
     def feed(self, data: bytes, max_header_size: int) -> None:
@@ -69,16 +69,21 @@ class RequestParser:
             self.fail(errors.headers_too_large(max_header_size))
 
     def _next_piece(self, data: bytes) -> tuple[bytes, bytes]:
-        """curl sends a URL's UTF-8 as it is, and ClickHouse takes it. httptools wants it quoted."""
+        """Split off the piece to parse next, with any UTF-8 in its URL quoted.
+
+        curl sends it as it is, and ClickHouse takes it, but httptools does not.
+        """
         if self.arriving.method:
             return data, b""
         piece, rest = data, b""
         if not data.isascii():
             line, end, rest = data.partition(b"\n")
-            is_url = _METHOD.match(self._line + line[:_METHOD_SIZE])
+            is_url = _METHOD.match(self._line_start + line[:_METHOD_SIZE])
             piece = (quote_from_bytes(line, _ASCII).encode() if is_url else line) + end
         _, ended, line = piece.rpartition(b"\n")
-        self._line = ((b"" if ended else self._line) + line[:_METHOD_SIZE])[:_METHOD_SIZE]
+        if ended:
+            self._line_start = b""
+        self._line_start = (self._line_start + line[:_METHOD_SIZE])[:_METHOD_SIZE]
         return piece, rest
 
     def fail(self, error: ProxyError) -> None:
@@ -93,8 +98,10 @@ class RequestParser:
         del self._parser  # it refers back here
 
     def _decline_upgrade(self) -> bytes:
-        """httptools skips the body of a request that offers HTTP/2, as Java's do. So it reads
-        the head again, without the offer."""
+        """Start a new parser, and give the head without its offer of HTTP/2, to be read again.
+
+        httptools skips the body of a request that makes that offer, as Java's do.
+        """
         message, self._parser = self.queue.pop(), httptools.HttpRequestParser(self)
         if message.method == "CONNECT":
             self.fail(errors.malformed("CONNECT is not served"))
@@ -127,7 +134,7 @@ class RequestParser:
 
     def on_body(self, piece: bytes) -> None:
         self.arriving.pieces.append(piece)
-        self._line = b""
+        self._line_start = b""
         self.arriving.buffered += len(piece)
         self.unparsed = 0
 

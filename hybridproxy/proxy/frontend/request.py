@@ -83,7 +83,7 @@ class Request:
 
     @property
     def credentials(self) -> str:
-        """A name alone is only a claim. With a wrong password it stands for somebody else."""
+        """The name with the password, since with a wrong one the name stands for somebody else."""
         scheme, _, token = self.headers.get("Authorization", "").partition(" ")
         password = self.headers.get("X-ClickHouse-Key") or decoded(self.first.get(b"password", b""))
         if not password and scheme.lower() == "basic":

@@ -35,7 +35,8 @@ class ResponseWriter:
 
     def progress(self, status_line: bytes, lines: bytes) -> None:
         if not self.status:
-            self.status, lines = int(status_line[9:12]), status_line + lines
+            self.status = int(status_line[9:12])
+            lines = status_line + lines
         self._client.write(lines)
 
     def begin(self, head: Head, data: bytes, last: bool) -> None:

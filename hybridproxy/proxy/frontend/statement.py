@@ -85,7 +85,10 @@ async def read(request: Request, long_bodies: set[Request]) -> RequestStatement:
 
 
 def _query_first(form: bytes) -> bytes:
-    """The first word must tell what kind of statement it is. Any other field may name a table."""
+    """Move a form's query to the front, where its first word tells the kind of statement.
+
+    The other fields follow, since any of them may name a table.
+    """
     field = re.search(rb'name="query"\r\n(?:[^\r\n]+\r\n)*\r\n', form)
     return form[field.end() :] + form[: field.end()] if field else form
 

@@ -28,7 +28,7 @@ def searchable(request: Request, statement: RequestStatement) -> bytes:
 def query_request(
     request: Request, statement: RequestStatement, replica: str, side_query: SideQuery
 ) -> QueryRequest:
-    """Of a repeated setting the last counts, and of a repeated parameter the first."""
+    """The router's request. The last of a repeated setting counts, and the first of a parameter."""
     last = {name: value for name, value, _ in request.params if not name.startswith(b"param_")}
     directives = ",".join(request.headers.getall("Cache-Control", ())).lower()
     return QueryRequest(

@@ -17,7 +17,7 @@ _IPV6_PATTERN = re.compile(r"[0-9A-Fa-f]{4}:|::")
 
 
 def parse_address(text: str) -> Address:
-    """An IPv4 address is one, also where a socket for IPv6 gave it."""
+    """Read an address. One of IPv4 stays so, also where a socket for IPv6 gave it."""
     address = ipaddress.ip_address(text.partition("%")[0])
     if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped:
         return address.ipv4_mapped
@@ -35,7 +35,7 @@ class AllowedHosts(NamedTuple):
         return _ANY in self.subnets
 
     async def admit(self, address: Address) -> bool:
-        """For an address other than the proxy's own. What cannot be resolved admits nobody."""
+        """Whether an address other than the proxy's own may log in. Unresolved names admit none."""
         subnets, names, regexps = list(self.subnets), list(self.names), list(self.regexps)
         for pattern in self.like_patterns:
             if _IPV4_PATTERN.match(pattern) or _IPV6_PATTERN.match(pattern):
@@ -55,7 +55,7 @@ class AllowedHosts(NamedTuple):
 
 
 def _is_in(address: Address, subnet: str) -> bool:
-    """A subnet is an address, with a length, a mask, or wildcards such as in 10.1.%.%."""
+    """Whether the address lies in a subnet, given by a length, a mask or as in 10.1.%.%."""
     try:
         prefix, mask = _prefix_and_mask(subnet)
     except ValueError:
@@ -103,7 +103,7 @@ async def _addresses_of(name: str) -> set[Address]:
 
 
 async def _name_of(address: Address) -> str:
-    """Whoever has an address chooses its name, so the name must lead back to it."""
+    """The address's host name, if that leads back to it: whoever has an address can name it."""
     try:
         loop = asyncio.get_running_loop()
         name, _ = await loop.getnameinfo((str(address), 0), socket.NI_NAMEREQD)

@@ -46,7 +46,7 @@ class Supervisor:
     async def run(
         self, config: Callable[[], Config], heard: Callable[[Report | SessionMoved], None]
     ) -> None:
-        """Returns when all have stopped."""
+        """Keep each further worker running, and return when all have stopped."""
 
         async def keep_alive(number: int) -> None:
             while not self._stopping:

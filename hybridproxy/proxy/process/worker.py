@@ -49,17 +49,16 @@ class Worker:
 
     async def run(self, listening: socket.socket, *duties: Coroutine[Any, Any, None]) -> None:
         """Serve until stopped. The duties run alongside, and one that fails ends it all."""
-        own = self._registry.run(), self.balancer.watch(), self._admission.watch()
-        tasks = [
-            asyncio.create_task(job)
-            for job in (
-                self._serve(listening),
-                *own,
-                self._listener.watch(),
-                self._follow(),
-                *duties,
-            )
+        jobs = [
+            self._serve(listening),  # the first, whose end ends the others
+            self._registry.run(),
+            self.balancer.watch(),
+            self._admission.watch(),
+            self._listener.watch(),
+            self._follow_config(),
+            *duties,
         ]
+        tasks = [asyncio.create_task(job) for job in jobs]
         try:
             pending = set(tasks)
             while not tasks[0].done():
@@ -84,7 +83,7 @@ class Worker:
         await self.stopping.wait()
         await self._listener.drain(self._config.drain_timeout, self._hurry)
 
-    async def _follow(self) -> None:
+    async def _follow_config(self) -> None:
         while True:
             await asyncio.sleep(_FOLLOW_SECONDS)
             before, config = self._config, self._registry.config

@@ -38,7 +38,7 @@ class Balancer:
             replica.retire()
 
     def choose(self, request: Request, failed: Collection[Replica]) -> Replica:
-        """Some replica must be left that has not failed."""
+        """The session's replica, or else the least busy. One must be left that has not failed."""
         left = [replica for replica in self.replicas if replica not in failed]
         if len(self.replicas) == 1:
             return left[0]
@@ -52,7 +52,10 @@ class Balancer:
         return min(left[start:] + left[:start], key=lambda replica: replica.running)
 
     def _for_session(self, session: bytes, usable: list[Replica]) -> Replica:
-        """Hashing makes every worker and proxy agree. Memory keeps a moved session where it is."""
+        """Choose a session's replica, and tell the other workers if it has moved.
+
+        Hashing makes every worker and proxy agree. Memory keeps a moved session where it is.
+        """
 
         def rank(replica: Replica) -> bytes:
             return _digest(session, replica.url.encode())

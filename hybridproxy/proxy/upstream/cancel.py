@@ -34,11 +34,12 @@ async def stop(
     query_id: bytes,
     upstream: Upstream,
 ) -> None:
-    """Returns once the query that runs on `connection` has ended, and releases it."""
+    """Kill the query on `connection` unless it ends by itself, and release the connection."""
     connection.discard()
     try:
-        # Without the end of its body, a statement fails as soon as the connection closes.
-        for seconds in _WAITS if connection.sent else ():
+        if not connection.sent:
+            return  # without the end of its body, a statement fails once the connection closes
+        for seconds in _WAITS:
             await asyncio.wait([connection.wait()], timeout=seconds)
             if connection.ended or not await _kill(replica, request, query_id, upstream):
                 break
@@ -47,6 +48,7 @@ async def stop(
 
 
 async def _kill(replica: Replica, request: Request, query_id: bytes, upstream: Upstream) -> bool:
+    """Send KILL QUERY as the caller, or else as the proxy. Tells whether to keep trying."""
     by_id = f"KILL QUERY WHERE query_id = {literal(decoded(query_id))}"
     code = await _as_caller(replica, request, f"{by_id} AND user = currentUser()")
     if code != Code.ACCESS_DENIED:
@@ -69,7 +71,7 @@ async def _kill(replica: Replica, request: Request, query_id: bytes, upstream: U
 
 
 async def _as_caller(replica: Replica, request: Request, statement: str) -> int | None:
-    """ClickHouse's exception code, 0 for success, or None if it did not answer."""
+    """Run a statement as the caller. Gives the error code, 0, or None if there is no answer."""
     credentials = [written for name, _, written in request.params if name in CREDENTIAL_PARAMS]
     kill = outgoing.as_caller(request, "POST", credentials, statement, outgoing.BODY_HEADERS)
     head = await replica.fetch(kill, _RESPONSE_SECONDS)

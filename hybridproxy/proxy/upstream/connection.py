@@ -58,9 +58,14 @@ class UpstreamConnection(asyncio.Protocol):
         self._writable: asyncio.Future[None] | None = None
 
     def send(self, request: Outgoing, receiver: Receiver) -> None:
-        self.receiver, self.head, self._body = receiver, None, None
-        self.complete, self.sent, self._awaited = False, request.stream is None, True
-        self._bodiless, self._status_line = request.method == "HEAD", b""
+        self.receiver = receiver
+        self.head = None
+        self.complete = False
+        self.sent = request.stream is None
+        self._body = None
+        self._awaited = True
+        self._bodiless = request.method == "HEAD"
+        self._status_line = b""
         head = b"%b %b%b %b\r\nHost: %b\r\n%b\r\n" % (
             request.method.encode(),
             self._prefix,
@@ -188,7 +193,9 @@ class UpstreamConnection(asyncio.Protocol):
         head = framing.parse_head(data[: end + 2])
         if known:
             head = head._replace(lines=head.lines[known:])
-        self.head, data, self._gathers = head, data[end + 4 :], head.chunked
+        self.head = head
+        self._gathers = head.chunked
+        data = data[end + 4 :]
         keep = bool(self.receiver and self.receiver.wants_content)
         if self._bodiless or head.status in (204, 304):
             self._body, data = framing.Counted(0, keep), b""

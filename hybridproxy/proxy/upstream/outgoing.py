@@ -94,13 +94,14 @@ def _with_its_body(request: Request, target: bytes) -> Outgoing:
 
 
 def needs_readonly(request: Request) -> bool:
-    """External tables need a POST, so a setting must then say what a GET said."""
+    """Whether a setting must say what the caller's GET said, since external tables need a POST."""
     return request.read_only and request.first.get(b"readonly", b"0") == b"0"
 
 
 def of_attempt(
     request: Request, statement: RequestStatement, attempt: Attempt, add_readonly: bool
 ) -> Outgoing:
+    """The request that carries out the attempt: the caller's, with the attempt's statement."""
     if attempt.statement is None:
         blank_id = not request.chose_id and b"query_id" in request.first
         return _with_its_body(request, _target(request) if blank_id else request.target)
@@ -125,12 +126,16 @@ def of_attempt(
         added = [b"readonly=2"] if add_readonly else []
     elif request.read_only and len(text) <= _MAX_URL_STATEMENT:
         body, added = [], [param(b"query", text)]
-    counted = [_WAIT] if attempt.min_rows else []
-    target = _target(request, [*_BODY_PARAMS, *counted], [*added, *(b"%b=1" % n for n in counted)])
+    dropped = list(_BODY_PARAMS)
+    if attempt.min_rows:  # ClickHouse tells the number of rows only if it waits for the end
+        dropped.append(_WAIT)
+        added.append(_WAIT + b"=1")
+    target = _target(request, dropped, added)
     return Outgoing(method, target, version, lines + _length(body), body)
 
 
 async def _spliced(request: Request, head: bytes, replaced: int) -> AsyncIterator[bytes]:
+    """The plain body, with `head` in place of its first `replaced` bytes."""
     yield head
     async for piece in plain_body(request, request.pieces()):
         if len(piece) > replaced:
