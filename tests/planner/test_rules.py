@@ -1,0 +1,76 @@
+"""Rules decide by what a query computes, whatever its text happens to spell."""
+
+from dataclasses import replace
+
+import pytest
+
+from hybridproxy.model import Column, DataFile, HybridTable, Rollup, Segment, Snapshot, TableName
+from hybridproxy.planner.context import Context
+from hybridproxy.planner.functions import Functions
+from hybridproxy.planner.planner import Planner
+from hybridproxy.planner.probes import Probes
+
+NAME = TableName("db", "t")
+COLUMNS = (
+    Column("id", "UInt32"),
+    Column("tag", "LowCardinality(String)"),
+    Column("dice", "UInt32", "ALIAS", "rand()"),
+    Column("throws", "Array(UInt32)", "ALIAS", "[rand()]"),
+)
+HOT = Segment("hot", "id >= 100", TableName("db", "hot"), direct=True, engine="MergeTree")
+COLD = Segment("cold", "id < 100", TableName("db", "cold"))
+ROLLUP = Rollup("by_tag", TableName("db", "rollup"), ("tag",), ("count()", "uniq(id)"))
+AGGREGATES = ("count", "sum", "uniq", "uniqExact")
+FUNCTIONS = Functions([(name, "", 1, name in AGGREGATES, 1) for name in (*AGGREGATES, "rand")])
+
+
+def plan(sql, cold=COLD, **context):
+    table = HybridTable(NAME, COLUMNS, (HOT, cold), "1")
+    snapshots = {(NAME, "cold"): Snapshot("v1.json", (DataFile("a.parquet", 10, 100),))}
+    full = Context({NAME: table}, FUNCTIONS, snapshots=snapshots, database="db", **context)
+    return Planner(sql, full).plan(Probes(lambda _: None))
+
+
+@pytest.mark.parametrize(
+    ("item", "kind"),
+    [
+        ("uniqExact(id)", "union"),
+        ("count(DISTINCT id)", "union"),
+        ("uniq(id)", "pushdown"),
+        ("countIf(tag = 'uniqExact')", "pushdown"),
+    ],
+)
+def test_exact_sets_are_not_built_twice_on_one_server(item, kind):
+    assert plan(f"SELECT {item} AS n FROM t").kind == kind
+
+
+@pytest.mark.parametrize(
+    ("sql", "is_cached"),
+    [
+        ("SELECT uniq(id) AS n FROM t GROUP BY tag", True),
+        ("SELECT count() AS n FROM t GROUP BY tag", False),
+        ("SELECT count() AS n FROM t WHERE tag != 'MergeState' GROUP BY tag", False),
+    ],
+)
+def test_only_a_rollups_states_are_worth_caching(sql, is_cached):
+    cold = replace(COLD, rollups=(ROLLUP,))
+    found = plan(sql, cold, caching=True, summarized=frozenset([NAME]))
+    assert "`db`.`rollup`" in found.statement
+    assert bool(found.reuse) == is_cached
+
+
+@pytest.mark.parametrize(
+    ("sql", "policy", "is_cached"),
+    [
+        ("SELECT sum(id) AS n FROM t", "", True),
+        ("SELECT sum(dice) AS n FROM t", "", False),
+        ("SELECT sum(id) AS n FROM t WHERE dice > 3", "", False),
+        ("SELECT id FROM t ORDER BY dice LIMIT 3", "", False),
+        ("SELECT sum(id) AS n FROM t", "dice > 3", False),
+        ("SELECT sum(id) AS n FROM t ARRAY JOIN throws", "", False),
+    ],
+)
+def test_a_branch_that_reads_a_volatile_alias_is_not_cached(sql, policy, is_cached):
+    found = plan(sql, caching=True, policies={NAME: policy} if policy else {})
+    assert found.kind == "pushdown"
+    assert bool(found.reuse) == is_cached
