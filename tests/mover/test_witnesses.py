@@ -184,3 +184,14 @@ def test_nothing_is_answered_until_the_proxy_knows_which_tables_are_tiered(tiere
         reply = hybrid.request(TOTALS.format(table.name))
     assert reply.status != 200
     assert "not known yet which tables are tiered" in reply.text
+
+
+@pytest.mark.slow
+def test_a_look_that_outlasts_the_grace_makes_queries_wait_and_not_fail(tiered):
+    """As under load: each look at the definitions is older than its window by the time it ends."""
+    table = tiered(engine="ReplacingMergeTree PARTITION BY toYYYYMM(day) ORDER BY (day, id)")
+    with served(table, trim_grace="1ms") as hybrid:
+        for query in (f"{TOTALS} FINAL", f"{TOTALS} FINAL WHERE day >= '2025-04-01'") * 5:
+            reply = hybrid.request(query.format(table.name))
+            assert reply.text == table.sql(query.format(table.plain))
+            assert reply.headers["x-hybrid-plan"] != "view"
