@@ -71,10 +71,12 @@ class Planning:
             _MAX_PLAN_CHARACTERS, lambda remembered: remembered.size
         )
 
-    def context_of(self, request: QueryRequest, params: Mapping[str, str]) -> Context:
+    def context_of(
+        self, request: QueryRequest, params: Mapping[str, str], database: str = ""
+    ) -> Context:
         """The part of a query's context that its text alone tells."""
         tables, dependents = self._registry.names.found_in(
-            "\n".join([request.text, *params.values()])
+            "\n".join([request.text, *params.values()]), database
         )
         return Context(
             tables,
@@ -94,8 +96,11 @@ class Planning:
         caller, policies = None, await metadata.policies.latest()
         try:
             caller = await self.callers.identify(request, runner, await metadata.quotas())
+            params = request.parameters
             if request.in_session:
-                context = self.context_of(request, await _params_with_sessions(request, runner))
+                params = await _params_with_sessions(request, runner)
+            if request.in_session or len(published) > 1:
+                context = self.context_of(request, params, caller.database)
                 published = context.tables
             context = dataclasses.replace(
                 context,

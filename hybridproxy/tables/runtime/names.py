@@ -16,6 +16,8 @@ _SWEEPING_VERBS = (b"drop", b"detach", b"rename", b"truncate", b"backup", b"rest
 _SWEEPING_OBJECTS = re.compile(rb"\b(database|tables)\b")
 _EVERYTHING = re.compile(rb"\b(backup|restore|snapshot)\b")
 _ALL = re.compile(rb"\ball\b")
+# With these a text can reach a database whose name it does not spell.
+_ANY_DATABASE = re.compile(rb"(?i)\\|(merge|remote|cluster|loop)\w*\s*\(|backup|restore|snapshot")
 _FEW = 16  # up to here, looking for each name is quicker than listing the text's words
 
 
@@ -51,14 +53,15 @@ class NameIndex:
         return bool(self._named(text))
 
     def found_in(
-        self, text: str
+        self, text: str, database: str = ""
     ) -> tuple[dict[TableName, HybridTable], dict[TableName, Dependent]]:
-        """Also what the views among them read."""
-        names, unread = set[TableName](), [text]
+        """Also what the views among them read. `database` is the caller's, if that is known."""
+        names, unread = set[TableName](), [(text, database)]
         while unread:
-            found = set(self._named(encoded(unread.pop()))) - names
+            found = self._within_reach(*unread.pop()) - names
             names |= found
-            unread += [self._dependents[name].select for name in found & self._dependents.keys()]
+            views = found & self._dependents.keys()
+            unread += [(self._dependents[name].select, name.database) for name in views]
         dependents = {
             name: self._dependents[name] for name in sorted(names & self._dependents.keys())
         }
@@ -66,6 +69,23 @@ class NameIndex:
         return {
             name: self._tables[name] for name in sorted(names & self._tables.keys())
         }, dependents
+
+    def _within_reach(self, text: str, database: str) -> set[TableName]:
+        """Without the namesakes in databases that the text neither names nor runs in."""
+        raw = encoded(text)
+        names = set(self._named(raw))
+        if len(names) < 2 or not database or _ANY_DATABASE.search(raw):
+            return names
+
+        def is_in_reach(name: TableName) -> bool:
+            homes = {name}
+            if table := self._tables.get(name):
+                homes |= {*table.hot_tables, *(each.relation for each in table.segments)}
+            return any(
+                home.database == database or _first_word(home.database) in raw for home in homes
+            )
+
+        return set(filter(is_in_reach, names))
 
     def _named(self, text: bytes) -> list[TableName]:
         known = self._by_word
