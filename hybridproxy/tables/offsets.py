@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from hybridproxy.sql.quote import literal
-from hybridproxy.tables.handover import FIRST_BLOCK
+from hybridproxy.tables.handover import FIRST_BLOCK, LAST_BLOCK
 
 Offsets = Mapping[str, int]  # the last block number, by place
 
@@ -26,18 +26,26 @@ def place_sql(shard: str, partition: str = "_partition_id") -> str:
 
 
 def shard_sql(is_distributed: bool) -> str:
-    return "_shard_num" if is_distributed else "materialize(1)"
+    return "_shard_num" if is_distributed else "toUInt32(1)"
 
 
 def up_to(offsets: Offsets, shard: str) -> str:
     """True of the rows that were there when the offsets were taken."""
+    return up_to_block(_offset_sql(offsets, shard)) if offsets else "0"
+
+
+def past(offsets: Offsets, shard: str) -> str:
+    """True of all other rows. ClickHouse skips the parts that hold none."""
     if not offsets:
-        return "0"
+        return "1"
+    last = _offset_sql(offsets, shard)
+    return f"{LAST_BLOCK} > {last} AND NOT {up_to_block(last)}"
+
+
+def _offset_sql(offsets: Offsets, shard: str) -> str:
     places, blocks = ", ".join(map(literal, offsets)), ", ".join(map(str, offsets.values()))
-    last = (
-        f"transform({place_sql(shard)}, [{places}], CAST([{blocks}], 'Array(Int64)'), toInt64(-1))"
-    )
-    return up_to_block(last)
+    typed = f"CAST([{blocks}], 'Array(Int64)')"
+    return f"transform({place_sql(shard)}, [{places}], {typed}, toInt64(-1))"
 
 
 def up_to_block(last: str) -> str:

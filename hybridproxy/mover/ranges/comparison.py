@@ -14,7 +14,7 @@ from hybridproxy.model import Checksum
 from hybridproxy.mover.hot_table import HotTable
 from hybridproxy.sql.quote import among, identifier
 from hybridproxy.tables.handover import FIRST_BLOCK, LAST_BLOCK, LAST_MUTATION, mirrored
-from hybridproxy.tables.offsets import Offsets, place_sql, up_to
+from hybridproxy.tables.offsets import Offsets, past, place_sql, up_to
 from hybridproxy.tables.validate.checksum import checksums, difference
 
 _BUCKETS = 8192
@@ -67,7 +67,7 @@ class Comparison:
                 earlier = f"({earlier} OR {among(source.hot_range_id, unbounded)})"
             conditions.append(earlier)
         if after:
-            conditions.append(f"NOT {up_to(after, source.shard)}")
+            conditions.append(past(after, source.shard))
         return source.merging.stored_rows(source.table.sql, " AND ".join(conditions))
 
     def cold(self, ranges: Sequence[HotRange]) -> str:

@@ -15,7 +15,7 @@ from hybridproxy.sql.quote import among, identifier, literal, negated
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.handover import FIRST_BLOCK, LAST_MUTATION, mirrored
-from hybridproxy.tables.offsets import shard_sql, up_to
+from hybridproxy.tables.offsets import past, shard_sql, up_to
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.substitution import in_server_zone
 from hybridproxy.tables.validate.checksum import PARTS_STAMP
@@ -160,7 +160,7 @@ class ChangedRanges:
             freed = up_to(self.ledger.freed, self._shard)
             bounds["_hp_freed"] = "sum", f"ifNull({freed} AND ({self.at_trimmed_times}), 0)"
         if self.offsets:
-            bounds["_hp_earlier"] = "sum", self.up_to_offsets
+            bounds["_hp_earlier"] = "sum", up_to(self._through, self._shard)
         return f"(SELECT {', '.join(findings)} FROM ({self._changed(bounds)})) AS _hp_survey"
 
     @cached_property
@@ -171,11 +171,12 @@ class ChangedRanges:
         return {name: each for name, each in self.records.items() if each.through and each.stamp}
 
     @property
-    def up_to_offsets(self) -> str:
-        through = {
-            at: block for each in self.offsets.values() for at, block in each.through.items()
-        }
-        return up_to(through, self._shard)
+    def past_offsets(self) -> str:
+        return past(self._through, self._shard)
+
+    @property
+    def _through(self) -> dict[str, int]:
+        return {at: block for each in self.offsets.values() for at, block in each.through.items()}
 
     @property
     def _shard(self) -> str:

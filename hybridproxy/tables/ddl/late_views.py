@@ -53,7 +53,7 @@ class LateRows:
         if ranges.is_current and not ranges.ledger.ranges:
             return self._checked([], branches, "")
         if ranges.offsets:
-            late = f"{ranges.hot_rows(APPENDED)} AND NOT {ranges.up_to_offsets}"
+            late = f"{ranges.hot_rows(APPENDED)} AND {ranges.past_offsets}"
             branches.append(f"SELECT {names} {late}")
         hashed = row_hash(ranges.definition.columns)
         differing, differs = "_hp_differences.1", is_in("_hp_differences.2", self._bucket)
