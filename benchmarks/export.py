@@ -19,8 +19,8 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.embedded import sample
 from hybridproxy.iceberg import schema
 from hybridproxy.iceberg.export import export
-from hybridproxy.iceberg.field_map import ColumnField, FieldMap
 from hybridproxy.iceberg.writer import DataFiles
+from hybridproxy.ledger.field_map import ColumnField, FieldMap
 from hybridproxy.model import TableName
 from hybridproxy.mover.hot_table import describe
 from hybridproxy.tables import sources

@@ -10,7 +10,7 @@ import sys
 from benchmarks import logs
 from benchmarks.cold import FIRST_RUN
 from benchmarks.race import checker, machine, print_table, race, speed_up
-from hybridproxy.iceberg.ledger import PROPERTY
+from hybridproxy.ledger.encoding import PROPERTY
 from tests.support.proxy import proxy
 
 KEYS = {"keep_snapshots": "0s"}

@@ -18,17 +18,18 @@ LAYERS = [
     {"planner", "tables"},
     {"statements"},
     {"iceberg"},
+    {"ledger"},
     {"clickhouse"},
     {"config"},
     {"tls", "ipc", "model", "readings"},
     {"sql", "errors", "__init__"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
-PURE_PACKAGES = {"planner", "statements", "sql", "model", "errors"}
+PURE_PACKAGES = {"ledger", "planner", "statements", "sql", "model", "errors"}
 # Libraries that reach no file, socket, process or clock, but for the calls in IMPURE_CALLS.
 PURE_LIBRARIES = {
     *("__future__", "abc", "bisect", "cachetools", "collections", "contextlib", "copy"),
-    *("contextvars", "shlex"),
+    *("base64", "contextvars", "pydantic", "shlex", "zlib"),
     *("dataclasses", "datetime", "decimal", "enum", "fractions", "functools", "hashlib"),
     *("itertools", "json", "math", "operator", "re", "string", "threading", "types", "typing"),
 }
@@ -99,7 +100,7 @@ def test_only_the_iceberg_layer_imports_its_libraries(imports):
     assert sorted(user for user in users if package_of(user) != "iceberg") == []
 
 
-def test_the_planner_has_no_way_to_do_io(nodes, imports, internal):
+def test_the_pure_packages_have_no_way_to_do_io(nodes, imports, internal):
     def is_pure(pair):
         if pair in internal:
             return package_of(pair[1]) in PURE_PACKAGES

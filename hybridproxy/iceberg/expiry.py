@@ -25,6 +25,7 @@ from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.manifests import reference_to
 from hybridproxy.iceberg.storage import spellings
 from hybridproxy.iceberg.table import FILE_PREFIX, ContendedError, IcebergTable, StagedChange
+from hybridproxy.ledger.lake_events import ExpiryEnded, ExpiryRefused, SnapshotsExpired
 
 _IN_FLIGHT_SECONDS = 86_400  # another writer's manifest is written before it is committed
 _SNAPSHOTS_AT_ONCE = 1000  # which bounds the size of the ledger
@@ -100,15 +101,15 @@ def _remove(lake: IcebergTable, doomed: list[Snapshot]) -> None:
     unreferenced = _Unreferenced(uuid=table.metadata.table_uuid)
     unreferenced._snapshots = ids
     removal = RemoveSnapshotsUpdate.model_validate({"snapshot-ids": sorted(ids)})
-    head = table.current_snapshot()
+    head, ancestor = table.current_snapshot(), exported
     if head and exported and exported.id in ids:
-        ledger.snapshot = reference_to(head)
-    ledger.expired = [each.manifest_list for each in doomed]
+        ancestor = reference_to(head)
+    ledger.apply(SnapshotsExpired([each.manifest_list for each in doomed], ancestor))
     parent = table.metadata.current_snapshot_id
     try:
         lake.commit(StagedChange((removal,), parent, requirements=(unreferenced,)))
     except ContendedError:
-        ledger.snapshot, ledger.expired = exported, []
+        ledger.apply(ExpiryRefused(exported))
         raise
     _spare_late_references(lake, planned_on, ids)
 
@@ -120,7 +121,7 @@ def _spare_late_references(lake: IcebergTable, planned_on: str, ids: Collection[
     for location in itertools.takewhile(lambda each: each != planned_on, earlier):
         metadata = FromInputFile.table_metadata(table.io.new_input(location))
         if names := _references_to(metadata, ids):
-            lake.ledger.expired = []
+            lake.ledger.apply(ExpiryEnded())
             lake.save()
             raise HybridError(
                 f"{min(names)} of {lake.name} was made just as its snapshot expired, and the "
@@ -148,7 +149,7 @@ def _clean_up(lake: IcebergTable, expired: Expired) -> None:
         # In this order, what is left always leads a rerun to the rest.
         for path in [*(old.metadata - live.metadata - set(lists)), *lists]:
             lake.delete(path)
-    lake.ledger.expired = []
+    lake.ledger.apply(ExpiryEnded())
 
 
 def delete_old_metadata(

@@ -13,8 +13,9 @@ from pyiceberg.table import Table, TableProperties, snapshots
 from pyiceberg.types import DateType, NestedField, TimestampType, TimestamptzType
 from pyiceberg.utils.properties import property_as_bool
 
-from hybridproxy.iceberg.ledger import Ledger, SnapshotRef
 from hybridproxy.iceberg.storage import Ancestry, Commit, StoredField
+from hybridproxy.ledger.encoding import decode
+from hybridproxy.ledger.state import SnapshotRef
 from hybridproxy.model import DataFile, Snapshot, digest
 
 _DAY = 86_400_000_000
@@ -68,7 +69,7 @@ class CommitReader:
             updated_ms=table.metadata.last_updated_ms,
             ancestry=ancestry_of(table),
             fields={f.field_id: StoredField(f.name, f.doc or "") for f in schema.fields},
-            ledger=Ledger.of(table.properties, ".".join(table.name())),
+            ledger=decode(table.properties, ".".join(table.name())),
             deletes_metadata=property_as_bool(
                 table.properties, TableProperties.METADATA_DELETE_AFTER_COMMIT_ENABLED, False
             ),

@@ -8,12 +8,13 @@ from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.manifests import ancestry_of
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.iceberg.table import IcebergTable
+from hybridproxy.ledger.lake_events import LakeAccepted
 
 
 def accept_current(lake: IcebergTable, now: float) -> None:
     """In the ledger, for its next commit."""
-    lake.ledger.snapshot = next(iter(ancestry_of(lake.table).snapshots), None)
-    lake.ledger.accepted = now
+    snapshot = next(iter(ancestry_of(lake.table).snapshots), None)
+    lake.ledger.apply(LakeAccepted(snapshot, lake.contents().data.keys(), now))
 
 
 def return_to(catalog: Catalog, name: str, lake: IcebergTable | None, good: Commit | None) -> None:

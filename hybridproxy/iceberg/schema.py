@@ -29,8 +29,9 @@ from hybridproxy.iceberg.encoding import (
     is_utf8,
     split_types,
 )
-from hybridproxy.iceberg.field_map import EXACT_SUFFIX, NOTE, ColumnField, FieldMap
 from hybridproxy.iceberg.table import IcebergTable
+from hybridproxy.ledger.field_map import EXACT_SUFFIX, NOTE, ColumnField, FieldMap
+from hybridproxy.ledger.lake_events import FieldsChanged
 from hybridproxy.model import Column, SkipIndex, TableName
 from hybridproxy.sql.lexer import tokens_of, unquote
 from hybridproxy.sql.quote import identifier
@@ -263,7 +264,7 @@ def evolve(
             lake.begin()
             change = lake.staged(transaction)
         fields.serial += 1
-        lake.ledger.fields = fields
+        lake.ledger.apply(FieldsChanged(fields))
         lake.commit(change) if change.updates else lake.save()
     return converting
 

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from hybridproxy.clickhouse.settings import S3_RETRIES
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.field_map import FieldMap
-from hybridproxy.iceberg.ledger import Ledger, SnapshotRef
+from hybridproxy.ledger.field_map import FieldMap
+from hybridproxy.ledger.state import Ledger, SnapshotRef
 from hybridproxy.model import DataFile, Snapshot, digest
 from hybridproxy.sql.quote import among, identifier, literal
 

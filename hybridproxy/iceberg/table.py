@@ -31,8 +31,10 @@ from pyiceberg.table.update import (
 )
 
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import PROPERTY, VERSION, Ledger
 from hybridproxy.iceberg.manifests import ancestry_of, live_files, reference_to
+from hybridproxy.ledger.encoding import PROPERTY, decode, encode
+from hybridproxy.ledger.lake_events import Committed, RunBegun, RunEnded
+from hybridproxy.ledger.state import Ledger
 
 FILE_PREFIX = "hybridproxy-"
 _COMMIT_ATTEMPTS = 8
@@ -76,15 +78,15 @@ class IcebergTable:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.name = ".".join(table.name())
-        self.ledger = Ledger.of(table.properties, self.name)
+        self.ledger = decode(table.properties, self.name)
         self.run = secrets.token_hex(6)
         self._batches = itertools.count()
-        self._stored = self.ledger.text()
+        self._stored = encode(self.ledger)
 
     @property
     def is_changed(self) -> bool:
         """Whether `end` has anything to commit."""
-        return bool(self.ledger.runs) or self.ledger.text() != self._stored
+        return bool(self.ledger.runs) or encode(self.ledger) != self._stored
 
     def contents(self, metadata: str = "") -> Contents:
         """By default, of the latest metadata file that this run has seen."""
@@ -114,7 +116,7 @@ class IcebergTable:
     def refresh(self) -> None:
         """See what other writers have committed. Raises if that ends this run."""
         self.table.refresh()
-        if Ledger.of(self.table.properties, self.name).token != self.ledger.token:
+        if decode(self.table.properties, self.name).token != self.ledger.token:
             raise self._superseded()
         self._check_ancestry()
 
@@ -122,7 +124,7 @@ class IcebergTable:
         """Shut earlier runs out, and delete what they wrote but never committed."""
         if self.run in self.ledger.runs:
             return
-        self.ledger.runs[self.run] = []
+        self.ledger.apply(RunBegun(self.run))
         self.commit()
         self._sweep_others()
 
@@ -138,7 +140,7 @@ class IcebergTable:
         if self.ledger.runs.keys() - {self.run}:
             self.begin()
         if self.is_changed:
-            self.ledger.runs.pop(self.run, None)
+            self.ledger.apply(RunEnded(self.run))
             self.commit()
 
     def new_batch(self) -> int:
@@ -213,23 +215,22 @@ class IcebergTable:
             if change is None and self.ledger.token not in self.table.metadata.refs:
                 # With no tag to compete for, movers compete for the main branch.
                 change = self.stage()
-            successor = self.ledger.model_copy(update={"token": FILE_PREFIX + secrets.token_hex(8)})
+            exported = None
             if change and (change.added or change.removed):
                 head = update_table_metadata(self.table.metadata, change.updates).current_snapshot()
                 assert head
-                successor.snapshot, successor.exports = reference_to(head), successor.exports + 1
+                exported = reference_to(head)
+            successor = self.ledger.successor(FILE_PREFIX + secrets.token_hex(8), exported)
             try:
                 self.table.catalog.commit_table(self.table, *self._fenced(change, successor))
                 refusal = None
             except CommitFailedException as error:
                 refusal = error
             self.table.refresh()
-            token = Ledger.of(self.table.properties, self.name).token
+            token = decode(self.table.properties, self.name).token
             if token == successor.token:  # a client that retries can be refused its own commit
-                ledger = self.ledger
-                ledger.token, ledger.snapshot = token, successor.snapshot
-                ledger.version, ledger.exports = VERSION, successor.exports
-                self._stored = ledger.text()
+                self.ledger.apply(Committed(successor))
+                self._stored = encode(self.ledger)
                 return
             if token != self.ledger.token or refusal is None:
                 raise self._superseded()
@@ -284,7 +285,7 @@ class IcebergTable:
             )
             reference = {"ref-name": ledger.token, "type": SnapshotRefType.TAG, "snapshot-id": head}
             updates.append(SetSnapshotRefUpdate.model_validate(reference))
-        updates.append(SetPropertiesUpdate(updates={PROPERTY: ledger.text()}))
+        updates.append(SetPropertiesUpdate(updates={PROPERTY: encode(ledger)}))
         return tuple(requirements), tuple(updates)
 
     def _folder(self, run: str) -> str:
@@ -292,7 +293,9 @@ class IcebergTable:
 
     def _sweep_others(self) -> None:
         for run in [run for run in self.ledger.runs if run != self.run]:
-            self._sweep(run, keep=self.ledger.runs.pop(run))
+            committed = self.ledger.runs[run]
+            self.ledger.apply(RunEnded(run))
+            self._sweep(run, keep=committed)
 
     def _sweep(self, run: str, keep: Sequence[int] = (), only: int | None = None) -> None:
         for location, name, _ in self.listed(self._folder(run), rf"{FILE_PREFIX}{run}-(\d+)-"):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.catalog import load_table
-from hybridproxy.iceberg.ledger import SourceLedger
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.ledger.lake_events import LakeEmptied
 from hybridproxy.model import TableName
 from hybridproxy.mover.delete.rows import delete_cold_rows
 from hybridproxy.mover.lock import mover_lock
@@ -107,11 +107,6 @@ async def _empty_lakes(run: MoverRun) -> None:
         await in_thread(lake.begin)
         contents = await in_thread(lake.contents)
         change = await in_thread(lake.stage, (), list(contents.data), contents)
-        for name, source in lake.ledger.sources.items():
-            lake.ledger.sources[name] = SourceLedger(
-                partition_key=source.partition_key,
-                by_partition=source.by_partition,
-                predicate=run.definition.predicates()[segment.name],
-            )
+        lake.ledger.apply(LakeEmptied(run.definition.predicates()[segment.name]))
         await in_thread(lake.commit, change)
         await in_thread(lake.end)

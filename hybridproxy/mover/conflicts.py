@@ -5,11 +5,11 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 
-from hybridproxy.iceberg.ledger import RangeRecord
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.ledger.ranges import RangeConflict
+from hybridproxy.ledger.state import RangeRecord
 from hybridproxy.model import TableName
 from hybridproxy.mover.pair import TierPair
-from hybridproxy.mover.ranges.assess import RangeConflict
 from hybridproxy.tables.column_identity import Identified
 from hybridproxy.tables.ddl.lake import identified
 from hybridproxy.tables.sources import went_back

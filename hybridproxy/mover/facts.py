@@ -8,8 +8,7 @@ from hybridproxy.mover.conflicts import describe_conflicts, table_conflict
 from hybridproxy.mover.delete.record import alarm
 from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.preflight.ttl import ttl_problems
-from hybridproxy.mover.ranges.assess import assess
-from hybridproxy.mover.ranges.catch_up import catch_up
+from hybridproxy.mover.ranges.records import catch_up, review
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.status.model import Conflict, Move, MoveFacts
@@ -61,7 +60,7 @@ async def _assessed(pair: TierPair, pairs: list[TierPair]) -> tuple[int, list[Co
         if pair.lake:
             pair.claim([str(each.source.table) for each in pairs])
         await catch_up(pair)
-        found = await assess(pair)
+        found = await review(pair)
         rows = sum(need.rows for need in found.needs)
         _found[key] = basis, rows, await describe_conflicts(pair, found.conflicts)
     return _found[key][1:]

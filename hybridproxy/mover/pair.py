@@ -14,19 +14,23 @@ from hybridproxy.config.fragments import watermarks_in
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.catalog import load_table
 from hybridproxy.iceberg.commits import IcebergError
-from hybridproxy.iceberg.field_map import FieldMap
-from hybridproxy.iceberg.ledger import SourceLedger
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.ledger.events import PartitionKeyRespelled, TablesSeen
+from hybridproxy.ledger.field_map import FieldMap
+from hybridproxy.ledger.lake_events import LakeClaimed, SourceStarted
+from hybridproxy.ledger.ranges import Circumstances, HotRange
+from hybridproxy.ledger.state import SourceLedger
 from hybridproxy.mover.hot_table import HotTable, describe
-from hybridproxy.mover.ranges.comparison import Comparison, HotRange
+from hybridproxy.mover.ranges.comparison import Comparison
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.tables.ddl import views
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.sources import SegmentSource, inspect_commit, went_back
+from hybridproxy.tables.witness.attachments import may_be_restored
 
 
 @dataclass
@@ -56,9 +60,38 @@ class TierPair:
     @property
     def ledger(self) -> SourceLedger:
         """This hot table's part of the ledger. Changes go out with the lake's next commit."""
-        source = self.source
-        blank = SourceLedger(partition_key=source.range_id, by_partition=source.by_partition)
-        return self.lake.ledger.sources.setdefault(str(source.table), blank) if self.lake else blank
+        if not self.lake:
+            return self._new_ledger()
+        whole, name = self.lake.ledger, str(self.source.table)
+        if name not in whole.sources:
+            whole.apply(SourceStarted(name, self._new_ledger()))
+        return whole.sources[name]
+
+    def _new_ledger(self, predicate: str = "", recreated: bool = False) -> SourceLedger:
+        return SourceLedger(
+            partition_key=self.source.range_id,
+            by_partition=self.source.by_partition,
+            predicate=predicate,
+            recreated=recreated,
+        )
+
+    @property
+    def circumstances(self) -> Circumstances:
+        source, merging, witnessed = self.source, self.source.merging, self.definition.witnessed
+        is_witnessed = self.hot.name == self.definition.segments[0].name
+        return Circumstances(
+            cold_predicate=self.cold_predicate,
+            columns=source.hashed_columns,
+            key=merging.key,
+            replaces=merging.replaces,
+            adds=merging.adds,
+            cancels=merging.cancels,
+            has_patches=source.has_patches,
+            has_ttl=source.has_ttl,
+            may_be_restored=not is_witnessed or may_be_restored(self.definition, self.ledger),
+            attached_at=witnessed.attached_at if witnessed else None,
+            deleting=bool(self.lake and self.lake.ledger.deleting),
+        )
 
     def servers(self) -> AbstractAsyncContextManager[list[Server]]:
         return servers_of(self.source.topology, self.clickhouse, self.deployment.config.upstream)
@@ -110,25 +143,17 @@ class TierPair:
         """Note whose the lake is, and whether the hot table is still the one that it was."""
         assert self.lake
         whole, source, name = self.lake.ledger, self.source, str(self.source.table)
-        whole.owner = self.definition.name
-        if name not in whole.sources and len(unused := whole.sources.keys() - set(sources)) == 1:
-            whole.sources[name] = whole.sources.pop(unused.pop())  # it was renamed
+        whole.apply(LakeClaimed(self.definition.name, name, sources))
         ledger, known = self.ledger, {column.name for column in self.definition.columns}
         was_keyed_by = columns_in(ledger.predicate) & (
             whole.fields.columns.keys() if whole.fields else set()
         )
         if ledger.partition_key == source.former_range_id:
-            ledger.partition_key, ledger.by_partition = source.range_id, source.by_partition
+            ledger.apply(PartitionKeyRespelled(source.range_id, source.by_partition))
         if ledger.partition_key != source.range_id or was_keyed_by - known:
-            del whole.sources[name]  # its ranges mean nothing now
-            ledger = self.ledger
-            ledger.predicate, ledger.recreated = self.cold_predicate, True
-        # Each replica has a table of its own, so only the loss of all that were known tells.
-        if ledger.uuids and not set(ledger.uuids) & set(source.uuids):
-            ledger.recreated, ledger.uuids = True, []
-            for record in ledger.ranges.values():
-                record.stamp, record.blocks, record.through = "", {}, {}
-        ledger.uuids = sorted({*ledger.uuids, *source.uuids})[-64:]
+            # Its ranges mean nothing now.
+            whole.apply(SourceStarted(name, self._new_ledger(self.cold_predicate, recreated=True)))
+        self.ledger.apply(TablesSeen(source.uuids))
 
 
 async def pairs_of(
@@ -156,7 +181,9 @@ async def pairs_of(
                 pairs.append(
                     TierPair(deployment, definition, hot, cold, source, lakes[cold.iceberg])
                 )
-    for pair in pairs if intact else ():
+    if not intact:
+        return pairs
+    for pair in pairs:
         how = pair.lake and went_back(pair.cold, await pair.commit())
         unread = pair.cold.missing or pair.cold.column_conflict
         if why := unread or (how and f"{pair.cold.label} {how}"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from hybridproxy.mover.delete.steps import finish_deletions
 from hybridproxy.mover.move.back import drop_staging, finish_restore
 from hybridproxy.mover.move.late_rows import merge_trimmed
-from hybridproxy.mover.ranges.catch_up import catch_up
+from hybridproxy.mover.ranges.records import catch_up
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.trim.parts import PartRemover
 

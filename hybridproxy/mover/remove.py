@@ -8,12 +8,13 @@ from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.config.fragments import watermarks_in
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.ledger.lake_events import TableWithdrawn
+from hybridproxy.ledger.ranges import HotRange
 from hybridproxy.model import TableName
 from hybridproxy.mover.delete.record import alarm, open_records
 from hybridproxy.mover.move.back import drop_staging
 from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.progress import Progress
-from hybridproxy.mover.ranges.comparison import HotRange
 from hybridproxy.mover.recover import recover
 from hybridproxy.mover.run import MoverRun, mover_run
 from hybridproxy.sql.quote import negated
@@ -64,8 +65,7 @@ async def _let_go(run: MoverRun) -> None:
         await drop_staging(pair)
     for pair in run.with_lakes:
         assert pair.lake
-        # Published again, the table starts from its file.
-        pair.lake.ledger.watermarks, pair.lake.ledger.last_move = {}, None
+        pair.lake.ledger.apply(TableWithdrawn())
         await in_thread(pair.lake.end)
 
 

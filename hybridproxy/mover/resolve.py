@@ -6,17 +6,25 @@ from dataclasses import dataclass, field
 
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.catalog import open_catalog
-from hybridproxy.iceberg.field_map import ColumnField
-from hybridproxy.iceberg.ledger import RangeRecord, Trimmed
 from hybridproxy.iceberg.recovery import accept_current, return_to
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.ledger.events import (
+    EmptinessAccepted,
+    HotRowsAccepted,
+    MergesAbandoned,
+    RecordOpened,
+)
+from hybridproxy.ledger.field_map import ColumnField
+from hybridproxy.ledger.lake_events import FieldsChanged
+from hybridproxy.ledger.ranges import Need, RangeConflict
+from hybridproxy.ledger.state import RangeRecord
 from hybridproxy.model import TableName
 from hybridproxy.mover.conflicts import at_stake, describe_conflicts, table_conflict
 from hybridproxy.mover.move.late_rows import carry, merge_trimmed
 from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.progress import Progress
-from hybridproxy.mover.ranges.assess import Need, RangeConflict, assess
+from hybridproxy.mover.ranges.records import review
 from hybridproxy.mover.recover import recover
 from hybridproxy.mover.run import MoverRun, mover_run
 from hybridproxy.sql.quote import among
@@ -63,7 +71,7 @@ async def resolve(
             await check_pair(pair)
         await recover(run)
         for pair in run.pairs:
-            conflicts = (await assess(pair)).conflicts
+            conflicts = (await review(pair)).conflicts
             described = await describe_conflicts(pair, conflicts)
             for each, shown in zip(conflicts, described, strict=True):
                 if found.choose(shown, keep, partition) and keep and not dry_run:
@@ -76,7 +84,7 @@ async def settle(run: MoverRun, pair: TierPair, conflict: RangeConflict, keep: s
     one, ledger, merging = conflict.range, pair.ledger, pair.source.merging
     comparison, theirs = await pair.comparison(), at_stake(pair, conflict)
     hot = await comparison.total(comparison.hot([one]))
-    record = ledger.ranges.get(one.id) or RangeRecord(since=pair.cold_predicate)
+    record = ledger.ranges.get(one.id) or RangeRecord(already_cold=pair.cold_predicate)
     if keep == "hot":
         await carry(run, pair, [Need("replace", one, hot.rows, theirs)])
         return
@@ -91,20 +99,16 @@ async def settle(run: MoverRun, pair: TierPair, conflict: RangeConflict, keep: s
     elif keep == "both":
         found = await comparison.difference(one, comparison.cold([one]))
         if (late := found.only_hot).rows:
-            ledger.ranges[one.id] = record
+            ledger.apply(RecordOpened(one.id, record))
             need = Need("top up", one, late.rows, RangeRecord(), found.where, late)
             if not await carry(run, pair, [need]):
                 raise HybridError(f"Partition {one.id} keeps changing. Run it again.")
     if not one.rows:
-        ledger.note_trim(one.id, merges=merging.adds)
+        ledger.apply(EmptinessAccepted(one.id, merging.adds))
         await merge_trimmed(run, pair)
         return
-    # These hot rows count as handed over, whatever the lake holds, so the next trim frees them.
-    record.hold(hot, pair.source.hashed_columns)
-    record.since, record.doubt, record.stored = theirs.since, "", 0
-    record.blocks = {}
-    record.discarded = merging.adds or keep == "cold"  # so that a trim expects no equal copy
-    ledger.ranges[one.id] = record
+    columns, discarded = pair.source.hashed_columns, merging.adds or keep == "cold"
+    ledger.apply(HotRowsAccepted(one.id, record, hot, columns, theirs.already_cold, discarded))
 
 
 async def _settle_table(run: MoverRun, pair: TierPair, conflict: Conflict, keep: str) -> None:
@@ -121,7 +125,8 @@ async def _settle_table(run: MoverRun, pair: TierPair, conflict: Conflict, keep:
         return
     if conflict.kind == "unmerged":
         paths = (await in_thread(lake.contents)).data.keys()
-        pair.ledger.unmerged = {n: f for n, f in pair.ledger.unmerged.items() if paths >= set(f)}
+        lost = [name for name, files in pair.ledger.unmerged.items() if not paths >= set(files)]
+        pair.ledger.apply(MergesAbandoned(lost))
     else:
         await _settle_columns(run, pair, keep)
     await in_thread(lake.end)
@@ -144,28 +149,12 @@ async def _settle_columns(run: MoverRun, pair: TierPair, keep: str) -> None:
             if filling.is_present == (keep == "hot"):
                 found.fill(name, filling)
     fields.serial = max(fields.serial, before.serial if before else 0) + 1
-    ledger.fields = fields
+    ledger.apply(FieldsChanged(fields))
 
 
 async def _accept(run: MoverRun, pair: TierPair) -> None:
-    """The records speak of exports that the lake no longer has. Whatever both sides still hold is
-    found again, and the hot rows that it lacks are late."""
     lake = pair.lake
     assert lake
-    accept_current(lake, await pair.clickhouse.clock())
-    paths = (await in_thread(lake.contents)).data.keys()
-    for source in lake.ledger.sources.values():
-        source.predicate, source.copies, source.vanished = "", {}, {}
-        source.unmerged = {n: files for n, files in source.unmerged.items() if paths >= set(files)}
-        source.trimmed = {
-            name: Trimmed(
-                where=record.since,
-                at=lake.ledger.accepted,
-                but=[p.rpartition("/")[2] for p in record.files if p in paths],
-            )
-            for name, record in source.ranges.items()
-            if record.since
-        }
-        source.ranges = {}
+    await in_thread(accept_current, lake, await pair.clickhouse.clock())
     run.note_watermarks()
     await in_thread(lake.end)

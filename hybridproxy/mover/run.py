@@ -13,6 +13,8 @@ from hybridproxy.iceberg import schema
 from hybridproxy.iceberg.catalog import open_catalog
 from hybridproxy.iceberg.table import IcebergTable, SupersededError
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.ledger.events import CaughtUp
+from hybridproxy.ledger.lake_events import FieldsChanged, WatermarksPublished
 from hybridproxy.model import TableName
 from hybridproxy.mover.lock import mover_lock
 from hybridproxy.mover.maintain.rollups import refresh_rollups
@@ -86,7 +88,7 @@ class MoverRun:
             ).batch() as batch:
                 for path in (await batch.contents()).data:
                     await batch.rewrite([path])
-                batch.note = lambda: setattr(lake.ledger, "fields", converted)
+                batch.note = lambda: lake.ledger.apply(FieldsChanged(converted))
             await in_thread(schema.evolve, lake, source, converted, binary)
         return transfer
 
@@ -103,15 +105,13 @@ class MoverRun:
             if each.cold.iceberg == reference:
                 each.lake = lake
                 each.claim([str(other.source.table) for other in self.pairs])
-                each.ledger.predicate = each.cold_predicate
+                each.ledger.apply(CaughtUp(each.cold_predicate))
         return lake
 
     def note_watermarks(self) -> None:
         values = {name: each.value for name, each in self.definition.watermarks.items()}
         for lake in (pair.lake for pair in self.pairs if pair.lake):
-            if lake.ledger.watermarks != values:
-                lake.ledger.watermarks = values
-                lake.ledger.watermarks_at = self.definition.changed_at
+            lake.ledger.apply(WatermarksPublished(values, self.definition.changed_at))
 
     async def finish(self) -> None:
         if self.dry_run:

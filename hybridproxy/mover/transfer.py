@@ -12,17 +12,19 @@ from dataclasses import dataclass, field
 from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.export import Exported, export
-from hybridproxy.iceberg.field_map import FieldMap
 from hybridproxy.iceberg.schema import Layout
 from hybridproxy.iceberg.storage import in_files
 from hybridproxy.iceberg.table import Contents, IcebergTable
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.iceberg.writer import DataFiles, UnfitValueError
+from hybridproxy.ledger.field_map import FieldMap
+from hybridproxy.ledger.lake_events import BatchKept, FilesRewritten
+from hybridproxy.ledger.ranges import HotRange
 from hybridproxy.model import Checksum
 from hybridproxy.mover.odd_values import OddValues
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.progress import Progress
-from hybridproxy.mover.ranges.comparison import Comparison, HotRange
+from hybridproxy.mover.ranges.comparison import Comparison
 
 
 def _paths(exported: Exported) -> list[str]:
@@ -191,9 +193,9 @@ class Transfer:
             await in_thread(lake.discard, batch.number)
             raise
         for paths, exported in batch.rewritten:
-            lake.ledger.substitute(paths, _paths(exported))
+            lake.ledger.apply(FilesRewritten(paths, _paths(exported)))
         batch.note()
-        lake.ledger.runs[lake.run].append(batch.number)
+        lake.ledger.apply(BatchKept(lake.run, batch.number))
         await in_thread(lake.commit, change)
 
     async def _verify(self, batch: Batch, preview: str) -> None:

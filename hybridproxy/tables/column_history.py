@@ -10,7 +10,7 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, is_denied
 from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.clickhouse.topology import topology_of
-from hybridproxy.iceberg.field_map import ColumnField, Conversion, FieldMap
+from hybridproxy.ledger.field_map import ColumnField, Conversion, FieldMap
 from hybridproxy.model import Column, TableName
 from hybridproxy.sql.ddl import parse_mutation
 from hybridproxy.sql.lexer import SqlError, tokens_of, unquote

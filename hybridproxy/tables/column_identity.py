@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, ClickHouseError
 from hybridproxy.clickhouse.settings import EXACT
-from hybridproxy.iceberg.field_map import EXACT_SUFFIX, NOTE, ColumnField, FieldMap
 from hybridproxy.iceberg.storage import Commit
+from hybridproxy.ledger.field_map import EXACT_SUFFIX, NOTE, ColumnField, FieldMap
 from hybridproxy.model import Column, TableName
 from hybridproxy.sql.lexer import tokens_of, unquote
 from hybridproxy.sql.quote import identifier, literal

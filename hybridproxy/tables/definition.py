@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, computed_field, model_validator
 
 from hybridproxy.config.fragments import fill
 from hybridproxy.config.tables import IcebergRef
-from hybridproxy.iceberg.field_map import FieldMap
-from hybridproxy.iceberg.ledger import SnapshotRef
+from hybridproxy.ledger.field_map import FieldMap
+from hybridproxy.ledger.state import SnapshotRef
 from hybridproxy.model import Column, HybridTable, Rollup, Segment, SkipIndex, TableName, digest
 from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.tables.errors import TableError

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from hybridproxy.iceberg.ledger import RangeRecord
 from hybridproxy.iceberg.storage import in_files
+from hybridproxy.ledger.state import RangeRecord
 from hybridproxy.sql.quote import among, negated
 
 # From a part's name, such as 202501_4_9_1_12. ClickHouse evaluates them once for each block.
@@ -19,7 +19,7 @@ def mirrored(records: Mapping[str, RangeRecord], range_id: str) -> str:
     """True of the lake rows that the hot table holds too."""
     by_since, files = defaultdict(list), []
     for name, record in records.items():
-        by_since[record.since].append(name)
+        by_since[record.already_cold].append(name)
         files += record.files  # each holds rows of one range
     terms = [
         among(range_id, names) + (f" AND {negated(since)}" if since else "")

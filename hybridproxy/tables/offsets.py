@@ -7,12 +7,9 @@ were there at some moment. No later insert changes that set, whatever its rows h
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
+from hybridproxy.ledger.state import Offsets
 from hybridproxy.sql.quote import literal
 from hybridproxy.tables.handover import FIRST_BLOCK, LAST_BLOCK
-
-Offsets = Mapping[str, int]  # the last block number, by place
 
 SETTING = "enable_block_number_column"
 

@@ -16,8 +16,8 @@ from hybridproxy.clickhouse.table_functions import TableFunction
 from hybridproxy.clickhouse.topology import engine_of, topology_of
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.commits import Commits, IcebergError
-from hybridproxy.iceberg.field_map import ColumnField, FieldMap
 from hybridproxy.iceberg.storage import Commit
+from hybridproxy.ledger.field_map import ColumnField, FieldMap
 from hybridproxy.model import Column, DataFile, SkipIndex, TableName
 from hybridproxy.sql.engines import is_lake, may_forward
 from hybridproxy.tables.definition import SegmentDefinition

@@ -17,7 +17,7 @@ from click.testing import CliRunner
 
 from hybridproxy.cli import main
 from hybridproxy.config.load import load
-from hybridproxy.iceberg.ledger import Ledger
+from hybridproxy.ledger.encoding import decode
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
 from tests.histories.statements import COLUMN_CHANGES, COMPARABLE, DEPEND_ON_MERGES, REFUSED
@@ -537,7 +537,7 @@ class History:
     def roll_back(self):
         self._goes_on()
         lake = self.table.iceberg()
-        exported = Ledger.of(lake.properties, "").snapshot
+        exported = decode(lake.properties, "").snapshot
         older = [s for s in lake.snapshots() if exported and s.sequence_number < exported.sequence]
         if older:
             lake.manage_snapshots().set_current_snapshot(

@@ -7,8 +7,9 @@ import pytest
 from pyiceberg.table import Table
 
 from hybridproxy.embedded.node import wait_until
-from hybridproxy.iceberg.ledger import MAX_RANGES, PROPERTY, Ledger, RangeRecord, SourceLedger
 from hybridproxy.iceberg.table import IcebergTable
+from hybridproxy.ledger.encoding import PROPERTY, decode, encode
+from hybridproxy.ledger.state import MAX_RANGES, Ledger, RangeRecord, SourceLedger
 from hybridproxy.model import digest
 from tests.mover.tiering import DAYS, STEADY
 from tests.support.proxy import proxy, run
@@ -247,9 +248,11 @@ def test_the_ledger_keeps_no_tag_and_nothing_of_trimmed_ranges(table):
 def test_a_full_ledger_fits_into_a_glue_property():
     since = "day < toDate('2025-01-01')"
     ranges = {
-        str(n): RangeRecord(rows=n, checksum=int(digest(n), 16), stamp=digest(-n), since=since)
+        str(n): RangeRecord(
+            rows=n, checksum=int(digest(n), 16), stamp=digest(-n), already_cold=since
+        )
         for n in range(MAX_RANGES)
     }
     ledger = Ledger(sources={"db.t": SourceLedger(partition_key="k", ranges=ranges)})
-    assert len(ledger.text()) < 256_000
-    assert Ledger.of({PROPERTY: ledger.text()}, "t") == ledger
+    assert len(encode(ledger)) < 256_000
+    assert decode({PROPERTY: encode(ledger)}, "t") == ledger

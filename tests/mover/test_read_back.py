@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hybridproxy.iceberg import writer
-from hybridproxy.mover.ranges.comparison import HotRange
+from hybridproxy.ledger.ranges import HotRange
 from hybridproxy.mover.trim.parts import PartRemover
 from hybridproxy.mover.trim.read_back import passes
 

@@ -8,7 +8,7 @@ import pytest
 from hybridproxy.config.tables import Period, TableKeys
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import Ledger
+from hybridproxy.ledger.state import Ledger
 from hybridproxy.model import TableName
 from hybridproxy.mover.schedule.policy import due_value, is_upkeep_due
 from hybridproxy.sql.types import parse_type

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import PROPERTY, Ledger
+from hybridproxy.ledger.encoding import PROPERTY, decode, encode
 from tests.mover.mortal import Mortal
 from tests.support.proxy import run, write_config
 
@@ -127,7 +127,7 @@ def test_a_delete_that_is_killed_at_every_step_in_turn_ends_right(table):
 
 
 def opened(**stored):
-    return Ledger.of({PROPERTY: json.dumps(stored)}, "lake.events")
+    return decode({PROPERTY: json.dumps(stored)}, "lake.events")
 
 
 def test_ledgers_of_earlier_versions_open():
@@ -136,6 +136,6 @@ def test_ledgers_of_earlier_versions_open():
     assert (first.watermarks, first.watermarks_at) == ({"hot_from": "2025-03-01"}, 5)
     second = opened(version=2, last_move=move, deleting=True)
     assert (second.watermarks, [each.by_hand for each in second.deletions]) == ({}, [True])
-    assert Ledger.of({PROPERTY: second.text()}, "lake.events").deletions == second.deletions
+    assert decode({PROPERTY: encode(second)}, "lake.events").deletions == second.deletions
     with pytest.raises(HybridError, match="Use the hybridproxy that wrote it"):
         opened(version=99)

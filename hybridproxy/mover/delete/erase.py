@@ -11,6 +11,8 @@ from hybridproxy.clickhouse.errors import ClickHouseError, is_denied
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.iceberg.expiry import foreign_references
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.ledger.events import PartLifetimesNoted
+from hybridproxy.ledger.lake_events import CopiesErased
 from hybridproxy.mover.maintain.expiry import expire
 from hybridproxy.mover.move.back import drop_staging
 from hybridproxy.mover.mutation import OWN_SETTINGS, on_each
@@ -29,7 +31,7 @@ async def erase_copies(run: MoverRun) -> list[str]:
     notes = []
     for pair in run.with_lakes:
         assert pair.lake
-        pair.lake.ledger.erasures += 1
+        pair.lake.ledger.apply(CopiesErased())
         await in_thread(pair.lake.begin)
         # A new snapshot drops the manifests that list the removed files, with their statistics.
         await in_thread(pair.lake.commit, await in_thread(pair.lake.stage))
@@ -54,7 +56,7 @@ async def restore_old_parts_lifetime(pair: TierPair) -> None:
 
     async with pair.servers() as servers:
         await on_each(servers, restore)
-    pair.ledger.old_parts_lifetime = {}
+    pair.ledger.apply(PartLifetimesNoted({}))
     await in_thread(pair.lake.save)
 
 
@@ -79,7 +81,8 @@ async def _remove_old_parts(pair: TierPair) -> list[str]:
 async def _hasten(pair: TierPair, servers: Sequence[Server], old: dict[str, set[str]]) -> None:
     """ClickHouse keeps a replaced part for old_parts_lifetime, so that is lowered for a moment."""
     assert pair.lake
-    pair.ledger.old_parts_lifetime = {each.name: await _lifetime(pair, each) for each in servers}
+    lifetimes = {each.name: await _lifetime(pair, each) for each in servers}
+    pair.ledger.apply(PartLifetimesNoted(lifetimes))
     await in_thread(pair.lake.save)
     try:
         await on_each(servers, lambda server: _let_go(pair, server, old[server.name]))

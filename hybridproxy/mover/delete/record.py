@@ -8,9 +8,16 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from hybridproxy.iceberg import side_files
-from hybridproxy.iceberg.ledger import Deletion
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.ledger.lake_events import (
+    BatchKept,
+    DeletionAdvanced,
+    DeletionBegun,
+    DeletionEnded,
+    DeletionLeftToOperator,
+)
+from hybridproxy.ledger.state import Deletion, LakeEvent
 from hybridproxy.model import TableName
 from hybridproxy.mover.delete.predicate import Predicate
 from hybridproxy.mover.run import MoverRun
@@ -28,16 +35,17 @@ class Record:
         lake = run.with_lakes[0].lake if run.with_lakes else None
         if not lake:
             return cls(None, deletion)
-        deletion.at = await run.deployment.clickhouse.clock()
+        now, file = await run.deployment.clickhouse.clock(), ""
         if predicate:
             # As a batch of this run, the file is swept away unless the commit below happens.
             await in_thread(lake.begin)
             batch = lake.new_batch()
-            deletion.predicate_file = f"{lake.stem(batch)}predicate.parquet"
+            file = f"{lake.stem(batch)}predicate.parquet"
             row = predicate._asdict()
-            await in_thread(side_files.write, lake.table.io, deletion.predicate_file, row)
-            lake.ledger.runs[lake.run].append(batch)
-        lake.ledger.deletions.append(deletion)
+            await in_thread(side_files.write, lake.table.io, file, row)
+            lake.ledger.apply(BatchKept(lake.run, batch))
+        deletion = deletion.model_copy(update={"at": now, "predicate_file": file})
+        lake.ledger.apply(DeletionBegun(deletion))
         await in_thread(lake.save)
         await run.follow()  # or the views take the hot rows that go first for a conflict
         return cls(lake, deletion)
@@ -49,12 +57,10 @@ class Record:
         return Predicate(**row) if row else None
 
     async def reach(self, stage: Literal["lake", "copies"]) -> None:
-        self.deletion.stage = stage
-        await self._save()
+        await self._commit(DeletionAdvanced(self.deletion, stage))
 
     async def leave_to_the_operator(self) -> None:
-        self.deletion.by_hand = True
-        await self._save()
+        await self._commit(DeletionLeftToOperator(self.deletion))
 
     async def delete_predicate(self) -> None:
         if self.lake and self.deletion.predicate_file:
@@ -62,13 +68,11 @@ class Record:
 
     async def close(self) -> None:
         await self.delete_predicate()
-        if self.lake:
-            ledger = self.lake.ledger
-            ledger.deletions = [each for each in ledger.deletions if each is not self.deletion]
-        await self._save()
+        await self._commit(DeletionEnded(self.deletion))
 
-    async def _save(self) -> None:
+    async def _commit(self, event: LakeEvent) -> None:
         if self.lake:
+            self.lake.ledger.apply(event)
             await in_thread(self.lake.save)
 
 

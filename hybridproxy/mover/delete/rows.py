@@ -13,6 +13,7 @@ from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.storage import in_files
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.ledger.events import ColdRowsDeleted, CopiesRemoved
 from hybridproxy.model import Checksum
 from hybridproxy.mover.hot_table import HotTable, describe
 from hybridproxy.mover.mutation import apply_to_parts, delete_where, wait_for_mutations
@@ -141,12 +142,8 @@ def _note(
     served: Mapping[str, Checksum],
     unserved: Mapping[str, Checksum],
 ) -> None:
-    ledger = pair.ledger
+    ledger, columns = pair.ledger, pair.source.hashed_columns
     for name, rows in served.items():
-        ledger.vanished.pop(name, None)
-        if record := ledger.ranges.get(name):
-            record.add(-mirror.get(name, Checksum()), pair.source.hashed_columns)
-            record.stored = max(record.stored - rows.rows, 0)
+        ledger.apply(ColdRowsDeleted(name, mirror.get(name, Checksum()), rows.rows, columns))
     for name, rows in unserved.items():
-        if (copies := ledger.copies.pop(name, 0) - rows.rows) > 0:
-            ledger.copies[name] = copies
+        ledger.apply(CopiesRemoved(name, rows.rows))

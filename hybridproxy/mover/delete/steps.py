@@ -9,7 +9,7 @@ anything, so the lake has no newer ones. A hot table may, and so it is never mut
 
 from __future__ import annotations
 
-from hybridproxy.iceberg.ledger import Deletion
+from hybridproxy.ledger.state import Deletion
 from hybridproxy.mover.delete.erase import erase_copies, restore_old_parts_lifetime
 from hybridproxy.mover.delete.predicate import Predicate, refusal_of
 from hybridproxy.mover.delete.record import Record, described, open_records
@@ -22,7 +22,7 @@ from hybridproxy.mover.delete.rows import (
     wait_for_earlier_mutations,
 )
 from hybridproxy.mover.preflight.ttl import ttl_problems
-from hybridproxy.mover.ranges.assess import assess
+from hybridproxy.mover.ranges.records import review
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.schedule.policy import past_retention
 
@@ -105,7 +105,7 @@ async def _delete_from_the_lake(run: MoverRun, record: Record, predicate: Predic
     await delete_cold_rows(run, predicate.sql)
     for pair in run.pairs:
         if pair.lake:
-            await assess(pair)  # it renews the records of ranges
+            await review(pair)  # it renews the records of ranges
     await record.reach("copies")
 
 

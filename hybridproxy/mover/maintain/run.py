@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rich.filesize import decimal
 
+from hybridproxy.ledger.lake_events import UpkeepFinished
 from hybridproxy.model import TableName
 from hybridproxy.mover.delete.steps import apply_retention
 from hybridproxy.mover.maintain.compaction import compact
@@ -66,6 +67,6 @@ async def maintain(
                     done.snapshots += expired.snapshots
                     done.deleted_files += expired.files
                     done.deleted_bytes += expired.size
-            pair.lake.ledger.last_upkeep = now
+            pair.lake.ledger.apply(UpkeepFinished(now))
         await run.finish()
     return done

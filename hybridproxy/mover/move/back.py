@@ -15,13 +15,15 @@ from hybridproxy.clickhouse.settings import EXACT, WRITING
 from hybridproxy.clickhouse.table_functions import TableFunction
 from hybridproxy.clickhouse.topology import engine_of
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import RangeRecord, Restore
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.ledger.events import RowsStaged, StagingDropped, StagingPlanned
+from hybridproxy.ledger.ranges import HotRange
+from hybridproxy.ledger.state import RangeRecord
 from hybridproxy.model import Checksum, TableName
 from hybridproxy.mover.hot_table import HotTable
 from hybridproxy.mover.mutation import OWN_SETTINGS, on_each
 from hybridproxy.mover.pair import TierPair
-from hybridproxy.mover.ranges.comparison import Comparison, HotRange
+from hybridproxy.mover.ranges.comparison import Comparison
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.tables.ttl import ttls_of
@@ -48,7 +50,7 @@ async def bring_back(run: MoverRun, pair: TierPair, rows: str, cold_then: str) -
     assert pair.lake
     source, lake = pair.source, pair.lake
     staging = source.local._replace(name=f"{source.local.name}__restoring_{lake.run}")
-    pair.ledger.staging = staging.name
+    pair.ledger.apply(StagingPlanned(staging.name))
     await in_thread(lake.save)
     run.progress.step(f"Bringing rows back to {source.table}", total.rows)
     async with pair.servers() as servers:
@@ -64,12 +66,8 @@ async def bring_back(run: MoverRun, pair: TierPair, rows: str, cold_then: str) -
             "or with other values. Nothing was changed."
         )
     run.check_lock()
-    for name, (_, checksum) in lacking.items():
-        record = pair.ledger.ranges.setdefault(name, RangeRecord(since=pair.cold_predicate))
-        record.add(checksum, source.hashed_columns)
-        record.since = record.since and f"({record.since}) AND ({cold_then})"
-        record.blocks = {}
-    pair.ledger.restore = Restore(staging=staging.name, ranges=sorted(lacking))
+    staged = {name: checksum for name, (_, checksum) in lacking.items()}
+    pair.ledger.apply(RowsStaged(staging.name, staged, cold_then, pair.circumstances))
     await in_thread(lake.save)
     await finish_restore(run, pair)
     return total.rows
@@ -99,7 +97,7 @@ async def finish_restore(run: MoverRun, pair: TierPair) -> None:
 
         await on_each(servers, attach)
         await on_each(servers, lambda server: _drop_staging(server, source))
-    pair.ledger.restore, pair.ledger.staging = None, ""
+    pair.ledger.apply(StagingDropped())
     await in_thread(pair.lake.save)
 
 
@@ -109,7 +107,7 @@ async def drop_staging(pair: TierPair) -> None:
     async with pair.servers() as servers:
         await on_each(servers, lambda server: _drop_staging(server, pair.source))
     if pair.lake and pair.ledger.staging:
-        pair.ledger.staging = ""
+        pair.ledger.apply(StagingDropped())
         await in_thread(pair.lake.save)
 
 

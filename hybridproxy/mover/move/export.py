@@ -7,12 +7,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import MAX_RANGES
+from hybridproxy.ledger.events import CopiesAdded
+from hybridproxy.ledger.ranges import HotRange, Need
+from hybridproxy.ledger.state import MAX_RANGES
 from hybridproxy.model import Checksum
 from hybridproxy.mover.pair import TierPair
-from hybridproxy.mover.ranges.assess import Need
-from hybridproxy.mover.ranges.catch_up import served_key
-from hybridproxy.mover.ranges.comparison import HotRange
+from hybridproxy.mover.ranges.answers import served_key
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.transfer import Batch, Transfer
 from hybridproxy.sql.quote import negated
@@ -51,7 +51,7 @@ def _additions(pair: TierPair, needs: Sequence[Need]) -> Iterator[list[Need]]:
     """Small ranges of one month go together, which makes for larger files. Files that a record
     is going to name hold one range alone."""
     group: list[Need] = []
-    for need in (need for need in needs if need.action == "copy" and not need.record.since):
+    for need in (need for need in needs if need.action == "copy" and not need.record.already_cold):
         size = sum(each.rows for each in group) * pair.source.stored_row_bytes
         if group and (size > _BATCH_BYTES or need.range.months != group[0].range.months):
             yield group
@@ -60,7 +60,7 @@ def _additions(pair: TierPair, needs: Sequence[Need]) -> Iterator[list[Need]]:
     if group:
         yield group
     for need in needs:
-        if need.action == "top up" or (need.action == "copy" and need.record.since):
+        if need.action == "top up" or (need.action == "copy" and need.record.already_cold):
             yield [need]
 
 
@@ -173,12 +173,10 @@ async def export_before_move(
     transfer = await run.transfer(pair)
 
     def note(need: Need, batch: Batch) -> None:
-        name, copies = need.range.id, pair.ledger.copies
+        name = need.range.id
         added = batch.added.get(name, Checksum())
         shared[name] = shared.get(name, Checksum()) + added
-        copies[name] = copies.get(name, 0) + added.rows - batch.removed
-        if copies[name] <= 0:
-            del copies[name]
+        pair.ledger.apply(CopiesAdded(name, added.rows - batch.removed))
 
     run.progress.step(f"Exporting to {transfer.lake.name}", sum(need.rows for need in needs))
     await meet(transfer, needs, rows, note)

@@ -10,12 +10,14 @@ from hybridproxy.clickhouse import query_log
 from hybridproxy.clickhouse.settings import EXACT, WRITING
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.storage import in_files
+from hybridproxy.ledger.assess import Findings
+from hybridproxy.ledger.events import LateRowsCarried, LateRowsMerged
+from hybridproxy.ledger.ranges import KEYS_AT_ONCE, HotRange, Need
 from hybridproxy.model import Checksum
 from hybridproxy.mover.move.export import meet
 from hybridproxy.mover.mutation import on_each
 from hybridproxy.mover.pair import TierPair
-from hybridproxy.mover.ranges.assess import Findings, Need, assess
-from hybridproxy.mover.ranges.comparison import KEYS_AT_ONCE, HotRange, note_parts
+from hybridproxy.mover.ranges.records import review
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.transfer import Batch
 from hybridproxy.sql.quote import identifier
@@ -31,12 +33,12 @@ async def carry_late_rows(
     carried, rounds = 0, 1 if pair.source.has_offsets else _ROUNDS
     while True:
         run.progress.step("Looking for late rows")
-        found = await assess(pair, verified=verified)
+        found = await review(pair, verified=verified)
         if run.dry_run:
             return sum(need.rows for need in found.needs), found
         if found.has_twins:
             await _hear_the_log_out(run, pair)
-            found = await assess(pair, verified=verified)
+            found = await review(pair, verified=verified)
         await merge_trimmed(run, pair)
         if not found.needs or not rounds:
             return carried, found
@@ -53,27 +55,15 @@ async def _hear_the_log_out(run: MoverRun, pair: TierPair) -> None:
 
 
 async def carry(run: MoverRun, pair: TierPair, needs: Sequence[Need]) -> int:
-    transfer, merging, rows = await run.transfer(pair), pair.source.merging, 0
+    transfer, rows = await run.transfer(pair), 0
+    facts = pair.circumstances
 
     def note(need: Need, batch: Batch) -> None:
         nonlocal rows
-        name, types = need.range.id, pair.source.hashed_columns
-        record = pair.ledger.ranges.setdefault(name, need.record)
+        name = need.range.id
         added = batch.added.get(name, Checksum())
         rows += need.rows if need.action == "replace" else added.rows
-        if need.action == "replace":
-            record.hold(added, types)
-            record.files, record.since = [], need.record.since
-        elif need.action == "upsert" and need.expected:
-            record.hold(need.expected, types)
-        else:
-            record.add(added, types)
-        record.files += batch.new_files if record.since and not merging.replaces else []
-        record.stored, record.blocks, record.doubt = 0, dict(need.range.blocks), ""
-        pair.ledger.vanished.pop(name, None)
-        is_whole = bool(need.expected) if merging.replaces else record.rows == need.range.rows
-        if need.range.through and is_whole:
-            note_parts(record, need.range)
+        pair.ledger.apply(LateRowsCarried(name, need, added, batch.new_files, facts))
 
     total = sum(need.rows for need in needs)
     run.progress.step(f"Carrying late rows over to {transfer.lake.name}", total)
@@ -112,4 +102,4 @@ async def merge_trimmed(run: MoverRun, pair: TierPair) -> None:
             await batch.add(merging.stored_rows("_hp_scratch", "1"), ranges, session)
             await pair.clickhouse.execute("SELECT 1", {**EXACT, **session, "close_session": "1"})
             await batch.remove(touched)
-            batch.note = functools.partial(ledger.unmerged.__delitem__, name)
+            batch.note = functools.partial(ledger.apply, LateRowsMerged(name))

@@ -10,7 +10,9 @@ from rich.filesize import decimal
 from hybridproxy.clickhouse.row_changes import Baseline, RowChanges
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import LastMove
+from hybridproxy.ledger.lake_events import MoveFinished
+from hybridproxy.ledger.ranges import HotRange
+from hybridproxy.ledger.state import LastMove
 from hybridproxy.model import Checksum, TableName
 from hybridproxy.mover.conflicts import complaint, describe_conflicts
 from hybridproxy.mover.damage import naming_damage
@@ -24,9 +26,7 @@ from hybridproxy.mover.preflight.readers import losing_history
 from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.preflight.ttl import check_ttls
 from hybridproxy.mover.progress import Progress
-from hybridproxy.mover.ranges.assess import assess
-from hybridproxy.mover.ranges.catch_up import catch_up
-from hybridproxy.mover.ranges.comparison import HotRange
+from hybridproxy.mover.ranges.records import catch_up, review
 from hybridproxy.mover.recover import recover
 from hybridproxy.mover.resolve import settle
 from hybridproxy.mover.run import MoverRun, mover_run
@@ -157,12 +157,13 @@ class _MoveRun:
         rows = outcome.rows + outcome.late_rows
         for pair in run.with_lakes if rows or outcome.value != outcome.former else ():
             assert pair.lake
-            pair.lake.ledger.last_move = LastMove(
+            last = LastMove(
                 at=await pair.clickhouse.clock(),
                 watermark=self.watermark,
                 value=outcome.value,
                 rows=rows,
             )
+            pair.lake.ledger.apply(MoveFinished(last))
         await run.finish()
 
     async def _advance(self, old: Definition, new: Definition) -> None:
@@ -212,7 +213,7 @@ class _MoveRun:
     async def _retreat(self, pair: TierPair, rows: str, cold_then: str) -> None:
         run = self.run
         touched = await (await pair.comparison(rows)).cold_checksums(checksum=False)
-        for conflict in (await assess(pair)).conflicts if not run.dry_run else ():
+        for conflict in (await review(pair)).conflicts if not run.dry_run else ():
             # Somebody has put the rows back by hand, to this very end.
             comparison = await pair.comparison()
             if conflict.kind == "restored" and conflict.range.id in touched:

@@ -13,8 +13,7 @@ from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.preflight.run import check_pair, check_trim_rights, check_upstream
 from hybridproxy.mover.preflight.storage import check_storage
 from hybridproxy.mover.preflight.ttl import ttl_problems
-from hybridproxy.mover.ranges.assess import assess
-from hybridproxy.mover.ranges.catch_up import catch_up
+from hybridproxy.mover.ranges.records import catch_up, review
 from hybridproxy.mover.schedule.policy import due_value, past_retention
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.fence.preflight import check_access
@@ -55,7 +54,7 @@ class MoveChecks:
                 warnings += [f"{name}: {text}" for text in await _lake_warnings(pair)]
             if pair.lake and published:
                 await catch_up(pair)
-                conflicts = await describe_conflicts(pair, (await assess(pair)).conflicts)
+                conflicts = await describe_conflicts(pair, (await review(pair)).conflicts)
                 faults += [f"{name}: {conflict.text}" for conflict in conflicts]
         return faults, warnings
 

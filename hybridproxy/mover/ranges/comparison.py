@@ -8,45 +8,18 @@ from dataclasses import dataclass, field
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import RangeRecord
 from hybridproxy.iceberg.storage import spellings
+from hybridproxy.ledger.ranges import KEYS_AT_ONCE, Difference, HotRange
+from hybridproxy.ledger.state import Offsets, RangeRecord
 from hybridproxy.model import Checksum
 from hybridproxy.mover.hot_table import HotTable
 from hybridproxy.sql.quote import among, identifier
 from hybridproxy.tables.handover import FIRST_BLOCK, LAST_BLOCK, LAST_MUTATION, mirrored
-from hybridproxy.tables.offsets import Offsets, past, place_sql, up_to
+from hybridproxy.tables.offsets import past, place_sql, up_to
 from hybridproxy.tables.validate.checksum import checksums, difference
 
 _BUCKETS = 8192
 _FITS_A_SET = 1_000_000
-KEYS_AT_ONCE = 100_000
-
-
-@dataclass(frozen=True)
-class HotRange:
-    """What the hot table held of one range at one moment. With offsets, it stays those rows."""
-
-    id: str
-    rows: int = 0  # before any merge
-    key: Mapping[str, str] = field(default_factory=dict)  # expression -> value, where it prunes
-    months: tuple[int, int] = (0, 0)  # the first and the last, as YYYYMM; 0 without a time column
-    stamp: str = ""
-    partitions: tuple[str, ...] = ()
-    blocks: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # as a record has them
-    through: Offsets = field(default_factory=dict)
-
-
-def note_parts(record: RangeRecord, one: HotRange) -> None:
-    """The record has just been found to hold exactly the rows that the range had."""
-    record.stamp, record.blocks, record.through = one.stamp, dict(one.blocks), dict(one.through)
-
-
-@dataclass(frozen=True)
-class Difference:
-    only_hot: Checksum
-    only_cold: Checksum
-    vanished: int  # of the latter, the rows at whose key no hot row differs
-    where: str  # true of every row that differs
 
 
 @dataclass(frozen=True)
@@ -61,9 +34,9 @@ class Comparison:
         """FROM and WHERE, for the rows up to the ranges' offsets, and past `after`."""
         source = self.source
         conditions = [self.holds(ranges, source.hot_range_id)]
-        if offsets := {where: block for one in ranges for where, block in one.through.items()}:
+        if offsets := {where: block for one in ranges for where, block in one.offsets.items()}:
             earlier = up_to(offsets, source.shard)
-            if unbounded := [one.id for one in ranges if not one.through]:
+            if unbounded := [one.id for one in ranges if not one.offsets]:
                 earlier = f"({earlier} OR {among(source.hot_range_id, unbounded)})"
             conditions.append(earlier)
         if after:
@@ -175,6 +148,16 @@ class Comparison:
         stored = (await self.total(cold, checksum=False)).rows
         found = stored and await difference(self.clickhouse, hashed, "0", hot, cold)
         return stored - found.only_right if found else 0
+
+    async def lacking_rows(self, one: HotRange) -> int:
+        """How many hot rows have no copy anywhere in the range.
+
+        The mirror is not where the record says if another engine has compacted carried files, or
+        a cold row has won over a late one.
+        """
+        if self.source.merging.replaces:
+            return len(await self.winning_keys(one))
+        return (await self.difference(one, self.cold([one]))).only_hot.rows
 
     def surplus(self, rows: str, others: str, where: str = "1") -> str:
         """The `rows` that are left when each of the `others` has cancelled one equal to it."""

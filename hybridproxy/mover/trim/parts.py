@@ -15,9 +15,18 @@ from typing import NamedTuple, TypeVar
 from hybridproxy.clickhouse.errors import ClickHouseError, Code
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import PartRows, RangeRecord, Trim
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.ledger.events import (
+    TrimBegun,
+    TrimEnded,
+    TrimMadeFinal,
+    TrimRevoked,
+    TrimSessionOpened,
+)
+from hybridproxy.ledger.ranges import HotRange
+from hybridproxy.ledger.state import PartRows, RangeRecord, Trim
+from hybridproxy.ledger.trims import Aftermath, after_trim_by_offset, after_trim_of_parts
 from hybridproxy.mover.damage import DamagedFilesError, naming_damage
 from hybridproxy.mover.mutation import (
     OWN_SETTINGS,
@@ -28,11 +37,11 @@ from hybridproxy.mover.mutation import (
     wait_for_mutations,
 )
 from hybridproxy.mover.pair import TierPair
-from hybridproxy.mover.ranges.comparison import HotRange
+from hybridproxy.mover.ranges.answers import decide
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.trim import by_offset
 from hybridproxy.mover.trim.read_back import holds_recorded
-from hybridproxy.mover.trim.straddling import commands, note_outcome, shard_fences
+from hybridproxy.mover.trim.straddling import commands, part_rows, shard_fences
 from hybridproxy.sql.quote import literal
 from hybridproxy.tables.offsets import place
 
@@ -80,7 +89,8 @@ class PartRemover:
         }
         everywhere = sorted(set().union(*names.values()))
         await self._check_names_are_free(everywhere)
-        trim = self.pair.ledger.trim = Trim(parts=everywhere, ranges=sorted(ranges))
+        trim = Trim(parts=everywhere, ranges=sorted(ranges))
+        self.pair.ledger.apply(TrimBegun(trim))
         await self._take_charge(trim)
         freed = set()
         try:
@@ -94,11 +104,9 @@ class PartRemover:
         except HybridError:
             await asyncio.gather(self.settle(), return_exceptions=True)  # or else the next run does
             raise
-        trim.parts, trim.final = sorted(part for name in freed for part in names[name]), True
-        for name in freed:
-            trim.freed[name] = self.pair.ledger.ranges[name]
-            self.pair.ledger.note_freed(self._offsets_of(ranges[name]))
-            self.pair.ledger.note_trim(name, merges=self.pair.source.merging.adds)
+        detached = sorted(part for name in freed for part in names[name])
+        offsets = {name: self._offsets_of(ranges[name]) for name in freed}
+        self.pair.ledger.apply(TrimMadeFinal(detached, offsets, self.pair.source.merging.adds))
         await self._take_charge(trim)
         await self._conclude(trim)
         return freed
@@ -118,7 +126,7 @@ class PartRemover:
         await confirm()
         ranges = sorted({part.range for part in parts})
         trim = Trim(ranges=ranges, where=self.pair.cold_predicate, mutated=parts)
-        self.pair.ledger.trim = trim
+        self.pair.ledger.apply(TrimBegun(trim))
         await self._take_charge(trim)
         await self._announce()
         return await self._finish_mutation(trim, interrupted=False)
@@ -130,7 +138,7 @@ class PartRemover:
         await confirm()
         names = sorted(one.id for one in ranges)
         trim = Trim(ranges=names, where=self.pair.cold_predicate, by_offset=True)
-        self.pair.ledger.trim = trim
+        self.pair.ledger.apply(TrimBegun(trim))
         await self._take_charge(trim)
         await self._announce()
         mutation = OwnMutation(self.pair.source, self.servers, self.run.progress)
@@ -140,10 +148,14 @@ class PartRemover:
         return await self._conclude_by_offset(trim)
 
     async def _conclude_by_offset(self, trim: Trim) -> set[str]:
-        freed = await by_offset.note_outcome(self.pair, trim)
-        self.pair.ledger.trim = None
+        judging = after_trim_by_offset(self.pair.ledger, self.pair.circumstances, trim)
+        return await self._end_mutation(await decide(self.pair, judging))
+
+    async def _end_mutation(self, aftermath: Aftermath) -> set[str]:
+        """Record what it has left, and give the ranges that it freed."""
+        self.pair.ledger.apply(*aftermath.events, TrimEnded())
         await in_thread(self.lake.save)
-        return freed
+        return aftermath.freed
 
     async def settle(self) -> None:
         """Undo the trim that the ledger says is under way, or finish it if it has gone too far.
@@ -160,8 +172,8 @@ class PartRemover:
         if trim.mutated:
             await self._finish_mutation(trim, interrupted=True)
             return
-        if trim.final and not await self._is_in_lake(self._freed_records(trim)):
-            await self._revoke(trim)
+        if trim.final and not await self._is_in_lake(self.pair.ledger.freed_records()):
+            await self._revoke()
         await self._conclude(trim)
 
     async def _conclude(self, trim: Trim) -> None:
@@ -169,13 +181,8 @@ class PartRemover:
             await self._on_each(lambda server: self._drop_detached(server, trim.parts))
         else:
             await self._put_back(trim.parts)
-        self.pair.ledger.trim = None
+        self.pair.ledger.apply(TrimEnded())
         await in_thread(self.lake.save)
-
-    def _freed_records(self, trim: Trim) -> dict[str, RangeRecord]:
-        """A trim of an earlier release kept none. Then the lake's rows need only be readable."""
-        freed = [name for name in trim.ranges if name not in self.pair.ledger.ranges]
-        return trim.freed or dict.fromkeys(freed, RangeRecord(discarded=True))
 
     async def _is_in_lake(self, records: Mapping[str, RangeRecord]) -> bool:
         try:
@@ -186,16 +193,10 @@ class PartRemover:
             self.run.progress.note(f"Warning: {error}")
             return False
 
-    async def _revoke(self, trim: Trim) -> None:
+    async def _revoke(self) -> None:
         """Have the parts that are still detached attached again, with their records."""
-        ledger = self.pair.ledger
         self.run.progress.note("The lake's copy does not read back, so that trim is undone.")
-        unknown = RangeRecord(doubt="its trim was undone, as the lake's copy could not be read")
-        for name in self._freed_records(trim):
-            ledger.ranges[name] = trim.freed.get(name) or unknown.model_copy(deep=True)
-            ledger.ranges[name].stamp = ""
-            ledger.unmerged.pop(name, None)
-        trim.final, trim.freed = False, {}
+        self.pair.ledger.apply(TrimRevoked())
         await in_thread(self.lake.save)
         await self._announce()
 
@@ -218,10 +219,13 @@ class PartRemover:
             await mutation.wait([server for server in self.servers if deletes.get(server.name)])
         if interrupted:  # the mutation that the earlier mover sent may still be at work
             await wait_for_mutations(source, self.servers, self.run.progress)
-        freed = await note_outcome(self.pair, self.servers, trim, interrupted=interrupted)
-        self.pair.ledger.trim = None
-        await in_thread(self.lake.save)
-        return freed
+        pair = self.pair
+        left = await part_rows(pair, self.servers, trim.where, trim.ranges, hashed=True)
+        counted = {server.name for server in one_per_shard(self.servers)}
+        aftermath = after_trim_of_parts(
+            pair.ledger, pair.circumstances, trim, left, counted, interrupted=interrupted
+        )
+        return await self._end_mutation(aftermath)
 
     async def _announce(self) -> None:
         """Views that show late rows must know that these ranges are about to lose rows."""
@@ -234,7 +238,7 @@ class PartRemover:
         earlier, self._session = list(trim.sessions), f"hybridproxy-{secrets.token_hex(8)}"
         await in_thread(self.lake.begin)
         await on_each(self.servers, lambda s: s.execute("SELECT 1", self._settings(check=False)))
-        trim.sessions.append(self._session)
+        self.pair.ledger.apply(TrimSessionOpened(self._session))
         await in_thread(self.lake.save)
         await on_each(self.servers, lambda server: _close(server, earlier))
 

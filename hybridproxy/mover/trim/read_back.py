@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hybridproxy.clickhouse.settings import EXACT
-from hybridproxy.iceberg.ledger import RangeRecord
 from hybridproxy.iceberg.storage import in_files
+from hybridproxy.ledger.ranges import HotRange
+from hybridproxy.ledger.state import RangeRecord
 from hybridproxy.model import Checksum
 from hybridproxy.mover.damage import check_sizes, from_storage
 from hybridproxy.mover.pair import TierPair
-from hybridproxy.mover.ranges.comparison import Comparison, HotRange
+from hybridproxy.mover.ranges.comparison import Comparison
 from hybridproxy.sql.quote import among, identifier, negated
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.handover import mirrored
@@ -66,7 +67,7 @@ class ReadBack:
             record = records[one.id]
             if record.discarded:  # an operator has chosen the lake's rows, whatever they are
                 await comparison.total(comparison.cold([one]))
-            elif rows := await lacking_rows(comparison, one):
+            elif rows := await comparison.lacking_rows(one):
                 if await comparison.total(comparison.hot([one])) == record.held:
                     verdict.lacking[one.id] = await self._cause(comparison, one, rows)
                 else:
@@ -77,13 +78,15 @@ class ReadBack:
         if one.id not in self._found:
             return False
         then, now = self._found[one.id][0], self.pair.ledger.ranges[one.id]
-        return (then.since, then.files) == (now.since, now.files)
+        return (then.already_cold, then.files) == (now.already_cold, now.files)
 
     async def _read(self, ranges: Sequence[HotRange]) -> None:
         records = {one.id: self.pair.ledger.ranges[one.id].model_copy(deep=True) for one in ranges}
         comparison = await from_storage(self.pair)
         # The carried files are read apart: beside them, no condition would skip a file.
-        exported = {name: RangeRecord(since=record.since) for name, record in records.items()}
+        exported = {
+            name: RangeRecord(already_cold=record.already_cold) for name, record in records.items()
+        }
         carried = [file for record in records.values() for file in record.files]
         mirror = mirrored(exported, comparison.source.range_id)
         conditions = [f"{mirror} AND {await _time_span(comparison, ranges, exported)}"]
@@ -120,14 +123,6 @@ async def holds_recorded(pair: TierPair, records: Mapping[str, RangeRecord]) -> 
     if unequal:
         await check_sizes(pair)
     return all(records[name].discarded for name in unequal)
-
-
-async def lacking_rows(comparison: Comparison, one: HotRange) -> int:
-    """How many hot rows have no copy anywhere in the range. The mirror is not where the record
-    says if another engine has compacted carried files, or a cold row has won over a late one."""
-    if comparison.source.merging.replaces:
-        return len(await comparison.winning_keys(one))
-    return (await comparison.difference(one, comparison.cold([one]))).only_hot.rows
 
 
 async def _time_span(

@@ -14,13 +14,15 @@ from dataclasses import dataclass, replace
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.storage import in_files
 from hybridproxy.iceberg.threads import in_thread
+from hybridproxy.ledger.events import CopiesRecounted, MergesAbandoned, MirrorRepaired
+from hybridproxy.ledger.ranges import HotRange
 from hybridproxy.model import Checksum, TableName
 from hybridproxy.mover.damage import DamagedFilesError, from_storage, naming_damage
 from hybridproxy.mover.move.late_rows import carry_late_rows
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.progress import Progress
-from hybridproxy.mover.ranges.comparison import Comparison, HotRange
+from hybridproxy.mover.ranges.comparison import Comparison
 from hybridproxy.mover.recover import recover
 from hybridproxy.mover.run import MoverRun, mover_run
 from hybridproxy.sql.quote import negated
@@ -120,7 +122,7 @@ async def _gaps(pair: TierPair, comparison: Comparison, damaged: Collection[str]
             continue
         await comparison.total(comparison.cold([one]))  # a trim would read these files too
         # Of these it is not known which lake rows are their copies, so an operator must choose.
-        is_unclear = record.doubt or record.mismatch or not paths >= set(record.files)
+        is_unclear = record.why_unclear or record.mismatch or not paths >= set(record.files)
         if not damaged or is_unclear or record.discarded or readable.rows >= record.rows:
             continue
         hot, theirs = comparison.hot([one]), comparison.mirror(one, record)
@@ -128,8 +130,8 @@ async def _gaps(pair: TierPair, comparison: Comparison, damaged: Collection[str]
             rows = comparison.surplus(hot, theirs)
         else:  # a key that the lake has keeps its row there, and any newer one is late
             rows = f"{hot} AND {merging.key} GLOBAL NOT IN (SELECT {merging.key} {theirs})"
-            if merging.replaces and record.since:
-                rows += f" AND {negated(record.since)}"
+            if merging.replaces and record.already_cold:
+                rows += f" AND {negated(record.already_cold)}"
         lacking = await comparison.total(rows, checksum=False)
         gaps.append(_Gap(one, readable, rows, min(lacking.rows, record.rows - readable.rows)))
     return gaps
@@ -149,8 +151,8 @@ async def _copies(pair: TierPair, damaged: Collection[str]) -> dict[str, int]:
 
 
 async def _replace(run: MoverRun, pair: TierPair, survey: _Survey) -> None:
-    ledger, merging = pair.ledger, pair.source.merging
-    transfer = await run.transfer(pair)
+    ledger, transfer = pair.ledger, await run.transfer(pair)
+    facts = pair.circumstances
     run.progress.step(f"Exporting to {transfer.lake.name}", sum(g.regained for g in survey.gaps))
     changes = pair.row_changes([gap.range for gap in survey.gaps])
     baseline = await changes.settled(run.progress.note)
@@ -166,12 +168,10 @@ async def _replace(run: MoverRun, pair: TierPair, survey: _Survey) -> None:
 
         def note() -> None:
             for gap, exported in added:
-                record = ledger.ranges[gap.range.id]
-                record.hold(gap.readable + exported.checksum, pair.source.hashed_columns)
-                record.stored = 0
-                if record.since and not merging.replaces:
-                    record.files += [file.file_path for file in exported.files]
-            ledger.copies = survey.copies
-            ledger.unmerged = {name: files for name, files in ledger.unmerged.items() if files}
+                mirror = gap.readable + exported.checksum
+                paths = [file.file_path for file in exported.files]
+                ledger.apply(MirrorRepaired(gap.range.id, mirror, paths, facts))
+            emptied = [name for name, files in ledger.unmerged.items() if not files]
+            ledger.apply(CopiesRecounted(survey.copies), MergesAbandoned(emptied))
 
         batch.note = note

@@ -12,8 +12,12 @@ from rich.filesize import decimal
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError, UnmovableError
-from hybridproxy.iceberg.ledger import PartRows
 from hybridproxy.iceberg.table import IcebergTable
+from hybridproxy.ledger.events import MirrorFoundLacking
+from hybridproxy.ledger.lake_events import DiskFreed, TrimmingStarted
+from hybridproxy.ledger.ranges import HotRange, RangeConflict
+from hybridproxy.ledger.state import PartRows
+from hybridproxy.ledger.trims import as_recorded, has_grown
 from hybridproxy.model import TableName
 from hybridproxy.mover.conflicts import describe_conflicts
 from hybridproxy.mover.damage import naming_damage
@@ -23,11 +27,10 @@ from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.preflight.readers import losing_history
 from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.progress import Progress
-from hybridproxy.mover.ranges.assess import RangeConflict, assess
-from hybridproxy.mover.ranges.comparison import HotRange
+from hybridproxy.mover.ranges.answers import decide
+from hybridproxy.mover.ranges.records import review
 from hybridproxy.mover.recover import recover
 from hybridproxy.mover.run import MoverRun, mover_run, published
-from hybridproxy.mover.trim.by_offset import as_recorded, has_grown
 from hybridproxy.mover.trim.parts import Part, PartRemover
 from hybridproxy.mover.trim.read_back import ReadBack, passes
 from hybridproxy.mover.trim.readers import wait_for_queries
@@ -138,7 +141,7 @@ class _TrimRun:
         run, pair, outcome = self.run, self.pair, self.outcome
         if pair.source.has_patches and not run.dry_run:
             await self._apply_patches()
-        found = await assess(pair)
+        found = await review(pair)
         emptied = [each for each in found.conflicts if each.kind == "emptied"]
         only_late = {need.range.id for need in found.needs} - pair.ledger.ranges.keys()
         if not run.definition.late_rows:  # then they are hidden, which must not pass in silence
@@ -212,14 +215,15 @@ class _TrimRun:
         ranges = {
             one.id: one
             for one in await (await pair.comparison()).ranges()
-            if one.id in wanted and one.id in records and records[one.id].through
+            if one.id in wanted and one.id in records and records[one.id].offsets
             if is_retry or has_grown(one, records[one.id])
         }
         if not ranges:
             return set()
-        found = await assess(pair, ranges)
+        found = await review(pair, ranges)
         disputed = {conflict.range.id for conflict in found.conflicts}
-        recorded = await as_recorded(pair, [r for r in ranges.values() if r.id not in disputed])
+        undisputed = [one for one in ranges.values() if one.id not in disputed]
+        recorded = await decide(pair, as_recorded(pair.ledger, pair.circumstances, undisputed))
         verdict = await read_back.judge(recorded)
         outcome.kept |= await self._note_mismatches(ranges, verdict.lacking)
         verified = [one for one in recorded if one.id not in {*verdict.lacking, *verdict.changed}]
@@ -244,14 +248,14 @@ class _TrimRun:
 
             await confirm()
             self.run.note_watermarks()
-            self.lake.ledger.has_trimmed = True
+            self.lake.ledger.apply(TrimmingStarted())
             yield confirm
 
     def _count(self, freed: Collection[str], rows: int, size: int) -> None:
         self.outcome.partitions += sorted(freed)
         self.outcome.rows += rows
         self.outcome.size += size
-        self.lake.ledger.freed_bytes += size
+        self.lake.ledger.apply(DiskFreed(size))
 
     async def _free(self, wanted: set[str], read_back: ReadBack) -> set[str]:
         """Returns the ranges whose parts changed meanwhile."""
@@ -309,8 +313,10 @@ class _TrimRun:
         )
         for shard in {server.shard for server in self.servers}:
             replicas = [server for server in self.servers if server.shard == shard]
+            if len(replicas) < 2:
+                continue
             contents: list[Mapping[str, str]] = []
-            for server in replicas if len(replicas) > 1 else ():
+            for server in replicas:
                 if not source.replicated:
                     contents.append({row[0]: row[1] for row in await server.rows(select)})
                     continue
@@ -324,7 +330,7 @@ class _TrimRun:
             for name in ranges:
                 if len({content.get(name) for content in contents}) > 1:
                     reasons[name] = f"the replicas of shard {shard} differ in it."
-        found = await assess(pair, ranges)
+        found = await review(pair, ranges)
         for conflict in await describe_conflicts(pair, found.conflicts):
             reasons.setdefault(conflict.range, conflict.text)
         for need in found.needs:
@@ -338,7 +344,7 @@ class _TrimRun:
         """From now on these ranges are conflicts, which an operator settles."""
         conflicts = []
         for name, cause in causes.items():
-            self.pair.ledger.ranges[name].mismatch = cause
+            self.pair.ledger.apply(MirrorFoundLacking(name, cause))
             conflicts.append(RangeConflict("changed", ranges[name], cause))
         return {each.range: each.text for each in await describe_conflicts(self.pair, conflicts)}
 

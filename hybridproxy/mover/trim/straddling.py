@@ -9,13 +9,12 @@ take verified rows out of the mutation's reach, so afterwards the parts tell whi
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from hybridproxy.clickhouse.servers import SERVER_NAME, Server
-from hybridproxy.iceberg.ledger import PartRows, Trim
-from hybridproxy.model import Checksum
+from hybridproxy.ledger.state import PartRows, Trim
 from hybridproxy.mover.hot_table import HotTable
-from hybridproxy.mover.mutation import OwnMutation, one_per_shard
+from hybridproxy.mover.mutation import OwnMutation
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.sql.quote import among, literal
 
@@ -24,6 +23,8 @@ async def part_rows(
     pair: TierPair, servers: Sequence[Server], where: str, ranges: Collection[str], hashed: bool
 ) -> list[PartRows]:
     """The parts that hold rows of these ranges."""
+    if not ranges:
+        return []
     source = pair.source
     select = (
         f"SELECT toString(_part), toString({source.hot_range_id}) AS _hp_range, toString(count()), "
@@ -32,7 +33,7 @@ async def part_rows(
     )
     return [
         PartRows(server.name, part, name, int(rows), int(checksum))
-        for server in (servers if ranges else ())
+        for server in servers
         for part, name, rows, checksum in sorted(await server.rows(select))
     ]
 
@@ -68,51 +69,3 @@ def commands(
         where = mutation.where(" AND ".join(filter(None, conditions)))
         deletes.append(f"(DELETE IN PARTITION ID {literal(partition)} WHERE {where})")
     return ", ".join(deletes)
-
-
-async def note_outcome(
-    pair: TierPair, servers: Sequence[Server], trim: Trim, *, interrupted: bool
-) -> set[str]:
-    """Bring the records in line with what the mutation has left. Gives the ranges that it freed."""
-    ledger, merging, freed = pair.ledger, pair.source.merging, set()
-    left = await part_rows(pair, servers, trim.where, trim.ranges, hashed=True)
-    counted = {server.name for server in one_per_shard(servers)}
-    for name in (name for name in trim.ranges if name in ledger.ranges):
-        verified, record = (
-            [part for part in trim.mutated if part.range == name],
-            ledger.ranges[name],
-        )
-        if set(verified) <= set(left):
-            continue
-        survivors, unclear = Checksum(), False
-        for part in (part for part in left if part.range == name):
-            if covered := [each for each in verified if _covers(part, each)]:
-                # Given time, a late twin of the deleted rows could have been merged into it.
-                is_old = _blocks(part)[1] <= max(_blocks(each)[1] for each in covered)
-                same = _sum([part]) == _sum(covered) and (is_old or not interrupted)
-                unclear |= not same or bool(merging.mode)
-                if part.server in counted:
-                    survivors += _sum([part])
-        if unclear:
-            record.doubt = "a merge crossed its trim, so its hot rows may be late or trimmed ones"
-        elif survivors.rows:
-            record.hold(survivors, pair.source.hashed_columns)
-        else:
-            ledger.note_trim(name, merges=merging.adds)
-            freed.add(name)
-    return freed
-
-
-def _blocks(part: PartRows) -> tuple[int, int]:
-    _, first, last, *_ = part.name.split("_")
-    return int(first), int(last)
-
-
-def _covers(part: PartRows, other: PartRows) -> bool:
-    (first, last), (other_first, other_last) = _blocks(part), _blocks(other)
-    places = {(each.server, each.name.partition("_")[0]) for each in (part, other)}
-    return len(places) == 1 and first <= other_first and other_last <= last
-
-
-def _sum(parts: Iterable[PartRows]) -> Checksum:
-    return sum((Checksum(part.rows, part.checksum) for part in parts), Checksum())

@@ -13,8 +13,8 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import UnreachableError
 from hybridproxy.clickhouse.table_functions import TableFunction
 from hybridproxy.iceberg.commits import Commits
-from hybridproxy.iceberg.ledger import Ledger
 from hybridproxy.iceberg.storage import Commit
+from hybridproxy.ledger.state import Ledger
 from hybridproxy.model import Column, TableName, digest
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.column_history import former_names

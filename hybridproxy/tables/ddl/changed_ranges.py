@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from hybridproxy.iceberg.ledger import RangeRecord, SourceLedger
+from hybridproxy.ledger.state import RangeRecord, SourceLedger
 from hybridproxy.sql.quote import among, identifier, literal, negated
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition, SegmentDefinition
@@ -48,7 +48,7 @@ def last_mutations(record: RangeRecord) -> int:
     return sum(mutation for _, mutation in record.blocks.values())
 
 
-def _signs(records: Mapping[str, RangeRecord]) -> list[str]:
+def _fingerprints(records: Mapping[str, RangeRecord]) -> list[str]:
     return [
         f"{name} {record.rows} {first_blocks(record)} {last_mutations(record)}"
         for name, record in records.items()
@@ -98,15 +98,15 @@ class ChangedRanges:
         """Those that tell which hot rows the lake has."""
         if not self.is_current:
             return {}
-        return {n: r for n, r in self.ledger.ranges.items() if not r.doubt and not r.mismatch}
+        return {n: r for n, r in self.ledger.ranges.items() if not r.why_unclear and not r.mismatch}
 
     @cached_property
     def steady(self) -> list[str]:
         """The ranges whose recorded rows must all be in the hot table."""
         if self.deleting:
             return []
-        unsettled = set(self.ledger.unsettled)
-        return [n for n, record in self.records.items() if record.rows and n not in unsettled]
+        moving = set(self.ledger.in_transit)
+        return [n for n, record in self.records.items() if record.rows and n not in moving]
 
     @property
     def recorded_rows(self) -> str:
@@ -160,7 +160,7 @@ class ChangedRanges:
             freed = up_to(self.ledger.freed, self._shard)
             bounds["_hp_freed"] = "sum", f"ifNull({freed} AND ({self.at_trimmed_times}), 0)"
         if self.offsets:
-            bounds["_hp_earlier"] = "sum", up_to(self._through, self._shard)
+            bounds["_hp_earlier"] = "sum", up_to(self._all_offsets, self._shard)
         return f"(SELECT {', '.join(findings)} FROM ({self._changed(bounds)})) AS _hp_survey"
 
     @cached_property
@@ -168,15 +168,15 @@ class ChangedRanges:
         """The records of a plain MergeTree that have some."""
         if self.definition.merging.mode:
             return {}
-        return {name: each for name, each in self.records.items() if each.through and each.stamp}
+        return {name: each for name, each in self.records.items() if each.offsets and each.stamp}
 
     @property
     def past_offsets(self) -> str:
-        return past(self._through, self._shard)
+        return past(self._all_offsets, self._shard)
 
     @property
-    def _through(self) -> dict[str, int]:
-        return {at: block for each in self.offsets.values() for at, block in each.through.items()}
+    def _all_offsets(self) -> dict[str, int]:
+        return {at: block for each in self.offsets.values() for at, block in each.offsets.items()}
 
     @property
     def _shard(self) -> str:
@@ -186,7 +186,9 @@ class ChangedRanges:
     def at_trimmed_times(self) -> str:
         """True of the hot rows at times where the lake has trimmed ones."""
         records = self.ledger.ranges
-        since = dict.fromkeys(f"({each.since})" for each in records.values() if each.since)
+        since = dict.fromkeys(
+            f"({each.already_cold})" for each in records.values() if each.already_cold
+        )
         times = " OR ".join([f"NOT {among(self.hot_range, records)}", *since])
         return times if self.is_current else f"({times}) AND ({self.ledger.predicate or 0})"
 
@@ -198,7 +200,8 @@ class ChangedRanges:
         trim = self.ledger.trim
         trimming = self.offsets.keys() & trim.ranges if trim and trim.by_offset else ()
         found = "concat(_hp_range, ' ', _hp_earlier, ' ', _hp_first, ' ', _hp_last)"
-        return f"({among(found, _signs(self.offsets))} OR {among('_hp_range', sorted(trimming))})"
+        is_intact = among(found, _fingerprints(self.offsets))
+        return f"({is_intact} OR {among('_hp_range', sorted(trimming))})"
 
     @property
     def any_changed(self) -> str:
@@ -249,7 +252,7 @@ class ChangedRanges:
         if stamped and not self.definition.merging.mode:
             found = "concat(_hp_range, ' ', _hp_rows, ' ', _hp_first, ' ', _hp_last)"
             blocks = self.with_blocks(self.cold, further)
-            return f"SELECT * FROM ({blocks}) WHERE NOT {among(found, _signs(stamped))}"
+            return f"SELECT * FROM ({blocks}) WHERE NOT {among(found, _fingerprints(stamped))}"
         aggregates = ["count() AS _hp_rows"]
         aggregates += [f"{f}({value}) AS {name}" for name, (f, value) in further.items()]
         # Where rows merge, a late one can leave the count as it was.

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import QUIET
-from hybridproxy.iceberg.field_map import ColumnField
-from hybridproxy.iceberg.ledger import SourceLedger
 from hybridproxy.iceberg.storage import Commit
+from hybridproxy.ledger.field_map import ColumnField
+from hybridproxy.ledger.state import SourceLedger
 from hybridproxy.model import Column, Rollup, TableName, digest
 from hybridproxy.sql.casts import UncastableError
 from hybridproxy.sql.engines import is_merge_tree
@@ -133,7 +133,7 @@ def _late_rows(draft: Definition, segment: SegmentDefinition, source: SegmentSou
     if not draft.merging.mode:
         # Another engine's compaction loses the carried files, but not their rows.
         records = {
-            name: record.model_copy(update={"since": "", "files": []})
+            name: record.model_copy(update={"already_cold": "", "files": []})
             for name, record in ledger.ranges.items()
             if not paths.issuperset(record.files)
         }
@@ -193,9 +193,11 @@ def with_generation(
     if not is_shown and not unmerged:
         return segment.but(generation="", has_late_rows="", unmerged=False)
     ledger = late.ranges.ledger
-    records = [(name, r.rows, r.since, r.files, r.discarded) for name, r in ledger.ranges.items()]
+    records = [
+        (name, r.rows, r.already_cold, r.files, r.discarded) for name, r in ledger.ranges.items()
+    ]
     exports = source.commit.ledger.exports if source.commit else None
-    state = records, ledger.predicate, ledger.unsettled, late.unmerged_files, exports
+    state = records, ledger.predicate, ledger.in_transit, late.unmerged_files, exports
     return segment.but(
         generation=digest(state, draft.predicates()[segment.name])[:8],
         has_late_rows=late.are_waiting if is_shown else "",

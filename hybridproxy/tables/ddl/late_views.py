@@ -110,7 +110,7 @@ class LateRows:
         if with_hot and merging.adds:
             # A range's hot rows hold all that its mirror does, unless they are coming or going.
             discarded = [name for name, record in ranges.ledger.ranges.items() if record.discarded]
-            moving = [*ranges.ledger.unsettled, *discarded]
+            moving = [*ranges.ledger.in_transit, *discarded]
             hot += f" AND NOT {among(ranges.hot_range, moving)}"
             stale = (
                 f"{is_in(CHANGED, ranges.lake_range)} AND NOT {among(ranges.lake_range, moving)}"

@@ -135,7 +135,9 @@ class RangeConflicts:
     def _known(self) -> list[str]:
         """SELECTs of the conflicts that the ledger itself tells of."""
         records, found = self.ranges.ledger.ranges, []
-        if disputed := [name for name, each in records.items() if each.doubt or each.mismatch]:
+        if disputed := [
+            name for name, each in records.items() if each.why_unclear or each.mismatch
+        ]:
             found.append(f"{_listed(disputed)} WHERE has({CHANGED}, _hp_range)")
         if self.unmergeable:
             found.append(_listed(self.unmergeable))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from hybridproxy.iceberg.field_map import Conversion
+from hybridproxy.ledger.field_map import Conversion
 from hybridproxy.model import Column, TableName
 from hybridproxy.sql.casts import (
     UncastableError,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import Ledger
+from hybridproxy.ledger.state import Ledger
 from hybridproxy.model import HybridTable, Snapshot, TableName
 from hybridproxy.readings import Reading
 from hybridproxy.tables.ddl.objects import Inventory, definition_in

@@ -15,7 +15,7 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.ledger import Ledger
+from hybridproxy.ledger.state import Ledger
 from hybridproxy.model import HybridTable, Snapshot, TableName
 from hybridproxy.readings import Reading
 from hybridproxy.tables.definition import Definition

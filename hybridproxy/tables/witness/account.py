@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.topology import Topology, topology_of
-from hybridproxy.iceberg.ledger import Ledger
+from hybridproxy.ledger.state import Ledger
 from hybridproxy.model import TableName
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.tables.definition import Definition

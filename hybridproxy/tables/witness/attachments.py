@@ -5,7 +5,7 @@ A late row that equals a trimmed one is just a row. Only after such an event is 
 
 from __future__ import annotations
 
-from hybridproxy.iceberg.ledger import SourceLedger
+from hybridproxy.ledger.state import SourceLedger
 from hybridproxy.sql.ddl import parse_commands
 from hybridproxy.sql.lexer import SqlError
 from hybridproxy.statements.effects import is_subject, resolved

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, ClickHouseError
 from hybridproxy.clickhouse.settings import EXACT, QUIET
-from hybridproxy.iceberg.ledger import Ledger
+from hybridproxy.ledger.state import Ledger
 from hybridproxy.sql.types import parse_type
 from hybridproxy.statements.effects import Effect, effects_of_mutation, effects_of_statement
 from hybridproxy.statements.past import at_time, stable_part

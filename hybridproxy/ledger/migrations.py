@@ -1,7 +1,7 @@
 """Open the ledgers that earlier releases stored. One function leads from a version to the next.
 
 Version 1 had no records of ranges, and those cannot be made without reading rows. So `version`
-stays as stored until the next commit, and `mover/ranges/catch_up.py` makes them from `trimmed`.
+stays as stored until the next commit, and `catch_up.py` makes them from `trimmed`.
 """
 
 from __future__ import annotations

@@ -3,45 +3,62 @@
 A range is the cold rows of one hot partition. While the hot table still holds exported rows of it,
 the range is in handover and has a record: their count and checksum. The copies of those rows in
 the lake are its mirror. A range without a record is cold, and any hot row in it is late.
+
+Only events change these models: see `events.py` and `lake_events.py`. An alias is the stored key.
 """
 
 from __future__ import annotations
 
-import base64
-import json
-import zlib
 from collections.abc import Mapping
-from typing import Any, Final, Literal, NamedTuple
+from enum import Enum
+from typing import Annotated, Final, Literal, NamedTuple, Protocol
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
-from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.field_map import FieldMap
-from hybridproxy.iceberg.migrations import migrated
+from hybridproxy.ledger.field_map import FieldMap
 from hybridproxy.model import Checksum, TableName
 
-PROPERTY = "hybridproxy.ledger"
 # A mover that does not know a field would drop it, so each release that adds some counts this up.
 VERSION: Final = 3
 MAX_RANGES = 5000  # in handover at once; packed, they stay well under Glue's 512 KB
-_MAX_VANISHED = 100
-_MAX_FREED = 32  # a disk that goes back past an earlier trim goes back past these too
-_PACKED_FROM = 4096
+
+Offsets = Mapping[str, int]  # the last block number, by shard and partition
+
+
+class RangeState(Enum):
+    COLD = "cold"  # only the lake has its exported rows, if there are any
+    IN_HANDOVER = "in handover"  # both sides have them
+    BEING_TRIMMED = "being trimmed"
+    RETURNING = "returning"  # on its way back into the hot table
+    DISPUTED = "disputed"  # a trim has met what only an operator can settle
+    VANISHED = "vanished"  # cold, though no trim took its hot rows, so they may reappear
+
+
+class SourceEvent(Protocol):
+    def happen(self, ledger: SourceLedger) -> None: ...
+
+
+class LakeEvent(Protocol):
+    def happen(self, ledger: Ledger) -> None: ...
 
 
 class RangeRecord(BaseModel):
+    model_config = ConfigDict(populate_by_name=True)
+
     rows: int = 0
     checksum: int = 0
     columns: str = ""  # a digest of the columns that were hashed; under others only `rows` holds
     # Rows that satisfy it were cold already, so of those only the ones in `files` are mirrored.
-    since: str = ""
+    already_cold: Annotated[str, Field(alias="since")] = ""
     files: list[str] = []
     stamp: str = ""  # of the parts, when they last held exactly these rows
-    through: dict[str, int] = {}  # the offsets up to which the hot rows are these; empty if unknown
+    # Up to these block numbers, the hot rows are the recorded ones. Empty if that is unknown.
+    offsets: Annotated[dict[str, int], Field(alias="through")] = {}
     # For engines that merge rows: each shard's first block and last mutation, and the lake's rows.
     blocks: dict[str, tuple[int, int]] = {}
-    stored: int = 0
-    doubt: str = ""  # why no hot row beyond these can be taken for late
+    lake_rows: Annotated[int, Field(alias="stored")] = 0
+    # Why no hot row beyond these can be taken for late.
+    why_unclear: Annotated[str, Field(alias="doubt")] = ""
     discarded: bool = False  # an operator chose the lake's rows over these, which differ
     mismatch: str = ""  # how a trim found the mirror to differ from these rows
 
@@ -49,22 +66,15 @@ class RangeRecord(BaseModel):
     def held(self) -> Checksum:
         return Checksum(self.rows, self.checksum)
 
-    def hold(self, rows: Checksum, columns: str) -> None:
-        self.discarded &= rows == self.held
-        self.mismatch, self.through = "", {}
-        self.rows, self.checksum, self.columns, self.stamp = rows.rows, rows.checksum, columns, ""
-
-    def add(self, rows: Checksum, columns: str) -> None:
-        """Negative rows are taken away."""
-        self.hold(self.held + rows, columns if self.columns == columns or not self.rows else "")
-
 
 class Trimmed(BaseModel):
     """A partition's trimmed rows, from which its record is made anew. Version 1 had only these."""
 
+    model_config = ConfigDict(populate_by_name=True)
+
     where: str
     at: float
-    but: list[str] = []  # names of the files exported since
+    later_files: Annotated[list[str], Field(alias="but")] = []  # names of those exported since
 
 
 class PartRows(NamedTuple):
@@ -134,27 +144,32 @@ class SourceLedger(BaseModel):
     # By server, the table's own old_parts_lifetime, if any, while an erasure has it at 0.
     old_parts_lifetime: dict[str, int | None] = {}
 
-    def note_trim(self, name: str, *, vanished: bool = False, merges: bool = False) -> None:
-        """The range is cold. `merges` says that its carried rows add to older ones."""
-        if not (record := self.ranges.pop(name, None)):
-            return
-        if not vanished:
-            self.note_freed(record.through)
-        if merges and record.files:
-            self.unmerged[name] = record.files
-        if vanished and record.rows:
-            self.vanished = dict([*self.vanished.items(), (name, record)][-_MAX_VANISHED:])
+    def apply(self, *events: SourceEvent) -> None:
+        for event in events:
+            event.happen(self)
 
-    def note_freed(self, offsets: Mapping[str, int]) -> None:
-        older = {place: block for place, block in self.freed.items() if place not in offsets}
-        self.freed = dict([*older.items(), *offsets.items()][-_MAX_FREED:])
+    def state_of(self, name: str) -> RangeState:
+        if self.trim and name in self.trim.ranges:
+            return RangeState.BEING_TRIMMED
+        if self.restore and name in self.restore.ranges:
+            return RangeState.RETURNING
+        if record := self.ranges.get(name):
+            is_disputed = record.why_unclear or record.mismatch
+            return RangeState.DISPUTED if is_disputed else RangeState.IN_HANDOVER
+        return RangeState.VANISHED if name in self.vanished else RangeState.COLD
+
+    def freed_records(self) -> dict[str, RangeRecord]:
+        """Those of a final trim. An earlier release kept none, and then any rows will do."""
+        assert self.trim
+        freed = [name for name in self.trim.ranges if name not in self.ranges]
+        return self.trim.freed or dict.fromkeys(freed, RangeRecord(discarded=True))
 
     def file_lists(self) -> list[list[str]]:
         records = (*self.ranges.values(), *self.vanished.values())
         return [*(record.files for record in records), *self.unmerged.values()]
 
     @property
-    def unsettled(self) -> list[str]:
+    def in_transit(self) -> list[str]:
         """The ranges whose rows are on their way out of the hot table, or into it."""
         return [name for step in (self.trim, self.restore) if step for name in step.ranges]
 
@@ -196,35 +211,18 @@ class Ledger(BaseModel):
     # The manifest lists of expired snapshots, until the files that only they had are deleted.
     expired: list[str] = []
 
-    @classmethod
-    def of(cls, properties: Mapping[str, str], table: str) -> Ledger:
-        try:
-            stored: dict[str, Any] = json.loads(properties.get(PROPERTY, "{}"))
-            if "packed" in stored:
-                stored = json.loads(zlib.decompress(base64.b64decode(stored["packed"])))
-            return cls.model_validate(migrated(stored))
-        except (ValueError, TypeError, KeyError, zlib.error) as error:
-            raise HybridError(
-                f"Iceberg table {table}: this version cannot read the property {PROPERTY}. "
-                "Use the hybridproxy that wrote it, or restore it from an earlier metadata file."
-            ) from error
+    def apply(self, *events: LakeEvent) -> None:
+        for event in events:
+            event.happen(self)
 
     @property
     def deleting(self) -> bool:
         """Whether a delete may have reached some segments and not others."""
         return any(each.stage != "copies" for each in self.deletions)
 
-    def text(self) -> str:
-        fields = self.model_dump(mode="json", exclude_defaults=True)
-        text = json.dumps({**fields, "version": VERSION})
-        if len(text) < _PACKED_FROM:
-            return text
-        packed = base64.b64encode(zlib.compress(text.encode(), 9)).decode()
-        return json.dumps({"version": VERSION, "packed": packed})
-
-    def substitute(self, old_files: list[str], new_files: list[str]) -> None:
-        """The rows of rewritten files stay as mirrored as they were."""
-        for source in self.sources.values():
-            for files in source.file_lists():
-                if any(old in files for old in old_files):
-                    files[:] = [*(name for name in files if name not in old_files), *new_files]
+    def successor(self, token: str, exported: SnapshotRef | None) -> Ledger:
+        """What a commit stores. `exported` is its snapshot, if it changes data."""
+        successor = self.model_copy(update={"token": token})
+        if exported:
+            successor.snapshot, successor.exports = exported, self.exports + 1
+        return successor

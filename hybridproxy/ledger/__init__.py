@@ -1,0 +1,1 @@
+"""What movers remember, the events that change it, and what observations mean. No I/O."""

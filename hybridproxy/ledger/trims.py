@@ -1,0 +1,117 @@
+"""Which rows a trim by offset may delete, and what a trim's mutation has done to each range."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from hybridproxy.ledger import questions
+from hybridproxy.ledger.events import Event, RangeTrimmed, TrimLeftRows, TrimLeftUnclear
+from hybridproxy.ledger.questions import Asking, ask
+from hybridproxy.ledger.ranges import Circumstances, HotRange
+from hybridproxy.ledger.state import PartRows, RangeRecord, SourceLedger, Trim
+from hybridproxy.model import Checksum
+
+
+@dataclass
+class Aftermath:
+    events: list[Event] = field(default_factory=list)
+
+    @property
+    def freed(self) -> set[str]:
+        return {event.name for event in self.events if isinstance(event, RangeTrimmed)}
+
+
+def has_grown(one: HotRange, record: RangeRecord) -> bool:
+    """Whether its parts have taken in an insert that the record does not cover."""
+    return any(block > record.offsets.get(where, -1) for where, block in one.offsets.items())
+
+
+def as_recorded(
+    ledger: SourceLedger, facts: Circumstances, ranges: Sequence[HotRange]
+) -> Asking[list[HotRange]]:
+    """Each range cut down to its record's offsets, if those rows are still the exported ones."""
+    records = ledger.ranges
+    cut = [
+        replace(one, offsets=records[one.id].offsets, rows=records[one.id].rows)
+        for one in ranges
+        if one.id in records and records[one.id].offsets
+    ]
+    if facts.replaces:  # newer versions may have taken the place of some
+        unchanged = []
+        for one in cut:
+            if not (yield from ask(questions.WinningKeys(one))):
+                unchanged.append(one)
+        return unchanged
+    found = yield from ask(questions.HotChecksums(cut))
+    return [one for one in cut if found.get(one.id) == records[one.id].held]
+
+
+def after_trim_by_offset(
+    ledger: SourceLedger, facts: Circumstances, trim: Trim
+) -> Asking[Aftermath]:
+    """Judge by the rows that are left up to each range's offsets."""
+    records = {name: ledger.ranges[name] for name in trim.ranges if name in ledger.ranges}
+    ranges = {name: HotRange(name, offsets=record.offsets) for name, record in records.items()}
+    left = yield from ask(questions.HotChecksums(list(ranges.values()), where=trim.where))
+    found = Aftermath()
+    for name, record in records.items():
+        if name not in left:
+            found.events.append(RangeTrimmed(name))
+        elif left[name] == record.held:
+            continue
+        elif (yield from ask(questions.LackingRows(ranges[name], where=trim.where))):
+            why = "its trim was cut short, and the lake lacks some of the rows that are left"
+            found.events.append(TrimLeftUnclear(name, why))
+        else:  # it has reached some shards and not others
+            found.events.append(TrimLeftRows(name, left[name], facts.columns, record.offsets))
+    return found
+
+
+def after_trim_of_parts(
+    ledger: SourceLedger,
+    facts: Circumstances,
+    trim: Trim,
+    left: Sequence[PartRows],
+    counted_servers: Collection[str],
+    *,
+    interrupted: bool,
+) -> Aftermath:
+    """Judge by the parts that still hold cold rows. One server of each shard is counted."""
+    found = Aftermath()
+    for name in trim.ranges:
+        verified = [part for part in trim.mutated if part.range == name]
+        if name not in ledger.ranges or set(verified) <= set(left):
+            continue
+        survivors, unclear = Checksum(), False
+        for part in (part for part in left if part.range == name):
+            if covered := [each for each in verified if _covers(part, each)]:
+                # Given time, a late twin of the deleted rows could have been merged into it.
+                is_old = _blocks(part)[1] <= max(_blocks(each)[1] for each in covered)
+                same = _sum([part]) == _sum(covered) and (is_old or not interrupted)
+                unclear |= not same or facts.merges
+                if part.server in counted_servers:
+                    survivors += _sum([part])
+        if unclear:
+            why = "a merge crossed its trim, so its hot rows may be late or trimmed ones"
+            found.events.append(TrimLeftUnclear(name, why))
+        elif survivors.rows:
+            found.events.append(TrimLeftRows(name, survivors, facts.columns, offsets={}))
+        else:
+            found.events.append(RangeTrimmed(name, facts.adds))
+    return found
+
+
+def _blocks(part: PartRows) -> tuple[int, int]:
+    _, first, last, *_ = part.name.split("_")
+    return int(first), int(last)
+
+
+def _covers(part: PartRows, other: PartRows) -> bool:
+    (first, last), (other_first, other_last) = _blocks(part), _blocks(other)
+    places = {(each.server, each.name.partition("_")[0]) for each in (part, other)}
+    return len(places) == 1 and first <= other_first and other_last <= last
+
+
+def _sum(parts: Iterable[PartRows]) -> Checksum:
+    return sum((Checksum(part.rows, part.checksum) for part in parts), Checksum())
