@@ -34,11 +34,6 @@ PURE_LIBRARIES = {
     *("itertools", "json", "math", "operator", "re", "string", "threading", "types", "typing"),
 }
 IMPURE_CALLS = {"open", "print", "input", "__import__", "datetime.now", "date.today"}
-# Where an `if` is written out, never as a list or a string times a boolean.
-PLAIN_PACKAGES = {
-    *("commands", "config", "embedded", "observability", "planner", "proxy", "readings", "router"),
-    "sql",
-}
 
 
 def name_of(path):
@@ -155,9 +150,22 @@ def test_a_sequence_times_a_boolean_is_recognised(text, is_fault):
     assert is_sequence_times_boolean(ast.parse(text, mode="eval").body) == is_fault
 
 
+def is_loop_over_maybe_nothing(node):
+    if not isinstance(node, ast.For | ast.comprehension) or not isinstance(node.iter, ast.IfExp):
+        return False
+    return any(ast.unparse(side) in ("()", "[]") for side in (node.iter.body, node.iter.orelse))
+
+
 def test_no_list_or_string_is_multiplied_by_a_boolean(nodes):
     faults = []
     for path, each in nodes.items():
-        if package_of(name_of(path)) in PLAIN_PACKAGES:
-            faults += [f"{path}:{node.lineno}" for node in each if is_sequence_times_boolean(node)]
+        faults += [f"{path}:{node.lineno}" for node in each if is_sequence_times_boolean(node)]
+    assert sorted(faults) == []
+
+
+def test_no_loop_hides_a_condition_in_what_it_goes_through(nodes):
+    assert is_loop_over_maybe_nothing(ast.parse("for x in xs if c else (): pass").body[0])
+    faults = []
+    for path, each in nodes.items():
+        faults += [f"{path}:{n.iter.lineno}" for n in each if is_loop_over_maybe_nothing(n)]
     assert sorted(faults) == []

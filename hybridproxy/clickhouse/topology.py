@@ -51,7 +51,9 @@ class TableEngine(NamedTuple):
     def projections(self) -> dict[str, str]:
         """The query of each, by name."""
         text, found = self.create_table_query, {}
-        for item in self.elements if "PROJECTION " in text else ():
+        if "PROJECTION " not in text:
+            return {}
+        for item in self.elements:
             if item[0].text == "PROJECTION" and item[2].key == "(" and item[3].key == "SELECT":
                 query = text[item[3].start : item[-1].start]
                 found[unquote(item[1].text)] = query.partition(") WITH SETTINGS")[0]
@@ -61,7 +63,9 @@ class TableEngine(NamedTuple):
     def skip_indexes(self) -> tuple[SkipIndex, ...]:
         """From the CREATE statement, since system.data_skipping_indices needs a grant."""
         text, found = self.create_table_query, []
-        for item in self.elements if " INDEX " in text else ():
+        if " INDEX " not in text:
+            return ()
+        for item in self.elements:
             words = {token.text: at for at, token in enumerate(item) if token.kind == "word"}
             if item[0].text == "INDEX" and {"TYPE", "GRANULARITY"} <= words.keys():
                 kind, end = words["TYPE"], words["GRANULARITY"]
@@ -92,8 +96,11 @@ class Topology:
         return f"SELECT * FROM cluster({literal(self.cluster)}, view({select}))"
 
     async def engine(self, clickhouse: ClickHouse) -> TableEngine:
-        # A twin on this server needs no further grant, and no shard to be up.
-        for place in [_HERE] * bool(self.cluster) + [self.system_tables]:
+        places = [self.system_tables]
+        if self.cluster:
+            # A twin on this server needs no further grant, and no shard to be up.
+            places.insert(0, _HERE)
+        for place in places:
             try:
                 if (found := await engine_of(clickhouse, self.local, place)).engine:
                     return found

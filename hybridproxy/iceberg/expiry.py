@@ -187,7 +187,9 @@ def _reachable(
             for manifest in read_manifest_list(table.io.new_input(path)):
                 manifests[manifest.manifest_path] = manifest
     found.metadata.update(manifests)
-    for manifest in manifests.values() if with_data else ():
+    if not with_data:
+        return found
+    for manifest in manifests.values():
         with contextlib.suppress(*tolerated):
             for entry in manifest.fetch_manifest_entry(table.io):
                 found.data[entry.data_file.file_path] = entry.data_file.file_size_in_bytes

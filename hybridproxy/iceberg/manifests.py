@@ -38,11 +38,12 @@ class CommitReader:
     def read(self, table: Table) -> Commit:
         current, schema = table.current_snapshot(), table.schema()
         manifests = {}
-        for manifest in current.manifests(table.io) if current else ():
-            key = manifest.manifest_path, schema.schema_id
-            manifests[key] = self._manifests.get(key) or list(
-                _files(table, manifest.fetch_manifest_entry(table.io))
-            )
+        if current:
+            for manifest in current.manifests(table.io):
+                key = manifest.manifest_path, schema.schema_id
+                manifests[key] = self._manifests.get(key) or list(
+                    _files(table, manifest.fetch_manifest_entry(table.io))
+                )
         self._manifests = manifests
         files = [file for group in manifests.values() for file in group if file.is_data]
         deletes = sorted(
@@ -91,7 +92,9 @@ def ancestry_of(table: Table) -> Ancestry:
 
 def live_files(table: Table, snapshot: snapshots.Snapshot | None) -> Iterator[IcebergFile]:
     """Its data files and its delete files."""
-    for manifest in snapshot.manifests(table.io) if snapshot else ():
+    if not snapshot:
+        return
+    for manifest in snapshot.manifests(table.io):
         yield from (entry.data_file for entry in manifest.fetch_manifest_entry(table.io))
 
 

@@ -229,7 +229,9 @@ class _OpenFile:
 def _codecs(first: pa.Table, leaves: Collection[str]) -> dict[str, str]:
     """Ids and hashes hardly shrink, and unpacking them takes longer than all else in a read."""
     sample, codecs = first.slice(0, _PAGE_ROWS), dict.fromkeys(leaves, "zstd")
-    for field in sample.schema if len(sample) == _PAGE_ROWS else ():
+    if len(sample) < _PAGE_ROWS:
+        return codecs
+    for field in sample.schema:
         if pa.types.is_decimal(field.type) or pa.types.is_integer(field.type):
             packed, plain = (_size(sample.select([field.name]), c) for c in ("zstd", "none"))
             is_varied = pc.count_distinct(sample[field.name]).as_py() > _PAGE_ROWS // 2

@@ -51,8 +51,9 @@ async def resolve_all(
         if not set(chosen) <= set(definition.bypasses):
             raise HybridError(f"{name} was changed meanwhile. Run the command again.")
         run = MoverRun(deployment, definition, [], progress, check_lock, dry_run=False)
-        for bypass in chosen if keep == "hot" else ():
-            await _follow(run, bypass)
+        if keep == "hot":
+            for bypass in chosen:
+                await _follow(run, bypass)
         definition = await Publisher(deployment).dismiss(name, chosen)
     if definition.bypasses:
         found.open = [conflict_of(name, bypass) for bypass in definition.bypasses]

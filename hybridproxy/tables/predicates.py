@@ -40,11 +40,12 @@ def pin_times(predicate: str, types: Mapping[str, Type], timezone: str) -> str:
         if kind and kind.core.is_time and _is_string(value):
             typed = Watermark.of(unquote(text[value.start : value.end]), kind, timezone)
             edits[value.start, value.end] = typed.literal
-    for node in walk(tree) if tree else ():
-        if isinstance(node, Call) and node.args and _is_string(node.args[0]):
-            zoneless = {"toDateTime": 1, "toDateTime64": 2}.get(node.name) == len(node.args)
-            if zoneless:
-                edits[node.end - 1, node.end] = f", {literal(timezone)})"
+    if tree:
+        for node in walk(tree):
+            if isinstance(node, Call) and node.args and _is_string(node.args[0]):
+                zoneless = {"toDateTime": 1, "toDateTime64": 2}.get(node.name) == len(node.args)
+                if zoneless:
+                    edits[node.end - 1, node.end] = f", {literal(timezone)})"
     for (start, end), replacement in sorted(edits.items(), reverse=True):
         text = text[:start] + replacement + text[end:]
     return text.replace(_AS_PARAMETER, "}") if edits else predicate
@@ -60,7 +61,9 @@ def _parsed(predicate: str) -> tuple[str, Node | None]:
 
 def _comparisons(tree: Node | None) -> Iterator[tuple[Node, Node]]:
     """Each pair of compared operands, both ways round."""
-    for node in walk(tree) if tree else ():
+    if not tree:
+        return
+    for node in walk(tree):
         if isinstance(node, Call) and node.name in {*_COMPARISONS, "between", "notBetween"}:
             for other in node.args[1:]:
                 yield bare(node.args[0]), bare(other)

@@ -155,15 +155,16 @@ class _MoveRun:
             outcome.partitions |= {need.range.id for need in found.needs}
             outcome.conflicts += await describe_conflicts(pair, found.conflicts)
         rows = outcome.rows + outcome.late_rows
-        for pair in run.with_lakes if rows or outcome.value != outcome.former else ():
-            assert pair.lake
-            last = LastMove(
-                at=await pair.clickhouse.clock(),
-                watermark=self.watermark,
-                value=outcome.value,
-                rows=rows,
-            )
-            pair.lake.ledger.apply(MoveFinished(last))
+        if rows or outcome.value != outcome.former:
+            for pair in run.with_lakes:
+                assert pair.lake
+                last = LastMove(
+                    at=await pair.clickhouse.clock(),
+                    watermark=self.watermark,
+                    value=outcome.value,
+                    rows=rows,
+                )
+                pair.lake.ledger.apply(MoveFinished(last))
         await run.finish()
 
     async def _advance(self, old: Definition, new: Definition) -> None:
@@ -213,13 +214,14 @@ class _MoveRun:
     async def _retreat(self, pair: TierPair, rows: str, cold_then: str) -> None:
         run = self.run
         touched = await (await pair.comparison(rows)).cold_checksums(checksum=False)
-        for conflict in (await review(pair)).conflicts if not run.dry_run else ():
-            # Somebody has put the rows back by hand, to this very end.
-            comparison = await pair.comparison()
-            if conflict.kind == "restored" and conflict.range.id in touched:
-                hot = await comparison.total(comparison.hot([conflict.range]), checksum=False)
-                if await comparison.shared_rows(conflict.range) == hot.rows:
-                    await settle(run, pair, conflict, "both")
+        if not run.dry_run:
+            for conflict in (await review(pair)).conflicts:
+                # Somebody has put the rows back by hand, to this very end.
+                comparison = await pair.comparison()
+                if conflict.kind == "restored" and conflict.range.id in touched:
+                    hot = await comparison.total(comparison.hot([conflict.range]), checksum=False)
+                    if await comparison.shared_rows(conflict.range) == hot.rows:
+                        await settle(run, pair, conflict, "both")
         carried, found = await carry_late_rows(run, pair)
         if not run.dry_run:
             self.outcome.late_rows += carried

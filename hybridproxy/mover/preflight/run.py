@@ -107,9 +107,12 @@ async def _check_replicas(pair: TierPair, predicate: str) -> None:
         f"AND (is_readonly OR absolute_delay > {_MAX_DELAY_SECONDS})"
     )
     async with pair.servers() as servers:
-        for server in servers if source.replicated else ():
-            for [state] in await server.rows(unwell):
-                raise HybridError(f"{source.local} on {server.name} is {state}. Nothing is moved.")
+        if source.replicated:
+            for server in servers:
+                for [state] in await server.rows(unwell):
+                    raise HybridError(
+                        f"{source.local} on {server.name} is {state}. Nothing is moved."
+                    )
         for attempt in range(3):  # an insert may be on its way to the others
             await asyncio.sleep(attempt)
             held: dict[int, dict[str, set[tuple[str, ...]]]] = defaultdict(dict)

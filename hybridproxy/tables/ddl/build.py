@@ -159,9 +159,10 @@ class Build:
         if source.columns and not segment.iceberg:
             hot, known = draft.segments[0].table, segment.former_names
             names = await former_names(self.clickhouse, hot, draft.columns, source.columns, known)
-            for replica in self.replicas if names else ():
-                found = self._sources[replica, segment.name]
-                self._sources[replica, segment.name] = found.renamed(names)
+            if names:
+                for replica in self.replicas:
+                    found = self._sources[replica, segment.name]
+                    self._sources[replica, segment.name] = found.renamed(names)
             return segment.but(former_names=names)
         if not source.commit:
             return segment

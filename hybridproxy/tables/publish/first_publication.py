@@ -39,7 +39,9 @@ async def _refuse_hidden_rows(build: Build, definition: Definition) -> None:
     readable = [segment for segment in definition.segments if build.source(segment).columns]
     for index, segment in enumerate(definition.segments):
         is_unborn = segment not in readable and not build.source(segment).problem
-        for other in readable if is_unborn else ():
+        if not is_unborn:
+            continue
+        for other in readable:
             rows = f"{other.relation.sql} WHERE {definition.predicates()[segment.name]}"
             if await build.clickhouse.rows(f"SELECT 1 FROM {rows} LIMIT 1", EXACT):
                 problem = (

@@ -49,8 +49,9 @@ class Change:
     def starts_from(self, expected: Definition, published: Definition) -> bool:
         """Also if another process has just made this very change, as a held edit does."""
         changed = expected
-        for name, text in () if self.table else self.watermarks.items():
-            changed = changed.moved(name, text)
+        if not self.table:
+            for name, text in self.watermarks.items():
+                changed = changed.moved(name, text)
         return published.layout() in (expected.layout(), changed.layout())
 
 
@@ -289,10 +290,11 @@ def _held_by(definition: Definition, bypass: Bypass) -> HeldError:
 
 def _hold_during_outage(build: Build, old: Definition, new: Definition) -> None:
     """While a catalog cannot be asked, its reader may be older than the new predicates need."""
-    for segment in new.segments if old.layout() != new.layout() else ():
-        source = build.source(segment)
-        if segment.iceberg and source.problem and not source.absent:
-            raise held(old, new, segment, f"cannot be read: {source.problem}", advise=False)
+    if old.layout() != new.layout():
+        for segment in new.segments:
+            source = build.source(segment)
+            if segment.iceberg and source.problem and not source.absent:
+                raise held(old, new, segment, f"cannot be read: {source.problem}", advise=False)
     moves_back = any(handover.loser.iceberg for handover in handovers(old, new))
     if moves_back and any(s.trim for each in build.ledgers(new) for s in each.sources.values()):
         fault = (

@@ -173,13 +173,14 @@ class TableReconciler:
                 inputs = self._follow_inputs(self._observer.fingerprint(self.name))
                 self._paces["follow"].done(inputs, math.inf)
                 self._followed = True
-            for watermark in desired.watermarks(published) if change.table else ():
-                if watermark.state == "stale":
-                    _log.warning("%s: %s is stale. %s", self.name, watermark.name, watermark.reason)
-            if change.table and (
-                lack := await check_router_rights(publisher.deployment.clickhouse)
-            ):
-                _log.warning("%s", lack)
+            if change.table:
+                for watermark in desired.watermarks(published):
+                    if watermark.state == "stale":
+                        _log.warning(
+                            "%s: %s is stale. %s", self.name, watermark.name, watermark.reason
+                        )
+                if lack := await check_router_rights(publisher.deployment.clickhouse):
+                    _log.warning("%s", lack)
         self.tried = True
 
     async def follow(self, now: bool = False) -> None:

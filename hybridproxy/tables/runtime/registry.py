@@ -212,10 +212,11 @@ class Registry:
     async def _refresh(self) -> None:
         await self._observer.look()
         await self._observer.look_at_catalogs()
-        for reconciler in list(self._reconcilers.values()) if self._observer.reachable else ():
-            if not self._queue.running_for((reconciler, "desired")):
-                await reconciler.publish_desired()
-            await reconciler.follow(now=True)
+        if self._observer.reachable:
+            for reconciler in list(self._reconcilers.values()):
+                if not self._queue.running_for((reconciler, "desired")):
+                    await reconciler.publish_desired()
+                await reconciler.follow(now=True)
         await self._observer.look_at_catalogs()
 
     async def run(self) -> None:
@@ -281,15 +282,16 @@ class Registry:
 
     def _assign(self, config: Config, edited_at: float, force: bool = False) -> None:
         reconcilers = {}
-        for name, table in config.hybrid_tables.items() if self._publish else ():
-            reconcilers[name] = self._reconcilers.get(name) or TableReconciler(
-                DesiredState(name, table, self.path, force),
-                self._publisher,
-                self._observer,
-                self._moves,
-            )
-            reconcilers[name].desired.edit(table, edited_at)
-            reconcilers[name].tried |= self._has_started  # its refusal is a failed reload
+        if self._publish:
+            for name, table in config.hybrid_tables.items():
+                reconcilers[name] = self._reconcilers.get(name) or TableReconciler(
+                    DesiredState(name, table, self.path, force),
+                    self._publisher,
+                    self._observer,
+                    self._moves,
+                )
+                reconcilers[name].desired.edit(table, edited_at)
+                reconcilers[name].tried |= self._has_started  # its refusal is a failed reload
         self._file_failures += sum(
             k.refusals for n, k in self._reconcilers.items() if n not in reconcilers
         )

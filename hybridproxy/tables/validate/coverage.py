@@ -83,7 +83,9 @@ async def _judge(
         raise TableError(
             definition.name, problem, "segments", list(predicates).index(both[1]), "where"
         )
-    hint = " NULL is neither < nor >= anything: add OR ... IS NULL to one." * ("NULL" in example)
+    hint = ""
+    if "NULL" in example:
+        hint = " NULL is neither < nor >= anything: add OR ... IS NULL to one."
     raise TableError(
         definition.name,
         f"the segments leave a gap. {row} would be served by none of them.{hint} "
