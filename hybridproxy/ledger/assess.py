@@ -25,7 +25,13 @@ class Findings:
     needs: list[Need] = field(default_factory=list)
     conflicts: list[RangeConflict] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
-    has_twins: bool = False  # some late rows equal trimmed ones, and no witness tells of a restore
+    # Ranges in which some late rows equal trimmed ones, and no witness tells of a restore.
+    with_twins: set[str] = field(default_factory=set)
+
+    @property
+    def not_comparable(self) -> set[str]:
+        """The ranges in which a hot row that equals a row of the lake need not be its copy."""
+        return self.with_twins | {conflict.range.id for conflict in self.conflicts}
 
 
 def assess(
@@ -127,11 +133,18 @@ class _RangeAssessor:
             finding = yield from self._late_addends()
         else:
             finding = (yield from self._rows_past_offsets()) or (yield from self._late_rows())
-        if isinstance(finding, Need) and record.already_cold:
+        if isinstance(finding, Need) and self._may_repeat_trimmed_rows(finding):
             return (yield from self._unless_restored(finding))
         if finding is None:
             yield from self._confirm()
         return finding
+
+    def _may_repeat_trimmed_rows(self, need: Need) -> bool:
+        if self._record.already_cold:
+            return True
+        # A trim may have reached only some shards, of which rows that are known by offset and
+        # never compared give no sign.
+        return bool(need.after) and self._facts.may_be_restored
 
     def _has_reappeared(self) -> bool:
         """Whether the hot rows are exactly those that once vanished."""
@@ -177,7 +190,7 @@ class _RangeAssessor:
                 "brought them back, or they were inserted a second time"
             )
             return RangeConflict("restored", one, cause)
-        self._found.has_twins = True
+        self._found.with_twins.add(one.id)
         return need
 
     def _rows_past_offsets(self) -> Asking[Need | None]:

@@ -438,9 +438,13 @@ class TrimLeftRows(RangeEvent):
     rows: Checksum
     columns: str
     offsets: Offsets
+    occupied: Collection[str]  # the places that still have cold rows
 
     def _change(self, ledger: SourceLedger) -> None:
         record = ledger.ranges[self.name]
+        # The next trim will know nothing of the others.
+        emptied = {at: block for at, block in record.offsets.items() if at not in self.occupied}
+        _note_freed(ledger, emptied)
         _hold(record, self.rows, self.columns)
         record.offsets = dict(self.offsets)
 

@@ -14,6 +14,11 @@ KEYS_AT_ONCE = 100_000
 ConflictKind = Literal["changed", "restored", "emptied", "interrupted"]
 
 
+def place(shard: int, partition: str) -> str:
+    """The key of an offset."""
+    return f"{shard}/{partition}"
+
+
 @dataclass(frozen=True)
 class Circumstances:
     """What holds for all ranges of a hot table, and is known without reading a row."""

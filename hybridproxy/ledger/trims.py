@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from hybridproxy.ledger import questions
 from hybridproxy.ledger.events import Event, RangeTrimmed, TrimLeftRows, TrimLeftUnclear
 from hybridproxy.ledger.questions import Asking, ask
-from hybridproxy.ledger.ranges import Circumstances, HotRange
+from hybridproxy.ledger.ranges import Circumstances, HotRange, place
 from hybridproxy.ledger.state import PartRows, RangeRecord, SourceLedger, Trim
 from hybridproxy.model import Checksum
 
@@ -64,7 +64,11 @@ def after_trim_by_offset(
             why = "its trim was cut short, and the lake lacks some of the rows that are left"
             found.events.append(TrimLeftUnclear(name, why))
         else:  # it has reached some shards and not others
-            found.events.append(TrimLeftRows(name, left[name], facts.columns, record.offsets))
+            present = yield from ask(questions.HotRanges(where=trim.where))
+            occupied = {at for one in present for at in one.offsets}
+            found.events.append(
+                TrimLeftRows(name, left[name], facts.columns, record.offsets, occupied)
+            )
     return found
 
 
@@ -73,12 +77,17 @@ def after_trim_of_parts(
     facts: Circumstances,
     trim: Trim,
     left: Sequence[PartRows],
-    counted_servers: Collection[str],
+    shards: Mapping[str, int],
     *,
     interrupted: bool,
 ) -> Aftermath:
-    """Judge by the parts that still hold cold rows. One server of each shard is counted."""
+    """Judge by the parts that still hold cold rows. `shards` has one server of each."""
     found = Aftermath()
+    occupied = {
+        place(shards[part.server], part.name.partition("_")[0])
+        for part in left
+        if part.server in shards
+    }
     for name in trim.ranges:
         verified = [part for part in trim.mutated if part.range == name]
         if name not in ledger.ranges or set(verified) <= set(left):
@@ -90,13 +99,13 @@ def after_trim_of_parts(
                 is_old = _blocks(part)[1] <= max(_blocks(each)[1] for each in covered)
                 same = _sum([part]) == _sum(covered) and (is_old or not interrupted)
                 unclear |= not same or facts.merges
-                if part.server in counted_servers:
+                if part.server in shards:
                     survivors += _sum([part])
         if unclear:
             why = "a merge crossed its trim, so its hot rows may be late or trimmed ones"
             found.events.append(TrimLeftUnclear(name, why))
         elif survivors.rows:
-            found.events.append(TrimLeftRows(name, survivors, facts.columns, offsets={}))
+            found.events.append(TrimLeftRows(name, survivors, facts.columns, {}, occupied))
         else:
             found.events.append(RangeTrimmed(name, facts.adds))
     return found

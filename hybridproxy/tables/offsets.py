@@ -14,10 +14,6 @@ from hybridproxy.tables.handover import FIRST_BLOCK, LAST_BLOCK
 SETTING = "enable_block_number_column"
 
 
-def place(shard: int, partition: str) -> str:
-    return f"{shard}/{partition}"
-
-
 def place_sql(shard: str, partition: str = "_partition_id") -> str:
     return f"concat(toString({shard}), '/', {partition})"
 

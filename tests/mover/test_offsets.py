@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from hybridproxy.mover.move import back
 from hybridproxy.mover.trim.parts import PartRemover
 from tests.mover.tiering import DAYS, STEADY
 from tests.support.proxy import proxy
@@ -177,4 +178,21 @@ def test_block_numbers_tell_of_a_disk_that_has_gone_back(tiering, tmp_path):
     assert "hybridproxy resolve" in table.nodes[0].request(f"SELECT sum(id) FROM {table.view}").text
     assert "equal rows that were trimmed" in table.move("2025-03-01", fails=True)
     table.run("resolve", "--keep", "both")
+    table.assert_right()
+
+
+def test_a_twin_that_arrives_during_a_move_back_is_not_taken_for_a_copy(tiering, monkeypatch):
+    table = tiering(cluster="").fill()
+    table.move("2025-02-01")
+    table.trim()
+    lacking = back._lacking
+
+    async def after_a_twin(*arguments):
+        table.insert("('2025-01-01', 0, '0')")
+        return await lacking(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(back, "_lacking", after_a_twin)
+        assert "has changed during the move back" in table.move("2025-01-01", fails=True)
+    table.move("2025-01-01")
     table.assert_right()

@@ -8,6 +8,7 @@ view. After a kill, the next mover drops the table before that commit, and moves
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 from hybridproxy.clickhouse.errors import ClickHouseError, brief
 from hybridproxy.clickhouse.servers import Server
@@ -24,6 +25,7 @@ from hybridproxy.mover.hot_table import HotTable
 from hybridproxy.mover.mutation import OWN_SETTINGS, on_each
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.ranges.comparison import Comparison
+from hybridproxy.mover.ranges.records import review
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.tables.ttl import ttls_of
@@ -39,10 +41,17 @@ _INSERT = {
 }
 
 
-async def bring_back(run: MoverRun, pair: TierPair, rows: str, cold_then: str) -> int:
-    """The hot table's rows must be as recorded. `cold_then` is the predicate after the move."""
+async def bring_back(
+    run: MoverRun, pair: TierPair, rows: str, cold_then: str, ranges: Collection[str]
+) -> int:
+    """Bring the lake's `rows` back, which lie in these ranges. Late ones must have been carried.
+
+    `cold_then` is the predicate after the move.
+    """
     comparison = await pair.comparison(rows)
     lacking = await _lacking(pair, comparison)
+    if not run.dry_run:
+        await _refuse_twins(pair, ranges)
     total = sum((checksum for _, checksum in lacking.values()), Checksum())
     key = await _sharding_key(pair) if lacking else ""
     if not lacking or run.dry_run:
@@ -71,6 +80,15 @@ async def bring_back(run: MoverRun, pair: TierPair, rows: str, cold_then: str) -
     await in_thread(lake.save)
     await finish_restore(run, pair)
     return total.rows
+
+
+async def _refuse_twins(pair: TierPair, ranges: Collection[str]) -> None:
+    """A row that has come since the carrying and equals a trimmed one was taken for its copy."""
+    if changed := (await review(pair)).not_comparable.intersection(ranges):
+        raise HybridError(
+            f"Partition {min(changed)} of {pair.source.table} has changed during the move back, "
+            "so no row was brought back. Move again."
+        )
 
 
 async def finish_restore(run: MoverRun, pair: TierPair) -> None:

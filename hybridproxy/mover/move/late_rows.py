@@ -36,7 +36,7 @@ async def carry_late_rows(
         found = await review(pair, verified=verified)
         if run.dry_run:
             return sum(need.rows for need in found.needs), found
-        if found.has_twins:
+        if found.with_twins:
             await _hear_the_log_out(run, pair)
             found = await review(pair, verified=verified)
         await merge_trimmed(run, pair)

@@ -227,7 +227,7 @@ class _MoveRun:
             self.outcome.late_rows += carried
         if in_the_way := [each for each in found.conflicts if each.range.id in touched]:
             raise HybridError(complaint(await describe_conflicts(pair, in_the_way)))
-        self.outcome.restored_rows += await bring_back(run, pair, rows, cold_then)
+        self.outcome.restored_rows += await bring_back(run, pair, rows, cold_then, touched)
 
     async def _publish(
         self,

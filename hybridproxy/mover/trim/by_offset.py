@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hybridproxy.clickhouse.servers import Server
-from hybridproxy.ledger.ranges import HotRange
+from hybridproxy.ledger.ranges import HotRange, place
 from hybridproxy.ledger.state import Trim
 from hybridproxy.mover.mutation import OwnMutation
 from hybridproxy.sql.quote import literal
-from hybridproxy.tables.offsets import place, up_to_block
+from hybridproxy.tables.offsets import up_to_block
 
 
 def commands(trim: Trim, ranges: Sequence[HotRange], server: Server, mutation: OwnMutation) -> str:

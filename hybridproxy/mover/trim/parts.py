@@ -24,7 +24,7 @@ from hybridproxy.ledger.events import (
     TrimRevoked,
     TrimSessionOpened,
 )
-from hybridproxy.ledger.ranges import HotRange
+from hybridproxy.ledger.ranges import HotRange, place
 from hybridproxy.ledger.state import PartRows, RangeRecord, Trim
 from hybridproxy.ledger.trims import Aftermath, after_trim_by_offset, after_trim_of_parts
 from hybridproxy.mover.damage import DamagedFilesError, naming_damage
@@ -43,7 +43,6 @@ from hybridproxy.mover.trim import by_offset
 from hybridproxy.mover.trim.read_back import holds_recorded
 from hybridproxy.mover.trim.straddling import commands, part_rows, shard_fences
 from hybridproxy.sql.quote import literal
-from hybridproxy.tables.offsets import place
 
 _T = TypeVar("_T")
 _SESSION_SECONDS = 20
@@ -221,7 +220,7 @@ class PartRemover:
             await wait_for_mutations(source, self.servers, self.run.progress)
         pair = self.pair
         left = await part_rows(pair, self.servers, trim.where, trim.ranges, hashed=True)
-        counted = {server.name for server in one_per_shard(self.servers)}
+        counted = {server.name: server.shard for server in one_per_shard(self.servers)}
         aftermath = after_trim_of_parts(
             pair.ledger, pair.circumstances, trim, left, counted, interrupted=interrupted
         )
