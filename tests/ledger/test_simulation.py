@@ -1,0 +1,63 @@
+"""The ledger's decisions and events keep every row, in generated histories of a model."""
+
+import pytest
+
+from hybridproxy.ledger import assess, events
+from hybridproxy.ledger.state import RangeState
+from tests.ledger.simulate import (
+    TO_A_COMMIT,
+    TO_THE_END,
+    BrokenInvariantError,
+    FailedHistoryError,
+    generate,
+    play,
+    simulate,
+)
+
+
+def test_no_history_loses_or_repeats_a_row():
+    seen = simulate(range(1000))
+    assert seen.keys() >= {*RangeState, "changed", "restored", "interrupted"}
+
+
+def test_a_twin_that_arrives_during_a_move_back_is_not_taken_for_a_copy():
+    trimmed = [("insert", 1, 2, 1), ("move_on", 3, TO_THE_END), ("trim", TO_THE_END)]
+    assert "restored" not in play(True, [*trimmed, ("move_back", 2, 2), ("insert", 2, 2, 1)])
+
+
+def test_a_restore_is_noticed_after_a_trim_that_reached_one_shard():
+    exported = [("insert", 2, 1, 1), ("insert", 1, 0, 0), ("move_on", 2, TO_THE_END)]
+    cut_short = [("insert", 1, 1, 1), ("trim", TO_A_COMMIT), ("proceed", 1), ("kill",)]
+    assert "restored" in play(True, [*exported, *cut_short, ("restore", 0)])
+
+
+def test_a_disk_that_goes_back_is_noticed_after_a_trim_in_two_goes():
+    exported = [("insert", 1, 0, 1), ("insert", 2, 1, 1), ("move_on", 1, TO_A_COMMIT)]
+    carried = [("insert", 2, 0, 2), ("proceed", TO_THE_END)]
+    crossed = [("trim", TO_A_COMMIT), ("merge", 0, 0), ("proceed", TO_THE_END)]
+    assert "restored" in play(True, [*exported, *carried, *crossed, ("revert_disk", 0)])
+
+
+def take_restored_rows_for_late(self, need):
+    yield from ()
+    return need
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault"),
+    [
+        (assess._RangeAssessor, "_unless_restored", take_restored_rows_for_late),
+        (assess, "_is_as_recorded", lambda one, record, is_fresh: True),
+        (events, "_note_freed", lambda ledger, offsets: None),
+    ],
+)
+def test_a_planted_fault_is_found_and_its_history_shrunk(monkeypatch, owner, name, fault):
+    monkeypatch.setattr(owner, name, fault)
+    with pytest.raises(FailedHistoryError) as caught:
+        simulate(range(1000))
+    assert isinstance(caught.value.__cause__, BrokenInvariantError)
+    assert len(caught.value.steps) <= 8
+
+
+def test_a_seed_gives_one_history():
+    assert generate(7) == generate(7) != generate(8)
