@@ -43,7 +43,8 @@ def assess(
     """Find late rows and conflicts, and change nothing.
 
     With `only`, those ranges are read in full. Otherwise all are looked at, and one whose parts
-    are as recorded is not read. Nor is one in `verified` that has gained no row since.
+    are as recorded is not read. Nor is one that has gained no row since this run has
+    `verified` all of its record.
     """
     every = yield from ask(questions.HotRanges())
     found, doubtful, in_transit = Findings(), [], set(ledger.in_transit)

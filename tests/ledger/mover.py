@@ -67,6 +67,7 @@ class Mover:
     def move(self, watermark):
         world, exported, verified = self.world, {}, []
         yield from self.recover()
+        had_records = set(self.ledger.ranges)
         if watermark > world.watermark:
             yield from self._export(f"NOT {world.cold} AND day < {watermark}", exported, verified)
         elif watermark < world.watermark and not (yield from self._bring_back(watermark)):
@@ -74,7 +75,7 @@ class Mover:
         world.watermark = watermark
         yield
         yield from self.catch_up(exported)
-        yield from self._carry(verified)
+        yield from self._carry(set(verified) - had_records)
         yield from self.commit()
 
     def _export(self, where, exported, verified):

@@ -38,6 +38,12 @@ def test_a_disk_that_goes_back_is_noticed_after_a_trim_in_two_goes():
     assert "restored" in play(True, [*exported, *carried, *crossed, ("revert_disk", 0)])
 
 
+def test_a_further_export_does_not_hide_a_conflict():
+    exported = [("insert", 1, 0, 0), ("insert", 1, 1, 1), ("move_on", 1, TO_THE_END)]
+    swapped = [("insert", 1, 0, 2), ("delete", 0, 0)]
+    assert "changed" in play(True, [*exported, *swapped, ("move_on", 1, TO_THE_END)])
+
+
 def take_restored_rows_for_late(self, need):
     yield from ()
     return need

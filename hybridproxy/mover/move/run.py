@@ -140,6 +140,8 @@ class _MoveRun:
     async def perform(self, old: Definition, new: Definition) -> None:
         run, outcome = self.run, self.outcome
         await recover(run)
+        # An export verifies only the rows that it adds to these.
+        had_records = {name for pair in run.pairs for name in pair.ledger.ranges}
         for pair in run.pairs:
             if not run.dry_run:
                 await number_blocks(pair, run.progress)
@@ -150,7 +152,7 @@ class _MoveRun:
         for pair in run.pairs:
             if pair.lake and pair.lake.ledger.fields and not run.dry_run:
                 await run.transfer(pair)  # other engines see a change of columns now
-            rows, found = await carry_late_rows(run, pair, outcome.partitions)
+            rows, found = await carry_late_rows(run, pair, outcome.partitions - had_records)
             outcome.late_rows += rows
             outcome.partitions |= {need.range.id for need in found.needs}
             outcome.conflicts += await describe_conflicts(pair, found.conflicts)
