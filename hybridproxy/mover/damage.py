@@ -105,9 +105,7 @@ async def _damaged(pair: TierPair, error: ClickHouseError) -> dict[str, str]:
         return {}
     paths = (await in_thread(pair.lake.contents)).data
     named = [path for path in paths if path.rpartition("/")[2] in _without_statement(error)]
-    if not named:
-        return {}
-    files = await in_thread(pair.lake.missized_files)
+    files = await in_thread(pair.lake.missized_files)  # the error for an empty one has no name
     if len(named) == 1 and error.code not in NOT_ABOUT_THE_STATEMENT:
         files.setdefault(named[0], f"is damaged: {brief(error).partition(': (in file')[0]}")
     return files

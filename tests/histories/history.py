@@ -5,7 +5,6 @@ can be left out. After each step the view equals the plain table, or fails and n
 The table has default settings, but for how long it keeps snapshots and hot rows that have moved.
 """
 
-import asyncio
 import collections
 import contextlib
 import random
@@ -16,10 +15,7 @@ import pyarrow as pa
 from click.testing import CliRunner
 
 from hybridproxy.cli import main
-from hybridproxy.config.load import load
 from hybridproxy.ledger.encoding import decode
-from hybridproxy.tables.deployment import Deployment
-from hybridproxy.tables.publish.publisher import Publisher
 from tests.histories.statements import COLUMN_CHANGES, COMPARABLE, DEPEND_ON_MERGES, REFUSED
 from tests.mover.mortal import Mortal
 from tests.mover.tiering import STEADY, Tiering
@@ -98,7 +94,7 @@ class History:
         self.catalog_file = table.catalog["uri"].removeprefix("sqlite:///")
 
     def play(self, steps):
-        self._publish()
+        self.table.publish()
         for name, seed in steps:
             self.pick = random.Random(seed)
             self.story.append(name)
@@ -313,7 +309,7 @@ class History:
                     self._directly(f"ALTER TABLE {{t}} {change}")
                 else:
                     table.alter(change)
-            self._publish()
+            self.table.publish()
         else:
             with self._proxy() as hybrid:
                 for change in changes:
@@ -419,14 +415,6 @@ class History:
         assert least <= answer <= least + self._rows(self.table.plain, self._cold)
         self._expect(answer)
 
-    def _publish(self):
-        async def ensure():
-            config = load(self.table.path)
-            async with Deployment(config) as deployment:
-                await Publisher(deployment).ensure(config.find_table(self.table.name))
-
-        asyncio.run(ensure())
-
     def mutate(self):
         """Exported rows change in the hot table alone, which has a name of its own."""
         if self.table.in_place:
@@ -502,7 +490,7 @@ class History:
             if len(self._rows(plain, same)) == 1:
                 lake.append(pa.table(row))
                 self.table.sql(f"INSERT INTO {plain} SELECT * FROM {plain} WHERE {same} LIMIT 1")
-        self._publish()
+        self.table.publish()
 
     def _goes_on(self):
         """Between a backup and its restore."""
@@ -530,7 +518,7 @@ class History:
         shutil.copy(self.catalog_file, f"{self.catalog_file}.backup")
         self._goes_on()
         shutil.copy(f"{self.catalog_file}.backup", self.catalog_file)
-        self._publish()
+        self.table.publish()
         if self._settle("verified", "cold"):
             self._check()
 
@@ -543,11 +531,11 @@ class History:
             lake.manage_snapshots().set_current_snapshot(
                 self.pick.choice(older).snapshot_id
             ).commit()
-            self._publish()
+            self.table.publish()
             assert self._settle("verified")
 
     def lose_view(self):
         self._carry()
         self.table.sql(f"DROP VIEW {self.table.view}")
         self.table.path.write_text(self.table.path.read_text().replace(day(self.mark), day(0)))
-        self._publish()
+        self.table.publish()

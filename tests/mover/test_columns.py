@@ -151,7 +151,7 @@ def test_columns_that_swap_names_while_no_proxy_runs(table):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("step", ["__source__", "__source` ENGINE"])
+@pytest.mark.parametrize("step", ["CREATE TABLE", "CREATE OR REPLACE TABLE"])
 @pytest.mark.parametrize(
     "renames", [["n TO other"], ["n TO other", "at TO n", "other TO at"]], ids=["one", "swapped"]
 )
@@ -160,11 +160,12 @@ def test_a_kill_as_the_lake_takes_new_names_leaves_the_view_right(tiering, renam
     table.move("2025-02-01")
     for change in renames:
         table.alter(f"RENAME COLUMN {change}")
-    assert Mortal(table, "move", "hot_from", "2025-03-01", at=step).wait() < 0
+    table.publish()
+    assert Mortal(table, "move", "hot_from", "2025-02-01", at=step).wait() < 0
     table.assert_right()
     table.run("maintain")
     table.assert_right()
-    assert not table.sql(f"SHOW TABLES FROM db LIKE '{table.stem}%source\\_\\_%'")
+    assert len(table.sql(f"SHOW TABLES FROM db LIKE '{table.stem}%source%'").split()) == 1
 
 
 @pytest.mark.slow

@@ -237,12 +237,12 @@ def test_another_writers_delete_is_not_undone_by_a_rewrite(table, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_ledger_keeps_no_tag_and_nothing_of_trimmed_ranges(table):
+def test_the_ledger_keeps_no_tag_and_no_record_of_trimmed_ranges(table):
     table.move("2025-04-01")
     table.trim()
     lake = table.iceberg()
     assert list(lake.metadata.refs) == ["main"]
-    assert "202501" not in lake.properties[PROPERTY]
+    assert '"ranges"' not in lake.properties[PROPERTY]
 
 
 def test_a_full_ledger_fits_into_a_glue_property():

@@ -31,7 +31,8 @@ def test_replacing_moves_final_rows_and_later_versions_replace_them(tiering, eng
             f"('2025-01-01', 1, {version}), ('2025-03-01', 591, {version}), "
             f"('2025-02-01', {9001 + 2 * version}, 1)"
         )
-        assert "late rows are not in Iceberg" in table.trim(fails=True)
+        assert "late rows stay" in table.trim()
+        table.assert_right()
         table.move("2025-03-15")
         table.assert_right()
         table.trim()

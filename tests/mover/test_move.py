@@ -98,7 +98,7 @@ def test_rows_changed_while_they_were_hot_again_replace_their_stale_copies(table
 def test_a_move_back_takes_rows_that_were_put_back_by_hand(table):
     table.move("2025-03-01")
     table.trim()
-    table.sql(f"INSERT INTO {table.local} SELECT * FROM {table.plain} WHERE toMonth(day) = 2")
+    table.sql(f"ALTER TABLE {table.local} ATTACH PARTITION 202502 FROM {table.plain}")
     table.move("2025-02-01")
     table.assert_right()
     assert table.move("2025-03-01").endswith(" 0 rows exported.\n")

@@ -77,7 +77,7 @@ def test_late_rows_are_carried_over_exactly_once_wherever_they_land(table):
     )
     for _ in range(3):
         table.insert(f"{trimmed}, {trimmed}, {untrimmed}, {straddling}, ('2019-01-01', 0, '')")
-        assert "late rows are not in Iceberg" in table.trim(fails=True)
+        assert "5 late rows stay" in table.trim()
         table.on_shards(f"OPTIMIZE TABLE {table.local} FINAL")
         assert "5 late rows carried over" in table.move("2025-03-15")
         table.assert_right()

@@ -170,7 +170,7 @@ def test_a_table_that_the_file_does_not_name_is_served_whole_or_not_at_all(tiere
     table = tiered()
     with served(table, tables={}) as hybrid:
         assert_right(table, hybrid)
-        assert f"{table.name} is tiered, but the file" in hybrid.admin.request(path="/").text
+        assert "Tiered, but not named in the file: db." in hybrid.admin.request(path="/").text
         directly(table, "DELETE FROM {} WHERE id = 3")
         assert "Put its entry back" in hybrid.request(TOTALS.format(table.name)).text
 

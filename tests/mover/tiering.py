@@ -1,5 +1,6 @@
 """A hybrid table under test, beside a plain table that gets the same inserts."""
 
+import asyncio
 import contextlib
 import threading
 from dataclasses import dataclass, field
@@ -10,6 +11,9 @@ from click.testing import CliRunner
 from pyiceberg.catalog import load_catalog
 
 from hybridproxy.cli import main
+from hybridproxy.config.load import load
+from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.publish.publisher import Publisher
 from tests.support.proxy import write_config
 
 PASSWORD = "pass'word-of-the-keeper"
@@ -114,6 +118,16 @@ class Tiering:
         result = CliRunner().invoke(main, self.arguments(words), catch_exceptions=False)
         assert result.exit_code == int(fails), result.output
         return result.output
+
+    def publish(self):
+        """As a running proxy would, after a change to the table."""
+
+        async def ensure():
+            config = load(self.path)
+            async with Deployment(config) as deployment:
+                await Publisher(deployment).ensure(config.find_table(self.name))
+
+        asyncio.run(ensure())
 
     def move(self, value, *flags, fails=False):
         return self.run("move", "hot_from", value, *flags, fails=fails)

@@ -11,6 +11,8 @@ from hybridproxy.tables.status.problems import Problem, problems_of
 if TYPE_CHECKING:
     from hybridproxy.tables.runtime.registry import Registry
 
+_NAMES_LISTED = 10
+
 
 def problems(registry: Registry, monitor: Monitor) -> list[Problem]:
     found = list(dict.fromkeys(_find(registry, monitor)))
@@ -31,10 +33,13 @@ def _find(registry: Registry, monitor: Monitor) -> Iterator[Problem]:
     if registry.ready:
         for name, why in registry.undefined.items():
             yield Problem.of("bad", "Table", f"Queries of {name} fail: {why}.", registry.path)
-    for name in registry.unlisted:
+    if unlisted := registry.unlisted:
+        names = ", ".join(map(str, unlisted[:_NAMES_LISTED]))
+        if len(unlisted) > _NAMES_LISTED:
+            names += f" and {len(unlisted) - _NAMES_LISTED:,} more"
         text = (
-            f"{name} is tiered, but the file does not name it. It is served whole, and nothing is "
-            "moved or kept up. Put its entry back, or end its tiering with the remove command."
+            f"Tiered, but not named in the file: {names}. Such a table is served whole, but is "
+            "not moved or kept up. Put its entry back, or end its tiering with the remove command."
         )
         yield Problem.of("warn", "Not in the file", text, registry.path, "status")
     if keys := registry.needs_restart:
