@@ -39,11 +39,16 @@ def paused(table, *words, at):
     return mover
 
 
+# Killing after every step takes a quarter of an hour, so CI kills after every fifth.
+STRIDES = [5, pytest.param(1, marks=pytest.mark.heavy)]
+
+
 @pytest.mark.slow
-def test_a_move_killed_after_each_step_is_finished_by_the_next(tiering):
+@pytest.mark.parametrize("stride", STRIDES)
+def test_a_move_killed_after_each_step_is_finished_by_the_next(tiering, stride):
     table = tiering().fill()
     with proxy(table.config(), table.folder) as hybrid, table.busy(hybrid):
-        for step in itertools.count(1):
+        for step in itertools.count(1, stride):
             table.insert(f"('{day(0)}', 1, 'late')")
             mover = Mortal(table, "move", "hot_from", day(step), at=step)
             if mover.wait() == 0:
@@ -55,25 +60,26 @@ def test_a_move_killed_after_each_step_is_finished_by_the_next(tiering):
 
 
 @pytest.mark.slow
-def test_a_trim_killed_after_each_step_loses_no_row_that_equals_a_trimmed_one(tiering):
-    table = tiering(engine=BY_DAY).fill(DAYS.replace("1200", "200"))
+@pytest.mark.parametrize("stride", STRIDES)
+def test_a_trim_killed_after_each_step_loses_no_row_that_equals_a_trimmed_one(tiering, stride):
+    table = tiering(engine=BY_DAY).fill(DAYS.replace("1200", str(600 // stride)))
     with proxy(table.config(), table.folder) as hybrid, table.busy(hybrid):
-        for step in itertools.count(1):
-            twin = f"('{day(step - 1)}', 1, 'late')"
+        for days, step in enumerate(itertools.count(1, stride), 1):
+            twin = f"('{day(days - 1)}', 1, 'late')"
             for shard in (0, 1):
                 table.insert(twin, shard)
-            table.move(day(step))
+            table.move(day(days))
             trimmer = Mortal(table, "trim", at=step)
             if trimmer.wait() == 0:
                 break
             assert trimmer.signalled, trimmer.output
             table.insert(twin)
-            assert "1 late rows" in table.move(day(step))
+            assert "1 late rows" in table.move(day(days))
             table.trim()
     assert step > 8
     assert_tidy(table)
     assert [partitions[0] for partitions in table.hot_partitions()] == [
-        day(step).replace("-", "")
+        day(days).replace("-", "")
     ] * 2
 
 
