@@ -74,7 +74,8 @@ def test_check_fails_on_a_warehouse_that_clickhouse_cannot_read(tiering, tmp_pat
 @pytest.mark.slow
 def test_check_asks_for_the_query_log_of_a_table_in_place(tmp_path):
     rights = "SELECT, INSERT, ALTER, CREATE, DROP ON db.*", "CREATE TEMPORARY TABLE, FILE ON *.*"
-    system = [f"SELECT ON system.{t}" for t in ("row_policies", "functions", "parts", "mutations")]
+    readable = "row_policies", "grants", "role_grants", "functions", "parts", "mutations"
+    system = [f"SELECT ON system.{name}" for name in readable]
     [node] = shards(
         tmp_path, 1, users=account("narrow", *rights, *system, "SYSTEM FLUSH LOGS ON *.*")
     )
