@@ -199,6 +199,7 @@ def test_a_large_hot_table_is_scanned_without_its_predicate_until_a_row_fails_it
             int(json.loads(reply.headers["x-clickhouse-summary"])["read_bytes"]) < 1.1 * ids_alone
         )
         table.insert("('2025-01-06', 9, 'late')")
+        expected = table.sql(query.format(table.plain))
         assert hybrid.request(query.format(table.name)).text == expected
         # This setting must not hide the late row from the subquery that looks for it.
         twice = f"SELECT s.* FROM ({query.format(table.name)}) AS s ARRAY JOIN [1, 2] AS each"

@@ -207,6 +207,7 @@ def test_another_writers_commit_is_seen(lake, cached):
 
 @pytest.mark.slow
 def test_after_a_move_only_the_new_slices_are_computed(lake, cached):
+    warm(lake, cached, ROLLUP)
     moved = run("move", "db.events", "hot_from", "2025-09-01", "--config", cached.config)
     assert moved.returncode == 0, moved.stderr
     august = "SELECT max(url) FROM db.events WHERE event_date = '2025-08-15'"

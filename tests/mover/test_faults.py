@@ -161,7 +161,7 @@ def test_a_shard_that_stops_midway(table, words, step):
 
 
 @pytest.mark.slow
-def test_a_watermark_never_passes_rows_that_are_not_verified(table, monkeypatch):
+def test_a_row_that_arrives_between_verifying_and_publishing_is_carried_over(table, monkeypatch):
     publish = Publisher.set_watermark
 
     async def insert_first(*arguments, **options):
@@ -169,8 +169,9 @@ def test_a_watermark_never_passes_rows_that_are_not_verified(table, monkeypatch)
         return await publish(*arguments, **options)
 
     monkeypatch.setattr(Publisher, "set_watermark", insert_first)
-    assert "Rows keep arriving" in table.move("2025-03-01", fails=True)
+    assert "1 late rows carried over" in table.move("2025-03-01")
     table.assert_right()
     monkeypatch.undo()
-    assert "1 rows exported" in table.move("2025-03-01")
+    table.run("trim")
+    table.assert_right()
     assert_tidy(table)

@@ -19,7 +19,10 @@ from hybridproxy.tables.validate.checksum import row_hash
 
 _BUCKETS = 2**16
 # With a caller's other values the view would fail, as it does if `readonly` forbids these.
-_USUAL_SETTINGS = "empty_result_for_aggregation_by_empty_set = 0, enable_global_with_statement = 1"
+_USUAL_SETTINGS = (
+    "empty_result_for_aggregation_by_empty_set = 0, aggregate_functions_null_for_empty = 0, "
+    "enable_global_with_statement = 1"
+)
 
 
 @dataclass(frozen=True)
