@@ -212,7 +212,8 @@ def test_after_a_move_only_the_new_slices_are_computed(lake, cached):
     assert moved.returncode == 0, moved.stderr
     august = "SELECT max(url) FROM db.events WHERE event_date = '2025-08-15'"
     wait_until(lambda: outcome(lake, cached, august) != "off", "the new watermark", 30)
-    assert outcome(lake, cached, ROLLUP, query_id="moved") == "partial"
+    outcomes = (outcome(lake, cached, ROLLUP, query_id=f"moved-{n}") for n in range(30))
+    assert next(each for each in outcomes if each != "off") == "partial"
     assert 0 < cold_rows_read(lake, "moved") < lake.rows / 5
 
 

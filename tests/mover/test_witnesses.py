@@ -6,6 +6,7 @@ import json
 import pytest
 
 from hybridproxy.embedded.node import wait_until
+from hybridproxy.tables.ddl.build import Build
 from tests.mover.tiering import STEADY
 from tests.support.proxy import proxy, run
 
@@ -152,6 +153,26 @@ def test_a_swapped_table_has_no_history_until_the_operator_says_so(tiered):
         whole = table.sql(TOTALS.format(table.name))
         table.run("resolve", "--keep", "hot")
         assert hybrid.sql(TOTALS.format(table.name)) == whole
+
+
+@pytest.mark.slow
+def test_a_swap_during_a_publication_takes_no_column_from_the_lake(tiered, monkeypatch):
+    table = tiered()
+    other = f"{table.name}_other"
+    table.sql(f"CREATE TABLE {other} AS {table.plain}")
+    table.sql(f"ALTER TABLE {other} DROP COLUMN note, ADD COLUMN size UInt8")
+    resolve = Build.resolve
+
+    async def swap_first(*arguments):
+        monkeypatch.undo()
+        table.sql(f"EXCHANGE TABLES {table.name} AND {other}")
+        return await resolve(*arguments)
+
+    monkeypatch.setattr(Build, "resolve", swap_first)
+    table.run("maintain", fails=True)
+    table.sql(f"EXCHANGE TABLES {table.name} AND {other}")
+    table.run("maintain")
+    table.assert_right()
 
 
 @pytest.mark.slow

@@ -220,7 +220,9 @@ class Publisher:
         return await self._publish(build, old, new, by_move=bool(recorded), hearing=hearing)
 
     async def _resolve(self, build: Build, old: Definition | None, draft: Definition) -> Definition:
-        draft = await build.resolve(draft)
+        before, draft = draft, await build.resolve(draft)
+        if old and old.in_place and draft != before and await _is_swapped(build, before):
+            raise OvertakenError(draft.name)  # the columns that were read may be a stranger's
         if not old or (old.columns, old.declared) != (draft.columns, draft.declared):
             draft = draft.but(derived=await _expressions(build, draft).find_derived(draft))
         return draft
@@ -267,6 +269,13 @@ class Publisher:
 
 async def _hearing(build: Build, definition: Definition) -> Hearing:
     return await Hearing.hold([replica.clickhouse for replica in build.replicas], definition)
+
+
+async def _is_swapped(build: Build, definition: Definition) -> bool:
+    if not definition.in_place or not definition.witnessed:
+        return False
+    hearing = await _hearing(build, definition)
+    return (await hearing.of_identity(definition, definition.witnessed)).is_replaced
 
 
 async def _witnessed(build: Build, new: Definition, hearing: Hearing | None) -> Definition:
