@@ -205,19 +205,26 @@ def test_another_writers_commit_is_seen(lake, cached):
     warm(lake, cached, ROLLUP)
 
 
-@pytest.mark.slow
-def test_after_a_move_only_the_new_slices_are_computed(lake, cached):
-    warm(lake, cached, ROLLUP)
+def move_august(lake, cached):
     moved = run("move", "db.events", "hot_from", "2025-09-01", "--config", cached.config)
     assert moved.returncode == 0, moved.stderr
     august = "SELECT max(url) FROM db.events WHERE event_date = '2025-08-15'"
     wait_until(lambda: outcome(lake, cached, august) != "off", "the new watermark", 30)
+
+
+@pytest.mark.slow
+def test_after_a_move_only_the_new_slices_are_computed(lake, cached):
+    warm(lake, cached, ROLLUP)
+    move_august(lake, cached)
     outcomes = (outcome(lake, cached, ROLLUP, query_id=f"moved-{n}") for n in range(30))
     assert next(each for each in outcomes if each != "off") == "partial"
     assert 0 < cold_rows_read(lake, "moved") < lake.rows / 5
 
 
+@pytest.mark.slow
 def test_the_latest_rows_include_a_late_one(lake, cached):
+    move_august(lake, cached)  # only a lake that movers fill has late rows
+
     def segments(limit):
         sql = f"SELECT url AS event_date FROM db.events ORDER BY event_time DESC LIMIT {limit}"
         return same_answer(lake.oracle, cached, sql).headers["x-hybrid-segments"]

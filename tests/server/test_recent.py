@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from hybridproxy import readings
 from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.router import recent
 
@@ -13,7 +14,7 @@ from hybridproxy.router import recent
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0)
-    monkeypatch.setattr(recent, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(readings, "time", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
 
