@@ -10,6 +10,7 @@ import pytest
 
 from hybridproxy.embedded.node import wait_until
 from tests.mover.mortal import Mortal
+from tests.mover.tiering import STEADY
 from tests.support.duck import duck
 from tests.support.programs import ROOT
 from tests.support.proxy import proxy, run, write_config
@@ -79,6 +80,26 @@ def test_a_late_row_is_seen_at_once_and_exactly_once_while_it_moves(tiering):
 
         wait_until(lambda: segments() == "hot,cold", "the late branch to be left out")
     table.assert_right()
+
+
+@pytest.mark.slow
+def test_after_an_edit_back_the_late_branch_is_read_only_for_late_rows(tiering):
+    table = tiering(keys=STEADY).fill()
+    table.move("2025-04-01")
+    query = FINGERPRINT + " WHERE day = '2025-03-15'"
+    with proxy(table.config(), table.folder) as hybrid:
+
+        def segments(sql):
+            reply = hybrid.request(sql.format(table.name))
+            assert reply.text == table.sql(sql.format(table.plain))
+            return reply.headers["x-hybrid-segments"]
+
+        wait_until(lambda: segments(query) == "cold", "the move")
+        hybrid.config.write_text(hybrid.config.read_text().replace("2025-01-01", "2025-03-01"))
+        wait_until(lambda: segments(query) == "hot", "the edit")
+        wait_until(lambda: segments(FINGERPRINT) == "hot,cold", "the late branch to be left out")
+        table.insert("('2025-02-10', 4242, 'late')")
+        assert segments(FINGERPRINT) == "hot,cold,cold-late"
 
 
 @pytest.mark.slow

@@ -48,6 +48,13 @@ def assert_right(table, hybrid, query=TOTALS):
     assert hybrid.sql(query.format(table.name)) == table.sql(query.format(table.plain))
 
 
+def resolve(table, hybrid, keep):
+    """Until the proxy has seen the last views, it may still fail a query for the conflict."""
+    said = table.run("resolve", "--keep", keep)
+    wait_until(lambda: hybrid.request(TOTALS.format(table.name)).status == 200, "the proxy", 20)
+    return said
+
+
 def assert_conflict(table, endpoint, query=TOTALS, name=None):
     reply = endpoint.request(query.format(name or table.name))
     assert reply.status != 200
@@ -85,7 +92,7 @@ def test_a_delete_fails_the_next_query_that_needs_its_rows_until_it_is_followed(
         assert "--keep hot" in table.move("2025-04-15", fails=True)
 
         table.insert("('2025-02-20', 7, '7')")  # it came later, so it stays
-        assert "discarded 50 rows" in table.run("resolve", "--keep", "hot")
+        assert "discarded 50 rows" in resolve(table, hybrid, "hot")
         assert_right(table, hybrid)
     table.move("2025-04-15")
     table.trim()
@@ -112,7 +119,7 @@ def test_a_change_while_no_proxy_runs_shows_in_status_and_can_be_followed(tiered
     assert json.loads(status.stdout)["tables"][0]["conflicts"]
     with served(table) as hybrid:
         assert_conflict(table, hybrid)
-        table.run("resolve", "--keep", "hot")
+        resolve(table, hybrid, "hot")
         assert_right(table, hybrid)
     table.move("2025-04-01")
     table.trim()
@@ -128,7 +135,7 @@ def test_an_update_of_trimmed_rows_can_only_be_dismissed(tiered):
         assert_conflict(table, hybrid)
         assert_conflict(table, table.nodes[0], TOTALS + " WHERE note = 'new'", table.view)
         assert "not a choice" in table.run("resolve", "--keep", "hot", fails=True)
-        table.run("resolve", "--keep", "cold")
+        resolve(table, hybrid, "cold")
         assert hybrid.sql(TOTALS.format(table.name)) == before
 
 
@@ -151,7 +158,7 @@ def test_a_swapped_table_has_no_history_until_the_operator_says_so(tiered):
 
         table.sql(f"EXCHANGE TABLES {table.name} AND {other}")
         whole = table.sql(TOTALS.format(table.name))
-        table.run("resolve", "--keep", "hot")
+        resolve(table, hybrid, "hot")
         assert hybrid.sql(TOTALS.format(table.name)) == whole
 
 
@@ -161,12 +168,12 @@ def test_a_swap_during_a_publication_takes_no_column_from_the_lake(tiered, monke
     other = f"{table.name}_other"
     table.sql(f"CREATE TABLE {other} AS {table.plain}")
     table.sql(f"ALTER TABLE {other} DROP COLUMN note, ADD COLUMN size UInt8")
-    resolve = Build.resolve
+    read_columns = Build.resolve
 
     async def swap_first(*arguments):
         monkeypatch.undo()
         table.sql(f"EXCHANGE TABLES {table.name} AND {other}")
-        return await resolve(*arguments)
+        return await read_columns(*arguments)
 
     monkeypatch.setattr(Build, "resolve", swap_first)
     table.run("maintain", fails=True)

@@ -7,7 +7,7 @@ the scalar subquery once, but analyses it for each SELECT that names it, so it m
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hybridproxy.ledger.state import RangeRecord, SourceLedger
@@ -61,6 +61,7 @@ class ChangedRanges:
     segment: SegmentDefinition
     ledger: SourceLedger
     deleting: bool = False  # a delete may have reached the hot rows, and not yet their copies
+    predicate: str = ""  # in place of the segment's own
 
     @property
     def hot_table(self) -> str:
@@ -69,7 +70,7 @@ class ChangedRanges:
     @cached_property
     def cold(self) -> str:
         """True of the rows below the watermark."""
-        return f"({self.definition.predicates()[self.segment.name]})"
+        return f"({self.predicate or self.definition.predicates()[self.segment.name]})"
 
     @property
     def is_current(self) -> bool:
@@ -206,6 +207,11 @@ class ChangedRanges:
     @property
     def any_changed(self) -> str:
         """A query that gives a row if some range may have late rows or a conflict."""
+        if (recorded := self.ledger.predicate) and not self.is_current:
+            # After an edit takes the watermark back, the records still hold as far as they reach.
+            within = replace(self, predicate=recorded).any_changed
+            beyond = f"FROM {self.hot_table} WHERE {self.cold} AND {negated(recorded)} LIMIT 1"
+            return f"SELECT _hp_range FROM ({within}) UNION ALL SELECT '' {beyond}"
         changed = f"{self._changed({})} LIMIT 1"
         if not self.emptied:
             return changed
