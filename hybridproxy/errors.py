@@ -1,5 +1,7 @@
 """Errors that are meant for people."""
 
+import shlex
+
 
 class HybridError(Exception):
     """Says where, what, and what to do. Commands print it without a traceback."""
@@ -10,3 +12,8 @@ class UnmovableError(HybridError):
 
     def __init__(self, table: object, reason: str) -> None:
         super().__init__(f"The rows of {table} cannot be moved: {reason}.")
+
+
+def command_line(verb: str, table: object, *arguments: str) -> str:
+    """A command for a message to advise, quoted for a shell."""
+    return shlex.join(["hybridproxy", verb, str(table), *arguments])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hybridproxy.errors import HybridError
+from hybridproxy.errors import HybridError, command_line
 from hybridproxy.iceberg.catalog import load_table
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.threads import in_thread
@@ -88,7 +88,7 @@ async def _deleted_rows(run: MoverRun, bypass: Bypass) -> str:
     name = run.definition.name
     raise HybridError(
         f"ClickHouse no longer has the statement that changed {name}, so nothing was deleted. "
-        f"Delete those rows yourself, after: hybridproxy resolve {name} --keep cold"
+        f"Delete those rows yourself, after: {command_line('resolve', name, '--keep', 'cold')}"
     )
 
 

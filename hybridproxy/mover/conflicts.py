@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.ledger.ranges import RangeConflict
 from hybridproxy.ledger.state import RangeRecord
-from hybridproxy.model import TableName
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.tables.column_identity import Identified
 from hybridproxy.tables.ddl.lake import identified
@@ -21,12 +19,6 @@ _EFFECTS = {
     "both": "the hot rows that the lake lacks are added to it",
     "all": "every hot row is added to the lake, beside its equals",
 }
-
-
-def _choice(name: TableName, partition: str, keep: str, effect: str, rows: int) -> Choice:
-    which = f" --partition {shlex.quote(partition)}" if partition else ""
-    command = f"hybridproxy resolve {shlex.quote(str(name))}{which} --keep {keep}"
-    return Choice(keep, effect, rows, command)
 
 
 def at_stake(pair: TierPair, conflict: RangeConflict) -> RangeRecord:
@@ -63,7 +55,7 @@ async def describe_conflicts(pair: TierPair, found: Sequence[RangeConflict]) -> 
         if conflict.kind == "emptied" or (merging.adds and against_all.only_hot.rows):
             del discarded["both"]  # a row that has changed would be added to its former self
         choices = tuple(
-            _choice(pair.definition.name, one.id, keep, _EFFECTS[keep], rows)
+            Choice.of(pair.definition.name, one.id, keep, _EFFECTS[keep], rows)
             for keep, rows in discarded.items()
         )
         described.append(
@@ -89,7 +81,9 @@ async def table_conflict(pair: TierPair) -> Conflict | None:
             "current": ("the lake is accepted as it is now", files, now),
         }
         choices = tuple(
-            _choice(name, "", keep, effect, sum(n for path, n in lost.items() if path not in kept))
+            Choice.of(
+                name, "", keep, effect, sum(n for path, n in lost.items() if path not in kept)
+            )
             for keep, (effect, lost, kept) in effects.items()
             if (commit if keep == "current" else good or (commit and commit.ledger.snapshot))
         )
@@ -101,13 +95,13 @@ async def table_conflict(pair: TierPair) -> Conflict | None:
         options = {"hot": "the old values are given up, and cold rows read the column's default"}
         if effect := _keeping_cold_values(found):
             options["cold"] = effect
-        choices = tuple(_choice(name, "", keep, effect, 0) for keep, effect in options.items())
+        choices = tuple(Choice.of(name, "", keep, effect, 0) for keep, effect in options.items())
         return Conflict("column", "", found.problem, 0, rows, choices)
     paths = {file.path for file in commit.snapshot.files}
     for partition, carried in pair.ledger.unmerged.items():
         if not paths.issuperset(carried):
             cause = f"another engine rewrote late rows of {partition} before they were merged"
-            choice = _choice(name, "", "cold", "they stay unmerged, also under FINAL", 0)
+            choice = Choice.of(name, "", "cold", "they stay unmerged, also under FINAL", 0)
             return Conflict("unmerged", "", cause, 0, rows, (choice,))
     return None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import shlex
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
@@ -11,7 +10,7 @@ from dataclasses import replace
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, ClickHouseError, brief, is_denied
 from hybridproxy.clickhouse.settings import EXACT
-from hybridproxy.errors import HybridError
+from hybridproxy.errors import HybridError, command_line
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.model import TableName
 from hybridproxy.mover.pair import TierPair
@@ -50,7 +49,7 @@ class DamagedFilesError(HybridError):
             lines.append(f"  So it is with {len(files) - _FILES_LISTED:,} more files.")
         lines.append(
             "Restore the files, or export their rows from the hot table once more with: "
-            f"hybridproxy trim {shlex.quote(str(table))} --export-again"
+            f"{command_line('trim', table, '--export-again')}"
         )
         super().__init__("\n".join(lines))
         self.files = dict(files)

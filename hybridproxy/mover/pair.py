@@ -11,7 +11,7 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.row_changes import RowChanges
 from hybridproxy.clickhouse.servers import Server, servers_of
 from hybridproxy.config.fragments import watermarks_in
-from hybridproxy.errors import HybridError
+from hybridproxy.errors import HybridError, command_line
 from hybridproxy.iceberg.catalog import load_table
 from hybridproxy.iceberg.commits import IcebergError
 from hybridproxy.iceberg.storage import Commit
@@ -189,7 +189,7 @@ async def pairs_of(
         if why := unread or (how and f"{pair.cold.label} {how}"):
             raise HybridError(
                 f"Segment {pair.cold.name} of {definition.name}: {why}.\n"
-                f"See what can be done with: hybridproxy resolve {definition.name}"
+                f"See what can be done with: {command_line('resolve', definition.name)}"
             )
         if pair.lake:
             pair.claim([str(each.source.table) for each in pairs])

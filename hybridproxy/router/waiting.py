@@ -7,6 +7,7 @@ import contextlib
 import time
 
 from hybridproxy.clickhouse.errors import UnreachableError
+from hybridproxy.errors import command_line
 from hybridproxy.model import TableName
 from hybridproxy.planner.plan import QueryError
 from hybridproxy.router.replica_metadata import ReplicaMetadata
@@ -61,7 +62,7 @@ async def until_accounted(
     """Until every change to the table is known to be harmless, or is published as a conflict."""
     advice = "Put its entry back into this proxy's file"
     if name in registry.config.hybrid_tables:
-        advice = f"Try again, or see: hybridproxy resolve {name}"
+        advice = f"Try again, or see: {command_line('resolve', name)}"
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_ACCOUNTING_SECONDS):
             for _ in range(3):  # another change may arrive meanwhile

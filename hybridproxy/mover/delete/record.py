@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
+from hybridproxy.errors import command_line
 from hybridproxy.iceberg import side_files
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.threads import in_thread
@@ -91,13 +91,13 @@ def described(deletion: Deletion) -> str:
 
 
 def alarm(name: TableName, deletion: Deletion) -> str:
-    table = shlex.quote(str(name))
     if deletion.by_hand:
         return (
             f"{described(deletion)} was cut short, so some segments may still have its rows. "
-            f"Run the same command again, or keep those rows: hybridproxy delete {table} --give-up"
+            "Run the same command again, or keep those rows: "
+            f"{command_line('delete', name, '--give-up')}"
         )
     return (
         f"{described(deletion)} is under way, or was cut short. If so, any command that changes "
-        f"the table takes it up, such as: hybridproxy delete {table} --finish"
+        f"the table takes it up, such as: {command_line('delete', name, '--finish')}"
     )

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from hybridproxy.clickhouse import query_log
 from hybridproxy.clickhouse.settings import EXACT, WRITING
-from hybridproxy.errors import HybridError
+from hybridproxy.errors import HybridError, command_line
 from hybridproxy.iceberg.storage import in_files
 from hybridproxy.ledger.assess import Findings
 from hybridproxy.ledger.events import LateRowsCarried, LateRowsMerged
@@ -84,7 +84,7 @@ async def merge_trimmed(run: MoverRun, pair: TierPair) -> None:
             if set(files) - (await batch.contents()).data.keys():
                 raise HybridError(
                     f"Another engine has rewritten late rows of partition {name} before they were "
-                    f"merged. See: hybridproxy resolve {run.definition.name}"
+                    f"merged. See: {command_line('resolve', run.definition.name)}"
                 )
             comparison, carried = batch.comparison, in_files(files)
             ranges, rows = [HotRange(name)], f"FROM {comparison.iceberg} WHERE"

@@ -5,12 +5,12 @@ A change passes only if that gives what a plain table would hold.
 
 from __future__ import annotations
 
+from hybridproxy.errors import command_line
 from hybridproxy.model import Column
 from hybridproxy.planner.changes.cold_rows import ColdRows
 from hybridproxy.planner.changes.refusals import (
     RefusedError,
     cold_rows,
-    command_line,
     move_back,
     refusal,
     stop_tiering,
@@ -107,7 +107,7 @@ class ColumnChange:
         if column.name in self._table.materialized_from:
             why = f"other columns are still computed from {self._name} in {self._rows}"
             watermark = next(iter(self._table.watermarks.items()), ())
-            write = command_line("move", self._table, *watermark)
+            write = command_line("move", self._table.name, *watermark)
             instead = f"A move writes their values into the lake. First run: {write}"
             raise RefusedError(refusal(self._command, why, instead))
 

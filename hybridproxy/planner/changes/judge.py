@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from hybridproxy.errors import command_line
 from hybridproxy.model import HybridTable, TableName
 from hybridproxy.planner.changes.cold_rows import ColdRows
 from hybridproxy.planner.changes.columns import ColumnChange
 from hybridproxy.planner.changes.refusals import (
     RefusedError,
     cold_rows,
-    command_line,
     move_back,
     refusal,
     stop_tiering,
@@ -217,7 +217,7 @@ class _Judge:
         varies = effect.depends_on - {"clock"}
         if not effect.deletes or varies or has_parameter or is_narrower or zoned:
             return ""
-        return command_line("delete", table, "--where", effect.deletes)
+        return command_line("delete", table.name, "--where", effect.deletes)
 
 
 def _filled_in(advice: str, table: HybridTable) -> str:

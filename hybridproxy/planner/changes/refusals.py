@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import shlex
-
+from hybridproxy.errors import command_line
 from hybridproxy.model import HybridTable
 from hybridproxy.planner.plan import QueryError
 from hybridproxy.sql.commands import Command
@@ -23,14 +22,11 @@ def cold_rows(table: HybridTable) -> str:
     return f"rows of {table.name} that have left the hot table, which {table.view} shows"
 
 
-def command_line(verb: str, table: HybridTable, *arguments: str) -> str:
-    return shlex.join(["hybridproxy", verb, str(table.name), *arguments])
-
-
 def move_back(table: HybridTable) -> str:
-    return f"move the rows back first. This says how: {command_line('remove', table, '--dry-run')}"
+    how = command_line("remove", table.name, "--dry-run")
+    return f"move the rows back first. This says how: {how}"
 
 
 def stop_tiering(table: HybridTable) -> str:
-    how = command_line("remove", table, "--dry-run")
+    how = command_line("remove", table.name, "--dry-run")
     return f"Move the rows back and stop tiering the table first. This says how: {how}"

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import shlex
-
+from hybridproxy.errors import command_line
 from hybridproxy.model import TableName
 from hybridproxy.sql.casts import zero
 from hybridproxy.sql.quote import literal
 
 
 def how_to_resolve(name: TableName) -> str:
-    return f"See: hybridproxy resolve {shlex.quote(str(name))}"
+    return f"See: {command_line('resolve', name)}"
 
 
 def failing_value(type_name: str, message: str) -> str:

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, brief
 from hybridproxy.config.tables import TableConfig
+from hybridproxy.errors import command_line
 from hybridproxy.model import TableName
 from hybridproxy.tables.ddl.build import Build
 from hybridproxy.tables.ddl.draft import functions_of, outline
@@ -294,7 +295,8 @@ async def _witnessed(build: Build, new: Definition, hearing: Hearing | None) -> 
 
 def _held_by(definition: Definition, bypass: Bypass) -> HeldError:
     name = definition.name
-    return HeldError(name, f"cannot change, since {bypass.cause}. See: hybridproxy resolve {name}")
+    advice = command_line("resolve", name)
+    return HeldError(name, f"cannot change, since {bypass.cause}. See: {advice}")
 
 
 def _hold_during_outage(build: Build, old: Definition, new: Definition) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from hybridproxy.errors import command_line
 from hybridproxy.model import TableName
 
 State = Literal["published", "held", "stale", "pending"]
@@ -26,6 +27,11 @@ class Choice:
     effect: str
     discarded_rows: int
     command: str
+
+    @classmethod
+    def of(cls, name: TableName, partition: str, keep: str, effect: str, rows: int) -> Choice:
+        which = ["--partition", partition] if partition else []
+        return cls(keep, effect, rows, command_line("resolve", name, *which, "--keep", keep))
 
     @property
     def text(self) -> str:

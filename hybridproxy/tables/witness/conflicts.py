@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shlex
+import functools
 
 from hybridproxy.model import TableName
 from hybridproxy.tables.definition import Definition
@@ -25,10 +25,7 @@ async def witnessed_now(deployment: Deployment, definition: Definition) -> Defin
 
 
 def conflict_of(name: TableName, bypass: Bypass) -> Conflict:
-    def choice(keep: str, effect: str, discarded: int) -> Choice:
-        command = f"hybridproxy resolve {shlex.quote(str(name))} --keep {keep}"
-        return Choice(keep, effect, discarded, command)
-
+    choice = functools.partial(Choice.of, name, "")
     if bypass.kind == "replaced":
         choices = [
             choice("hot", "the table is whole as it stands, and the lake is emptied", bypass.rows),

@@ -5,12 +5,12 @@ No statement's text is kept, since a predicate may name a person.
 
 from __future__ import annotations
 
-import shlex
 from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from hybridproxy.errors import command_line
 from hybridproxy.model import TableName
 
 # The table was swapped; a statement deleted or updated rows; or nothing tells what happened.
@@ -40,7 +40,7 @@ class Bypass(BaseModel):
 
     def message(self, table: TableName) -> str:
         """For the queries that fail."""
-        command = f"hybridproxy resolve {shlex.quote(str(table))}"
+        command = command_line("resolve", table)
         return f"{table} has a conflict: {self.cause}. See: {command}\nNo answer is given"
 
 
