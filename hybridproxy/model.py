@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from hybridproxy.sql.quote import identifier, literal
+from hybridproxy.sql.quote import identifier, literal, readable
 
 PlanKind = Literal["passthrough", "single", "pushdown", "union", "view"]
 
@@ -19,6 +19,11 @@ class TableName(NamedTuple):
     @property
     def sql(self) -> str:
         return f"{identifier(self.database)}.{identifier(self.name)}"
+
+    @property
+    def readable(self) -> str:
+        """Also SQL, but quoted only where that is needed."""
+        return f"{readable(self.database)}.{readable(self.name)}"
 
     @property
     def all_rows(self) -> TableName:

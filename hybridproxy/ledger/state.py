@@ -66,6 +66,10 @@ class RangeRecord(BaseModel):
     def held(self) -> Checksum:
         return Checksum(self.rows, self.checksum)
 
+    @property
+    def is_disputed(self) -> bool:
+        return bool(self.why_unclear or self.mismatch)
+
 
 class Trimmed(BaseModel):
     """A partition's trimmed rows, from which its record is made anew. Version 1 had only these."""
@@ -154,8 +158,7 @@ class SourceLedger(BaseModel):
         if self.restore and name in self.restore.ranges:
             return RangeState.RETURNING
         if record := self.ranges.get(name):
-            is_disputed = record.why_unclear or record.mismatch
-            return RangeState.DISPUTED if is_disputed else RangeState.IN_HANDOVER
+            return RangeState.DISPUTED if record.is_disputed else RangeState.IN_HANDOVER
         return RangeState.VANISHED if name in self.vanished else RangeState.COLD
 
     def freed_records(self) -> dict[str, RangeRecord]:

@@ -123,7 +123,7 @@ class AlterParser(QueryParser):
             command.query_at = self.token.start
             self.query()
         else:
-            command.table_settings = self._setting_list()
+            self._skip_settings()
 
     def _accept_comma_in_list(self) -> bool:
         """Take a comma, unless the next command follows it."""
@@ -215,18 +215,18 @@ class AlterParser(QueryParser):
             self.take()
             self.skip_parentheses()
         elif self.accept("MODIFY", "SETTING") or self.accept("RESET", "SETTING"):
-            self._setting_list()
+            self._skip_settings()
         else:
             return self.accept("NOT", "NULL") or self.accept("FIRST")
         return True
 
-    def _setting_list(self) -> dict[str, str]:
-        settings = {}
+    def _skip_settings(self) -> None:
         while True:
-            name = self.identifier()
-            settings[name] = self.skip_until(*_AFTER_A_COMMAND) if self.accept("=") else ""
+            self.identifier()
+            if self.accept("="):
+                self.skip_until(*_AFTER_A_COMMAND)
             if not self._accept_comma_in_list():
-                return settings
+                return
 
     def _ttl_rule(self) -> TtlRule:
         rule = TtlRule(self.expression())

@@ -61,7 +61,6 @@ class Command:
     assignments: list[tuple[str, Node]] = field(default_factory=list)
     column: ColumnDeclaration | None = None
     ttl: list[TtlRule] = field(default_factory=list)
-    table_settings: dict[str, str] = field(default_factory=dict)  # empty values for RESET SETTING
     engine: str = ""  # of a table that is created
     body_at: int = 0  # where the definition of an object that is created begins
     query_at: int | None = None  # where the query of a table or view that is created begins

@@ -102,7 +102,7 @@ class Scaffold:
         """For a table in place, beside `defaults`."""
         if parse_type(self.key.type).nullable:
             return self.entry(catalog)
-        name, key = _yaml(_dotted(self.name)), _yaml(readable(self.key.name))
+        name, key = _yaml(self.name.readable), _yaml(readable(self.key.name))
         return _SHORT_ENTRY.format(name=name, key=key, floor=_yaml(self.floor)) + self.retention
 
     def entry(self, catalog: str) -> str:
@@ -112,10 +112,10 @@ class Scaffold:
         if kind.nullable:
             hot += f" OR {key} IS NULL"
         text = _ENTRY.format(
-            name=_yaml(_dotted(self.name)),
+            name=_yaml(self.name.readable),
             example=self.example,
             floor=self.floor,
-            source=_yaml(_dotted(self.source)),
+            source=_yaml(self.source.readable),
             hot=_yaml(hot),
             cold=_yaml(f"{key} < {{hot_from}}"),
             catalog=_yaml(catalog),
@@ -135,7 +135,7 @@ class Scaffold:
 
 def published_entry(definition: Definition) -> str:
     """An entry under `tables` for what is published. A function's arguments are not."""
-    lines = [f"  {_yaml(_dotted(definition.name))}:"]
+    lines = [f"  {_yaml(definition.name.readable)}:"]
     values = (f"{name}: {_yaml(each.value)}" for name, each in definition.watermarks.items())
     lines.append(f"    watermarks: {{{', '.join(values)}}}")
     for key in ("allow_gaps", "definer"):
@@ -151,7 +151,7 @@ def published_entry(definition: Definition) -> str:
         elif segment.function:
             lines.append(f"        source:  # write the call of {segment.label} again")
         else:
-            lines.append(f"        source: {_yaml(_dotted(segment.table))}")
+            lines.append(f"        source: {_yaml(segment.table.readable)}")
         if segment.settings:
             lines.append(f"        settings: {json.dumps(segment.settings)}")
     return "\n".join(lines)
@@ -261,10 +261,6 @@ async def _choose_name(clickhouse: ClickHouse, source: TableName) -> TableName:
     short = source._replace(name=source.name.removesuffix("_hot"))
     taken = await clickhouse.value(f"EXISTS TABLE {short.sql}")
     return source._replace(name=f"{short.name}_hybrid") if taken else short
-
-
-def _dotted(name: TableName) -> str:
-    return ".".join(map(readable, name))
 
 
 def _yaml(text: str) -> str:

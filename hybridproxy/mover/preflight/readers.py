@@ -9,7 +9,6 @@ from typing import NamedTuple
 from hybridproxy.clickhouse import query_log
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, brief
-from hybridproxy.clickhouse.servers import Server
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
 from hybridproxy.mover.mutation import on_each
@@ -17,6 +16,7 @@ from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.progress import Progress
 from hybridproxy.sql.quote import literal, readable
 from hybridproxy.tables.dependents import dependents_of, read_readers
+from hybridproxy.tables.witness.testimony import flush_log
 
 _DAYS = 7
 # An operator looks at the table with the proxy's own account. What goes on for longer is a program.
@@ -82,8 +82,7 @@ async def _objects(pair: TierPair, replica: ClickHouse) -> list[str]:
 
 
 async def _flush_logs(pair: TierPair) -> None:
-    for replica in pair.deployment.replicas.awake:
-        await query_log.flush(Server(replica.url, 1, replica))
+    await flush_log(pair.deployment.replicas.awake)
     if pair.source.topology.cluster:
         with contextlib.suppress(HybridError):  # a trim says by itself which it cannot reach
             async with pair.servers() as servers:

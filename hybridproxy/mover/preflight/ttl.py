@@ -89,7 +89,7 @@ def _moves_too_late(pair: TierPair, hot: Period, lifetime: Period) -> bool:
 
 def _removal(pair: TierPair, ttl: Ttl) -> str:
     source = pair.source
-    table = ".".join(map(readable, source.local))
+    table = source.local.readable
     if cluster := source.topology.cluster:
         table += f" ON CLUSTER {literal(cluster)}"
     if ttl.column:

@@ -10,10 +10,10 @@ from hybridproxy.ledger import questions
 from hybridproxy.ledger.questions import Asking, Question
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.ranges.comparison import Comparison
-from hybridproxy.sql.quote import identifier, literal
+from hybridproxy.sql.quote import literal
 from hybridproxy.tables.handover import mirrored
 from hybridproxy.tables.offsets import up_to
-from hybridproxy.tables.validate.coverage import key_columns
+from hybridproxy.tables.validate.coverage import key_tuple
 
 _T = TypeVar("_T")
 
@@ -34,9 +34,7 @@ async def decide(pair: TierPair, decision: Asking[_T]) -> _T:
 
 
 def served_key(pair: TierPair) -> str:
-    """Tells apart the values that the watermarks are compared with."""
-    columns = key_columns(pair.definition, [pair.cold_predicate])
-    return f"tuple({''.join(f'{identifier(column.name)}, ' for column in columns)}0)"
+    return key_tuple(pair.definition, pair.cold_predicate)
 
 
 async def _answer(pair: TierPair, comparison: Comparison, question: Question[Any]) -> Any:

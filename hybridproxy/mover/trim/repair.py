@@ -122,7 +122,7 @@ async def _gaps(pair: TierPair, comparison: Comparison, damaged: Collection[str]
             continue
         await comparison.total(comparison.cold([one]))  # a trim would read these files too
         # Of these it is not known which lake rows are their copies, so an operator must choose.
-        is_unclear = record.why_unclear or record.mismatch or not paths >= set(record.files)
+        is_unclear = record.is_disputed or not paths >= set(record.files)
         if not damaged or is_unclear or record.discarded or readable.rows >= record.rows:
             continue
         hot, theirs = comparison.hot([one]), comparison.mirror(one, record)

@@ -6,7 +6,7 @@ the scalar subquery once, but analyses it for each SELECT that names it, so it m
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -28,6 +28,11 @@ _TIMES = "_hp_survey.3 AND _hp_survey.4"
 _TIME_KEYS = "_hp_survey.5 AND _hp_survey.6"
 APPENDED = "_hp_survey.7"  # the changed ranges whose late rows are those past their offsets
 COMPARED = "_hp_survey.8"  # the other changed ones, whose rows must be set against the lake's
+
+
+def listed(names: Iterable[str]) -> str:
+    """A SELECT of these ranges."""
+    return f"SELECT arrayJoin([{', '.join(map(literal, names))}]) AS _hp_range"
 
 
 def looked_up(values: Mapping[str, int]) -> str:
@@ -99,7 +104,7 @@ class ChangedRanges:
         """Those that tell which hot rows the lake has."""
         if not self.is_current:
             return {}
-        return {n: r for n, r in self.ledger.ranges.items() if not r.why_unclear and not r.mismatch}
+        return {n: r for n, r in self.ledger.ranges.items() if not r.is_disputed}
 
     @cached_property
     def steady(self) -> list[str]:
@@ -223,10 +228,7 @@ class ChangedRanges:
         if not self.definition.merging.cancels or not self.steady:
             return ""
         present = f"SELECT DISTINCT {self.hot_range} FROM {self.hot_table} WHERE {self.cold}"
-        return (
-            f"SELECT arrayJoin([{', '.join(map(literal, self.steady))}]) AS _hp_range "
-            f"WHERE _hp_range NOT IN ({present})"
-        )
+        return f"{listed(self.steady)} WHERE _hp_range NOT IN ({present})"
 
     def with_blocks(self, where: str, further: Mapping[str, tuple[str, str]]) -> str:
         """A SELECT of each range's count, `first_blocks` and `last_mutations`.

@@ -5,10 +5,10 @@ It follows the rules of a mover's `assess`, so that no mover need have run.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hybridproxy.sql.quote import among, literal
+from hybridproxy.sql.quote import among
 from hybridproxy.tables.ddl.changed_ranges import (
     CHANGED,
     MAYBE_RESTORED,
@@ -16,14 +16,11 @@ from hybridproxy.tables.ddl.changed_ranges import (
     first_blocks,
     is_in,
     last_mutations,
+    listed,
     looked_up,
 )
 from hybridproxy.tables.ddl.failing import failing_rows, how_to_resolve
 from hybridproxy.tables.validate.checksum import row_hash
-
-
-def _listed(names: Iterable[str]) -> str:
-    return f"SELECT arrayJoin([{', '.join(map(literal, names))}]) AS _hp_range"
 
 
 @dataclass(frozen=True)
@@ -135,12 +132,10 @@ class RangeConflicts:
     def _known(self) -> list[str]:
         """SELECTs of the conflicts that the ledger itself tells of."""
         records, found = self.ranges.ledger.ranges, []
-        if disputed := [
-            name for name, each in records.items() if each.why_unclear or each.mismatch
-        ]:
-            found.append(f"{_listed(disputed)} WHERE has({CHANGED}, _hp_range)")
+        if disputed := [name for name, each in records.items() if each.is_disputed]:
+            found.append(f"{listed(disputed)} WHERE has({CHANGED}, _hp_range)")
         if self.unmergeable:
-            found.append(_listed(self.unmergeable))
+            found.append(listed(self.unmergeable))
         return found
 
     @property

@@ -7,7 +7,6 @@ import contextlib
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import UnreachableError
 from hybridproxy.clickhouse.settings import QUIET
-from hybridproxy.model import TableName
 from hybridproxy.sql.quote import among, readable
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
@@ -15,7 +14,7 @@ from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.fence.accounts import Accounts
 from hybridproxy.tables.fence.fence import Fence
 from hybridproxy.tables.fence.rules import POLICY_RIGHTS, Rules, read_rules, stores_policies
-from hybridproxy.tables.predicates import columns_in
+from hybridproxy.tables.validate.coverage import key_columns
 
 _MANAGERS = (
     "SELECT count() FROM system.grants WHERE NOT is_partial_revoke AND "
@@ -53,12 +52,11 @@ def lacking_for_readers(definition: Definition, accounts: Accounts) -> list[str]
     if not definition.in_place:
         return []  # whoever reads the hybrid name needed its segments all along
     table, columns = definition.name, [column.name for column in definition.columns]
-    named = columns_in(" ".join(definition.predicates().values()))
-    keys = [name for name in columns if name in named]
+    keys = [column.name for column in key_columns(definition, definition.predicates().values())]
     # One name stands for each kind of object, since their endings change with every move.
-    objects = {_sql(definition.view): definition.view}
+    objects = {definition.view.readable: definition.view}
     for view in (segment.view for segment in definition.segments if segment.iceberg):
-        objects[f"{_sql(view)}*"] = view._replace(name=f"{view.name}__any")
+        objects[f"{view.readable}*"] = view._replace(name=f"{view.name}__any")
     statements = []
     for grantee in accounts.grantees:
         if not accounts.granted(grantee, table, columns):
@@ -66,7 +64,7 @@ def lacking_for_readers(definition: Definition, accounts: Accounts) -> list[str]
         own, name = accounts.readable(grantee, table, columns), readable(grantee.name)
         if hidden := [key for key in keys if key not in own]:
             listed = ", ".join(map(readable, hidden))
-            statements.append(f"GRANT SELECT({listed}) ON {_sql(table)} TO {name}")
+            statements.append(f"GRANT SELECT({listed}) ON {table.readable} TO {name}")
         lacking = [
             f"SELECT ON {pattern}"
             for pattern, example in objects.items()
@@ -90,7 +88,3 @@ async def _lacking_for_us(
     if not is_fenced and not await clickhouse.value(_MANAGERS, QUIET):
         return []
     return [f"GRANT {POLICY_RIGHTS} ON {readable(definition.name.database)}.* TO {user}"]
-
-
-def _sql(table: TableName) -> str:
-    return ".".join(map(readable, table))

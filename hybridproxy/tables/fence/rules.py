@@ -9,6 +9,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from hybridproxy.clickhouse.capabilities import has_grant
@@ -121,7 +122,7 @@ class Rules:
     unreadable: Collection[str] = field(default_factory=frozenset)  # of ACCESS_TABLES
     may_create_policies: bool = False
 
-    @property
+    @cached_property
     def accounts(self) -> Accounts:
         return Accounts((row.grant for row in self.grants), (row.grant for row in self.roles))
 

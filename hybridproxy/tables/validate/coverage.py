@@ -62,6 +62,12 @@ def key_columns(definition: Definition, predicates: Iterable[str]) -> list[Colum
     return [column for column in definition.columns if column.name in named]
 
 
+def key_tuple(definition: Definition, predicate: str) -> str:
+    """Tells apart the values that the predicate compares with the watermarks."""
+    names = [identifier(column.name) for column in key_columns(definition, [predicate])]
+    return f"tuple({', '.join([*names, '0'])})"
+
+
 async def _judge(
     clickhouse: ClickHouse, definition: Definition, keys: Sequence[Column], rows: str
 ) -> None:

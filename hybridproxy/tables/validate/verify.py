@@ -14,11 +14,10 @@ from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.clickhouse.topology import topology_of
 from hybridproxy.model import Checksum
 from hybridproxy.sql.engines import is_merge_tree, is_replicated, merging_mode
-from hybridproxy.sql.quote import identifier
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.validate.checksum import checksums, difference, row_hash
-from hybridproxy.tables.validate.coverage import key_columns
+from hybridproxy.tables.validate.coverage import key_tuple
 from hybridproxy.tables.validate.visibility import hidden_rows
 
 
@@ -110,15 +109,12 @@ async def _fault_beside_late_rows(clickhouse: ClickHouse, new: Definition, move:
     if merging_mode(move.loser.engine):
         return ""
     sides = [f"FROM {side.relation.sql} WHERE {move.rows}" for side in (move.loser, move.gainer)]
-    found = await difference(clickhouse, row_hash(new.columns), _key(new, move), sides[0], sides[1])
+    found = await difference(
+        clickhouse, row_hash(new.columns), key_tuple(new, move.rows), sides[0], sides[1]
+    )
     if surplus := found.only_right_at_shared_keys:
         return f"holds {_rows(surplus)} more than {move.loser.name}, doubled or since deleted"
     return ""
-
-
-def _key(new: Definition, move: Handover) -> str:
-    names = "".join(f"{identifier(column.name)}, " for column in key_columns(new, [move.rows]))
-    return f"tuple({names}0)"
 
 
 async def _compare(
@@ -139,7 +135,7 @@ async def _compare(
         return ""
     # A surplus counts only where the loser has rows too: elsewhere it was trimmed or has expired.
     lacking, extra, surplus, *_ = await difference(
-        clickhouse, hashed, _key(new, move), sides[0], sides[1], settings
+        clickhouse, hashed, key_tuple(new, move.rows), sides[0], sides[1], settings
     )
     if lacking:
         return (
