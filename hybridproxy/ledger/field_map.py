@@ -52,7 +52,7 @@ class ColumnField(BaseModel):
         """In new fields that hold every row's present value. The last is the one to read."""
         return ColumnField(
             id=ids[-1],
-            readable=sum(ids[:-1]),
+            readable=ids[0] if len(ids) > 1 else 0,
             type=column_type,
             default=self.default,
             is_materialized=self.is_materialized,

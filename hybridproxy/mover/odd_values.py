@@ -72,7 +72,8 @@ class OddValues:
         shown = ", ".join(_as_literal(each) for each in (column, *keys))
         found = await self.clickhouse.rows(f"SELECT {shown} {self.rows} {which} LIMIT 1", EXACT)
         where = "It has a value"
-        for value, *key in found:
+        if found:
+            [[value, *key]] = found
             pairs = (f"{readable(c.name)} = {_cut(v)}" for c, v in zip(keys, key, strict=True))
             where = f"The row with {' AND '.join(pairs)} has" if keys else "A row has"
             where += f" the value {_cut(value)}"

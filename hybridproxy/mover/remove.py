@@ -47,8 +47,8 @@ async def remove(
         if name not in deployment.config.hybrid_tables and open_records(run):
             raise _refusal(run, "a delete was cut short", "Finish it", "delete", "--finish")
         await recover(run)
-        for record in open_records(run):
-            raise HybridError(f"{name}: nothing was dropped. {alarm(name, record.deletion)}")
+        if records := open_records(run):
+            raise HybridError(f"{name}: nothing was dropped. {alarm(name, records[0].deletion)}")
         for pair in run.with_lakes:
             if rows := await _alone(pair):
                 watermark = min(watermarks_in(pair.cold.where), default="WATERMARK")

@@ -194,8 +194,11 @@ class Replay:
                 self.materialized.add(name)
         else:
             nested = [each for each in known if each.startswith(f"{name}.")]
-            for each in [name] if name in known or not nested else nested:
-                self._drop(each)
+            if name in known or not nested:
+                self._drop(name)
+            else:
+                for each in nested:
+                    self._drop(each)
 
     def _rename(self, old: str, new: str) -> None:
         if old in self.fields.columns:

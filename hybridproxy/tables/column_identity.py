@@ -175,8 +175,8 @@ async def _fill_as_hot_rows_show(
     )
     for column in columns:
         fillings = found.unfilled.get(column.name, [])
-        for [part] in oldest:
-            rows = f"FROM {table.sql} WHERE _part = {literal(part)}"
+        if oldest:
+            rows = f"FROM {table.sql} WHERE _part = {literal(oldest[0][0])}"
             fillings = [f for f in fillings if await _gives(clickhouse, rows, column, f.expression)]
         if len(fillings) == 1:
             found.fill(column.name, fillings[0])

@@ -72,7 +72,10 @@ def _outside_brackets(tokens: Sequence[Token], keys: Sequence[str]) -> int:
     for at, token in enumerate(tokens):
         if not depth and token.text in keys:
             return at
-        depth += (token.key in ("(", "[")) - (token.key in (")", "]"))
+        if token.key in ("(", "["):
+            depth += 1
+        elif token.key in (")", "]"):
+            depth -= 1
     return len(tokens)
 
 

@@ -109,9 +109,9 @@ async def _check_replicas(pair: TierPair, predicate: str) -> None:
     async with pair.servers() as servers:
         if source.replicated:
             for server in servers:
-                for [state] in await server.rows(unwell):
+                if found := await server.rows(unwell):
                     raise HybridError(
-                        f"{source.local} on {server.name} is {state}. Nothing is moved."
+                        f"{source.local} on {server.name} is {found[0][0]}. Nothing is moved."
                     )
         for attempt in range(3):  # an insert may be on its way to the others
             await asyncio.sleep(attempt)

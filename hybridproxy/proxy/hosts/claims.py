@@ -20,7 +20,8 @@ def claimed_users(request: Request) -> set[str] | None:
     users = {*in_headers, *(name.strip() for name in in_headers), *in_url}
     for authorization in request.headers.getall("Authorization", []):
         if authorization == "never":  # how ClickHouse's own pages switch the header off
-            users.update([] if in_headers or in_url else [UNNAMED])
+            if not in_headers and not in_url:
+                users.add(UNNAMED)
         elif (name := _basic_user(authorization)) is not None:
             users.add(name)
         else:

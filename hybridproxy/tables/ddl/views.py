@@ -279,9 +279,10 @@ def _with_default(
     definition: Definition, source: SegmentSource, column: Column, read: str | None
 ) -> str:
     default = f"({_default_of(source, column) or zero(column.type)})"
-    field = source.fields.get(column.name)
-    for kind in [*(field.filled_types if field else ()), column.type]:
-        default = exactly(default, kind, definition.timezone)
+    if field := source.fields.get(column.name):
+        for kind in field.filled_types:
+            default = exactly(default, kind, definition.timezone)
+    default = exactly(default, column.type, definition.timezone)
     if read is None:
         return default
     value = exactly(read, column.type, definition.timezone)

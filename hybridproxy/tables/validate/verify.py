@@ -91,8 +91,8 @@ async def _queued_mutation(clickhouse: ClickHouse, move: Handover) -> str:
     select = f"SELECT DISTINCT _partition_id FROM {loser.table.sql} WHERE {move.rows}"
     partitions = [name for [name] in await clickhouse.rows(select, EXACT)]
     changes = RowChanges(clickhouse, topology, partitions, is_replicated(loser.engine))
-    for mutation in await changes.unfinished():
-        return f"mutation {mutation.id} of {topology.local}, which is not done"
+    if pending := await changes.unfinished():
+        return f"mutation {pending[0].id} of {topology.local}, which is not done"
     return ""
 
 
