@@ -6,6 +6,7 @@ import contextlib
 import http.client
 import importlib.util
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -64,7 +65,11 @@ _USERS = """<clickhouse>
   </users>
 </clickhouse>
 """
-_promised: deque[int] = deque(maxlen=256)
+# Below the ports that a kernel gives to outgoing connections, any of which could take one of ours
+# before its server listens.
+_PORTS = range(12_000, 32_768)
+_CLAIMS_KEPT = 128
+_claims: deque[socket.socket] = deque()
 
 
 def require_engine() -> None:
@@ -76,13 +81,24 @@ def require_engine() -> None:
 
 
 def free_port() -> int:
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = int(probe.getsockname()[1])
-        if port not in _promised:  # the kernel may offer one again before its server has bound it
-            _promised.append(port)
-            return port
+    """A TCP port that nothing uses, and that no other process gets from this function meanwhile.
+
+    The claim on it is the UDP port of the same number.
+    """
+    for port in random.SystemRandom().sample(_PORTS, 100):
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(("127.0.0.1", port))
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+            continue
+        _claims.append(claim)
+        if len(_claims) > _CLAIMS_KEPT:
+            _claims.popleft().close()
+        return port
+    raise HybridError(f"Found no free port from {min(_PORTS)} to {max(_PORTS)} on 127.0.0.1.")
 
 
 def wait_until(holds: Callable[[], object], what: str, seconds: float = 90) -> None:

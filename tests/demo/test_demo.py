@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -119,3 +120,14 @@ def test_a_path_that_iceberg_would_cut_short_is_refused(tmp_path):
     result = run("demo", *ports(), "--data-dir", tmp_path / "try #2")
     assert "cannot use a path with #" in result.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_promised_port_goes_to_no_other_process():
+    port = free_port()
+    rival = (
+        "from hybridproxy.embedded import node\n"
+        f"node._PORTS = [{port}] * 100\n"
+        "print(node.free_port())"
+    )
+    done = subprocess.run([sys.executable, "-c", rival], capture_output=True, text=True)
+    assert "Found no free port" in done.stderr
