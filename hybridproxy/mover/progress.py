@@ -18,6 +18,11 @@ class MoverState:
     next_run: float | None = None
 
 
+def counted(text: str, rows: int) -> str:
+    """A step as one line."""
+    return f"{text}: {rows:,} rows" if rows else text
+
+
 class Progress:
     """Hears nothing. Subclasses show it."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass
 
 from hybridproxy.clickhouse.lock import BusyError
@@ -19,6 +19,7 @@ from hybridproxy.model import TableName
 from hybridproxy.mover.lock import mover_lock
 from hybridproxy.mover.maintain.rollups import refresh_rollups
 from hybridproxy.mover.pair import TierPair, pairs_of
+from hybridproxy.mover.plan import Outcome, Plan, Step, take
 from hybridproxy.mover.preflight.run import check_upstream
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.transfer import Transfer
@@ -45,6 +46,19 @@ class MoverRun:
     def with_lakes(self) -> list[TierPair]:
         """One pair for each Iceberg table that exists."""
         return list({pair.lake: pair for pair in reversed(self.pairs) if pair.lake}.values())
+
+    async def take(self, steps: Iterable[Step]) -> None:
+        """For steps that must be behind us before the command's own plan can be made."""
+        await take(steps, self.progress, self.dry_run)
+
+    async def carry_out(self, plan: Plan[Outcome]) -> Outcome:
+        """Take the command's steps and finish, or in a dry run print them and forecast."""
+        await self.take(plan.steps)
+        if not self.dry_run:
+            await self.finish()
+        elif plan.forecast:
+            await plan.forecast()
+        return plan.outcome
 
     def published(self, definition: Definition) -> None:
         self.definition = definition
@@ -140,8 +154,38 @@ async def mover_run(
     wait: bool = True,
     publishes: bool = False,
     intact: bool = True,
+    after_grace: bool = False,
 ) -> AsyncIterator[MoverRun]:
-    """With `publishes`, a table that is not published yet gets so. Otherwise it is refused."""
+    """Take the table's turn, and observe it. A dry run takes no turn, and waits for nothing.
+
+    With `publishes`, a table that is not published yet gets so. Otherwise it is refused.
+    With `after_grace`, the run begins once every proxy has had time to learn of the last change.
+    """
+    while True:
+        async with _turn(deployment, name, progress, dry_run, wait, publishes, intact) as run:
+            seconds = await grace_left(deployment, run.definition) if after_grace else 0
+            if dry_run or not seconds:
+                yield run
+                return
+        progress.step(f"Waiting {seconds:.0f} s for every proxy to learn of the last change")
+        await asyncio.sleep(seconds)
+
+
+async def grace_left(deployment: Deployment, definition: Definition) -> float:
+    now = await deployment.clickhouse.clock()
+    return max(0.0, definition.changed_at + deployment.config.trim_grace - now)
+
+
+@contextlib.asynccontextmanager
+async def _turn(
+    deployment: Deployment,
+    name: TableName,
+    progress: Progress,
+    dry_run: bool,
+    wait: bool,
+    publishes: bool,
+    intact: bool,
+) -> AsyncIterator[MoverRun]:
     await deployment.survey([name])
     await check_upstream(deployment)
     async with mover_lock(deployment, name, progress, dry_run=dry_run, wait=wait) as check_lock:

@@ -7,7 +7,7 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
-from hybridproxy.mover.progress import Progress
+from hybridproxy.mover.progress import Progress, counted
 
 
 class Terminal(Progress):
@@ -37,7 +37,7 @@ class Terminal(Progress):
         self._bar.remove_task(self._task)
         self._task = self._bar.add_task(text, total=rows or None)
         if self._bar.disable:
-            self._console.print(f"{text}: {rows:,} rows" if rows else text)
+            self._console.print(counted(text, rows))
 
     def advance(self, rows: int) -> None:
         self._bar.advance(self._task, rows)

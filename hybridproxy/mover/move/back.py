@@ -50,12 +50,11 @@ async def bring_back(
     """
     comparison = await pair.comparison(rows)
     lacking = await _lacking(pair, comparison)
-    if not run.dry_run:
-        await _refuse_twins(pair, ranges)
+    await _refuse_twins(pair, ranges)
     total = sum((checksum for _, checksum in lacking.values()), Checksum())
-    key = await _sharding_key(pair) if lacking else ""
-    if not lacking or run.dry_run:
-        return total.rows
+    if not lacking:
+        return 0
+    key = await _sharding_key(pair)
     assert pair.lake
     source, lake = pair.source, pair.lake
     staging = source.local._replace(name=f"{source.local.name}__restoring_{lake.run}")
@@ -80,6 +79,14 @@ async def bring_back(
     await in_thread(lake.save)
     await finish_restore(run, pair)
     return total.rows
+
+
+async def rows_to_bring_back(pair: TierPair, rows: str) -> int:
+    """Count them, and refuse what `bring_back` would refuse."""
+    lacking = await _lacking(pair, await pair.comparison(rows))
+    if lacking:
+        await _sharding_key(pair)
+    return sum(checksum.rows for _, checksum in lacking.values())
 
 
 async def _refuse_twins(pair: TierPair, ranges: Collection[str]) -> None:

@@ -34,8 +34,6 @@ async def carry_late_rows(
     while True:
         run.progress.step("Looking for late rows")
         found = await review(pair, verified=verified)
-        if run.dry_run:
-            return sum(need.rows for need in found.needs), found
         if found.with_twins:
             await _hear_the_log_out(run, pair)
             found = await review(pair, verified=verified)

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 from rich.filesize import decimal
 
 from hybridproxy.clickhouse.row_changes import Baseline, RowChanges
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
+from hybridproxy.ledger.assess import Findings
 from hybridproxy.ledger.lake_events import MoveFinished
-from hybridproxy.ledger.ranges import HotRange
+from hybridproxy.ledger.ranges import HotRange, Need
 from hybridproxy.ledger.state import LastMove
 from hybridproxy.model import Checksum, TableName
 from hybridproxy.mover.conflicts import complaint, describe_conflicts
 from hybridproxy.mover.damage import naming_damage
 from hybridproxy.mover.lock import mover_lock
-from hybridproxy.mover.move.back import bring_back
-from hybridproxy.mover.move.export import export_before_move
+from hybridproxy.mover.move.back import bring_back, rows_to_bring_back
+from hybridproxy.mover.move.export import export_before_move, needs_before_move
 from hybridproxy.mover.move.late_rows import carry_late_rows
 from hybridproxy.mover.numbering import lacks_numbers, number_blocks
 from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.plan import Plan, Step
 from hybridproxy.mover.preflight.readers import losing_history
 from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.preflight.ttl import check_ttls
@@ -106,8 +110,9 @@ async def move(
     wait: bool = True,
 ) -> MoveOutcome:
     """`choose` gives the value, once it is this mover's turn."""
-    options = {"dry_run": dry_run, "wait": wait, "publishes": True}
-    async with mover_run(deployment, name, progress, **options) as run:
+    async with mover_run(
+        deployment, name, progress, dry_run=dry_run, wait=wait, publishes=True
+    ) as run:
         old = run.definition
         new = old.moved(watermark, choose(old))
         if any(handover.gainer.iceberg for handover in handovers(old, new)):
@@ -115,10 +120,9 @@ async def move(
         for pair in run.pairs:
             await check_pair(pair, new.predicates()[pair.cold.name])
             await check_ttls(pair, new.predicates()[pair.cold.name])
-        outcome = MoveOutcome(old.watermarks[watermark].value, new.watermarks[watermark].value)
         async with naming_damage(*run.pairs):
-            await _MoveRun(run, watermark, outcome).perform(old, new)
-        return outcome
+            await recover(run)
+            return await run.carry_out(await _Move(run, watermark, old, new).plan())
 
 
 async def force(
@@ -131,72 +135,106 @@ async def force(
     return MoveOutcome(old.watermarks[watermark].value, new.watermarks[watermark].value)
 
 
-@dataclass
-class _MoveRun:
-    run: MoverRun
-    watermark: str
-    outcome: MoveOutcome
+class _Crossing(NamedTuple):
+    """The rows that the watermark passes, between one hot table and its lake."""
 
-    async def perform(self, old: Definition, new: Definition) -> None:
-        run, outcome = self.run, self.outcome
-        await recover(run)
+    pair: TierPair
+    rows: str  # a predicate
+    ranges: dict[str, int]  # how many of them the side that serves them has, by range
+
+
+class _Move:
+    def __init__(self, run: MoverRun, watermark: str, old: Definition, new: Definition) -> None:
+        self.run, self.watermark, self.old, self.new = run, watermark, old, new
+        self.outcome = MoveOutcome(old.watermarks[watermark].value, new.watermarks[watermark].value)
+        self.forward: list[_Crossing] = []
+        self.backward: list[_Crossing] = []
         # An export verifies only the rows that it adds to these.
-        had_records = {name for pair in run.pairs for name in pair.ledger.ranges}
-        for pair in run.pairs:
-            if not run.dry_run:
-                await number_blocks(pair, run.progress)
-            elif lacks_numbers(pair):
-                outcome.unnumbered.append(pair.source.local)
-        if new.predicates() != old.predicates():
-            await self._advance(old, new)
-        for pair in run.pairs:
-            if pair.lake and pair.lake.ledger.fields and not run.dry_run:
-                await run.transfer(pair)  # other engines see a change of columns now
-            rows, found = await carry_late_rows(run, pair, outcome.partitions - had_records)
-            outcome.late_rows += rows
-            outcome.partitions |= {need.range.id for need in found.needs}
-            outcome.conflicts += await describe_conflicts(pair, found.conflicts)
-        rows = outcome.rows + outcome.late_rows
-        if rows or outcome.value != outcome.former:
-            for pair in run.with_lakes:
-                assert pair.lake
-                last = LastMove(
-                    at=await pair.clickhouse.clock(),
-                    watermark=self.watermark,
-                    value=outcome.value,
-                    rows=rows,
-                )
-                pair.lake.ledger.apply(MoveFinished(last))
-        await run.finish()
+        self.had_records = {name for pair in run.pairs for name in pair.ledger.ranges}
 
-    async def _advance(self, old: Definition, new: Definition) -> None:
-        run, outcome = self.run, self.outcome
-        pairs = {(pair.hot.name, pair.cold.name): pair for pair in run.pairs}
-        forward = []
-        for handover in handovers(old, new):
-            if not await can_match(run.deployment.clickhouse, new, handover.rows):
+    async def plan(self) -> Plan[MoveOutcome]:
+        run, steps = self.run, []
+        for pair in filter(lacks_numbers, run.pairs):
+            text = f"Setting {SETTING} on {pair.source.local}"
+            steps.append(Step(text, partial(number_blocks, pair, run.progress)))
+        if self.new.predicates() != self.old.predicates():
+            await self._observe_crossings()
+            for crossing in self.backward:
+                text = f"Bringing {len(crossing.ranges):,} partitions back to "
+                text += str(crossing.pair.source.table)
+                steps.append(Step(text, partial(self._retreat, crossing)))
+            steps.append(Step(self._advance_text(), self._advance))
+        for pair in run.pairs:
+            text = f"Carrying over any late rows of {pair.source.table}"
+            steps.append(Step(text, partial(self._carry_late_rows, pair)))
+        steps.append(Step("Recording the move", self._record))
+        return Plan(steps, self.outcome, self._forecast)
+
+    async def _observe_crossings(self) -> None:
+        pairs = {(pair.hot.name, pair.cold.name): pair for pair in self.run.pairs}
+        for handover in handovers(self.old, self.new):
+            rows, loser, gainer = handover.rows, handover.loser.name, handover.gainer.name
+            if not await can_match(self.run.deployment.clickhouse, self.new, rows):
                 continue
-            if pair := pairs.get((handover.loser.name, handover.gainer.name)):
-                forward.append((pair, handover.rows))
-            elif (pair := pairs.get((handover.gainer.name, handover.loser.name))) and pair.lake:
-                await self._retreat(pair, handover.rows, new.predicates()[pair.cold.name])
+            if pair := pairs.get((loser, gainer)):
+                ranges = await (await pair.comparison(rows)).ranges()
+                self.forward.append(_Crossing(pair, rows, {one.id: one.rows for one in ranges}))
+            elif (pair := pairs.get((gainer, loser))) and pair.lake:
+                stored = await (await pair.comparison(rows)).cold_checksums(checksum=False)
+                counts = {name: each.rows for name, each in stored.items()}
+                self.backward.append(_Crossing(pair, rows, counts))
+
+    def _advance_text(self) -> str:
+        publishing = f"{self.watermark} = {self.outcome.value}"
+        exports = [
+            f"{sum(ranges.values()):,} rows of {len(ranges):,} partitions to {pair.cold.label}"
+            for pair, _, ranges in self.forward
+            if ranges
+        ]
+        if not exports:
+            return f"Publishing {publishing}"
+        return f"Handing over {' and '.join(exports)}, and publishing {publishing}"
+
+    async def _carry_late_rows(self, pair: TierPair) -> None:
+        if pair.lake and pair.lake.ledger.fields:
+            await self.run.transfer(pair)  # other engines see a change of columns now
+        verified = self.outcome.partitions - self.had_records
+        await self._count_late_rows(pair, *await carry_late_rows(self.run, pair, verified))
+
+    async def _count_late_rows(self, pair: TierPair, rows: int, found: Findings) -> None:
+        self.outcome.late_rows += rows
+        self.outcome.partitions |= {need.range.id for need in found.needs}
+        self.outcome.conflicts += await describe_conflicts(pair, found.conflicts)
+
+    def _count_exported(self, needs: Sequence[Need]) -> None:
+        self.outcome.rows += sum(need.rows for need in needs)
+        self.outcome.partitions |= {need.range.id for need in needs}
+
+    async def _record(self) -> None:
+        outcome = self.outcome
+        rows = outcome.rows + outcome.late_rows
+        if not rows and outcome.value == outcome.former:
+            return
+        now = await self.run.deployment.clickhouse.clock()
+        last = LastMove(at=now, watermark=self.watermark, value=outcome.value, rows=rows)
+        for pair in self.run.with_lakes:
+            assert pair.lake
+            pair.lake.ledger.apply(MoveFinished(last))
+
+    async def _advance(self) -> None:
+        """Export and publish. What crosses the verification is exported in another round."""
+        run, outcome = self.run, self.outcome
         for attempt in range(1, _ROUNDS + 1):
             exported, needed, watched, before_export = {}, False, [], []
-            for pair, rows in forward:
+            for pair, rows, _ in self.forward:
                 changes = pair.row_changes(await (await pair.comparison(rows)).ranges())
-                if not run.dry_run:
-                    before_export.append(await changes.settled(run.progress.step))
+                before_export.append(await changes.settled(run.progress.step))
                 watched.append(changes)
                 needs, exported[pair.hot.name] = await export_before_move(run, pair, rows)
-                outcome.rows += sum(need.rows for need in needs)
-                outcome.partitions |= {need.range.id for need in needs}
+                self._count_exported(needs)
                 needed |= bool(needs)
-                if run.dry_run and needs:
-                    await self._forecast(pair, rows, [need.range for need in needs])
-            if run.dry_run:
-                return
             try:
-                await self._publish(old, exported, watched, before_export)
+                await self._publish(self.old, exported, watched, before_export)
                 return
             except MutationHeldError as error:
                 if attempt == _ROUNDS:
@@ -205,7 +243,7 @@ class _MoveRun:
                         "Move when they have stopped. What was exported is kept."
                     ) from None
             except HeldError as error:
-                if not forward or (attempt > 1 and not needed):
+                if not self.forward or (attempt > 1 and not needed):
                     raise
                 if attempt == _ROUNDS:
                     raise HybridError(
@@ -213,22 +251,19 @@ class _MoveRun:
                         "value, or move when they have stopped. What was exported is kept."
                     ) from None
 
-    async def _retreat(self, pair: TierPair, rows: str, cold_then: str) -> None:
-        run = self.run
-        touched = await (await pair.comparison(rows)).cold_checksums(checksum=False)
-        if not run.dry_run:
-            for conflict in (await review(pair)).conflicts:
-                # Somebody has put the rows back by hand, to this very end.
-                comparison = await pair.comparison()
-                if conflict.kind == "restored" and conflict.range.id in touched:
-                    hot = await comparison.total(comparison.hot([conflict.range]), checksum=False)
-                    if await comparison.shared_rows(conflict.range) == hot.rows:
-                        await settle(run, pair, conflict, "both")
+    async def _retreat(self, crossing: _Crossing) -> None:
+        run, (pair, rows, touched) = self.run, crossing
+        for conflict in (await review(pair)).conflicts:
+            # Somebody has put the rows back by hand, to this very end.
+            comparison = await pair.comparison()
+            if conflict.kind == "restored" and conflict.range.id in touched:
+                hot = await comparison.total(comparison.hot([conflict.range]), checksum=False)
+                if await comparison.shared_rows(conflict.range) == hot.rows:
+                    await settle(run, pair, conflict, "both")
         carried, found = await carry_late_rows(run, pair)
-        if not run.dry_run:
-            self.outcome.late_rows += carried
-        if in_the_way := [each for each in found.conflicts if each.range.id in touched]:
-            raise HybridError(complaint(await describe_conflicts(pair, in_the_way)))
+        self.outcome.late_rows += carried
+        await _refuse_conflicts(crossing, found)
+        cold_then = self.new.predicates()[pair.cold.name]
         self.outcome.restored_rows += await bring_back(run, pair, rows, cold_then, touched)
 
     async def _publish(
@@ -267,7 +302,23 @@ class _MoveRun:
             await catch_up(pair, exported.get(pair.hot.name, {}))
         run.note_watermarks()
 
-    async def _forecast(self, pair: TierPair, rows: str, ranges: list[HotRange]) -> None:
+    async def _forecast(self) -> None:
+        pairs, outcome = self.run.pairs, self.outcome
+        outcome.unnumbered = [pair.source.local for pair in filter(lacks_numbers, pairs)]
+        for crossing in self.backward:
+            await _refuse_conflicts(crossing, await review(crossing.pair))
+            outcome.restored_rows += await rows_to_bring_back(crossing.pair, crossing.rows)
+        for pair, rows, _ in self.forward:
+            needs, _shared = await needs_before_move(pair, rows)
+            self._count_exported(needs)
+            if needs:
+                await self._estimate(pair, rows, [need.range for need in needs])
+        for pair in pairs:
+            found = await review(pair)
+            await self._count_late_rows(pair, sum(need.rows for need in found.needs), found)
+
+    async def _estimate(self, pair: TierPair, rows: str, ranges: list[HotRange]) -> None:
+        """What the rows take on each side, and who would miss them in the hot table."""
         source, count = pair.source, sum(each.rows for each in ranges)
         plain = [
             c for c in source.columns if not parse_type(c.type).is_opaque and "Aggr" not in c.type
@@ -286,3 +337,8 @@ class _MoveRun:
         )
         partitions = [partition for each in ranges for partition in each.partitions]
         self.outcome.readers += await losing_history(pair, partitions, self.run.progress)
+
+
+async def _refuse_conflicts(crossing: _Crossing, found: Findings) -> None:
+    if in_the_way := [each for each in found.conflicts if each.range.id in crossing.ranges]:
+        raise HybridError(complaint(await describe_conflicts(crossing.pair, in_the_way)))

@@ -17,9 +17,9 @@ from hybridproxy.model import TableName
 from hybridproxy.mover.maintain.run import maintain
 from hybridproxy.mover.move.run import move
 from hybridproxy.mover.progress import Progress
-from hybridproxy.mover.run import published
+from hybridproxy.mover.run import grace_left, published
 from hybridproxy.mover.schedule.policy import due_value, is_upkeep_due
-from hybridproxy.mover.trim.run import grace_left, trim
+from hybridproxy.mover.trim.run import trim
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
 
