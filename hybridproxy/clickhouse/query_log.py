@@ -7,8 +7,10 @@ import contextlib
 import secrets
 import time
 
+from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import GONE, ClickHouseError, is_denied
 from hybridproxy.clickhouse.servers import Server
+from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.errors import HybridError
 from hybridproxy.sql.quote import literal, readable
 
@@ -25,10 +27,10 @@ _RECENT_ENTRY = (
 )
 
 
-async def flush(server: Server) -> None:
+async def flush(server: ClickHouse | Server) -> None:
     """Have the server write its latest entries, if the account may ask for that."""
     with contextlib.suppress(ClickHouseError):
-        await server.execute("SYSTEM FLUSH LOGS query_log", {})
+        await server.execute("SYSTEM FLUSH LOGS query_log", QUIET)
 
 
 async def until_written(server: Server) -> None:

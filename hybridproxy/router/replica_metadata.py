@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import logging
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.question import Question
 from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.model import HybridTable, TableName
 from hybridproxy.planner import functions
@@ -26,9 +28,9 @@ from hybridproxy.router.route import Premises
 from hybridproxy.router.side_checks import SideChecks
 from hybridproxy.router.witnesses import Witnesses
 from hybridproxy.sql.quote import literal
-from hybridproxy.tables.access import POLICIES, Policy
+from hybridproxy.tables.access import POLICIES, POLICY_COLUMNS, POLICY_SOURCE, Policy
 from hybridproxy.tables.witness.record import Witnessed
-from hybridproxy.tables.witness.testimony import signs_query
+from hybridproxy.tables.witness.signs import sign_questions
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +41,9 @@ _QUOTAS = (
     "(SELECT quota_name FROM system.quota_limits WHERE coalesce(max_queries, max_query_selects, "
     "max_errors, max_result_rows, max_result_bytes, max_read_rows, max_read_bytes) IS NOT NULL)"
 )
-_ALL_POLICIES = f"SELECT groupArray(tuple(*)) FROM ({POLICIES})"
-_RIGHTS = (
-    "SELECT toString(sum(each)) FROM (SELECT cityHash64(toString(tuple(*))) AS each FROM "
-    "system.grants UNION ALL SELECT cityHash64(toString(tuple(*))) FROM system.role_grants)"
-)
+_POLICIES = Question(f"toJSONString(({POLICY_COLUMNS}))", POLICY_SOURCE)
+_DIGEST = "toString(sum(cityHash64(toString(tuple(*)))))"
+_RIGHTS = (Question(_DIGEST, "FROM system.grants"), Question(_DIGEST, "FROM system.role_grants"))
 
 
 class Findings(NamedTuple):
@@ -59,16 +59,17 @@ class _SegmentRanges(NamedTuple):
     hyperrectangles: Expiring[dict[SegmentKey, Hyperrectangles]]
 
 
-def _any_row(select: str) -> str:
-    return f"SELECT count() FROM ({select})"
+def _late_rows_of(table: HybridTable) -> Question:
+    """It gives no string if none of the table's late rows is waiting."""
+    return Question("''", f"FROM ({table.has_late_rows}) LIMIT 1")
 
 
-def _is_pinned(table: TableName, location: str) -> str:
-    """Whether an Iceberg segment's table reads that metadata file."""
+def _is_pinned(table: TableName, location: str) -> Question:
+    """It gives a string if an Iceberg segment's table reads that metadata file."""
     file = literal(location.rpartition("/")[2])
-    return (
-        f"SELECT count() FROM system.tables WHERE {table.condition()} "
-        f"AND position(create_table_query, {file})"
+    return Question(
+        "''",
+        f"FROM system.tables WHERE {table.condition()} AND position(create_table_query, {file})",
     )
 
 
@@ -121,49 +122,53 @@ class ReplicaMetadata:
 
     async def check(self, premises: Premises, witnessed: Mapping[TableName, Witnessed]) -> Findings:
         """Look at all that a route rests on, in one statement."""
-        signs = {name: signs_query(each) for name, each in witnessed.items()}
-        late = {table.name: _any_row(table.has_late_rows) for table in premises.settled}
         pins = [_is_pinned(table, location) for table, location in premises.pins]
-        questions = [*signs.values(), *late.values(), *pins]
-        if premises.policies is not None:
-            questions.append(_ALL_POLICIES)
+        questions = [*pins, *map(_late_rows_of, premises.settled)]
+        for each in witnessed.values():
+            questions += sign_questions(each)
         if (premises.readable or premises.under_rights) and self._may_read_rights:
-            questions.append(_RIGHTS)
-        if questions in ([], [_ALL_POLICIES]):
+            questions += _RIGHTS
+        if not questions:
             return Findings(await self.policies.read())
+        if premises.policies is not None:
+            questions.append(_POLICIES)
         answers = await self._checks.ask(questions)
-        if (rows := answers.get(_ALL_POLICIES)) is not None:
-            self.policies.note([Policy(*row) for row in rows])
+
+        if _POLICIES in answers:
+            self.policies.note([Policy(*json.loads(row)) for row in answers[_POLICIES]])
         elif premises.policies is not None or self.policies.is_older_than(_QUOTAS_SECONDS):
             await self.policies.read()
-        if _RIGHTS in answers and answers[_RIGHTS] is None:
+        rights = None
+        if all(question in answers for question in _RIGHTS):
+            rights = " ".join(answers[question][0] for question in _RIGHTS)
+        elif _RIGHTS[0] in questions:
             self._may_read_rights = False
-        waiting = {name: answers[question] != 0 for name, question in late.items()}
+        has_late_rows = False
         for table in premises.settled:
-            self.late_rows(table).note(waiting[table.name])
+            are_waiting = answers.get(_late_rows_of(table)) != []
+            self.late_rows(table).note(are_waiting)
+            has_late_rows |= are_waiting
         silent = [
-            await self.witnesses.are_silent(name, witnessed[name], answers[question])
-            for name, question in signs.items()
+            await self.witnesses.are_silent(name, each, answers) for name, each in witnessed.items()
         ]
         return Findings(
             self.policies.last,
-            rights=answers.get(_RIGHTS),
-            has_late_rows=any(waiting.values()),
-            has_moved=not all(answers[question] for question in pins),
+            rights=rights,
+            has_late_rows=has_late_rows,
+            has_moved=not all(answers.get(question) for question in pins),
             has_news=not all(silent),
         )
 
     async def hears_nothing_new(self, name: TableName, witnessed: Witnessed) -> bool:
-        question = signs_query(witnessed)
-        answers = await self._checks.ask([question])
-        return await self.witnesses.are_silent(name, witnessed, answers[question])
+        answers = await self._checks.ask(sign_questions(witnessed))
+        return await self.witnesses.are_silent(name, witnessed, answers)
 
     def late_rows(self, table: HybridTable) -> Reading[bool]:
         """The reading of whether late rows of the table may be waiting."""
-        question = _any_row(table.has_late_rows)
+        question = _late_rows_of(table)
 
         async def fetch() -> bool:
-            return bool((await self._checks.ask([question]))[question] != 0)
+            return (await self._checks.ask([question])).get(question) != []
 
         query, reading = self._late_rows.get(table.name, (None, None))
         if reading is None or query != table.has_late_rows:

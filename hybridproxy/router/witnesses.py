@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.model import TableName
+from hybridproxy.router.side_checks import Answers
 from hybridproxy.tables.witness.record import Witnessed
-from hybridproxy.tables.witness.testimony import LOG_SIGN, read_log, topology_in
+from hybridproxy.tables.witness.signs import sign_questions, signs_in
+from hybridproxy.tables.witness.testimony import read_log, topology_in
 
 _LOG_LAG_SECONDS = 600  # an entry may be written this long after its time
 _SIZES_KEPT = 64
@@ -21,7 +22,7 @@ class _LogCursor:
     """The log is read again only when it has grown, and only its end."""
 
     read_until: int = 0
-    sizes: deque[list[str]] = field(default_factory=lambda: deque(maxlen=_SIZES_KEPT))
+    sizes: deque[list[int]] = field(default_factory=lambda: deque(maxlen=_SIZES_KEPT))
 
 
 class Witnesses:
@@ -30,26 +31,23 @@ class Witnesses:
         self._cursors: dict[TableName, _LogCursor] = {}
         self.suspects: set[TableName] = set()  # the last look found something new
 
-    async def are_silent(
-        self, name: TableName, witnessed: Witnessed, signs: Sequence[str] | None
-    ) -> bool:
-        """`signs` answers `signs_query`. None is from an account that may not ask."""
-        silent = await self._are_silent(name, witnessed, signs)
+    async def are_silent(self, name: TableName, witnessed: Witnessed, answers: Answers) -> bool:
+        """`answers` are to the table's `sign_questions`, among others."""
+        silent = await self._are_silent(name, witnessed, answers)
         if silent:
             self.suspects.discard(name)
         else:
             self.suspects.add(name)
         return silent
 
-    async def _are_silent(
-        self, name: TableName, witnessed: Witnessed, signs: Sequence[str] | None
-    ) -> bool:
-        if signs is None:
+    async def _are_silent(self, name: TableName, witnessed: Witnessed, answers: Answers) -> bool:
+        questions = sign_questions(witnessed)
+        if any(question not in answers for question in questions):
             return False
-        sizes = sorted(sign for sign in signs if sign.startswith(LOG_SIGN))
-        known = {*witnessed.uuids, *witnessed.front_uuids, *witnessed.events, *sizes}
-        is_gone = bool(witnessed.uuids) and set(witnessed.uuids).isdisjoint(signs)
-        if is_gone or not known.issuperset(signs):
+        ids, sizes = signs_in(witnessed, (row for each in questions for row in answers[each]))
+        known = {*witnessed.uuids, *witnessed.front_uuids, *witnessed.events}
+        is_gone = bool(witnessed.uuids) and ids.isdisjoint(witnessed.uuids)
+        if is_gone or not ids <= known:
             return False
         cursor = self._cursors.setdefault(name, _LogCursor())
         if not sizes or sizes in cursor.sizes:

@@ -12,7 +12,8 @@ IS_OURS = f"startsWith(short_name, '{OWN_POLICY_PREFIX}')"
 POLICY_COLUMNS = (
     "database, table, select_filter, is_restrictive, apply_to_all, apply_to_list, apply_to_except"
 )
-POLICIES = f"SELECT {POLICY_COLUMNS} FROM system.row_policies WHERE NOT {IS_OURS}"
+POLICY_SOURCE = f"FROM system.row_policies WHERE NOT {IS_OURS}"
+POLICIES = f"SELECT {POLICY_COLUMNS} {POLICY_SOURCE}"
 # How the error of an object starts that was made for other rules than the table now has.
 RIGHTS_CHANGED = "Row policies or grants have changed since"
 

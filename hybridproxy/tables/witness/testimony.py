@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hybridproxy.clickhouse import query_log
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, Code, is_denied
 from hybridproxy.clickhouse.settings import EXACT, QUIET
 from hybridproxy.clickhouse.topology import Topology
 from hybridproxy.model import TableName
-from hybridproxy.sql.quote import among, literal
+from hybridproxy.sql.quote import literal
 from hybridproxy.statements.marks import ACCOUNTED, OWN_STATEMENT
 from hybridproxy.tables.witness.record import Witnessed
 
@@ -20,9 +20,8 @@ from hybridproxy.tables.witness.record import Witnessed
 SETTINGS = {**EXACT, **QUIET, "skip_unavailable_shards": "1", "max_execution_time": "60"}
 UNMARKED_MUTATION = f"position(command, {literal(ACCOUNTED)}) = 0"
 QUERY_LOG = TableName("system", "query_log")
-LOG_SIGN = "log "
 
-_MUTATION_ID = "hex(toUInt32(cityHash64(mutation_id, toUInt32(create_time), command)))"
+MUTATION_ID = "hex(toUInt32(cityHash64(mutation_id, toUInt32(create_time), command)))"
 _STATEMENT_ID = (
     "hex(toUInt32(cityHash64(query_id, toUnixTimestamp64Micro(event_time_microseconds))))"
 )
@@ -81,8 +80,8 @@ async def hear(
     for replica in replicas[:1] if topology.cluster else replicas:
         copies = await replica.rows(topology.on_every_server(_copies(topology.local)), SETTINGS)
         testimony.copies += [Copy(*row) for row in copies]
-        select = f"SELECT {_MUTATION_ID} AS id, toUInt32(create_time) AS at, command "
-        select += _mutations(topology.local, since)
+        select = f"SELECT {MUTATION_ID} AS id, toUInt32(create_time) AS at, command "
+        select += mutations_since(topology.local, since)
         for key, at, command in await replica.rows(topology.on_every_server(select), SETTINGS):
             events[key] = Event(key, at, command, is_mutation=True)
         logged = await read_log(replica, name, topology, since)
@@ -113,34 +112,8 @@ async def read_log(
 
 
 async def flush_log(replicas: Sequence[ClickHouse]) -> None:
-    """Have the log show its last seconds, if the account may."""
     for replica in replicas:
-        with contextlib.suppress(ClickHouseError):
-            await replica.execute("SYSTEM FLUSH LOGS query_log", QUIET)
-
-
-def signs_query(witnessed: Witnessed) -> str:
-    """A cheap SELECT of one array: the table's UUIDs, its mutations' ids, and the logs' sizes."""
-
-    def of_tables(*tables: TableName) -> str:
-        sign = (
-            f"if(database = 'system', concat('{LOG_SIGN}', toString(total_rows)), toString(uuid))"
-        )
-        databases = among("database", sorted({table.database for table in tables}))
-        names = among("name", sorted({table.name for table in tables}))
-        exact = " OR ".join(f"({table.condition()})" for table in tables)
-        return (
-            f"SELECT {sign} AS sign FROM system.tables WHERE {databases} AND {names} AND ({exact})"
-        )
-
-    name, stored = witnessed.table, witnessed.stored_in
-    mutations = f"SELECT {_MUTATION_ID} {_mutations(stored, witnessed.since)}"
-    signs = topology_in(witnessed).on_every_shard(
-        f"{of_tables(stored, QUERY_LOG)} UNION ALL {mutations}"
-    )
-    if stored != name:
-        signs = f"{signs} UNION ALL {of_tables(name)}"
-    return f"SELECT groupArray(ifNull(sign, '{LOG_SIGN}')) FROM ({signs})"
+        await query_log.flush(replica)
 
 
 def _copies(table: TableName) -> str:
@@ -154,7 +127,8 @@ def _copies(table: TableName) -> str:
     )
 
 
-def _mutations(table: TableName, since: int) -> str:
+def mutations_since(table: TableName, since: int) -> str:
+    """FROM and WHERE, for those that nobody has accounted for."""
     return (
         f"FROM system.mutations WHERE {table.condition('table')} "
         f"AND create_time >= toDateTime({since}) AND {UNMARKED_MUTATION}"
