@@ -175,7 +175,7 @@ class AlterParser(QueryParser):
             command.column = ColumnDeclaration(name)
         if words == "RENAME COLUMN":
             self.expect("TO")
-            self.dotted()
+            command.column = ColumnDeclaration(name, new_name=".".join(self.dotted()))
         elif words == "COMMENT COLUMN":
             self._operand()
         else:

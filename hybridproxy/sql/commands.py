@@ -30,6 +30,7 @@ class ColumnDeclaration:
     default: Node | None = None
     ttl: Node | None = None
     removes: str = ""  # the word after REMOVE
+    new_name: str = ""  # of RENAME COLUMN
 
 
 @dataclass

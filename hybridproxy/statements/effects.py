@@ -12,7 +12,6 @@ from hybridproxy.sql.ddl import parse_commands, parse_mutation
 from hybridproxy.sql.lexer import SqlError
 from hybridproxy.sql.splice import Edits
 from hybridproxy.sql.tree import Name, Node, conjuncts, walk
-from hybridproxy.statements.marks import ACCOUNTED
 from hybridproxy.statements.partitions import partition_id, rows_of
 from hybridproxy.statements.verdicts import RULES, Reach
 from hybridproxy.statements.volatility import Dependence, NatureOf, depends_on
@@ -34,7 +33,6 @@ class Effect:
     # Unless this is empty, `predicate` may since have become true of other rows.
     depends_on: frozenset[Dependence] = frozenset()
     column: str = ""  # of a command on one column
-    accounted: bool = False  # it bears the mark ACCOUNTED
 
     @property
     def understood(self) -> bool:
@@ -141,7 +139,6 @@ def effect_of(
         deletes="" if command.kind.startswith(_DO_MORE_THAN_DELETE) else removes,
         depends_on=frozenset(depends_on(command.where, nature_of) if command.where else ()),
         column=command.column.name if command.column else "",
-        accounted=bool(command.where and _is_marked(text, command.where)),
     )
 
 
@@ -182,10 +179,6 @@ def _changes_rows(command: Command, reach: Reach) -> bool:
 def _is_lightweight_delete(text: str, command: Command) -> bool:
     assigned = [(name, text[value.start : value.end]) for name, value in command.assignments]
     return assigned == [("_row_exists", "0")]
-
-
-def _is_marked(text: str, where: Node) -> bool:
-    return any(text[each.start : each.end] == ACCOUNTED for each in conjuncts(where))
 
 
 def _over_columns(text: str, where: Node, partition_key: str) -> str:

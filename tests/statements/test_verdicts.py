@@ -174,7 +174,7 @@ def test_mutations_are_read_as_the_server_lists_them(node):
         effects_of_mutation(command, key)
         for command in node.sql(f"{listed} FORMAT TSVRaw").splitlines()
     )
-    assert (light.accounted, marked.accounted) == (False, True)
+    assert marked.deletes.endswith(ACCOUNTED)
     assert light.deletes == "(toYYYYMM(d) = 202501 AND moduloLegacy(n, 200) = 57) AND (n = 0)"
 
 
