@@ -4,7 +4,7 @@ A range is the cold rows of one hot partition. While the hot table still holds e
 the range is in handover and has a record: their count and checksum. The copies of those rows in
 the lake are its mirror. A range without a record is cold, and any hot row in it is late.
 
-Only events change these models: see `events.py` and `lake_events.py`. An alias is the stored key.
+Only events change these models: see `events/` and `lake_events.py`. An alias is the stored key.
 """
 
 from __future__ import annotations

@@ -73,12 +73,12 @@ def test_an_event_in_the_wrong_state_changes_nothing():
     assert ledger == with_record()
 
 
-def test_the_table_has_every_event_that_concerns_a_range():
+def test_every_event_that_concerns_a_range_names_its_states():
     kinds = [
         k for k in vars(events).values() if isinstance(k, type) and issubclass(k, events.Event)
     ]
     of_ranges = {kind for kind in kinds if kind.concerns is not events.Event.concerns}
-    assert of_ranges - {events.RangeEvent} == events.ALLOWED.keys()
+    assert of_ranges - {events.RangeEvent} == {kind for kind in kinds if kind.allowed}
 
 
 def test_parts_that_are_as_recorded_are_not_read():

@@ -95,5 +95,5 @@ def test_a_write_is_recognised(line):
 
 def test_only_events_change_the_ledger():
     # The parser lies below the ledger, and so cannot import it.
-    paths = [path for path in ROOT.rglob("*.py") if path.parent.name not in ("ledger", "sql")]
+    paths = [p for p in ROOT.rglob("*.py") if p.relative_to(ROOT).parts[0] not in ("ledger", "sql")]
     assert [f"{path}:{line}" for path in paths for line in writes(path.read_bytes())] == []

@@ -2,7 +2,8 @@
 
 import pytest
 
-from hybridproxy.ledger import assess, events
+from hybridproxy.ledger import assess
+from hybridproxy.ledger.events import records
 from hybridproxy.ledger.state import RangeState
 from tests.ledger.simulate import (
     TO_A_COMMIT,
@@ -54,7 +55,7 @@ def take_restored_rows_for_late(self, need):
     [
         (assess._RangeAssessor, "_unless_restored", take_restored_rows_for_late),
         (assess, "_is_as_recorded", lambda one, record, is_fresh: True),
-        (events, "_note_freed", lambda ledger, offsets: None),
+        (records, "note_freed", lambda ledger, offsets: None),
     ],
 )
 def test_a_planted_fault_is_found_and_its_history_shrunk(monkeypatch, owner, name, fault):
