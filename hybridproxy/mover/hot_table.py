@@ -16,7 +16,7 @@ from hybridproxy.sql.engines import is_merge_tree, is_replicated
 from hybridproxy.sql.lexer import tokens_of
 from hybridproxy.sql.quote import literal
 from hybridproxy.sql.types import parse_type
-from hybridproxy.statements.partitions import key_expressions
+from hybridproxy.statements.partitions import key_expressions, partition_id
 from hybridproxy.tables.merging import Merging
 from hybridproxy.tables.offsets import SETTING, shard_sql
 from hybridproxy.tables.predicates import columns_in
@@ -110,9 +110,7 @@ class HotTable:
     @property
     def range_id(self) -> str:
         """For a row anywhere. As a rule it is what `_partition_id` would be."""
-        if not self.range_key:
-            return "'all'"
-        range_id = f"partitionID({', '.join(map(_as_in_a_key, self.range_key))})"
+        range_id = partition_id(_as_tuple(self.range_key))
         return f"ifNull({range_id}, 'null')" if self.nullable_key else range_id
 
     @property
@@ -208,8 +206,8 @@ async def describe(
         merging=merging,
         range_key=range_key,
         pruning_key=tuple(
-            _as_in_a_key(element)
-            for element, kind in zip(range_key, key_types, strict=True)
+            element
+            for element, kind in zip(key_expressions(_as_tuple(range_key)), key_types, strict=True)
             if re.fullmatch(r"U?Int\d+|Date|Date32", kind) and not nullable_key
         ),
         aliases=tuple(column.name for column in columns if column.default_kind == "ALIAS"),
@@ -239,11 +237,8 @@ async def _types_of(clickhouse: ClickHouse, table: TableName, key: tuple[str, ..
     return [kind for _, kind, *_ in described]
 
 
-def _as_in_a_key(element: str) -> str:
-    """In a partition key, `%` gives other values for negative numbers than it does elsewhere."""
-    if "%" not in element and "modulo(" not in element:
-        return element
-    return key_expressions(f"tuple({element})")[0]
+def _as_tuple(key: Sequence[str]) -> str:
+    return f"tuple({', '.join(key)})"
 
 
 def _columns_in(expression: str, columns: Sequence[Column]) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from rich.filesize import decimal
 
+from hybridproxy.errors import command_line
 from hybridproxy.model import TableName
 
 
@@ -32,7 +33,6 @@ class TrimOutcome:
             )
         if self.readers:
             lines += ["These would lose history:", *(f"  {line}" for line in self.readers)]
-            lines.append(
-                f"Point them at the hybrid table, or go on with: hybridproxy trim {name} --force"
-            )
+            forced = command_line("trim", name, "--force")
+            lines.append(f"Point them at the hybrid table, or go on with: {forced}")
         return "\n".join(lines)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from hybridproxy.clickhouse.errors import ClickHouseError, brief, is_denied
 from hybridproxy.clickhouse.row_changes import RowChanges
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.clickhouse.topology import topology_of
+from hybridproxy.errors import command_line
 from hybridproxy.model import Checksum
 from hybridproxy.sql.engines import is_merge_tree, is_replicated, merging_mode
 from hybridproxy.tables.definition import Definition, SegmentDefinition
@@ -174,7 +174,7 @@ def held(
         name, desired_value = moved[0], new.watermarks[moved[0]].value
         what, keys = f"{name} cannot move to {desired_value}", ("watermarks", name)
         in_use = old.watermarks[name].value
-        command = f"hybridproxy move {new.name} {name} {shlex.quote(desired_value)}"
+        command = command_line("move", new.name, name, desired_value)
         advice = f"Copy them to {gainer.label}, or accept the difference with: {command} --force"
         if any(segment.iceberg for segment in new.segments):
             advice = f"{'Export' if gainer.iceberg else 'Settle'} them with: {command}"
