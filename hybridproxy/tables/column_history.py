@@ -13,7 +13,7 @@ from hybridproxy.clickhouse.topology import topology_of
 from hybridproxy.ledger.field_map import ColumnField, Conversion, FieldMap
 from hybridproxy.model import Column, TableName
 from hybridproxy.sql.ddl import parse_mutation
-from hybridproxy.sql.lexer import SqlError, tokens_of, unquote
+from hybridproxy.sql.lexer import SqlError
 from hybridproxy.sql.quote import literal, readable
 from hybridproxy.sql.types import Type, parse_type
 from hybridproxy.tables.predicates import columns_in
@@ -68,21 +68,24 @@ async def history_of(clickhouse: ClickHouse, table: TableName) -> ColumnHistory:
 
 
 def _parsed(number: int, text: str) -> ColumnMutation:
-    tokens = tokens_of(text.removeprefix("(").removesuffix(")"))
-    verb = tokens[0].key
-    if verb == "MODIFY":
-        try:
-            declared = parse_mutation(text)[0].column
-        except SqlError:  # the column's present type still tells of the last change
-            return ColumnMutation(number, verb, "")
-        assert declared
-        default = text[declared.default.start : declared.default.end] if declared.default else ""
-        return ColumnMutation(number, verb, declared.name, new_type=declared.type, default=default)
-    named = tokens[4:] if tokens[2].key == "IF" and len(tokens) > 4 else tokens[2:]
-    words = "".join("\n" if token.key == "TO" else unquote(token.text) for token in named)
-    name, _, new_name = words.partition("\n")
-    in_partition = any(token.key == "PARTITION" for token in tokens)
-    return ColumnMutation(number, verb, name, new_name, in_partition=in_partition)
+    try:
+        command = parse_mutation(text)[0]
+    except SqlError:
+        if not text.lstrip("(").startswith("MODIFY"):
+            raise
+        # The column's present type still tells of the last change.
+        return ColumnMutation(number, "MODIFY", "")
+    declared = command.column
+    assert declared
+    return ColumnMutation(
+        number,
+        verb=command.kind.split()[1],
+        column=declared.name,
+        new_name=declared.new_name,
+        new_type=declared.type,
+        default=text[declared.default.start : declared.default.end] if declared.default else "",
+        in_partition=bool(command.partitions),
+    )
 
 
 async def _as_described(clickhouse: ClickHouse, types: Collection[str]) -> dict[str, str]:
@@ -92,29 +95,6 @@ async def _as_described(clickhouse: ClickHouse, types: Collection[str]) -> dict[
     names = ", ".join(f"toTypeName(defaultValueOfTypeName({literal(each)}))" for each in types)
     [described] = await clickhouse.rows(f"SELECT {names}", QUIET)
     return dict(zip(types, described, strict=True))
-
-
-async def former_names(
-    clickhouse: ClickHouse,
-    table: TableName,
-    columns: Collection[Column],
-    stored: Collection[Column],
-    known: Mapping[str, str],
-) -> dict[str, str]:
-    """Of the columns that were renamed in the hot table, and not in a table that has `stored`.
-
-    `known` is the last answer, which outlasts system.mutations.
-    """
-    wanted, present = ({column.name for column in each} for each in (columns, stored))
-    if not (lacking := wanted - present):
-        return {}
-    found = {**{name: name for name in present}, **known}
-    for mutation in (await history_of(clickhouse, table)).mutations:
-        if mutation.verb == "RENAME" and mutation.column in found:
-            found[mutation.new_name] = found.pop(mutation.column)
-        elif mutation.verb in ("DROP", "CLEAR") and not mutation.in_partition:
-            found.pop(mutation.column, None)
-    return {name: found[name] for name in sorted(lacking) if found.get(name) in present}
 
 
 @dataclass

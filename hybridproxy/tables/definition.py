@@ -17,6 +17,7 @@ from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.merging import Merging
 from hybridproxy.tables.predicates import columns_in
+from hybridproxy.tables.source_columns import Drops
 from hybridproxy.tables.watermarks import Watermark
 from hybridproxy.tables.witness.record import Bypass, Witnessed
 
@@ -68,6 +69,7 @@ class SegmentDefinition(_Stored):
     local: TableName | None = None  # the table behind a Distributed one
     stored: dict[str, str] = {}  # `table`'s types of the columns that `view` reads by a cast alone
     former_names: dict[str, str] = {}  # under which a `source:` still has renamed columns
+    drops: Drops = Drops()  # of a `source:`
     fields: FieldMap | None = None
     incomplete: tuple[str, ...] = ()  # columns that some of the lake's rows have no value of
     column_conflict: str = ""  # why the cold values of some columns are not known

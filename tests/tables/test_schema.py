@@ -125,6 +125,22 @@ def test_a_source_that_keeps_a_columns_old_name_keeps_its_values(lab):
     assert lab.sql("SELECT DISTINCT new, old FROM t WHERE day < '2025-02-01'") == "1\t3\n"
 
 
+def test_a_source_shows_no_values_that_were_dropped_from_the_hot_table(lab):
+    def old_rows_after(*changes):
+        for change in changes:
+            lab.sql(f"ALTER TABLE {change}", mutations_sync="1")
+        lab.publish(lab.config())
+        return lab.sql("SELECT DISTINCT v FROM t WHERE day < '2025-02-01'")
+
+    lab.overlapping()
+    assert old_rows_after("hot ADD COLUMN v UInt8", "cold ADD COLUMN v UInt8 DEFAULT 1") == "1\n"
+    assert old_rows_after("hot DROP COLUMN v", "hot ADD COLUMN v UInt8 DEFAULT 2") == "2\n"
+    assert old_rows_after("cold DROP COLUMN v", "cold ADD COLUMN v UInt8 DEFAULT 3") == "3\n"
+    assert old_rows_after("cold CLEAR COLUMN v", "cold UPDATE v = 4 WHERE 1") == "4\n"
+    assert old_rows_after("hot CLEAR COLUMN v") == "4\n"
+    assert old_rows_after("hot CLEAR COLUMN v") == "2\n"
+
+
 def test_a_type_that_is_not_utf_8_is_refused_by_its_column(lab):
     lab.overlapping()
     lab.sql(r"ALTER TABLE hot ADD COLUMN odd Enum8('\xff' = 1)")

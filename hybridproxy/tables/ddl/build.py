@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import UnreachableError
@@ -17,12 +18,13 @@ from hybridproxy.iceberg.storage import Commit
 from hybridproxy.ledger.state import Ledger
 from hybridproxy.model import Column, TableName, digest
 from hybridproxy.sql.types import parse_type
-from hybridproxy.tables.column_history import former_names
+from hybridproxy.tables.column_history import history_of
 from hybridproxy.tables.ddl import lake, views
 from hybridproxy.tables.ddl.objects import ReplicaObjects, check_names
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.fence.publish import Fences
+from hybridproxy.tables.source_columns import former_names
 from hybridproxy.tables.sources import SegmentSource, described, open_source
 from hybridproxy.tables.validate.check_casts import check_casts
 
@@ -157,13 +159,7 @@ class Build:
     ) -> SegmentDefinition:
         source = self.source(segment)
         if source.columns and not segment.iceberg:
-            hot, known = draft.segments[0].table, segment.former_names
-            names = await former_names(self.clickhouse, hot, draft.columns, source.columns, known)
-            if names:
-                for replica in self.replicas:
-                    found = self._sources[replica, segment.name]
-                    self._sources[replica, segment.name] = found.renamed(names)
-            return segment.but(former_names=names)
+            return await self._with_source_columns(draft, segment)
         if not source.commit:
             return segment
         in_file = self._commits.config.hybrid_tables
@@ -173,6 +169,25 @@ class Build:
         if source.problem:
             self.problems[segment.name] = f"segment {segment.name} is held: {source.problem}"
         return segment
+
+    async def _with_source_columns(
+        self, draft: Definition, segment: SegmentDefinition
+    ) -> SegmentDefinition:
+        """Follow the columns that were renamed, dropped or cleared in the hot table alone."""
+        if segment.name == draft.segments[0].name:
+            return segment
+        hot = await history_of(self.clickhouse, draft.segments[0].table)
+        own = await history_of(self.clickhouse, segment.table)
+        stored = [column.name for column in self.source(segment).columns]
+        drops = segment.drops.after(hot, own, stored, segment.former_names)
+        kept = [name for name in stored if not drops.hides(name)]
+        wanted = [column.name for column in draft.columns]
+        names = former_names(hot, wanted, kept, segment.former_names)
+        for replica in self.replicas:
+            found = self._sources[replica, segment.name]
+            columns = tuple(each for each in found.columns if not drops.hides(each.name))
+            self._sources[replica, segment.name] = replace(found, columns=columns).renamed(names)
+        return segment.but(former_names=names, drops=drops)
 
     def _with_facts(self, draft: Definition, segment: SegmentDefinition) -> SegmentDefinition:
         source, first = self.source(segment), segment.name == draft.segments[0].name
