@@ -208,7 +208,20 @@ def _alias(definition: Definition, number: int) -> str:
 def _default_of(source: SegmentSource, column: Column) -> str:
     """For rows that were exported before the column was added."""
     field = source.fields.get(column.name)
-    return (field and field.filled) or column.default_expression
+    return (field and field.filled) or column.default_expression or _like_sibling(source, column)
+
+
+def _like_sibling(source: SegmentSource, column: Column) -> str:
+    """An array that is added to a Nested column is as long as the others, in every row."""
+    parent, dot, _ = column.name.partition(".")
+    if not dot or not source.commit or not column.type.startswith("Array("):
+        return ""
+    arrays = {each.name for each in source.columns if each.type.startswith("Array(")}
+    complete = (arrays & source.fields.keys()) - source.commit.lacking.keys()
+    siblings = sorted(name for name in complete if name.startswith(f"{parent}."))
+    if not siblings or column.name in complete:
+        return ""
+    return f"arrayResize({zero(column.type)}, length({identifier(siblings[0])}))"
 
 
 def cast_alone(definition: Definition, source: SegmentSource) -> dict[str, str]:
