@@ -207,6 +207,8 @@ class Ledger(BaseModel):
     accepted: float = 0  # when an operator last accepted a lake that had gone back
     fields: FieldMap | None = None
     deletions: list[Deletion] = []
+    # By the id of a statement under way, the files that have had it, and must not have it again.
+    altered: dict[str, list[str]] = {}
     erasures: int = 0
     has_trimmed: bool = False
     freed_bytes: int = 0
