@@ -2,7 +2,7 @@
 
 A history is a table's shape and a list of steps, each with a seed of its own, so that any of them
 can be left out. After each step the view equals the plain table, or fails and names the remedy.
-The table has default settings, but for how long it keeps snapshots and hot rows that have moved.
+The table has default settings. Unless the history is `patient`, trim_grace is short.
 """
 
 import collections
@@ -22,6 +22,7 @@ from tests.mover.tiering import STEADY, Tiering
 from tests.support.proxy import proxy
 
 DAYS = 120
+_GRACE_SECONDS = 600
 ENGINES = ["MergeTree"] * 8 + [
     "ReplacingMergeTree(v)",
     "ReplacingMergeTree(v, gone)",
@@ -64,8 +65,16 @@ class SilentDifferenceError(AssertionError):
     pass
 
 
+class _Patient(Tiering):
+    """Each trim waits as long as it does by default."""
+
+    def config(self):
+        return {key: value for key, value in super().config().items() if key != "trim_grace"}
+
+
 class History:
-    def __init__(self, nodes, stem, seed):
+    def __init__(self, nodes, stem, seed, patient=False):
+        self.patient = patient
         self.pick = pick = random.Random(seed)
         engine = pick.choice(ENGINES)
         self.merges, self.extra = engine != "MergeTree", pick.choice(EXTRAS)
@@ -74,7 +83,7 @@ class History:
         engine += f" PARTITION BY {pick.choice(PARTITIONS)} ORDER BY (day, id)"
         if "Aggregating" in engine:
             engine += " SETTINGS allow_dimensions_outside_sorting_key = 1"
-        self.table = table = Tiering(
+        self.table = table = (_Patient if patient else Tiering)(
             nodes,
             stem,
             columns=f"day Date, id UInt32, v {value}, sign Int8, gone UInt8, {carried}, "
@@ -83,7 +92,6 @@ class History:
             cluster="main" if pick.random() < 0.15 else "",
             sharding_key="id" if self.merges else "",
             in_place=pick.random() < 0.6,
-            table_keys={"keep_snapshots": "1s"},
         ).create()
         self.story = [f"{table.engine}, {table.columns}, {table.name}, {table.cluster!r}"]
         self.tally, self.mark, self.column, self.ids = collections.Counter(), 0, "x", 0
@@ -172,6 +180,7 @@ class History:
         at = self.pick.randrange(1, 16)
         self.story.append(f"  {' '.join(words)}, killed after step {at}")
         mortal = Mortal(self.table, *words, at=at)
+        mortal.process.join(_GRACE_SECONDS if self.patient else 0)
         mortal.wait()
         assert "Traceback" not in mortal.output, mortal.output
         self.tally["killed"] += mortal.signalled
@@ -320,7 +329,7 @@ class History:
 
     @contextlib.contextmanager
     def _proxy(self):
-        config = self.table.config() | STEADY
+        config = self.table.config() | ({} if self.patient else STEADY)
         config["tables"][self.table.name]["watermarks"]["hot_from"] = day(self.mark)
         with proxy(config, self.table.folder) as started:
             yield started
@@ -338,6 +347,10 @@ class History:
             return False
         plain = table.nodes[0].request(self._statement(template, table.plain), waiting)
         assert reply.status == plain.status, (reply.text, plain.text)
+        for node in table.shards[1:]:  # as ON CLUSTER would, which these servers cannot run
+            assert (
+                node.request(self._statement(template, table.local), waiting).status == reply.status
+            )
         self.tally["carried out by the proxy"] += 1
         return True
 
@@ -357,6 +370,8 @@ class History:
         """One of them, over two tables {other} that hold the same few new rows."""
         pick, table = self.pick, self.table
         kinds = set(statements) - (DEPEND_ON_MERGES if self.merges else set())
+        if table.cluster and statements is COMPARABLE:  # only the first shard has {other}
+            kinds = {kind for kind in kinds if "{other}" not in statements[kind]}
         kind = pick.choice(sorted(kinds))
         self.tally[f"statement {kind}"] += 1
         rows = ", ".join(self._values(self._new_row(pick.randrange(DAYS))) for _ in range(8))
@@ -374,7 +389,7 @@ class History:
     def through_the_proxy(self):
         """A statement is carried out whole, or refused."""
         table = self.table
-        if table.cluster or not self._partition():  # these servers cannot run ON CLUSTER
+        if not self._partition():
             return
         self._carry()
         with self._proxy() as hybrid:
@@ -384,20 +399,20 @@ class History:
                 if self._partition():
                     self._send(hybrid, self._draw(COMPARABLE))
                     assert self._rows(f"{table.local}_other") == self._rows(f"{table.plain}_other")
-                    table.sql("SYSTEM FLUSH LOGS query_log")
+                    table.on_shards("SYSTEM FLUSH LOGS query_log")
                     self._check(hybrid)
         self._forget_deleted()
 
     def round_the_proxy(self):
         """The next query is right or fails, and an operator can then have it right."""
         table = self.table
-        if not table.in_place or table.cluster or not self._partition():
+        if not table.in_place or not self._partition():
             return self.mutate()
         self._carry()
         cold = self._rows(table.plain, self._cold)
         with self._proxy() as hybrid:
             self._directly(self._draw(COMPARABLE))
-            table.sql("SYSTEM FLUSH LOGS query_log")
+            table.on_shards("SYSTEM FLUSH LOGS query_log")
             if not self._check(hybrid, may_fail=True):
                 self.tally["conflict"] += 1
                 if self._run("resolve", "--keep", "hot")[0]:

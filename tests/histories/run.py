@@ -21,9 +21,9 @@ from tests.mover.tiering import KEEPER
 _numbers = itertools.count()
 
 
-def play(nodes, seed, steps):
+def play(nodes, seed, steps, patient=False):
     """Gives the counts, and the story if it failed."""
-    history = History(nodes, f"h{seed}n{next(_numbers)}x", seed)
+    history = History(nodes, f"h{seed}n{next(_numbers)}x", seed, patient)
     try:
         history.play(steps)
     except Exception:
@@ -42,9 +42,9 @@ def shrunk(nodes, seed, steps, story):
     return story
 
 
-def outcome(nodes, seed, shrink=True):
-    tally, story = play(nodes, seed, draw(seed))
-    if story and shrink:
+def outcome(nodes, seed, shrink=True, patient=False):
+    tally, story = play(nodes, seed, draw(seed), patient)
+    if story and shrink and not patient:
         story = shrunk(nodes, seed, draw(seed), story)
     return tally, story and f"Seed {seed}: {story}"
 
@@ -56,6 +56,9 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="*", help="just these")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--no-shrink", action="store_true")
+    parser.add_argument(
+        "--patient", action="store_true", help="wait out the default trim_grace; use many workers"
+    )
     given = parser.parse_args()
     seeds = given.seeds or range(given.first, given.first + given.histories)
     total = collections.Counter()
@@ -67,7 +70,8 @@ def main():
         addresses = itertools.repeat([replace(node, process=None) for node in nodes])
         pool = stack.enter_context(ProcessPoolExecutor(given.workers))
         shrink = itertools.repeat(not given.no_shrink)
-        for tally, story in pool.map(outcome, addresses, seeds, shrink):
+        patient = itertools.repeat(given.patient)
+        for tally, story in pool.map(outcome, addresses, seeds, shrink, patient):
             total += tally + collections.Counter(histories=1, failed=1 if story else 0)
             if story or not total["histories"] % 50:
                 print(story or dict(sorted(total.items())), flush=True)
