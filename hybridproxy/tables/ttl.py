@@ -53,13 +53,13 @@ def ttls_of(engine: TableEngine) -> Iterator[Ttl]:
     """Those that delete or rewrite rows. One that moves or recompresses parts does no harm."""
     text = engine.create_table_query
     for item in engine.elements:
-        if rest := item[_outside_brackets(item[1:], ("TTL",)) + 2 :]:
+        if rest := item[outside_brackets(item[1:], ("TTL",)) + 2 :]:
             yield Ttl(_until_action(text, rest), unquote(item[0].text))
     text = engine.engine_full
     clauses = tokens_of(text)
-    clauses = clauses[_outside_brackets(clauses, ("TTL",)) + 1 :]
-    for item in split_arguments(clauses[: _outside_brackets(clauses, ("SETTINGS", "COMMENT"))]):
-        action = [token.key for token in item[_outside_brackets(item, _ACTIONS) :]]
+    clauses = clauses[outside_brackets(clauses, ("TTL",)) + 1 :]
+    for item in split_arguments(clauses[: outside_brackets(clauses, ("SETTINGS", "COMMENT"))]):
+        action = [token.key for token in item[outside_brackets(item, _ACTIONS) :]]
         if action[:1] not in (["TO"], ["RECOMPRESS"]):
             expression = _until_action(text, item)
             yield Ttl(expression, groups="GROUP" in action, conditional="WHERE" in action)
@@ -67,7 +67,8 @@ def ttls_of(engine: TableEngine) -> Iterator[Ttl]:
             return
 
 
-def _outside_brackets(tokens: Sequence[Token], keys: Sequence[str]) -> int:
+def outside_brackets(tokens: Sequence[Token], keys: Sequence[str]) -> int:
+    """The place of the first of these keywords that no bracket encloses, or else the end."""
     depth = 0
     for at, token in enumerate(tokens):
         if not depth and token.text in keys:
@@ -80,7 +81,7 @@ def _outside_brackets(tokens: Sequence[Token], keys: Sequence[str]) -> int:
 
 
 def _until_action(text: str, tokens: Sequence[Token]) -> str:
-    return text[tokens[0].start : tokens[_outside_brackets(tokens, _ACTIONS) - 1].end]
+    return text[tokens[0].start : tokens[outside_brackets(tokens, _ACTIONS) - 1].end]
 
 
 def as_time(expression: str, time_unit: str | None) -> str:
