@@ -20,6 +20,7 @@ from hybridproxy.clickhouse.client import connect
 from hybridproxy.config.load import load
 from hybridproxy.router.request import QueryRequest
 from hybridproxy.router.router import Router
+from hybridproxy.router.side_queries import OwnSideQueries
 from hybridproxy.tables.runtime.registry import Registry
 from tests.support.proxy import proxy
 from tests.support.stack import tiered
@@ -55,9 +56,7 @@ async def measure(path, rounds):
 
     async def route(query, days):
         sql = query.replace("$DAY", str(datetime.date(2025, 6, 1) - datetime.timedelta(days)))
-        request = QueryRequest(
-            sql, lambda statement, _: server.execute(statement), replica=server.url
-        )
+        request = QueryRequest(sql, OwnSideQueries(server), replica=server.url)
         if (kind := (await router.route(request)).attempts[0].kind) != "pushdown":
             raise SystemExit(f"Planned as {kind}: {sql}")
 

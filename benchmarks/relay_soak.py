@@ -13,7 +13,7 @@ from benchmarks.race import machine, print_table
 from benchmarks.relay_peers import megabytes, node_and_proxy, wrk
 from hybridproxy.config.edit import set_watermark
 from hybridproxy.model import TableName
-from hybridproxy.proxy.frontend.sockets import allow_many_files
+from hybridproxy.proxy.sockets import allow_many_files
 
 RELOAD_SECONDS = 5
 PLANNED = "/?query=SELECT+throwIf(sum(n)+!=+499500)+FROM+db.numbers"  # a wrong answer fails

@@ -21,7 +21,7 @@ from hybridproxy.observability import logs
 from hybridproxy.observability.admin.app import create_app
 from hybridproxy.observability.metrics import Monitor
 from hybridproxy.observability.telemetry import Load, QueryRecord
-from hybridproxy.proxy.frontend import sockets
+from hybridproxy.proxy import sockets
 from hybridproxy.proxy.process.messages import Report, SessionMoved
 from hybridproxy.proxy.process.supervisor import Supervisor
 from hybridproxy.proxy.process.worker import Worker

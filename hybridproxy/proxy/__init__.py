@@ -1,1 +1,1 @@
-"""HTTP in and out: reads a request, runs the router's attempts, and relays the answer."""
+"""Serves clients: `http` and `native` are the two protocols, and the rest is common to both."""

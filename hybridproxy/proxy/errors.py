@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from http import HTTPStatus
-
 from hybridproxy.clickhouse.errors import ClickHouseError, Code
 from hybridproxy.planner.plan import QueryError
 
-_STATUS = {
+_STATUS: dict[int, int] = {
     Code.NOT_IMPLEMENTED: 501,
     Code.UNKNOWN_TABLE: 404,
     Code.ACCESS_DENIED: 403,
@@ -76,31 +74,16 @@ def internal() -> ProxyError:
 
 def of_query(error: QueryError) -> ProxyError:
     code = Code[error.name]
-    return ProxyError(_STATUS.get(code, 500), code, error.message, by="")
+    return ProxyError(status_of(code), code, error.message, by="")
 
 
 def relayed(error: ClickHouseError) -> ProxyError:
     """What ClickHouse said to a side query, as the answer to the statement."""
-    code = Code(error.code)
-    text = str(error).partition("DB::Exception: ")[2].rpartition(f" ({code.name})")[0]
-    return ProxyError(error.status, code, text or str(error), by="")
+    code = Code(error.code) if error.code in set(Code) else Code.STD_EXCEPTION
+    text = str(error).partition("DB::Exception: ")[2].rsplit(f" ({code.name})", 1)[0]
+    return ProxyError(status_of(code, error.status), code, text or str(error), by="")
 
 
-def status_line(error: ProxyError) -> bytes:
-    return f"HTTP/1.1 {error.status} {HTTPStatus(error.status).phrase}\r\n".encode()
-
-
-def headers(error: ProxyError) -> bytes:
-    lines = (
-        b"Content-Type: text/plain; charset=UTF-8\r\n"
-        b"X-Content-Type-Options: nosniff\r\n"
-        b"X-ClickHouse-Exception-Code: %d\r\n" % error.code
-    )
-    if error.status == 401:
-        return b'WWW-Authenticate: Basic realm="ClickHouse server HTTP API"\r\n' + lines
-    return lines
-
-
-def body(error: ProxyError) -> bytes:
-    text = f"Code: {error.code:d}. DB::Exception: {str(error).rstrip('.')}. ({error.code.name})\n"
-    return text.encode(errors="replace")
+def status_of(code: int, otherwise: int = 500) -> int:
+    """The HTTP status that goes with an error's code. The metrics count by it."""
+    return _STATUS.get(code, otherwise)

@@ -1,6 +1,5 @@
-"""Decides what ClickHouse runs for a query. It knows no protocol.
+"""Decides what ClickHouse runs for a query, and sees it through. It knows no protocol.
 
-A front end, for HTTP or for the native protocol, fills in a `QueryRequest` and gets a `Route`. It
-sends the first attempt, and shows the client nothing until `Router.confirm` agrees. After any
-failure, `proxy.retry.decide` names the next step. `proxy.relay` does all this for HTTP.
+A front end gives `attempts.AttemptLoop` a `session.Session`. The loop gets a `Route` from the
+`Router`, has the session send each attempt, and lets `retry.decide` name what follows a failure.
 """

@@ -18,7 +18,7 @@ from hybridproxy.sql.quote import identifier
 from hybridproxy.tables.access import Policy
 from hybridproxy.tables.predicates import columns_in
 
-REMEMBERED_FOR = 5  # seconds; a session can change at any moment, so it is asked every time
+REMEMBERED_FOR = 5  # seconds; a session that can change unseen is asked every time
 
 _METERED_RIGHTS_FOR = 600  # asking costs one query of the quota
 
@@ -80,7 +80,9 @@ class Callers:
         sent = {n: value for n, value in request.settings.items() if not _INERT.fullmatch(n)}
         probe = functools.partial(_probe, request.identity, sent, runner, quotas)
         key = (request.identity, request.replica, request.database, frozenset(sent.items()))
-        if request.in_session:
+        if request.session_version:
+            caller = await self._callers.get((key, request.session_version), probe, renew=False)
+        elif request.in_session:
             caller = await probe()
         else:
             known = self._callers.peek(key)

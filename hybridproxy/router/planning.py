@@ -60,6 +60,7 @@ class Planned:
     caller: Caller | None  # None if ClickHouse would not say
     policies: list[Policy] | None  # what the plan takes them to be
     published: Mapping[TableName, HybridTable]  # of which `context` may have the settled form
+    block_format: str  # of the partial results that the caller's front end can hand back
 
 
 class Planning:
@@ -124,7 +125,7 @@ class Planning:
             context = dataclasses.replace(context, doubts=dict.fromkeys(published, doubt))
             if not context.database:  # so a bare name may be any database's
                 plan = await compute(request.text, lambda: unplanned(request.text, context, doubt))
-                return Planned(plan, context, caller, policies, published)
+                return Planned(plan, context, caller, policies, published, runner.block_format)
         plan = await self._cached_plan(request, context, caller, runner)
         in_place = any(table.in_place for table in published.values())
         if runner.in_session and plan.bare_names and not plan.as_it_came:
@@ -139,7 +140,7 @@ class Planning:
                 plan = await self._cached_plan(request, context, caller, runner)
         if in_place and policies and caller:
             plan = without_open_views(plan, policies, context.tables.values(), caller)
-        return Planned(plan, context, caller, policies, published)
+        return Planned(plan, context, caller, policies, published, runner.block_format)
 
     async def _complete_context(
         self,
@@ -166,6 +167,8 @@ class Planning:
                 found = NotApplicable(
                     "rights", f"the caller may not read all of {name} and its segments"
                 )
+            if request.keeps_its_shape and not stale:
+                found = NotApplicable("request", request.keeps_its_shape)
             if isinstance(found, NotApplicable):
                 doubts[name] = found
             elif found:

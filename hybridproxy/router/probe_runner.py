@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import re
 
-from hybridproxy.clickhouse.client import json_rows
 from hybridproxy.planner.probes import Rows
 from hybridproxy.router.request import QueryRequest
 
@@ -17,7 +15,8 @@ _COUNTED_BY_QUOTAS = re.compile(r"^DESCRIBE|\bFROM\s+[^\s(]")
 
 class ProbeRunner:
     def __init__(self, request: QueryRequest) -> None:
-        self._side_query = request.side_query
+        self._side_queries = request.side_queries
+        self.block_format = request.side_queries.block_format
         self.in_session = request.in_session
         self.in_turn = False  # nothing may run beside the caller's statement, or beside another
         self.metered = False  # a quota counts every query that reads more than system.one
@@ -35,16 +34,14 @@ class ProbeRunner:
             return []
         return await self.rows(question)
 
-    async def body(self, statement: str, limit: int = _MAX_RESULT) -> bytes:
-        async with self._turn:
-            return await self._side_query(statement, limit)
-
     async def rows(self, query: str) -> Rows:
-        body = await self.body(f"{query} FORMAT JSONCompactEachRow")
-        with contextlib.suppress(ValueError):
-            return json_rows(body)
-        return []
+        async with self._turn:
+            return await self._side_queries.rows(query, _MAX_RESULT)
 
     async def is_true(self, statement: str) -> bool:
-        """Whether the statement answers 1. It serves CHECK GRANT, which takes no FORMAT."""
-        return (await self.body(statement)).strip() == b"1"
+        async with self._turn:
+            return await self._side_queries.is_true(statement)
+
+    async def blocks(self, query: str, settings: str, limit: int) -> bytes:
+        async with self._turn:
+            return await self._side_queries.blocks(query, settings, limit)

@@ -29,6 +29,7 @@ from hybridproxy.router.replica_metadata import ReplicaMetadata
 from hybridproxy.router.request import QueryRequest
 from hybridproxy.router.rights import is_guarded
 from hybridproxy.router.route import PASSTHROUGH, Attempt, Premises, Route
+from hybridproxy.router.side_queries import OwnSideQueries
 from hybridproxy.router.waiting import until_accounted, until_defined, until_looked
 from hybridproxy.sql.statements import StatementKind, classify, read_statement
 from hybridproxy.sql.text import encoded
@@ -199,17 +200,14 @@ class Router:
         metadata = self._metadata_of(url)
         settings = {"readonly": "2", "max_execution_time": "10"}
         settings |= {"database": database} if database else {}
-
-        async def side_query(statement: str, _limit: int) -> bytes:
-            return await metadata.server.execute(statement, settings)
-
-        request = QueryRequest(sql, side_query, database=database, identity="explain", replica=url)
+        own = OwnSideQueries(metadata.server, settings)
+        request = QueryRequest(sql, own, database=database, identity="explain", replica=url)
         caching = self._has_cache()
         await metadata.policies.read()
         planned = await self._planning.plan(request, ProbeRunner(request), metadata, caching)
         if not planned.plan.error:  # ClickHouse says what is wrong with it, without running it
             is_query = read_statement(sql, {}).verb == "SELECT" and bool(planned.plan.verdicts)
-            await side_query(f"EXPLAIN {'QUERY TREE' if is_query else 'AST'} {sql}", 0)
+            await own.run(f"EXPLAIN {'QUERY TREE' if is_query else 'AST'} {sql}", 0)
         return explanation(planned.plan, sql, caching)
 
     async def close(self) -> None:

@@ -16,10 +16,11 @@ import pytest
 from hybridproxy.config.schema import Config
 from hybridproxy.embedded.node import EmbeddedNode, running
 from hybridproxy.proxy.admission import Admission, Counters
-from hybridproxy.proxy.frontend.connection import Connection
-from hybridproxy.proxy.frontend.listener import Listener
+from hybridproxy.proxy.core import Core
 from hybridproxy.proxy.hosts.allowed import AllowedHosts, parse_address
-from hybridproxy.proxy.relay import Relay
+from hybridproxy.proxy.http.connection import Connection
+from hybridproxy.proxy.http.exchange import HttpFrontEnd
+from hybridproxy.proxy.listener import Listener
 from hybridproxy.proxy.upstream.balancer import Balancer
 from tests.support.stack import account
 
@@ -102,10 +103,10 @@ def ask(monkeypatch):
         config = Config.model_validate({"version": 1, "upstream": upstream})
         balancer = Balancer(config.upstream, lambda _: True, lambda *_: None)
         router = SimpleNamespace(concerns=lambda *_: False, still_valid=lambda *_: [])
-        relay = Relay(router, balancer, Admission(config.limits, Counters()), lambda _: None)
-        listener, listening = Listener(relay.handle, config), socket.create_server(("127.0.0.1", 0))
+        core = Core(router, balancer, Admission(config.limits, Counters()), lambda _: None)
+        listener, listening = Listener(config), socket.create_server(("127.0.0.1", 0))
         port = listening.getsockname()[1]
-        await listener.open(listening)
+        await listener.open(listening, HttpFrontEnd(core).connect)
         try:
             return [await asyncio.to_thread(send, port, source, *each) for each in requests]
         finally:

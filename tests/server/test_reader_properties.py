@@ -13,8 +13,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hybridproxy.proxy.errors import ProxyError
-from hybridproxy.proxy.frontend import decoding, forms
-from hybridproxy.proxy.frontend.parser import RequestParser
+from hybridproxy.proxy.http import decoding, forms
+from hybridproxy.proxy.http.parser import RequestParser
 from hybridproxy.proxy.upstream import framing
 from tests.server import wire
 from tests.server.tables import empty_table

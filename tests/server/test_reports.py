@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from hybridproxy.embedded.node import wait_until
-from hybridproxy.proxy.frontend import decoding
+from hybridproxy.proxy.http import decoding
 from tests.server import wire
 from tests.support.proxy import proxy
 

@@ -3,7 +3,7 @@
 import pytest
 
 from hybridproxy.clickhouse.errors import Code
-from hybridproxy.proxy.retry import MAX_PLANS, Failure, Situation, Step, decide
+from hybridproxy.router.retry import MAX_PLANS, Failure, Situation, Step, decide
 from hybridproxy.router.route import Attempt
 
 READ = Situation("SELECT 1", [Attempt("pushdown", "rewritten"), Attempt("view")])

@@ -1,7 +1,7 @@
 """Refuses a caller whose account may not log in from the caller's address.
 
 ClickHouse sees every caller at the proxy's address, unless it has auth_use_forwarded_address. Then
-it checks the address that the proxy forwards, and there is nothing to do here.
+it checks the address that the proxy forwards over HTTP, and there is nothing to do here.
 """
 
 from __future__ import annotations
@@ -20,18 +20,18 @@ from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError, bri
 from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.config.server import Upstream
 from hybridproxy.proxy import errors
-from hybridproxy.proxy.frontend.request import Request
+from hybridproxy.proxy.client import Client
 from hybridproxy.proxy.hosts.allowed import AllowedHosts, parse_address
-from hybridproxy.proxy.hosts.claims import UNNAMED, claimed_users
-from hybridproxy.proxy.upstream import outgoing
-from hybridproxy.proxy.upstream.outgoing import Outgoing
+from hybridproxy.proxy.upstream.message import Outgoing, param
 from hybridproxy.proxy.upstream.replica import Collector, Replica
 from hybridproxy.readings import Reading
 from hybridproxy.router.recent import Recent
 from hybridproxy.sql.quote import readable
-from hybridproxy.sql.text import decoded, encoded
+from hybridproxy.sql.text import encoded
 
 log = logging.getLogger(__name__)
+
+UNNAMED = ""  # stands for the server's default account
 
 _TRUSTED_SECONDS = 2
 _LOG_SECONDS = 60
@@ -42,11 +42,19 @@ _DEFAULT_USER = "SELECT value FROM system.server_settings WHERE name = 'default_
 _OWN_ADDRESS = "SELECT toString(address), port FROM system.processes WHERE query_id = queryID()"
 
 
+class Login(NamedTuple):
+    """What a caller says of itself. ClickHouse has not checked it yet."""
+
+    user: str
+    accounts: set[str] | None  # as which ClickHouse could take it; None if that cannot be told
+    is_forwarded: bool  # whether the protocol tells ClickHouse the caller's address
+
+
 class Restrictions(NamedTuple):
     """Of one replica."""
 
     hosts: Mapping[str, AllowedHosts]  # by user; empty if they cannot be read
-    is_ours_to_check: bool
+    uses_forwarded_address: bool
     problem: str = ""  # why they cannot be read
 
 
@@ -58,17 +66,19 @@ class HostGate:
         self._verdicts: Recent[bool] = Recent(_TRUSTED_SECONDS)  # they may cost a DNS query
         self._logged: TTLCache[str, bool] = TTLCache(1024, _LOG_SECONDS)
 
-    async def check(self, request: Request, replica: Replica, upstream: Upstream) -> None:
+    async def check(
+        self, client: Client, login: Login, replica: Replica, upstream: Upstream
+    ) -> None:
         """Raises ProxyError. A caller on the proxy's own host has the proxy's address anyway."""
-        if request.client.is_local:
+        if client.is_local:
             return
         reading = self._reading(replica, upstream)
         await self._recent.get(reading, reading.read)
-        users = claimed_users(request)
+        users = login.accounts
         if users and not users <= reading.last.hosts.keys():
             await reading.read()  # the account may be new
-        restrictions, address = reading.last, decoded(request.client.address)
-        if not restrictions.is_ours_to_check:
+        restrictions, address = reading.last, client.address
+        if login.is_forwarded and restrictions.uses_forwarded_address:
             return
         if restrictions.problem:
             self._warn(
@@ -78,7 +88,7 @@ class HostGate:
             )
             raise errors.hosts_unknown()
         if users is None:
-            raise errors.not_authenticated(request.user)
+            raise errors.not_authenticated(login.user)
         for user in sorted(users & restrictions.hosts.keys()):
             hosts = restrictions.hosts[user]
             admit = functools.partial(hosts.admit, parse_address(address))
@@ -91,7 +101,7 @@ class HostGate:
             self._upstream, self._readings = upstream, {}
         if replica not in self._readings:
             fetch = functools.partial(_read_restrictions, replica, upstream)
-            self._readings[replica] = Reading(fetch, Restrictions({}, True, "it was not asked"))
+            self._readings[replica] = Reading(fetch, Restrictions({}, False, "it was not asked"))
         return self._readings[replica]
 
     def _warn(self, message: str) -> None:
@@ -104,14 +114,14 @@ async def _read_restrictions(replica: Replica, upstream: Upstream) -> Restrictio
     try:
         rows = await _rows(replica, upstream, _USERS)
     except ClickHouseError as error:
-        return Restrictions({}, not await _uses_forwarded_address(replica, upstream), brief(error))
+        return Restrictions({}, await _uses_forwarded_address(replica, upstream), brief(error))
     hosts = {name: AllowedHosts(*map(tuple, lists)) for name, *lists in rows}
     default = "default"
     with contextlib.suppress(ClickHouseError):
         for [name] in await _rows(replica, upstream, _DEFAULT_USER):
             default = name
     hosts[UNNAMED] = hosts.get(default, AllowedHosts())
-    return Restrictions(hosts, not await _uses_forwarded_address(replica, upstream))
+    return Restrictions(hosts, await _uses_forwarded_address(replica, upstream))
 
 
 async def _uses_forwarded_address(replica: Replica, upstream: Upstream) -> bool:
@@ -137,7 +147,7 @@ async def _rows(
     if forwarded_for:
         headers += b"X-Forwarded-For: %b\r\n" % forwarded_for.encode()
     settings = {**QUIET, **ROWS_FORMAT, "query": query}
-    target = b"/?" + b"&".join(outgoing.param(n.encode(), v.encode()) for n, v in settings.items())
+    target = b"/?" + b"&".join(param(n.encode(), v.encode()) for n, v in settings.items())
     connection = await replica.connect()
     try:
         message = Outgoing("GET", target, b"HTTP/1.1", headers)

@@ -12,8 +12,9 @@ from typing import Any
 from hybridproxy.errors import HybridError
 from hybridproxy.observability.telemetry import QueryRecord
 from hybridproxy.proxy.admission import Admission, Counters
-from hybridproxy.proxy.frontend.listener import Listener
-from hybridproxy.proxy.relay import Relay
+from hybridproxy.proxy.core import Core
+from hybridproxy.proxy.http.exchange import HttpFrontEnd
+from hybridproxy.proxy.listener import Listener
 from hybridproxy.proxy.upstream.balancer import Balancer
 from hybridproxy.router.router import Router
 from hybridproxy.tables.runtime.registry import Registry
@@ -37,8 +38,9 @@ class Worker:
         self.router = Router(registry, counters.workers)
         self.balancer = Balancer(config.upstream, registry.serves, session_moved)
         self._admission = Admission(config.limits, counters)
-        relay = Relay(self.router, self.balancer, self._admission, record)
-        self._listener = Listener(relay.handle, config)
+        core = Core(self.router, self.balancer, self._admission, record)
+        self._http = HttpFrontEnd(core)
+        self._listener = Listener(config)
         self.stopping, self._hurry = asyncio.Event(), asyncio.Event()
 
     def stop(self) -> None:
@@ -79,7 +81,7 @@ class Worker:
             async with asyncio.timeout(_WARM_UP_SECONDS):
                 while not self._registry.ready and any(r.healthy for r in self.balancer.replicas):
                     await asyncio.sleep(0.01)
-        await self._listener.open(listening)
+        await self._listener.open(listening, self._http.connect)
         await self.stopping.wait()
         await self._listener.drain(self._config.drain_timeout, self._hurry)
 

@@ -1,1 +1,1 @@
-"""The side that faces ClickHouse."""
+"""The replicas: which one takes a query, whether each answers, and HTTP connections to them."""

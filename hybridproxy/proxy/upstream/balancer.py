@@ -8,7 +8,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection
 
 from hybridproxy.config.server import Upstream
-from hybridproxy.proxy.frontend.request import Request
 from hybridproxy.proxy.upstream.replica import Replica
 from hybridproxy.sql.text import encoded
 
@@ -37,19 +36,25 @@ class Balancer:
         for replica in known.values():
             replica.retire()
 
-    def choose(self, request: Request, failed: Collection[Replica]) -> Replica:
+    def choose(
+        self, failed: Collection[Replica], user: str = "", session: bytes | None = None
+    ) -> Replica:
         """The session's replica, or else the least busy. One must be left that has not failed."""
         left = [replica for replica in self.replicas if replica not in failed]
         if len(self.replicas) == 1:
             return left[0]
         # With none known to be healthy, trying is the quickest way to see one come back.
         left = [replica for replica in left if replica.healthy] or left
-        if request.session:
-            return self._for_session(_digest(encoded(request.user), request.session), left)
+        if session:
+            return self._for_session(_digest(encoded(user), session), left)
         left = [replica for replica in left if self._serves(replica.url)] or left
         self._turn += 1
         start = self._turn % len(left)
         return min(left[start:] + left[:start], key=lambda replica: replica.running)
+
+    def is_usable(self, replica: Replica) -> bool:
+        """Whether a connection that is logged in there had better stay."""
+        return replica in self.replicas and replica.healthy and self._serves(replica.url)
 
     def _for_session(self, session: bytes, usable: list[Replica]) -> Replica:
         """Choose a session's replica, and tell the other workers if it has moved.

@@ -10,7 +10,7 @@ from typing import Protocol, cast
 
 from hybridproxy.proxy.upstream import framing
 from hybridproxy.proxy.upstream.framing import Head
-from hybridproxy.proxy.upstream.outgoing import Outgoing
+from hybridproxy.proxy.upstream.message import Outgoing
 
 _PROGRESS = re.compile(rb"(?:X-ClickHouse-Progress: [^\r]*\r\n)+")
 _MAX_HEAD = 2**24

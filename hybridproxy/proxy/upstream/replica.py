@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from hybridproxy.clickhouse.errors import UnreachableError
 from hybridproxy.proxy.upstream.connection import UpstreamConnection
 from hybridproxy.proxy.upstream.framing import Head
-from hybridproxy.proxy.upstream.outgoing import Outgoing
+from hybridproxy.proxy.upstream.message import Outgoing
 
 log = logging.getLogger(__name__)
 

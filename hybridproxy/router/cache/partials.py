@@ -75,7 +75,6 @@ class Partials:
             natives = [piece.native for piece in each if piece.native is not None]
             if not structure or len(natives) < len(each):
                 return None
-            # Native is a series of blocks, so results can simply follow each other.
             tables.append(ExternalTable(branch.name, structure, b"".join(natives)))
         is_bulky = sum(len(table.native) for table in tables) > _BULKY
         statement = reuse.sql([table.name for table in tables], is_bulky)
@@ -139,7 +138,7 @@ class Partials:
             started = time.monotonic()
             try:
                 limit = min(MAX_PARTIAL, self.store.capacity // 4)
-                native = await runner.body(f"{sql}{branch.settings} FORMAT Native", limit)
+                native = await runner.blocks(sql, branch.settings, limit)
             except OverflowError:
                 self._too_large[shape] = True
                 return None
@@ -165,7 +164,7 @@ def cache_keys(reuse: Reuse, planned: Planned) -> tuple[Hashable, ...]:
 def _shape(branch: Reusable, planned: Planned) -> Hashable:
     """All that decides a piece's rows, but for the slices that it covers."""
     assert planned.caller
-    return planned.caller.key, _meaning(branch, planned)
+    return planned.caller.key, planned.block_format, _meaning(branch, planned)
 
 
 def _meaning(branch: Reusable, planned: Planned) -> Hashable:

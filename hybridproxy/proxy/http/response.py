@@ -6,9 +6,10 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from hybridproxy.proxy import errors
-from hybridproxy.proxy.frontend.request import Request
-from hybridproxy.proxy.retry import Failure
+from hybridproxy.proxy.http import error_response
+from hybridproxy.proxy.http.request import Request
 from hybridproxy.proxy.upstream.framing import Head
+from hybridproxy.router.retry import Failure
 from hybridproxy.router.route import PASSTHROUGH
 
 _EXPOSE = b"Access-Control-Expose-Headers: X-Hybrid-Plan,X-Hybrid-Segments,X-Hybrid-Cache\r\n"
@@ -66,12 +67,17 @@ class ResponseWriter:
             self._client.write(self._end)
 
     def fail(self, error: errors.ProxyError) -> None:
-        body = errors.body(error)
-        lines = errors.headers(error) + b"X-ClickHouse-Query-Id: %b\r\n" % self._request.query_id
+        body = error_response.body(error)
+        lines = (
+            error_response.headers(error)
+            + b"X-ClickHouse-Query-Id: %b\r\n" % self._request.query_id
+        )
         if "Origin" in self._request.headers:
             lines += _ALLOW
         if not self.status:
-            lines = errors.status_line(error) + lines + b"Content-Length: %d\r\n" % len(body)
+            lines = (
+                error_response.status_line(error) + lines + b"Content-Length: %d\r\n" % len(body)
+            )
             body = b"" if self._request.method == "HEAD" else body
         else:
             # Too late for a status. As ClickHouse does, leave the body visibly unfinished.

@@ -5,24 +5,21 @@ from __future__ import annotations
 import base64
 import contextlib
 import hashlib
-import itertools
 import re
-import uuid
 from collections.abc import AsyncIterator
 from urllib.parse import unquote_to_bytes
 
 from multidict import CIMultiDict
 
-from hybridproxy.proxy.frontend.connection import Connection
-from hybridproxy.proxy.frontend.parser import HttpMessage
+from hybridproxy.proxy.core import new_query_id
+from hybridproxy.proxy.http.connection import Connection
+from hybridproxy.proxy.http.parser import HttpMessage
 from hybridproxy.sql.text import decoded, encoded
 
 CREDENTIAL_PARAMS = frozenset({b"user", b"password", b"quota_key"})
 _CREDENTIAL_HEADERS = ("Authorization", "X-ClickHouse-User", "X-ClickHouse-Key")
 _SCHEME_AND_HOST = re.compile(rb"^\w+://[^/?#]*/?")
 _LINE_BREAKS = re.compile(rb"[\x00-\x1f\x7f]")
-# Ids shaped like ClickHouse's own, and far cheaper than a new UUID for each query.
-_ID_START, _id_numbers = str(uuid.uuid4())[:-12].encode(), itertools.count()
 
 
 def _unquote(raw: bytes) -> bytes:
@@ -57,9 +54,7 @@ class Request:
             given = encoded(self.headers.get("X-ClickHouse-Query-Id", ""))
         self.chose_id = bool(given)
         # ClickHouse drops control characters in an id, and KILL QUERY must name the result.
-        self.query_id = (
-            _LINE_BREAKS.sub(b"", given) if given else _ID_START + b"%012x" % next(_id_numbers)
-        )
+        self.query_id = _LINE_BREAKS.sub(b"", given) if given else new_query_id()
         self.session = self.first.get(b"session_id")
         self.user = self._user()
 

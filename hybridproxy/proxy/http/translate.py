@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from hybridproxy.proxy.frontend.request import CREDENTIAL_PARAMS, Request
-from hybridproxy.proxy.frontend.statement import RequestStatement
-from hybridproxy.router.request import QueryRequest, SideQuery
+from hybridproxy.proxy.http.request import CREDENTIAL_PARAMS, Request
+from hybridproxy.proxy.http.statement import RequestStatement
+from hybridproxy.router.request import QueryRequest
+from hybridproxy.router.side_queries import SideQueries
 from hybridproxy.sql.text import decoded
 
 _NOT_SETTINGS = CREDENTIAL_PARAMS | frozenset(
@@ -26,14 +27,14 @@ def searchable(request: Request, statement: RequestStatement) -> bytes:
 
 
 def query_request(
-    request: Request, statement: RequestStatement, replica: str, side_query: SideQuery
+    request: Request, statement: RequestStatement, replica: str, side_queries: SideQueries
 ) -> QueryRequest:
     """The router's request. The last of a repeated setting counts, and the first of a parameter."""
     last = {name: value for name, value, _ in request.params if not name.startswith(b"param_")}
     directives = ",".join(request.headers.getall("Cache-Control", ())).lower()
     return QueryRequest(
         decoded(statement.text),
-        side_query,
+        side_queries,
         statement.complete,
         database=request.headers.get("X-ClickHouse-Database")
         or decoded(last.get(b"database", b"")),

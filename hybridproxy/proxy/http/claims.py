@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import base64
 
-from hybridproxy.proxy.frontend.request import Request
+from hybridproxy.proxy.hosts.gate import UNNAMED, Login
+from hybridproxy.proxy.http.request import Request
 from hybridproxy.sql.text import decoded
 
-UNNAMED = ""  # stands for the server's default account
+
+def login_of(request: Request) -> Login:
+    return Login(request.user, _claimed_users(request), is_forwarded=True)
 
 
-def claimed_users(request: Request) -> set[str] | None:
+def _claimed_users(request: Request) -> set[str] | None:
     """None if the request has credentials whose account cannot be told.
 
     Releases differ in which of several names counts, so each that may is given.

@@ -8,14 +8,13 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 
 from hybridproxy.clickhouse.errors import Code
+from hybridproxy.proxy.core import HEAD_SIZE, kind_of
 from hybridproxy.proxy.errors import ProxyError
-from hybridproxy.proxy.frontend import decoding, forms
-from hybridproxy.proxy.frontend.request import Request
-from hybridproxy.sql.statements import StatementKind, awaits_data, classify
+from hybridproxy.proxy.http import decoding, forms
+from hybridproxy.proxy.http.request import Request
+from hybridproxy.sql.statements import awaits_data
 from hybridproxy.sql.text import decoded
 
-# Enough for any statement under ClickHouse's default max_query_size.
-_HEAD_SIZE = 2**18
 _LONG_BODIES_AT_ONCE = 16  # bounds the memory that limits.max_statement_size can take
 
 
@@ -38,10 +37,6 @@ class RequestStatement:
         return [(part.name, part.content) for part in fields if part.name.startswith(b"param_")]
 
 
-def kind_of(text: bytes) -> StatementKind:
-    return classify(decoded(text[:_HEAD_SIZE]))
-
-
 def _packing(request: Request) -> tuple[str, bool]:
     native = request.first.get(b"decompress", b"0").lower() not in (b"0", b"false", b"")
     return request.headers.get("Content-Encoding", ""), native
@@ -58,7 +53,7 @@ async def read(request: Request, long_bodies: set[Request]) -> RequestStatement:
     is_form = content_type.startswith("multipart/form-data")
     if request.all_held and not is_form:
         return RequestStatement(in_url)
-    if in_url and not is_form and len(in_url) < _HEAD_SIZE and awaits_data(decoded(in_url)):
+    if in_url and not is_form and len(in_url) < HEAD_SIZE and awaits_data(decoded(in_url)):
         return RequestStatement(in_url, complete=False)
 
     start = in_url + b"\n" if in_url and not is_form else in_url
@@ -77,7 +72,7 @@ async def read(request: Request, long_bodies: set[Request]) -> RequestStatement:
     parts = forms.parse(content_type, body) if complete and request.method == "POST" else None
     if parts is None:
         why = "its form is unusual" if complete else "its form is over limits.max_statement_size"
-        head = body[:_HEAD_SIZE] if start else _query_first(body[:_HEAD_SIZE])
+        head = body[:HEAD_SIZE] if start else _query_first(body[:HEAD_SIZE])
         return RequestStatement(start + head, False, unplannable=why)
     queries = [part for part in parts if part.name == b"query" and not part.is_file]
     text = start + b"".join(part.content for part in queries)
@@ -108,7 +103,7 @@ async def _read_head(
     def check_room(size: int) -> None:
         if size > limit:
             raise OverflowError
-        if size > _HEAD_SIZE and request not in long_bodies:
+        if size > HEAD_SIZE and request not in long_bodies:
             if len(long_bodies) >= _LONG_BODIES_AT_ONCE:
                 raise OverflowError
             long_bodies.add(request)
@@ -123,12 +118,12 @@ async def _read_head(
         async with contextlib.aclosing(plain_body(request, arriving())) as pieces:
             async for piece in pieces:
                 head += piece
-                if len(head) > _HEAD_SIZE and kind_of(start + head[:_HEAD_SIZE]) == "insert":
+                if len(head) > HEAD_SIZE and kind_of(start + head[:HEAD_SIZE]) == "insert":
                     long_bodies.discard(request)
-                    return bytes(head[:_HEAD_SIZE]), False
+                    return bytes(head[:HEAD_SIZE]), False
                 check_room(len(head))
     except OverflowError:
-        return bytes(head[:_HEAD_SIZE]), False
+        return bytes(head[:HEAD_SIZE]), False
     except ProxyError as error:
         if error.code != Code.CANNOT_DECOMPRESS:
             raise

@@ -8,22 +8,20 @@ from dataclasses import dataclass
 
 from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError, late_failure
 from hybridproxy.config.server import Upstream
-from hybridproxy.proxy.frontend.request import Request
-from hybridproxy.proxy.frontend.statement import RequestStatement
-from hybridproxy.proxy.upstream import cancel, outgoing
+from hybridproxy.proxy.http import cancel, outgoing
+from hybridproxy.proxy.http.request import Request
+from hybridproxy.proxy.http.statement import RequestStatement
 from hybridproxy.proxy.upstream.connection import UpstreamConnection
-from hybridproxy.proxy.upstream.outgoing import Outgoing
+from hybridproxy.proxy.upstream.message import Outgoing, param
 from hybridproxy.proxy.upstream.replica import Collector, Replica
+from hybridproxy.router.side_queries import TextSideQueries, shapes_the_result
 
-# What would change a side query's result, its encoding, or the session.
+# What would change how a side query's result travels, or the session.
 _NOT_FOR_SIDE_QUERIES = frozenset(
-    b"query query_id close_session compress decompress compression enable_http_compression "
+    b"query query_id close_session compress decompress enable_http_compression "
     b"client_protocol_version send_progress_in_http_headers wait_end_of_query buffer_size "
     b"http_wait_end_of_query http_response_buffer_size http_response_headers "
-    b"http_write_exception_in_output_format framing_output_format "
-    b"default_format format input_format output_format "
-    b"limit offset page select order sort filter extremes additional_result_filter "
-    b"max_result_rows max_result_bytes result_overflow_mode use_query_cache".split()
+    b"http_write_exception_in_output_format".split()
 )
 _NOT_SIDE_HEADERS = outgoing.BODY_HEADERS | {b"accept-encoding", b"x-clickhouse-format"}
 _TABLE_SUFFIXES = (b"_structure", b"_types", b"_format")
@@ -33,14 +31,14 @@ _stopping: set[asyncio.Task[None]] = set()  # the event loop holds tasks only we
 
 
 @dataclass(frozen=True)
-class SideQueries:
+class HttpSideQueries(TextSideQueries):
     request: Request
     statement: RequestStatement
     replica: Replica
     upstream: Upstream
 
     async def run(self, statement: str, limit: int) -> bytes:
-        """The router's `SideQuery`. Its id starts with the caller's."""
+        """The statement's id starts with the caller's."""
         query_id = b"%b-%b" % (self.request.query_id, secrets.token_hex(4).encode())
         message = self._message(statement, query_id)
         connection = await self.replica.connect()
@@ -62,10 +60,10 @@ class SideQueries:
             for name, _, written in self.request.params
             if name not in _NOT_FOR_SIDE_QUERIES
             and name not in of_tables
-            and not name.startswith(b"output_format_native_")
+            and not shapes_the_result(name)
         ]
-        params += [outgoing.param(*field) for field in self.statement.form_parameters]
-        params.append(outgoing.param(b"query_id", query_id))
+        params += [param(*field) for field in self.statement.form_parameters]
+        params.append(param(b"query_id", query_id))
         return outgoing.as_caller(self.request, "GET", params, statement, _NOT_SIDE_HEADERS)
 
     def _result(self, connection: UpstreamConnection, limit: int) -> bytes:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Container, Iterable, Sequence
-from typing import NamedTuple
-from urllib.parse import quote_from_bytes
 
 from hybridproxy.clickhouse.query_log import RELAYED_MARK
-from hybridproxy.proxy.frontend import forms
-from hybridproxy.proxy.frontend.request import Request
-from hybridproxy.proxy.frontend.statement import RequestStatement, plain_body
+from hybridproxy.proxy.http import forms
+from hybridproxy.proxy.http.request import Request
+from hybridproxy.proxy.http.statement import RequestStatement, plain_body
+from hybridproxy.proxy.upstream.message import Outgoing, param
 from hybridproxy.router.route import Attempt
 from hybridproxy.sql.text import encoded
 
@@ -26,24 +25,10 @@ _WAIT = b"wait_end_of_query"
 _MAX_URL_STATEMENT = 4096
 
 
-class Outgoing(NamedTuple):
-    method: str
-    target: bytes
-    version: bytes
-    headers: bytes  # all but Host
-    body: Sequence[bytes] = ()
-    stream: AsyncIterator[bytes] | None = None  # the body instead, when it is not all at hand
-    chunked: bool = False
-
-
-def param(name: bytes, value: bytes) -> bytes:
-    return f"{quote_from_bytes(name)}={quote_from_bytes(value, '(),*:')}".encode()
-
-
 def _headers(request: Request, without: Container[bytes]) -> bytes:
     lines = [b"%b: %b\r\n" % line for line in request.raw_headers if line[0].lower() not in without]
     # The last address is the one that ClickHouse trusts, so a caller cannot choose it.
-    forwarded = request.client.address
+    forwarded = request.client.address.encode()
     if earlier := request.headers.getall("X-Forwarded-For", None):
         forwarded = encoded(", ".join(earlier)) + b", " + forwarded
     # By this the query log tells our callers from those of any other proxy.

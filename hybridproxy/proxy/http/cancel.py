@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import re
 
 from hybridproxy.clickhouse.client import connect
 from hybridproxy.clickhouse.errors import Code
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
-from hybridproxy.proxy.frontend.request import CREDENTIAL_PARAMS, Request
-from hybridproxy.proxy.upstream import outgoing
+from hybridproxy.proxy.http import outgoing
+from hybridproxy.proxy.http.request import CREDENTIAL_PARAMS, Request
 from hybridproxy.proxy.upstream.connection import UpstreamConnection
 from hybridproxy.proxy.upstream.replica import Replica
 from hybridproxy.sql.quote import literal
@@ -24,7 +23,6 @@ log = logging.getLogger(__name__)
 # later ones catch a query that had not started yet.
 _WAITS = (0.2, 0.5, 1, 2, 4)
 _RESPONSE_SECONDS = 5
-_NAMED_ID = re.compile(rb"\bquery_id\s*=\s*('[^'\\]*')")
 
 
 async def stop(
@@ -76,21 +74,3 @@ async def _as_caller(replica: Replica, request: Request, statement: str) -> int 
     kill = outgoing.as_caller(request, "POST", credentials, statement, outgoing.BODY_HEADERS)
     head = await replica.fetch(kill, _RESPONSE_SECONDS)
     return head.code if head else None
-
-
-async def find_target(kill: bytes, replicas: list[Replica], upstream: Upstream) -> Replica | None:
-    """The replica that runs the query that a caller's own KILL QUERY names by id."""
-    if len(replicas) == 1 or not (named := _NAMED_ID.search(kill)):
-        return None
-    count = f"SELECT count() FROM system.processes WHERE query_id = {decoded(named[1])}"
-
-    async def runs_it(replica: Replica) -> bool:
-        try:
-            async with asyncio.timeout(_RESPONSE_SECONDS), connect(upstream, replica.url) as own:
-                return bool(await own.value(count))
-        except (HybridError, TimeoutError):
-            return False
-
-    healthy = [replica for replica in replicas if replica.healthy]
-    found = await asyncio.gather(*map(runs_it, healthy))
-    return next((replica for replica, runs in zip(healthy, found, strict=True) if runs), None)

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import socket
+from collections.abc import Callable
 
 from hybridproxy.config.server import Limits, ServerKeys
 from hybridproxy.proxy import errors
-from hybridproxy.proxy.frontend.connection import Connection, Handler
-from hybridproxy.proxy.frontend.sockets import BACKLOG
+from hybridproxy.proxy.client import Client
+from hybridproxy.proxy.sockets import BACKLOG
 
 _CHECK_SECONDS = 0.25
 _KILL_SECONDS = 3  # for the queries that outlast the drain to be killed
 
+# Makes the connection of a client of one protocol, which keeps itself in the set while it is open.
+FrontEnd = Callable[[set[Client], Limits], Client]
+
 
 class Listener:
-    def __init__(self, handler: Handler, config: ServerKeys) -> None:
-        self._handler = handler
+    def __init__(self, config: ServerKeys) -> None:
         self._limits = config.limits
         self._tls = config.tls.context() if config.tls else None
-        self._connections: set[Connection] = set()
-        self._server: asyncio.Server | None = None
+        self._connections: set[Client] = set()
+        self._servers: list[asyncio.Server] = []
         self._draining_since: float | None = None
 
     def apply(self, limits: Limits) -> None:
@@ -28,19 +31,20 @@ class Listener:
         for connection in list(self._connections):
             connection.limits = limits
 
-    async def open(self, listening: socket.socket) -> None:
-        self._server = await asyncio.get_running_loop().create_server(
-            self._connect,
+    async def open(self, listening: socket.socket, front_end: FrontEnd) -> None:
+        def connect() -> Client:
+            connection = front_end(self._connections, self._limits)
+            connection.last_request = self._draining_since is not None
+            return connection
+
+        server = await asyncio.get_running_loop().create_server(
+            connect,
             sock=listening,
             backlog=BACKLOG,
             ssl=self._tls,
             ssl_handshake_timeout=self._limits.slow_client_timeout if self._tls else None,
         )
-
-    def _connect(self) -> Connection:
-        connection = Connection(self._connections, self._handler, self._limits)
-        connection.last_request = self._draining_since is not None
-        return connection
+        self._servers.append(server)
 
     async def watch(self) -> None:
         loop = asyncio.get_running_loop()
@@ -53,8 +57,8 @@ class Listener:
     async def drain(self, seconds: float, hurry: asyncio.Event) -> None:
         """Take no new connection, and wait for the open ones. `watch` must still be running."""
         self._draining_since = asyncio.get_running_loop().time()
-        if self._server:
-            self._server.close()
+        for server in self._servers:
+            server.close()
         for connection in list(self._connections):
             connection.last_request = True
         await self._emptied(seconds, hurry)

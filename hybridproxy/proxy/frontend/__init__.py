@@ -1,1 +1,0 @@
-"""The side that faces clients."""
