@@ -65,7 +65,7 @@ def speed(stack, name, rows, rounds):
             shape = schema.Layout.of(source, table, FieldMap(columns=fields))
             select = shape.select(f"FROM db.{name}", row_hash(columns) if checksum else "0")
             files = DataFiles(table, shape.schema, f"{table.location()}/data/", shape.bloom_filters)
-            exported = await export(clickhouse, select, source.row_bytes, files, lambda _: None, {})
+            exported = await export(clickhouse, select, source.row_bytes, files, lambda _: None)
         return sum(file.record_count for file in exported.files)
 
     def check(who, _, written):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import io
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -40,11 +40,10 @@ async def export(
     row_bytes: int,
     files: DataFiles,
     advance: Callable[[int], None],
-    session: Mapping[str, str],
 ) -> Exported:
     """The statement gives the files' columns and then each row's hash."""
     block_rows = max(16, min(65536, _BLOCK_BYTES // max(1, row_bytes)))
-    settings = {**EXACT, **_ARROW, **session, "max_block_size": str(block_rows)}
+    settings = {**EXACT, **_ARROW, "max_block_size": str(block_rows)}
     async with clickhouse.stream(statement, settings) as chunks:
         body = _Body(chunks)
         try:

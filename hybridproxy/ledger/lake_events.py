@@ -59,16 +59,42 @@ class Committed:
 
 @dataclass(frozen=True)
 class FilesRewritten:
-    """Their rows stay as mirrored as they were."""
+    """Their rows stay as mirrored, and as altered, as they were."""
 
     old: Sequence[str]
     new: Sequence[str]
 
     def happen(self, ledger: Ledger) -> None:
-        for source in ledger.sources.values():
-            for files in source.file_lists():
-                if any(old in files for old in self.old):
-                    files[:] = [*(name for name in files if name not in self.old), *self.new]
+        for files in named_files(ledger):
+            if any(old in files for old in self.old):
+                files[:] = [*(name for name in files if name not in self.old), *self.new]
+
+
+def named_files(ledger: Ledger) -> list[list[str]]:
+    """The ledger's lists of files. Such a file must go on holding its own rows alone."""
+    lists = [files for source in ledger.sources.values() for files in source.file_lists()]
+    return [*lists, *ledger.altered.values()]
+
+
+@dataclass(frozen=True)
+class FilesAltered:
+    """They were written with the statement applied."""
+
+    statement: str  # its id
+    paths: Sequence[str]
+
+    def happen(self, ledger: Ledger) -> None:
+        ledger.altered.setdefault(self.statement, []).extend(self.paths)
+
+
+@dataclass(frozen=True)
+class AlterationEnded:
+    """Its record has ended, so nobody will run the statement again."""
+
+    statement: str
+
+    def happen(self, ledger: Ledger) -> None:
+        ledger.altered.pop(self.statement, None)
 
 
 @dataclass(frozen=True)

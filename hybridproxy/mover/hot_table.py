@@ -84,20 +84,6 @@ class HotTable:
         return any(token.key == "TTL" for token in tokens_of(self.engine.engine_full))
 
     @property
-    def plain_engine(self) -> str:
-        """The engine and its keys, without replication, for a table that holds rows a while."""
-        merging = self.merging
-        partition, order = (", ".join(key) for key in (merging.partition_key, merging.sorting_key))
-        allowed = {
-            "allow_nullable_key = 1",
-            *re.findall(r"\ballow_\w+ = 1", self.engine.engine_full),
-        }
-        return (
-            f"{merging.mode}MergeTree({', '.join(merging.arguments)}) "
-            f"PARTITION BY ({partition}) ORDER BY ({order}) SETTINGS {', '.join(sorted(allowed))}"
-        )
-
-    @property
     def hash(self) -> str:
         return row_hash(self.columns)
 

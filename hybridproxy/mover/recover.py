@@ -1,29 +1,56 @@
-"""Finish or undo whatever an earlier mover left half done, and bring the ledger up to date."""
+"""Finish or undo whatever an earlier mover left half done, and bring the ledger up to date.
+
+Whatever takes several steps is in the ledger before it starts. Each kind has its line here.
+"""
 
 from __future__ import annotations
 
-from hybridproxy.mover.delete.steps import finish_deletions
+from functools import partial
+
+from hybridproxy.mover.delete.steps import plan_unfinished_deletions
 from hybridproxy.mover.move.back import drop_staging, finish_restore
 from hybridproxy.mover.move.late_rows import merge_trimmed
+from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.plan import Step
 from hybridproxy.mover.ranges.records import catch_up
+from hybridproxy.mover.rewrite.scratch import Session
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.trim.parts import PartRemover
 
 
 async def recover(run: MoverRun) -> None:
+    await run.take(_plan_ending_sessions(run))
     for pair in run.pairs:
-        if pair.lake and pair.ledger.trim and not run.dry_run:
-            run.progress.step("Settling a trim that was cut short")
-            async with pair.servers() as servers:
-                await PartRemover(run, pair, pair.lake, servers).settle()
-        if pair.lake and pair.ledger.restore and not run.dry_run:
-            run.progress.step("Finishing a move back that was cut short")
-            await finish_restore(run, pair)
-        if pair.lake and pair.ledger.staging and not run.dry_run:
-            run.progress.step("Undoing a move back that was cut short")
-            await drop_staging(pair)
+        await run.take(_plan_settling(run, pair))
         await catch_up(pair)
-        if not run.dry_run:
-            await merge_trimmed(run, pair)
-    if not run.dry_run:
-        await finish_deletions(run)
+        await merge_trimmed(run, pair)
+    await run.take(plan_unfinished_deletions(run))
+
+
+def _plan_ending_sessions(run: MoverRun) -> list[Step]:
+    steps = []
+    for pair in run.with_lakes:
+        assert pair.lake
+        for earlier in sorted(pair.lake.ledger.runs.keys() - {pair.lake.run}):
+            text = "Dropping any scratch table of a command that was cut short"
+            steps.append(Step(text, Session(pair.clickhouse, earlier).end))
+    return steps
+
+
+def _plan_settling(run: MoverRun, pair: TierPair) -> list[Step]:
+    """For rows that were on their way out of the hot table, or into it."""
+    steps, ledger = [], pair.ledger
+    if ledger.trim:
+        steps.append(Step("Settling a trim that was cut short", partial(_settle_trim, run, pair)))
+    if ledger.restore:
+        finish = partial(finish_restore, run, pair)
+        steps.append(Step("Finishing a move back that was cut short", finish))
+    elif ledger.staging:
+        steps.append(Step("Undoing a move back that was cut short", partial(drop_staging, pair)))
+    return steps
+
+
+async def _settle_trim(run: MoverRun, pair: TierPair) -> None:
+    assert pair.lake
+    async with pair.servers() as servers:
+        await PartRemover(run, pair, pair.lake, servers).settle()

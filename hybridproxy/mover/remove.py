@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from functools import partial
 
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.config.fragments import watermarks_in
@@ -14,6 +15,7 @@ from hybridproxy.model import TableName
 from hybridproxy.mover.delete.record import alarm, open_records
 from hybridproxy.mover.move.back import drop_staging
 from hybridproxy.mover.pair import TierPair, pairs_of
+from hybridproxy.mover.plan import Step, take
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.recover import recover
 from hybridproxy.mover.run import MoverRun, mover_run
@@ -33,7 +35,9 @@ async def remove(
         raise HybridError(f"{name} is not published, so there is nothing to drop.")
     lakes = [segment.iceberg for segment in definition.segments if segment.iceberg]
     if not lakes:
-        return await Publisher(deployment).withdraw(name, dry_run=dry_run)
+        objects, dropping = await _plan_withdrawal(deployment, name)
+        await take([dropping], progress, dry_run)
+        return objects
     for reference in lakes:
         if reference.catalog not in deployment.config.catalogs:
             raise HybridError(
@@ -55,9 +59,15 @@ async def remove(
                 why = f"{rows:,} rows lie in {pair.cold.label} alone"
                 start = await _start(pair, watermark)
                 raise _refusal(run, why, "Bring them back", "move", f"{watermark} {start}")
-        if not dry_run:
-            await _let_go(run)
-        return await Publisher(deployment).withdraw(name, dry_run=dry_run)
+        objects, dropping = await _plan_withdrawal(deployment, name)
+        await run.take([Step("Recording the removal", partial(_let_go, run)), dropping])
+        return objects
+
+
+async def _plan_withdrawal(deployment: Deployment, name: TableName) -> tuple[list[TableName], Step]:
+    publisher = Publisher(deployment)
+    objects = await publisher.withdraw(name, dry_run=True)
+    return objects, Step(f"Dropping {len(objects):,} objects", partial(publisher.withdraw, name))
 
 
 async def _let_go(run: MoverRun) -> None:

@@ -9,7 +9,9 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.export import Exported, export
 from hybridproxy.iceberg.schema import Layout
@@ -25,6 +27,9 @@ from hybridproxy.mover.odd_values import OddValues
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.ranges.comparison import Comparison
+from hybridproxy.mover.rewrite.like_hot import Purpose, scratch_definition
+from hybridproxy.mover.rewrite.scratch import Scratch, Session, scratch_table
+from hybridproxy.sql.quote import negated
 
 
 def _paths(exported: Exported) -> list[str]:
@@ -54,31 +59,30 @@ class Batch:
     def new_files(self) -> list[str]:
         return _paths(self.new)
 
+    @property
+    def rewritten_files(self) -> list[str]:
+        """Those that it has written beside `new_files`."""
+        return [path for _, exported in self.rewritten for path in _paths(exported)]
+
     async def contents(self) -> Contents:
         self.read = self.read or await in_thread(self.transfer.lake.contents, self.metadata)
         return self.read
 
     async def add(
-        self, rows: str, ranges: Sequence[HotRange], session: Mapping[str, str] = {}
+        self, rows: str, ranges: Sequence[HotRange], scratch: Scratch | None = None
     ) -> None:
-        """`rows` begins with FROM."""
+        """`rows` begins with FROM, and reads the `scratch` table if one is given."""
         self.ranges, (first, last) = ranges, ranges[0].months
-        advance = self.transfer.progress.advance
-        if not session:  # which will have ended by the time of the verification
-            self.origin = OddValues(self.comparison.clickhouse, self.comparison.source, rows)
-        self.new = await self._export(rows, {}, last - first > 1 or not last, advance, session)
-
-    async def remove(self, condition: str) -> None:
-        """Each file is rewritten alone, so that its other rows stay as mirrored as they were."""
-        for path, rows in (
-            await self.comparison.files_with(condition, (await self.contents()).data)
-        ).items():
-            await self.rewrite([path], f"NOT ifNull(({condition}), 0)")
-            self.removed += rows
+        clickhouse = scratch.session if scratch else self.comparison.clickhouse
+        if not scratch:  # which will be gone by the time of the verification
+            self.origin = OddValues(clickhouse, self.comparison.source, rows)
+        by_month = last - first > 1 or not last
+        self.new = await self._export(clickhouse, rows, by_month=by_month, is_progress=True)
 
     async def add_apart(self, rows: str) -> Exported:
         """Like `add`, into files of their own, and as often as is needed."""
-        exported = await self._export(rows, {}, True, self.transfer.progress.advance, {})
+        clickhouse = self.comparison.clickhouse
+        exported = await self._export(clickhouse, rows, by_month=True, is_progress=True)
         self.rewritten.append(([], exported))
         return exported
 
@@ -87,43 +91,81 @@ class Batch:
         await self.contents()
         self.rewritten.append((paths, Exported([], Checksum())))
 
-    async def rewrite(self, paths: list[str], kept: str = "1") -> None:
-        contents = await self.contents()
-        rows = f"FROM {self.comparison.iceberg} WHERE {in_files(paths)} AND {kept}"
-        exported = await self._export(rows, self.comparison.other_fields, False, lambda _: None, {})
+    async def remove(self, condition: str) -> None:
+        """Each file is rewritten alone, so that its other rows stay as mirrored as they were."""
+        counts = await self.comparison.files_with(condition, (await self.contents()).data)
+        for path, rows in counts.items():
+            await self.rewrite([path], negated(condition))
+            self.removed += rows
+
+    async def rewrite(self, paths: list[str], kept: str = "") -> None:
+        """Replace the files by sorted ones that hold the same rows, or those that are `kept`."""
+        async with self.through_scratch(paths, Purpose.FILTER, kept):
+            pass
+
+    @contextlib.asynccontextmanager
+    async def through_scratch(
+        self, paths: list[str], purpose: Purpose, kept: str = ""
+    ) -> AsyncIterator[Scratch]:
+        """Load the files into a scratch table, and replace them by what the block leaves in it.
+
+        Beside the hot table's columns it has each row's `_path`, and other engines' fields.
+        """
+        comparison, source = self.comparison, self.comparison.source
+        others = {f"_hp_other_{number}": kind for number, kind in comparison.other_fields.items()}
+        further = {**others, "_path": "LowCardinality(String)", "_hp_read": "UInt64"}
+        names = ", ".join([source.merging.names, *others, "_path"])
+        rows = f"FROM {comparison.iceberg} WHERE {in_files(paths)} AND {kept or 1}"
+        async with self.transfer.scratch(purpose, further) as scratch:
+            await scratch.load(f"{names}, _hp_read", f"SELECT {names}, {source.hash} {rows}")
+            await self._check_loaded(scratch, paths, is_whole=not kept)
+            yield scratch
+            exported = await self._export(scratch.session, scratch.rows, comparison.other_fields)
+        self.rewritten.append((paths, exported))
+
+    async def _check_loaded(self, scratch: Scratch, paths: list[str], is_whole: bool) -> None:
+        contents, hashed = await self.contents(), self.comparison.source.hash
+        [[loaded, changed]] = await scratch.session.rows(
+            f"SELECT count(), countIf({hashed} != _hp_read) {scratch.rows}", EXACT
+        )
         listed = sum(contents.data[path].record_count for path in paths)
-        if kept == "1" and not contents.deletes and exported.checksum.rows != listed:
+        if is_whole and not contents.deletes and loaded != listed:
             raise HybridError(
                 f"{', '.join(paths)} should hold {listed:,} rows, and ClickHouse read "
-                f"{exported.checksum.rows:,}. Nothing is replaced. Restore what is damaged."
+                f"{loaded:,}. Nothing is replaced. Restore what is damaged."
             )
-        self.rewritten.append((paths, exported))
+        if changed:
+            raise HybridError(
+                f"{changed:,} rows of {', '.join(paths)} have other values once a table like "
+                f"{self.comparison.source.local} has stored them. Nothing is replaced."
+            )
 
     async def _export(
         self,
+        clickhouse: ClickHouse,
         rows: str,
-        others: Mapping[int, str],
-        by_month: bool,
-        advance: Callable[[int], None],
-        session: Mapping[str, str],
+        others: Mapping[int, str] = {},
+        *,
+        by_month: bool = False,
+        is_progress: bool = False,
     ) -> Exported:
         lake, source, fields = self.transfer.lake, self.comparison.source, self.transfer.fields
         layout = Layout.of(source, lake.table, fields, others)
         stem = f"{lake.stem(self.number)}{next(self._exports)}-"
         files = DataFiles(lake.table, layout.schema, stem, layout.bloom_filters)
         statement = layout.select(rows, source.hash, by_month=by_month)
-        clickhouse = self.comparison.clickhouse
 
-        def paced(rows: int) -> None:
-            advance(rows)
+        def advance(rows: int) -> None:
+            if is_progress:
+                self.transfer.progress.advance(rows)
             self.transfer.pace(rows * source.row_bytes)
 
         try:
-            return await export(clickhouse, statement, source.row_bytes, files, paced, session)
+            return await export(clickhouse, statement, source.row_bytes, files, advance)
         except UnfitValueError as error:
             number = layout.schema.fields[error.column].field_id
             for column in source.columns:
-                if number in fields.columns[column.name].ids and not session:
+                if number in fields.columns[column.name].ids:
                     odd = OddValues(clickhouse, source, rows)
                     raise await odd.unfit(column, error.row_hash, error.why) from None
             raise
@@ -137,6 +179,7 @@ class Transfer:
     check_lock: Callable[[], None]
     converted: FieldMap | None = None  # the fields to write, where they are not the ones to read
     _committing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _scratching: asyncio.Lock = field(default_factory=asyncio.Lock)
     _failed: bool = False
     _free_at: float = 0
 
@@ -151,6 +194,17 @@ class Transfer:
         fields = self.converted or self.pair.fields
         assert fields
         return fields
+
+    @contextlib.asynccontextmanager
+    async def scratch(
+        self, purpose: Purpose, further: Mapping[str, str] = {}
+    ) -> AsyncIterator[Scratch]:
+        """An empty table that is made like the hot one. A run has one at a time."""
+        pair = self.pair
+        definition = scratch_definition(pair.source, pair.definition.columns, further, purpose)
+        session = Session(pair.clickhouse, self.lake.run)
+        async with self._scratching, scratch_table(session, definition) as scratch:
+            yield scratch
 
     @contextlib.asynccontextmanager
     async def batch(self, where: str = "") -> AsyncIterator[Batch]:
@@ -209,7 +263,7 @@ class Transfer:
                 await _name_odd_value(batch, comparison)
                 raise
         found = sum(batch.added.values(), Checksum())
-        if spared := [path for _, each in batch.rewritten for path in _paths(each)]:
+        if spared := batch.rewritten_files:
             found += await comparison.total(f"FROM {comparison.iceberg} WHERE {in_files(spared)}")
         sent = sum((each.checksum for _, each in batch.rewritten), batch.new.checksum)
         if found != sent:

@@ -45,6 +45,11 @@ class Merging:
         return cls(merging_mode(engine), tuple(arguments), stored, *keys)
 
     @property
+    def engine(self) -> str:
+        """With its arguments, and without replication."""
+        return f"{self.mode}MergeTree({', '.join(self.arguments)})"
+
+    @property
     def replaces(self) -> bool:
         """Merging a row twice does no harm."""
         return self.mode == "Replacing"

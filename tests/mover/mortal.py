@@ -79,7 +79,10 @@ def _run(arguments, at, sign, log):
     async def watched_stream(self, statement, *rest):
         async with stream(self, statement, *rest) as chunks:
             yield chunks
-        if statement.lstrip().startswith(("CREATE", "DROP")) or "ALTER TABLE" in statement:
+        if "_hp_scratch" in statement:  # of which only the rows count
+            if statement.startswith("INSERT"):
+                step("scratch")
+        elif statement.lstrip().startswith(("CREATE", "DROP")) or "ALTER TABLE" in statement:
             step(statement)
 
     ClickHouse.stream = watched_stream

@@ -31,10 +31,13 @@ class Record:
     deletion: Deletion
 
     @classmethod
-    async def open(cls, run: MoverRun, deletion: Deletion, predicate: Predicate | None) -> Record:
-        lake = run.with_lakes[0].lake if run.with_lakes else None
-        if not lake:
-            return cls(None, deletion)
+    def of(cls, run: MoverRun, deletion: Deletion) -> Record:
+        """A new one, which `begin` commits."""
+        return cls(run.with_lakes[0].lake if run.with_lakes else None, deletion)
+
+    async def begin(self, run: MoverRun, predicate: Predicate | None) -> None:
+        if not (lake := self.lake):
+            return
         now, file = await run.deployment.clickhouse.clock(), ""
         if predicate:
             # As a batch of this run, the file is swept away unless the commit below happens.
@@ -44,11 +47,9 @@ class Record:
             row = predicate._asdict()
             await in_thread(side_files.write, lake.table.io, file, row)
             lake.ledger.apply(BatchKept(lake.run, batch))
-        deletion = deletion.model_copy(update={"at": now, "predicate_file": file})
-        lake.ledger.apply(DeletionBegun(deletion))
-        await in_thread(lake.save)
+        self.deletion = self.deletion.model_copy(update={"at": now, "predicate_file": file})
+        await self._commit(DeletionBegun(self.deletion))
         await run.follow()  # or the views take the hot rows that go first for a conflict
-        return cls(lake, deletion)
 
     async def predicate(self) -> Predicate | None:
         if not self.lake or not self.deletion.predicate_file:

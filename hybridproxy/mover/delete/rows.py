@@ -2,36 +2,39 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 from hybridproxy.clickhouse.errors import ClickHouseError, brief
 from hybridproxy.clickhouse.servers import Server, servers_of
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg.storage import in_files
-from hybridproxy.iceberg.threads import in_thread
-from hybridproxy.ledger.events import ColdRowsDeleted, CopiesRemoved
-from hybridproxy.model import Checksum
 from hybridproxy.mover.hot_table import HotTable, describe
 from hybridproxy.mover.mutation import apply_to_parts, delete_where, wait_for_mutations
 from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.plan import Step
+from hybridproxy.mover.rewrite.alter import Alteration, alter_cold_rows, files_to_alter, rehearse
 from hybridproxy.mover.run import MoverRun
-from hybridproxy.mover.transfer import Batch
 from hybridproxy.sql.engines import is_merge_tree
-from hybridproxy.sql.quote import negated
-from hybridproxy.tables.handover import mirrored
 
-_FILES_AT_ONCE = 16
+
+class ColdMatches(NamedTuple):
+    pair: TierPair
+    files: dict[str, int]  # of its lake, each with the number of rows
 
 
 @dataclass
 class Matches:
     rows: dict[str, int] = field(default_factory=dict)  # that each segment serves
     hot: list[HotTable] = field(default_factory=list)  # that store some, served or not
-    files: int = 0
+    cold: list[ColdMatches] = field(default_factory=list)
+
+    @property
+    def files(self) -> int:
+        return sum(len(each.files) for each in self.cold)
 
 
 async def find_rows(run: MoverRun, predicate: str, *, masked: bool = False) -> Matches:
@@ -52,14 +55,13 @@ async def find_rows(run: MoverRun, predicate: str, *, masked: bool = False) -> M
                 f"Segment {segment.name} ({segment.label}) holds {stored:,} such rows, and "
                 "hybridproxy cannot write to it. Nothing was deleted. Delete them there first."
             )
-    for pair in run.with_lakes:
-        found.files += len(await _files(pair, predicate))
+    found.cold = await _cold_matches(run, predicate)
     return found
 
 
-async def try_on_servers(run: MoverRun, tables: Sequence[HotTable], predicate: str) -> None:
-    """A mutation that fails blocks all later ones, so each server evaluates the predicate first."""
-    for source in tables:
+async def try_everywhere(run: MoverRun, found: Matches, predicate: str) -> None:
+    """Before any row goes. A mutation that fails would also block all later ones."""
+    for source in found.hot:
         select = f"SELECT toString(count()) FROM {source.local.sql} WHERE {predicate}"
         async with _servers(run, source) as servers:
             for server in servers:
@@ -67,17 +69,26 @@ async def try_on_servers(run: MoverRun, tables: Sequence[HotTable], predicate: s
                     await server.rows(select)
                 except ClickHouseError as error:
                     raise HybridError(f"{server.name} refuses --where: {brief(error)}.") from None
+    for pair, _ in found.cold:
+        try:
+            await rehearse(run, pair, Alteration.deleting(predicate))
+        except ClickHouseError as error:
+            raise HybridError(
+                f"ClickHouse refuses the delete on a scratch table like {pair.source.local}: "
+                f"{brief(error)}. Nothing was deleted."
+            ) from None
 
 
-async def delete_hot_rows(
+def plan_hot_deletes(
     run: MoverRun, tables: Sequence[HotTable], predicate: str, *, masked: bool = False
-) -> None:
-    for source in tables:
-        run.progress.step(f"Deleting from {source.table}")
+) -> list[Step]:
+    async def delete(source: HotTable) -> None:
         async with _servers(run, source) as servers:
             await delete_where(source, servers, predicate, run.progress)
             if masked:
                 await apply_to_parts(source, servers, "DELETED MASK", run.progress)
+
+    return [Step(f"Deleting from {source.table}", partial(delete, source)) for source in tables]
 
 
 async def wait_for_earlier_mutations(run: MoverRun) -> None:
@@ -87,63 +98,27 @@ async def wait_for_earlier_mutations(run: MoverRun) -> None:
 
 
 async def delete_cold_rows(run: MoverRun, predicate: str) -> None:
-    """Rewrite each file that holds some. Its commit takes them out of the ledger's records too."""
+    await run.take(plan_cold_deletes(run, await _cold_matches(run, predicate), predicate))
+
+
+def plan_cold_deletes(run: MoverRun, lakes: Sequence[ColdMatches], predicate: str) -> list[Step]:
+    return [
+        Step(
+            f"Deleting from {len(files):,} files of {pair.cold.label}",
+            partial(alter_cold_rows, run, pair, Alteration.deleting(predicate)),
+            sum(files.values()),
+        )
+        for pair, files in lakes
+    ]
+
+
+async def _cold_matches(run: MoverRun, predicate: str) -> list[ColdMatches]:
+    found = []
     for pair in run.with_lakes:
-        assert pair.lake
-        if not await _files(pair, predicate):
-            continue
-        transfer = await run.transfer(pair)
-        counts = await _files(pair, predicate)  # making the schema follow may have rewritten them
-        paths = sorted(counts)
-        run.progress.step(f"Deleting from {pair.lake.name}", sum(counts.values()))
-        for start in range(0, len(paths), _FILES_AT_ONCE):
-            some = in_files(paths[start : start + _FILES_AT_ONCE])
-            async with transfer.batch("1") as batch:
-                await _remove(run, batch, f"{some} AND {predicate}")
-            run.progress.advance(batch.removed)
+        if files := await files_to_alter(pair, Alteration.deleting(predicate)):
+            found.append(ColdMatches(pair, files))
+    return found
 
 
 def _servers(run: MoverRun, source: HotTable) -> AbstractAsyncContextManager[list[Server]]:
     return servers_of(source.topology, run.deployment.clickhouse, run.deployment.config.upstream)
-
-
-async def _files(pair: TierPair, predicate: str) -> dict[str, int]:
-    assert pair.lake
-    comparison = await pair.comparison("1")
-    return await comparison.files_with(predicate, (await in_thread(pair.lake.contents)).data)
-
-
-async def _remove(run: MoverRun, batch: Batch, doomed: str) -> None:
-    notes = []
-    for pair in (pair for pair in run.pairs if pair.lake is batch.transfer.lake):
-        cold, everything = pair.cold_predicate, await pair.comparison("1")
-        mirror = mirrored(pair.ledger.ranges, pair.source.range_id)
-        notes.append(
-            functools.partial(
-                _note,
-                pair,
-                await everything.cold_checksums(f"{doomed} AND ({cold}) AND {mirror}"),
-                await everything.cold_checksums(f"{doomed} AND ({cold})", checksum=False),
-                await everything.cold_checksums(f"{doomed} AND {negated(cold)}", checksum=False),
-            )
-        )
-    await batch.remove(doomed)
-
-    def note_all() -> None:
-        for note in notes:
-            note()
-
-    batch.note = note_all
-
-
-def _note(
-    pair: TierPair,
-    mirror: Mapping[str, Checksum],
-    served: Mapping[str, Checksum],
-    unserved: Mapping[str, Checksum],
-) -> None:
-    ledger, columns = pair.ledger, pair.source.hashed_columns
-    for name, rows in served.items():
-        ledger.apply(ColdRowsDeleted(name, mirror.get(name, Checksum()), rows.rows, columns))
-    for name, rows in unserved.items():
-        ledger.apply(CopiesRemoved(name, rows.rows))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from hybridproxy.model import TableName
 from hybridproxy.mover.delete.predicate import Predicate, checked_predicate
-from hybridproxy.mover.delete.record import alarm, described, open_records
+from hybridproxy.mover.delete.record import Record, alarm, described, open_records
 from hybridproxy.mover.delete.rows import find_rows
-from hybridproxy.mover.delete.steps import carry_out
+from hybridproxy.mover.delete.steps import plan_deletion
+from hybridproxy.mover.plan import Plan, Step
 from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.recover import recover
@@ -35,12 +36,16 @@ async def delete(
     async with mover_run(deployment, name, progress, dry_run=dry_run) as run:
         predicate = await checked_predicate(deployment.clickhouse, run.definition, text)
         await _prepare(run)
-        found, notes = await find_rows(run, predicate.sql, masked=erase), []
-        if not dry_run:
-            notes = await carry_out(run, predicate, found, erase)
-            await _close_earlier_attempts(run, predicate, erase)
-        await run.finish()
-    return DeleteOutcome(found.rows, found.files, notes)
+        return await run.carry_out(await _plan(run, predicate, erase))
+
+
+async def _plan(run: MoverRun, predicate: Predicate, erase: bool) -> Plan[DeleteOutcome]:
+    found = await find_rows(run, predicate.sql, masked=erase)
+    outcome = DeleteOutcome(found.rows, found.files, [])
+    steps = plan_deletion(run, predicate, found, erase, outcome.notes.append)
+    for record in await _earlier_attempts(run, predicate, erase):
+        steps.append(Step(f"{described(record.deletion)} is done with this one", record.close))
+    return Plan(steps, outcome)
 
 
 async def finish(deployment: Deployment, name: TableName, progress: Progress) -> list[str]:
@@ -68,11 +73,13 @@ async def _prepare(run: MoverRun) -> None:
     await recover(run)
 
 
-async def _close_earlier_attempts(run: MoverRun, predicate: Predicate, erase: bool) -> None:
+async def _earlier_attempts(run: MoverRun, predicate: Predicate, erase: bool) -> list[Record]:
     """Those that waited for this very command. One that recorded no predicate takes any."""
+    found = []
     for record in open_records(run):
         if record.deletion.kind == "erase" and not erase:
             continue
         earlier = await record.predicate()
         if not record.deletion.predicate_file or (earlier and earlier.typed == predicate.typed):
-            await record.close()
+            found.append(record)
+    return found

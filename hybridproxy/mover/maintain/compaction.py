@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from hybridproxy.iceberg.table import FILE_PREFIX
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.iceberg.writer import LAYOUT_MARK, WrittenFile, file_bytes
+from hybridproxy.ledger.lake_events import named_files
 from hybridproxy.mover.damage import naming_damage
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.run import MoverRun
@@ -15,13 +16,11 @@ from hybridproxy.mover.run import MoverRun
 _SMALL = 0.5  # of the target size
 
 
-async def plan(pair: TierPair) -> list[list[WrittenFile]]:
+async def groups_to_compact(pair: TierPair) -> list[list[WrittenFile]]:
     """The groups of files that should each become one."""
     assert pair.lake
     lake, partitions, groups = pair.lake, defaultdict(list), []
-    named = {
-        f for source in lake.ledger.sources.values() for each in source.file_lists() for f in each
-    }
+    named = {path for files in named_files(lake.ledger) for path in files}
     target = file_bytes(lake.table)
     for path, file in (await in_thread(lake.contents)).data.items():
         if path in named:  # a file that a record names must go on holding those rows alone
@@ -35,13 +34,8 @@ async def plan(pair: TierPair) -> list[list[WrittenFile]]:
 
 async def compact(run: MoverRun, pair: TierPair) -> int:
     """Gives the number of files that were replaced."""
-    if not (groups := await plan(pair)) or run.dry_run:
-        return sum(map(len, groups))
     transfer = await run.transfer(pair)
-    groups = await plan(pair)  # making the schema follow may have rewritten the files
-    run.progress.step(
-        f"Compacting {transfer.lake.name}", sum(f.record_count for g in groups for f in g)
-    )
+    groups = await groups_to_compact(pair)  # making the schema follow may have rewritten files
     for group in groups:
         async with naming_damage(pair), transfer.batch("1") as batch:
             await batch.rewrite([file.file_path for file in group])

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from rich.filesize import decimal
 
+from hybridproxy.config.tables import TableConfig
 from hybridproxy.ledger.lake_events import UpkeepFinished
 from hybridproxy.model import TableName
-from hybridproxy.mover.delete.steps import apply_retention
-from hybridproxy.mover.maintain.compaction import compact
+from hybridproxy.mover.delete.steps import plan_retention
+from hybridproxy.mover.maintain.compaction import compact, groups_to_compact
 from hybridproxy.mover.maintain.expiry import expire
+from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.plan import Plan, Step
 from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.preflight.ttl import check_ttls
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.recover import recover
-from hybridproxy.mover.run import mover_run
+from hybridproxy.mover.run import MoverRun, mover_run
 from hybridproxy.tables.deployment import Deployment
 
 
@@ -49,24 +53,48 @@ async def maintain(
     dry_run: bool = False,
     wait: bool = True,
 ) -> Upkeep:
-    table, done = deployment.config.hybrid_tables[name], Upkeep()
+    table = deployment.config.hybrid_tables[name]
     async with mover_run(deployment, name, progress, dry_run=dry_run, wait=wait) as run:
-        now = await deployment.clickhouse.clock()
         for pair in run.pairs:
             await check_pair(pair)
             if table.keep_total:
                 await check_ttls(pair)
         await recover(run)
-        done.removed_rows = await apply_retention(run)
+        return await run.carry_out(await _plan(run, table))
+
+
+async def _plan(run: MoverRun, table: TableConfig) -> Plan[Upkeep]:
+    now = await run.deployment.clickhouse.clock()
+    steps, removed_rows = await plan_retention(run)
+    done, has_retention, small_files = Upkeep(removed_rows), bool(steps), 0
+
+    async def compact_lake(pair: TierPair) -> None:
+        done.compacted_files += await compact(run, pair)
+
+    async def expire_lake(pair: TierPair) -> None:
+        expired = await expire(run, pair)
+        done.snapshots += expired.snapshots
+        done.deleted_files += expired.files
+        done.deleted_bytes += expired.size
+
+    async def record() -> None:
         for pair in run.with_lakes:
             assert pair.lake
-            if not table.catalog_upkeep and pair.lake.table.current_snapshot():
-                done.compacted_files += await compact(run, pair)
-                if not dry_run and table.keep_snapshots != math.inf:
-                    expired = await expire(run, pair)
-                    done.snapshots += expired.snapshots
-                    done.deleted_files += expired.files
-                    done.deleted_bytes += expired.size
             pair.lake.ledger.apply(UpkeepFinished(now))
-        await run.finish()
-    return done
+
+    async def forecast() -> None:
+        done.compacted_files = small_files
+
+    for pair in run.with_lakes:
+        assert pair.lake
+        if table.catalog_upkeep or not pair.lake.table.current_snapshot():
+            continue
+        groups = await groups_to_compact(pair)
+        small_files += sum(map(len, groups))
+        if groups or has_retention:  # which may leave small files
+            rows = sum(file.record_count for group in groups for file in group)
+            steps.append(Step(f"Compacting {pair.lake.name}", partial(compact_lake, pair), rows))
+        if table.keep_snapshots != math.inf:
+            text = f"Expiring the old snapshots of {pair.lake.name}"
+            steps.append(Step(text, partial(expire_lake, pair)))
+    return Plan([*steps, Step("Recording the upkeep", record)], done, forecast)

@@ -7,12 +7,11 @@ view. After a kill, the next mover drops the table before that commit, and moves
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 
 from hybridproxy.clickhouse.errors import ClickHouseError, brief
 from hybridproxy.clickhouse.servers import Server
-from hybridproxy.clickhouse.settings import EXACT, WRITING
+from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.clickhouse.table_functions import TableFunction
 from hybridproxy.clickhouse.topology import engine_of
 from hybridproxy.errors import HybridError
@@ -26,19 +25,15 @@ from hybridproxy.mover.mutation import OWN_SETTINGS, on_each
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.ranges.comparison import Comparison
 from hybridproxy.mover.ranges.records import review
+from hybridproxy.mover.rewrite.like_hot import staging_definition
+from hybridproxy.mover.rewrite.scratch import LOADING
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.tables.ttl import ttls_of
 
 _MARK = "hybridproxy staging"
 _ATTACH = {**OWN_SETTINGS, "alter_sync": "2"}
-_INSERT = {
-    **WRITING,
-    "insert_allow_materialized_columns": "1",
-    "distributed_foreground_insert": "1",
-    "insert_deduplicate": "0",
-    "min_insert_block_size_bytes": str(2**26),
-}
+_INSERT = {**LOADING, "distributed_foreground_insert": "1"}
 
 
 async def bring_back(
@@ -176,15 +171,8 @@ async def _create(run: MoverRun, pair: TierPair, server: Server, staging: TableN
     await _drop_staging(server, source)
     if pair.cold.access:
         await _close_to_others(run, server, staging)
-    engine = source.engine.engine_full
-    if source.replicated:
-        clauses = re.split(r" (?=PARTITION BY|PRIMARY KEY|ORDER BY)", engine, maxsplit=1)[-1]
-        engine = f"{source.merging.mode}MergeTree({', '.join(source.merging.arguments)}) {clauses}"
-    await server.execute(
-        f"CREATE TABLE {staging.sql} AS {source.local.sql} ENGINE = {engine} "
-        f"COMMENT {literal(_MARK)}",
-        {},
-    )
+    create = f"CREATE TABLE {staging.sql} {staging_definition(source)} COMMENT {literal(_MARK)}"
+    await server.execute(create, {})
 
 
 async def _close_to_others(run: MoverRun, server: Server, staging: TableName) -> None:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import secrets
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from hybridproxy.clickhouse import query_log
-from hybridproxy.clickhouse.settings import EXACT, WRITING
 from hybridproxy.errors import HybridError, command_line
 from hybridproxy.iceberg.storage import in_files
 from hybridproxy.ledger.assess import Findings
@@ -17,10 +15,11 @@ from hybridproxy.model import Checksum
 from hybridproxy.mover.move.export import meet
 from hybridproxy.mover.mutation import on_each
 from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.plan import Step
 from hybridproxy.mover.ranges.records import review
+from hybridproxy.mover.rewrite.like_hot import Purpose
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.transfer import Batch
-from hybridproxy.sql.quote import identifier
 
 _ROUNDS = 3
 
@@ -70,34 +69,30 @@ async def carry(run: MoverRun, pair: TierPair, needs: Sequence[Need]) -> int:
 
 
 async def merge_trimmed(run: MoverRun, pair: TierPair) -> None:
-    """Have ClickHouse merge carried rows into the older ones of their keys, in a scratch table.
+    """Carried rows wait until they are trimmed: up to then their hot copies can still change."""
+    for name in list(pair.ledger.unmerged):
+        text = f"Merging the late rows of partition {name}"
+        await run.take([Step(text, partial(_merge, run, pair, name))])
 
-    It must wait until they are trimmed: up to then their hot copies can still change.
-    """
-    ledger, source, merging = pair.ledger, pair.source, pair.source.merging
-    for name, files in list(ledger.unmerged.items()):
-        run.progress.step(f"Merging the late rows of partition {name}")
-        session = {"session_id": f"hybridproxy-{secrets.token_hex(8)}"}
-        async with (await run.transfer(pair)).batch("1") as batch:
-            if set(files) - (await batch.contents()).data.keys():
-                raise HybridError(
-                    f"Another engine has rewritten late rows of partition {name} before they were "
-                    f"merged. See: {command_line('resolve', run.definition.name)}"
-                )
-            comparison, carried = batch.comparison, in_files(files)
-            ranges, rows = [HotRange(name)], f"FROM {comparison.iceberg} WHERE"
-            keys = f"{merging.key} IN (SELECT {merging.key} {rows} {carried})"
-            touched = f"{comparison.holds(ranges)} AND {keys}"
-            columns = ", ".join(f"{identifier(c.name)} {c.type}" for c in source.columns)
-            for statement in [
-                f"CREATE TEMPORARY TABLE _hp_scratch ({columns}) ENGINE = {source.plain_engine}",
-                f"INSERT INTO _hp_scratch SELECT {merging.names} {rows} {touched} "
-                f"AND NOT {carried}",
-                f"INSERT INTO _hp_scratch SELECT {merging.names} {rows} {carried}",
-                "OPTIMIZE TABLE _hp_scratch FINAL",
-            ]:
-                await pair.clickhouse.execute(statement, {**WRITING, **session})
-            await batch.add(merging.stored_rows("_hp_scratch", "1"), ranges, session)
-            await pair.clickhouse.execute("SELECT 1", {**EXACT, **session, "close_session": "1"})
-            await batch.remove(touched)
-            batch.note = functools.partial(ledger.apply, LateRowsMerged(name))
+
+async def _merge(run: MoverRun, pair: TierPair, name: str) -> None:
+    """Have ClickHouse merge a range's carried rows into the older ones of their keys."""
+    merging, transfer = pair.source.merging, await run.transfer(pair)
+    files = pair.ledger.unmerged[name]
+    async with transfer.batch("1") as batch:
+        if set(files) - (await batch.contents()).data.keys():
+            raise HybridError(
+                f"Another engine has rewritten late rows of partition {name} before they were "
+                f"merged. See: {command_line('resolve', run.definition.name)}"
+            )
+        comparison, carried = batch.comparison, in_files(files)
+        ranges, rows = [HotRange(name)], f"FROM {comparison.iceberg} WHERE"
+        keys = f"{merging.key} IN (SELECT {merging.key} {rows} {carried})"
+        touched = f"{comparison.holds(ranges)} AND {keys}"
+        async with transfer.scratch(Purpose.MERGE) as scratch:
+            for older_first in (f"{touched} AND NOT {carried}", carried):
+                await scratch.load(merging.names, f"SELECT {merging.names} {rows} {older_first}")
+            await scratch.merge()
+            await batch.add(merging.stored_rows(scratch.name, "1"), ranges, scratch)
+        await batch.remove(touched)
+        batch.note = partial(pair.ledger.apply, LateRowsMerged(name))
