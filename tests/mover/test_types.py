@@ -76,6 +76,22 @@ def test_every_type_reads_back_unchanged(tiering):
 
 
 @pytest.mark.slow
+def test_every_type_is_unchanged_by_a_compaction_and_a_delete(tiering):
+    columns = ", ".join(f"c{index} {kind}" for index, kind in enumerate(TYPES))
+    table = tiering(columns=f"day Date, id UInt64, {columns}", cluster="")
+    for row in (0, 1, 2):
+        values = ", ".join(extremes[row % 2] for extremes in TYPES.values())
+        table.insert(f"('2025-01-0{row + 1}', {row}, {values})")
+    table.move("2025-01-02")
+    table.move("2025-02-01")
+    assert "compacted 2 files" in table.run("maintain")
+    table.run("delete", "--where", "id = 2")
+    table.sql(f"DELETE FROM {table.plain} WHERE id = 2")
+    assert "2 rows" in table.trim()
+    table.assert_right()
+
+
+@pytest.mark.slow
 def test_odd_names_and_computed_columns(tiering):
     table = tiering(
         columns="day Date, id UInt64, `it's a \\`name\\` {0}` String, n Nested(a UInt8, b String), "
@@ -86,6 +102,13 @@ def test_odd_names_and_computed_columns(tiering):
     table.insert("('2025-01-01', 4, 'x', [1, 2], ['a', 'b'])")
     table.move("2025-02-01")
     table.trim()
+    table.assert_right("*, twice, thrice")
+    table.insert("('2025-01-02', 5, 'y', [], [])")
+    table.move("2025-02-01")
+    table.trim()
+    table.run("maintain")
+    table.run("delete", "--where", "thrice = 15 AND twice = 10")
+    table.sql(f"DELETE FROM {table.plain} WHERE id = 5")
     table.assert_right("*, twice, thrice")
 
 
