@@ -65,13 +65,14 @@ class SkipIndex:
 
 
 @dataclass(frozen=True)
-class Rollup:
-    """The groups of a projection, over exactly the rows that an Iceberg segment serves."""
+class DerivedTable:
+    """A local table that is computed from exactly the rows that an Iceberg segment serves."""
 
-    name: str  # the projection's
+    name: str  # for people, such as a projection's
     table: TableName
-    keys: tuple[str, ...]  # in the columns _hp_k0, _hp_k1 and so on
-    aggregates: tuple[str, ...]  # in _hp_a0 and so on, as states unless they merge plainly
+    keys: tuple[str, ...]  # a rollup has them in the columns _hp_k0, _hp_k1 and so on
+    aggregates: tuple[str, ...]  # and these in _hp_a0 and so on, as states unless they add up
+    kind: str = "rollup"
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ class Segment:
     missing: str = ""  # why it cannot be read at present; a query that needs it must fail
     late: bool = False  # its snapshot does not tell what it gives, as when it holds late rows
     final: str = ""  # true of the rows that FINAL shows, where `relation` cannot take FINAL
-    rollups: tuple[Rollup, ...] = ()
+    derived_tables: tuple[DerivedTable, ...] = ()
+    metadata_location: str = ""  # of the one Iceberg commit that `underlying[0]` ever reads
     # The types in which `underlying[0]` stores the columns that are read by a cast alone.
     stored: Mapping[str, str] = field(default_factory=dict, compare=False)
 
@@ -122,6 +124,9 @@ class HybridTable:
     computed_columns: frozenset[str] = frozenset()
     # Columns from which cold rows compute what MATERIALIZE COLUMN wrote into the hot ones.
     materialized_from: frozenset[str] = frozenset()
+    serial: int = 0  # of the publication
+    has_movers: bool = False  # they write its lake
+    objects: frozenset[TableName] = frozenset()  # those that were created for it
 
     @property
     def view(self) -> TableName:

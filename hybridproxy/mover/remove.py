@@ -66,7 +66,7 @@ async def remove(
 
 async def _plan_withdrawal(deployment: Deployment, name: TableName) -> tuple[list[TableName], Step]:
     publisher = Publisher(deployment)
-    objects = await publisher.withdraw(name, dry_run=True)
+    objects = await publisher.published_objects(name)
     return objects, Step(f"Dropping {len(objects):,} objects", partial(publisher.withdraw, name))
 
 

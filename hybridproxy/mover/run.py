@@ -17,7 +17,7 @@ from hybridproxy.ledger.events import CaughtUp
 from hybridproxy.ledger.lake_events import FieldsChanged, WatermarksPublished
 from hybridproxy.model import TableName
 from hybridproxy.mover.lock import mover_lock
-from hybridproxy.mover.maintain.rollups import refresh_rollups
+from hybridproxy.mover.maintain.derived import build_derived
 from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.plan import Outcome, Plan, Step, take
 from hybridproxy.mover.preflight.run import check_upstream
@@ -26,6 +26,7 @@ from hybridproxy.mover.transfer import Transfer
 from hybridproxy.tables.column_identity import follow_columns
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.freshness import grace_ends_at, seconds_until_followed
 from hybridproxy.tables.publish.publisher import UNHEARD, Publisher
 from hybridproxy.tables.validate.check import preview
 from hybridproxy.tables.witness.account import needs_witnesses
@@ -79,7 +80,8 @@ class MoverRun:
         """Where views rest on the ledger, no query may go on using those from before now."""
         if self.definition.late_rows:
             await self.follow()
-            await asyncio.sleep(self.deployment.confirmation_seconds)
+            now = await self.deployment.clickhouse.clock()
+            await asyncio.sleep(seconds_until_followed(self.definition, now))
 
     async def transfer(self, pair: TierPair) -> Transfer:
         """Makes the Iceberg table fit the hot one first, or creates it."""
@@ -136,12 +138,11 @@ class MoverRun:
             await in_thread(pair.lake.end)
         publisher, name = Publisher(self.deployment), self.definition.name
         self.published(await publisher.follow(name))
-        for pair in (pair for pair in self.with_lakes if pair.source.engine.projections):
-            await refresh_rollups(pair, self.progress)
-            self.published(await publisher.follow(name))
-        if any(segment.generation or segment.rollups for segment in self.definition.segments):
-            with contextlib.suppress(BusyError):
-                await publisher.tidy(name)
+        for pair in self.with_lakes:
+            if await build_derived(pair, self.progress):
+                self.published(await publisher.follow(name))
+        with contextlib.suppress(BusyError):
+            await publisher.collect(name)
 
 
 @contextlib.asynccontextmanager
@@ -173,7 +174,7 @@ async def mover_run(
 
 async def grace_left(deployment: Deployment, definition: Definition) -> float:
     now = await deployment.clickhouse.clock()
-    return max(0.0, definition.changed_at + deployment.config.trim_grace - now)
+    return max(0.0, grace_ends_at(deployment.config, definition) - now)
 
 
 @contextlib.asynccontextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from hybridproxy.model import Dependent, HybridTable, Snapshot, TableName
+from hybridproxy.model import Dependent, HybridTable, Segment, Snapshot, TableName
 from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.plan import NotApplicable
 from hybridproxy.planner.prune.domain import Hyperrectangles
@@ -30,6 +30,11 @@ class Context:
     policies: Mapping[TableName, str] = field(default_factory=dict)
     doubts: Mapping[TableName, NotApplicable] = field(default_factory=dict)
     dependents: Mapping[TableName, Dependent] = field(default_factory=dict)
+
+    def snapshot(self, table: HybridTable, segment: Segment) -> Snapshot | None:
+        """The Iceberg snapshot that the segment reads, if it has one and that is known."""
+        found = self.snapshots.get((table.name, segment.name))
+        return found if found and found.metadata_location == segment.metadata_location else None
 
     def resolve(self, parts: tuple[str, ...]) -> TableName | None:
         if len(parts) == 1 and parts[0] not in self.shadows:

@@ -177,9 +177,9 @@ class Planning:
             fenced = not reads_all or touch_segments(policies or [], table)
             if fenced:
                 caching = False
-            rollups = [rollup.table for segment in table.segments for rollup in segment.rollups]
+            derived = [each.table for segment in table.segments for each in segment.derived_tables]
             if not (found or fenced) and (
-                not rollups or await self.callers.may_read(caller, rollups, runner)
+                not derived or await self.callers.may_read(caller, derived, runner)
             ):
                 summarized.add(name)
         snapshots = {

@@ -27,7 +27,6 @@ from hybridproxy.router.rights import KnownRights
 from hybridproxy.router.route import Premises
 from hybridproxy.router.side_checks import SideChecks
 from hybridproxy.router.witnesses import Witnesses
-from hybridproxy.sql.quote import literal
 from hybridproxy.tables.access import POLICIES, POLICY_COLUMNS, POLICY_SOURCE, Policy
 from hybridproxy.tables.witness.record import Witnessed
 from hybridproxy.tables.witness.signs import sign_questions
@@ -50,7 +49,7 @@ class Findings(NamedTuple):
     policies: list[Policy] | None
     rights: str | None = None  # changes with any grant; None if it is not known
     has_late_rows: bool = False
-    has_moved: bool = False  # a lake is read at another commit than the planned one
+    has_moved: bool = False  # another definition has been published than the planned one
     has_news: bool = False  # a table has been changed, and nobody has looked at that yet
 
 
@@ -64,13 +63,10 @@ def _late_rows_of(table: HybridTable) -> Question:
     return Question("''", f"FROM ({table.has_late_rows}) LIMIT 1")
 
 
-def _is_pinned(table: TableName, location: str) -> Question:
-    """It gives a string if an Iceberg segment's table reads that metadata file."""
-    file = literal(location.rpartition("/")[2])
-    return Question(
-        "''",
-        f"FROM system.tables WHERE {table.condition()} AND position(create_table_query, {file})",
-    )
+def _serial_of(view: TableName) -> Question:
+    """It gives the serial of the definition in a hybrid view's comment."""
+    serial = "extract(comment, '\"serial\":([0-9]+)')"
+    return Question(serial, f"FROM system.tables WHERE {view.condition()}")
 
 
 class ReplicaMetadata:
@@ -122,8 +118,8 @@ class ReplicaMetadata:
 
     async def check(self, premises: Premises, witnessed: Mapping[TableName, Witnessed]) -> Findings:
         """Look at all that a route rests on, in one statement."""
-        pins = [_is_pinned(table, location) for table, location in premises.pins]
-        questions = [*pins, *map(_late_rows_of, premises.settled)]
+        serials = {_serial_of(view): [str(serial)] for view, serial in premises.serials}
+        questions = [*serials, *map(_late_rows_of, premises.settled)]
         for each in witnessed.values():
             questions += sign_questions(each)
         if (premises.readable or premises.under_rights) and self._may_read_rights:
@@ -155,7 +151,7 @@ class ReplicaMetadata:
             self.policies.last,
             rights=rights,
             has_late_rows=has_late_rows,
-            has_moved=not all(answers.get(question) for question in pins),
+            has_moved=any(answers.get(question) != serial for question, serial in serials.items()),
             has_news=not all(silent),
         )
 

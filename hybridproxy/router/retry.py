@@ -10,7 +10,7 @@ from hybridproxy.clickhouse.errors import Code
 from hybridproxy.router.route import Attempt
 from hybridproxy.sql.statements import only_reads
 
-MAX_PLANS = 3  # that may go unconfirmed, before the view is used
+MAX_PLANS = 8  # that may go unconfirmed, before the view is used
 
 
 class Failure(Enum):

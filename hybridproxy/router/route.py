@@ -42,7 +42,7 @@ class Premises(NamedTuple):
     readable: tuple[TableName, ...] = ()  # by the caller, though the statement does not name them
     caller: Hashable = None  # equal for callers with the same rights
     settled: tuple[HybridTable, ...] = ()  # no late row of these is waiting
-    pins: tuple[tuple[TableName, str], ...] = ()  # tables, and the metadata file that each reads
+    serials: tuple[tuple[TableName, int], ...] = ()  # hybrid views, which have not been replaced
     witnessed: tuple[TableName, ...] = ()  # nothing has changed these without the proxy
     under_rights: tuple[TableName, ...] = ()  # no grant or role has changed since these opened
     before_sending: bool = False  # otherwise the first attempt may run meanwhile

@@ -112,7 +112,7 @@ class Router:
                 caller = planned.caller and planned.caller.key
                 premises = premises._replace(readable=_behind(plan.reuse), caller=caller)
         # A statement that is given up lingers a moment, and would take the next one's turn.
-        if runner.in_turn and (premises.settled or premises.pins or premises.witnessed):
+        if runner.in_turn and (premises.settled or premises.serials or premises.witnessed):
             premises = premises._replace(before_sending=True)
         return Route(attempts, premises, planning_seconds=seconds)
 
@@ -156,8 +156,8 @@ class Router:
             self.abandon(route.attempts[0])
             self._planning.callers.forget()
             return False
-        if found.has_moved:  # a mover has committed since the last look
-            await self.catch_up()
+        if found.has_moved:  # a mover has published since the last look
+            await until_looked(registry)
         if found.has_moved or found.has_late_rows or found.has_news:
             return False
         # A trim waits for statements that have started, but not for one that comes late.
@@ -277,7 +277,7 @@ def _premises(request: QueryRequest, planned: Planned, registry: Registry) -> Pr
     return Premises(
         planned.policies,
         {name: table.revision for name, table in tables.items()},
-        pins=_pins(planned),
+        serials=tuple((t.view, t.serial) for n, t in tables.items() if n in cold and t.has_movers),
         settled=tuple(t for n, t in tables.items() if n in cold and context.tables[n] is t.settled),
         witnessed=tuple(_in_lakes(request, planned)),
         under_rights=_under_rights(planned, registry),
@@ -307,17 +307,6 @@ def _cold_tables(planned: Planned) -> set[TableName]:
     kept = (verdict for verdict in planned.plan.verdicts if verdict.kept)
     read = {v.table for v in kept if v.segment != tables[v.table].segments[0].name}
     return read | {name for name, _ in planned.plan.summarized}
-
-
-def _pins(planned: Planned) -> tuple[tuple[TableName, str], ...]:
-    context = planned.context
-    return tuple(
-        (table, context.snapshots[name, segment.name].metadata_location)
-        for name, wanted in set(planned.plan.summarized)
-        for segment in context.tables[name].segments
-        if segment.name == wanted
-        for table in segment.underlying
-    )
 
 
 def _lagging_views(planned: Planned) -> TableName | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -12,7 +12,15 @@ from hybridproxy.config.fragments import fill
 from hybridproxy.config.tables import IcebergRef
 from hybridproxy.ledger.field_map import FieldMap
 from hybridproxy.ledger.state import SnapshotRef
-from hybridproxy.model import Column, HybridTable, Rollup, Segment, SkipIndex, TableName, digest
+from hybridproxy.model import (
+    Column,
+    DerivedTable,
+    HybridTable,
+    Segment,
+    SkipIndex,
+    TableName,
+    digest,
+)
 from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.merging import Merging
@@ -52,8 +60,8 @@ class SegmentDefinition(_Stored):
     where: str  # with its {watermarks}
     origin: str  # equal for equal sources; tells nothing of their secrets
     label: str  # the source, for people
-    view: TableName  # the typed view, which exists unless `direct`
-    table: TableName  # the user's own table, or the one made for a function or for Iceberg
+    view: TableName  # how the names of its views start. It has none if it is `direct`.
+    table: TableName  # the user's own, the one that keeps a function, or how a reader's name starts
     function: bool = False
     iceberg: IcebergRef | None = None
     settings: dict[str, str] = {}
@@ -79,12 +87,17 @@ class SegmentDefinition(_Stored):
     # read with the proxy's rights, through a reader that is closed to others or through none.
     access: str = ""
     closed_reader: bool = False
-    # Views that rest on the ledger change together with the table that they read. So each state
-    # of the ledger has objects of its own, with this in their names.
-    generation: str = ""
+    generation: str = ""  # a digest of its views and its reader, in their names
+    metadata_location: str = ""  # of the Iceberg commit that they read
     unmerged: bool = False  # its view merges carried rows into older ones
-    rollups: tuple[Rollup, ...] = ()
+    derived_tables: tuple[DerivedTable, ...] = ()
     has_late_rows: str = ""  # a query, where late rows are visible
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: dict[str, object]) -> dict[str, object]:
+        """In earlier releases, every derived table was a rollup."""
+        return {"derived_tables": stored.get("rollups", ()), **stored}
 
     def _named(self, name: TableName, suffix: str = "") -> TableName:
         generation = f"__{self.generation}" if self.generation else ""
@@ -93,11 +106,16 @@ class SegmentDefinition(_Stored):
     @property
     def reader(self) -> TableName:
         """The table that the typed view reads."""
-        return self._named(self.table)
+        return self._named(self.table) if self.iceberg else self.table
 
     @property
     def has_reader(self) -> bool:
         return self.closed_reader or not self.access
+
+    @property
+    def plain_view(self) -> TableName | None:
+        """The typed view's name without a generation, if that is a view of its own."""
+        return self.view if self.generation and not self.direct else None
 
     @property
     def late_view(self) -> TableName | None:
@@ -134,6 +152,8 @@ class Definition(_Stored):
     created_at: float = 0
     published_at: float = 0
     changed_at: float = 0  # ClickHouse's clock at the last change of a predicate or a source
+    trust_seconds: float = 0  # for how long after a look a proxy may use it; 0 if it does not say
+    trusted_until: float = 0  # earlier ones, whose term was longer, may be in use until then
     timezone: str = "UTC"
     segments: tuple[SegmentDefinition, ...]
     watermarks: dict[str, Watermark] = {}
@@ -149,7 +169,7 @@ class Definition(_Stored):
     policies: str = ""  # digests of the first segment's row policies, as the replicas have them
     guard: TableName | None = None  # the view that fails once the table has to be fenced
     has_policies: bool = False  # its objects carry row policies of ours
-    retired: dict[str, float] = {}  # the objects that it stopped reading lately, and when
+    retired: dict[str, float] = {}  # the objects that wait for the collector, and since when
     # When a segment other than Iceberg gained rows: the time, its name and its new predicate.
     retreats: tuple[tuple[float, str, str], ...] = ()
     witnessed: Witnessed | None = None  # of the hot table, once it has rows in a lake
@@ -216,11 +236,11 @@ class Definition(_Stored):
         return digest(segment.origin, sorted(segment.settings.items()), self.segments[0].origin)
 
     def objects(self) -> set[TableName]:
-        """The hybrid view and all that it reads."""
+        """All that is published. The collector drops whatever else was made for the table."""
         names: list[TableName | None] = [self.view, self.guard]
         for segment in self.segments:
-            names += [segment.relation, segment.late_view, segment.final_view]
-            names += [rollup.table for rollup in segment.rollups]
+            names += [segment.relation, segment.plain_view, segment.late_view, segment.final_view]
+            names += [each.table for each in segment.derived_tables]
             if segment.has_reader:
                 names.append(segment.reader)
         return {name for name in names if name}
@@ -231,6 +251,11 @@ class Definition(_Stored):
 
     def segment(self, name: str) -> SegmentDefinition:
         return next(segment for segment in self.segments if segment.name == name)
+
+    def with_segment(self, segment: SegmentDefinition) -> Definition:
+        """With this in place of the segment of its name."""
+        segments = (segment if each.name == segment.name else each for each in self.segments)
+        return self.but(segments=tuple(segments))
 
     def index(self, segment: SegmentDefinition) -> int:
         return [each.name for each in self.segments].index(segment.name)
@@ -264,11 +289,15 @@ class Definition(_Stored):
                 underlying=() if segment.direct or segment.access else (segment.reader,),
                 late=segment.unmerged or bool(segment.column_conflict),
                 final=f"NOT ({hidden})" if hidden and segment.iceberg else "",
-                rollups=segment.rollups,
+                derived_tables=segment.derived_tables,
+                metadata_location=segment.metadata_location,
                 stored=segment.stored,
             )
             for segment in self.segments
         ]
+        users_own = {s.table for s in self.segments if not s.function and not s.iceberg}
+        database = self.name.database
+        retired = {TableName(database, name.removeprefix(f"{database}.")) for name in self.retired}
         table = HybridTable(
             self.name,
             self.columns,
@@ -285,23 +314,39 @@ class Definition(_Stored):
             has_cold_rows=any(s.held_rows or not s.iceberg for s in self.segments[1:]),
             computed_columns=frozenset(n for s in self.segments for n in s.computed_columns),
             materialized_from=frozenset(n for s in self.segments for n in s.materialized_from),
+            serial=self.serial,
+            has_movers=any(segment.verified for segment in self.segments),
+            objects=frozenset(self.objects() - users_own | retired),
         )
-        disputed, cold = self.disputed_segments(), self.segments[-1]
-        table = replace(table, segments=(*segments, *disputed))
-        if not cold.late_view:
-            return table
-        late = replace(segments[-1], relation=cold.late_view, late=True, stored={}, rollups=())
-        if self.merging.mode:
-            segments[-1] = late
-        else:
-            segments.append(replace(late, name=f"{cold.name}-late"))
+        disputed = self.disputed_segments()
+        settled = replace(table, segments=(*segments, *disputed))
+        if not self.late_rows:
+            return settled
+        questions = [segment.has_late_rows for segment in self.segments if segment.has_late_rows]
         return replace(
             table,
-            segments=(*segments, *disputed),
+            segments=(*self._with_late_views(segments), *disputed),
             revision=f"{table.revision}-late",
-            settled=table,
-            has_late_rows=cold.has_late_rows,
+            settled=settled,
+            has_late_rows=_any_of(questions),
         )
+
+    def _with_late_views(self, segments: Sequence[Segment]) -> list[Segment]:
+        """A late view is a further segment or, where rows merge, stands for the whole lake."""
+        own, further = [], []
+        for published, segment in zip(self.segments, segments, strict=True):
+            if not published.late_view:
+                own.append(segment)
+                continue
+            late = replace(
+                segment, relation=published.late_view, late=True, stored={}, derived_tables=()
+            )
+            if self.merging.mode:
+                own.append(late)
+            else:
+                own.append(segment)
+                further.append(replace(late, name=f"{segment.name}-late"))
+        return [*own, *further]
 
     def disputed_segments(self) -> list[Segment]:
         """They serve no row, and fail the queries that cannot be pruned of them."""
@@ -315,6 +360,13 @@ class Definition(_Stored):
             for each in self.segments
             if each.dispute
         ]
+
+
+def _any_of(questions: Sequence[str]) -> str:
+    """A query that gives a row if one of these does."""
+    if len(questions) == 1:
+        return questions[0]
+    return " UNION ALL ".join(f"SELECT 1 FROM ({each})" for each in questions)
 
 
 def newest(found: Iterable[Definition | None], known: Definition | None) -> Definition | None:

@@ -16,7 +16,6 @@ from hybridproxy.tables.ddl.objects import Inventory, definition_in, survey
 from hybridproxy.tables.definition import Definition, newest
 
 _LOCK_SECONDS = 120
-_CONFIRMED_AT_MOST_SECONDS = 30
 
 
 class Deployment:
@@ -50,11 +49,6 @@ class Deployment:
         """A replica that answered the last call."""
         return self.replicas.answering
 
-    @property
-    def confirmation_seconds(self) -> float:
-        """No proxy trusts a definition that it confirmed longer ago. Trims count on that."""
-        return min(self.config.trim_grace / 2, _CONFIRMED_AT_MOST_SECONDS)
-
     def remember(self, name: TableName, found: list[Definition | None]) -> Definition | None:
         """The published definition, given what the replicas hold now and what was seen before."""
         if definition := newest(found, self._known.get(name)):
@@ -80,7 +74,7 @@ class Deployment:
         marks = (
             each.mark for found in (await self.survey([name])).values() for each in found.values()
         )
-        return {m["snapshot"] for m in marks if m.get("owner") == list(name) and "snapshot" in m}
+        return {mark.snapshot for mark in marks if mark and mark.owner == name and mark.snapshot}
 
     async def lagging(self, name: TableName) -> list[str]:
         """The replicas that are down, or whose view is not the current one."""

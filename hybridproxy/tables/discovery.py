@@ -8,7 +8,7 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import PROMPT
 from hybridproxy.model import TableName
 from hybridproxy.sql.quote import among, literal
-from hybridproxy.tables.ddl.objects import MARK
+from hybridproxy.tables.ddl.marks import MARK
 from hybridproxy.tables.dependents import Reader
 
 

@@ -1,17 +1,12 @@
 """Rollups, file statistics, Bloom filters, and the choice of a plan by cost."""
 
-import asyncio
 import json
 from urllib.parse import urlencode
 
 import pyarrow.parquet as pq
 import pytest
 
-from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.embedded.node import wait_until
-from hybridproxy.model import TableName
-from hybridproxy.router.replica_metadata import ReplicaMetadata
-from hybridproxy.router.route import Premises
 from tests.mover.tiering import STEADY
 from tests.support.proxy import proxy
 
@@ -144,16 +139,16 @@ def test_summaries_follow_every_change_at_once(table, hybrid):
 
 
 @pytest.mark.slow
-def test_a_skipped_predicate_comes_back_when_the_lake_changes(tiering):
+def test_a_filter_that_every_file_passes_is_skipped_at_that_commit_alone(tiering):
     rows = "SELECT toDate('2025-01-01') + number % 120, number, 'a' FROM numbers(1200000)"
-    table = tiering(keys=STEADY).fill(rows)
+    table = tiering(keys={"trim_grace": "10m"}).fill(rows)
     table.move("2025-03-01")
     query = "SELECT sum(id) FROM {}"
     with proxy(table.config() | {"cache": {"max_size": "0"}}, table.folder) as hybrid:
         wait_until(lambda: not reads_files(table, hybrid, "SELECT count() FROM {}"), "the snapshot")
         assert reads_files(table, hybrid, query)
         sent = table.sql(
-            "SELECT query FROM system.query_log WHERE query LIKE '%position(engine' || '_full%' "
+            "SELECT query FROM system.query_log WHERE query LIKE '%WHERE (' || '1)%' "
             f"AND query LIKE '%{table.stem}%' LIMIT 1 FORMAT RawBLOB"
         )
         assert table.sql(sent) == table.sql(query.format(table.plain))
@@ -204,15 +199,3 @@ def test_a_large_hot_table_is_scanned_without_its_predicate_until_a_row_fails_it
         # This setting must not hide the late row from the subquery that looks for it.
         twice = f"SELECT s.* FROM ({query.format(table.name)}) AS s ARRAY JOIN [1, 2] AS each"
         assert hybrid.request(twice, {"offset": "1"}).text == expected
-
-
-def test_a_reader_that_is_gone_or_elsewhere_does_not_read_the_snapshot(table):
-    async def reads(name, location):
-        async with ClickHouse(table.nodes[0].url) as server:
-            premises = Premises(None, {}, pins=((TableName(*name.split(".")), location),))
-            return not (await ReplicaMetadata(server).check(premises, {})).has_moved
-
-    reader, location = f"{table.name}__cold__source", table.iceberg().metadata_location
-    assert not asyncio.run(reads(f"{reader}_gone", location))
-    assert not asyncio.run(reads("gone.gone", location))
-    assert not asyncio.run(reads(reader, "metadata/another.metadata.json"))

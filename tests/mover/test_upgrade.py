@@ -5,6 +5,7 @@ import pytest
 from hybridproxy.embedded.node import wait_until
 from tests.support import releases
 from tests.support.proxy import proxy, run, write_config
+from tests.tables.published import is_collected, objects, published
 
 pytestmark = pytest.mark.slow
 
@@ -45,6 +46,10 @@ def test_work_that_a_release_left_half_done_carries_on(tiering, release):
     table.sql(f"DELETE FROM {table.plain} WHERE id % 7 = 0")
     table.run("maintain")
     table.assert_right()
+    wait_until(lambda: is_collected(table), "the release's objects to go")
+    assert table.sql(ANSWER.format(f"{table.name}__cold")) == table.sql(
+        ANSWER.format(f"{table.plain} WHERE day < '2025-04-01'")
+    )
 
 
 def test_an_old_proxy_of_a_table_in_place_never_answers_from_hot_rows_alone(tiering):
@@ -77,3 +82,16 @@ def test_a_table_with_a_ttl_is_still_served_and_its_lake_loses_no_row(tiering, r
         wait_until(lambda: "keep_total: 200 days" in hybrid.log.read_text(), "the refusal")
         assert hybrid.sql(ANSWER.format(table.name)) == table.sql(ANSWER.format(table.plain))
     assert table.data_files() == files
+
+
+def test_a_releases_rollup_is_taken_over_and_collected_when_it_is_outdated(tiering):
+    release = {"PYTHONPATH": str(releases.install("c01df16"))}
+    columns = "day Date, id UInt64, note String, PROJECTION days (SELECT day, sum(id) GROUP BY day)"
+    table = tiering(cluster="", columns=columns).fill()
+    command(table, release, "move", "hot_from", "2025-02-01")
+    [rollup] = [name for name in objects(table) if "__rollup__" in name]
+    table.publish()
+    assert [each.table.name for each in published(table).segments[1].derived_tables] == [rollup]
+    table.run("delete", "--where", "id % 7 = 0", "--erase")
+    assert rollup not in objects(table)
+    assert len(published(table).segments[1].derived_tables) == 1

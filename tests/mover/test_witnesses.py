@@ -6,7 +6,7 @@ import json
 import pytest
 
 from hybridproxy.embedded.node import wait_until
-from hybridproxy.tables.ddl.build import Build
+from hybridproxy.tables.publish.build import Build
 from tests.mover.tiering import STEADY
 from tests.support.proxy import proxy, run
 

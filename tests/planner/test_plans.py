@@ -42,7 +42,8 @@ async def explain(config_path, queries):
 
 def for_review(plan):
     lines = [line for line in plan.splitlines() if not line.startswith("Cache:")]
-    return re.sub(r" (UNION ALL|FROM \()", r"\n  \1", "\n".join(lines).replace("`", ""))
+    text = re.sub(r"__[0-9a-f]{8}\b", "", "\n".join(lines))  # the generation
+    return re.sub(r" (UNION ALL|FROM \()", r"\n  \1", text.replace("`", ""))
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
@@ -74,4 +75,4 @@ def test_the_explain_command(hybrid):
     assert result.returncode == 0, result.stderr
     assert "Plan: single" in result.stdout
     assert "db.events hot: pruned" in result.stdout
-    assert "`db`.`events__cold`" in result.stdout
+    assert "`db`.`events__cold__" in result.stdout

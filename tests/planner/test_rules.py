@@ -4,7 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from hybridproxy.model import Column, DataFile, HybridTable, Rollup, Segment, Snapshot, TableName
+from hybridproxy.model import (
+    Column,
+    DataFile,
+    DerivedTable,
+    HybridTable,
+    Segment,
+    Snapshot,
+    TableName,
+)
 from hybridproxy.planner.context import Context
 from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.planner import Planner
@@ -18,8 +26,8 @@ COLUMNS = (
     Column("throws", "Array(UInt32)", "ALIAS", "[rand()]"),
 )
 HOT = Segment("hot", "id >= 100", TableName("db", "hot"), direct=True, engine="MergeTree")
-COLD = Segment("cold", "id < 100", TableName("db", "cold"))
-ROLLUP = Rollup("by_tag", TableName("db", "rollup"), ("tag",), ("count()", "uniq(id)"))
+COLD = Segment("cold", "id < 100", TableName("db", "cold"), metadata_location="v1.json")
+ROLLUP = DerivedTable("by_tag", TableName("db", "rollup"), ("tag",), ("count()", "uniq(id)"))
 AGGREGATES = ("count", "sum", "uniq", "uniqExact")
 FUNCTIONS = Functions([(name, "", 1, name in AGGREGATES, 1) for name in (*AGGREGATES, "rand")])
 
@@ -53,7 +61,7 @@ def test_exact_sets_are_not_built_twice_on_one_server(item, kind):
     ],
 )
 def test_only_a_rollups_states_are_worth_caching(sql, is_cached):
-    cold = replace(COLD, rollups=(ROLLUP,))
+    cold = replace(COLD, derived_tables=(ROLLUP,))
     found = plan(sql, cold, caching=True, summarized=frozenset([NAME]))
     assert "`db`.`rollup`" in found.statement
     assert bool(found.reuse) == is_cached

@@ -118,7 +118,7 @@ def test_what_would_not_reach_cold_rows_is_refused(hybrid, statement):
 
 
 def test_the_lake_takes_no_insert_past_its_catalog(node, hybrid):
-    [lake] = node.sql("SHOW TABLES FROM db LIKE 'named__cold__source%'").split()
+    lake = node.sql("SHOW TABLES FROM db LIKE 'named__cold__source%'").split()[0]
     assert "belongs to db.named" in refusal(hybrid, f"INSERT INTO {lake} FORMAT CSV\n")
 
 

@@ -20,6 +20,7 @@ from hybridproxy.tables.fence.rules import GrantsQuery, Rules, SignedGrant, Sign
 from tests.mover.tiering import KEEPER, Tiering
 from tests.support.proxy import proxy
 from tests.support.stack import account
+from tests.tables.published import published
 
 HOT, COLD = TableName("db", "t"), TableName("db", "t__cold")
 ANN, ROLE, OUTER = Grantee("ann"), Grantee("role", True), Grantee("outer", True)
@@ -161,8 +162,8 @@ def table(tmp_path_factory):
 
 
 def test_the_guard_fails_once_rights_have_changed_while_no_proxy_ran(table):
-    [node], guard = table.nodes, TableName("db", "t_local__cold__access")
-    reader = table.sql("SHOW TABLES FROM db LIKE 't_local__cold__source%'").split()[-1]
+    [node], definition = table.nodes, published(table)
+    guard, reader = definition.guard, definition.segments[1].reader.name
     guarded, count = filtered("guarded", reader, asking(guard)), f"SELECT count() FROM db.{reader}"
     restart(node, guarded + account("new", "SELECT ON db.*", "SELECT ON db.t_local"))
     assert node.sql(count, **login("guarded")) == node.sql(count)
@@ -201,7 +202,7 @@ def test_each_account_gets_what_the_plain_table_gives_it(table):
     assert len(objects) > 2
     for name, each in itertools.product(leaks, objects):
         reply = node.request(f"SELECT {leaks[name]} FROM db.{each}", login(name))
-        assert reply.status != 200 or reply.text == "0\n" or each.endswith("__access"), (name, each)
+        assert reply.status != 200 or reply.text == "0\n" or "__access__" in each, (name, each)
 
 
 def test_a_move_prints_the_grant_that_a_reader_of_the_table_alone_needs(table):

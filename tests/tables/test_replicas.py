@@ -9,7 +9,7 @@ import pytest
 from hybridproxy.clickhouse.lock import BusyError
 from hybridproxy.embedded.node import EmbeddedNode, running
 from hybridproxy.model import digest
-from hybridproxy.tables.ddl.build import Build
+from hybridproxy.tables.publish.build import Build
 from tests.tables.lab import DAYS, WHOLE
 
 
@@ -61,16 +61,16 @@ def test_a_replica_that_comes_back_catches_up(lab, twin):
 def test_a_replica_that_hangs_does_not_stop_edits(lab, twin, while_publishing, monkeypatch):
     served = lab.serve(both(lab, twin))
     served.until(lambda: served.registry.serves(twin.url))
-    put_hybrid_view = Build.put_hybrid_view
+    switch = Build.switch
 
     async def hang_first(build, definition):
         monkeypatch.undo()
         twin.process.send_signal(signal.SIGSTOP)
-        await put_hybrid_view(build, definition)
+        await switch(build, definition)
 
     if while_publishing:
         served.reconcile()
-        monkeypatch.setattr(Build, "put_hybrid_view", hang_first)
+        monkeypatch.setattr(Build, "switch", hang_first)
     else:
         twin.process.send_signal(signal.SIGSTOP)
         served.until(lambda: not served.registry.serves(twin.url))
@@ -94,14 +94,14 @@ def test_a_replica_without_a_source_is_not_served(lab, twin):
 
 def test_a_column_that_is_added_during_the_first_publication_is_followed(lab, monkeypatch):
     lab.overlapping()
-    put_hybrid_view = Build.put_hybrid_view
+    switch = Build.switch
 
     async def alter_first(build, definition):
         monkeypatch.undo()
         lab.sql("ALTER TABLE hot ADD COLUMN note String")
-        await put_hybrid_view(build, definition)
+        await switch(build, definition)
 
-    monkeypatch.setattr(Build, "put_hybrid_view", alter_first)
+    monkeypatch.setattr(Build, "switch", alter_first)
     served = lab.serve(lab.config())
     served.until(lambda: len(served.table.columns) == 3)
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from hybridproxy.errors import HybridError
-from hybridproxy.tables.publish import publisher as publishing
 from tests.tables.lab import DAYS, WHOLE
 
 AS_READER = {"user": "reader", "password": "reader"}
@@ -227,19 +226,3 @@ def test_a_source_that_is_gone_may_be_replaced(lab):
     lab.sql("RENAME TABLE cold TO renamed")
     lab.serve(lab.config("renamed"))
     assert lab.total() == WHOLE
-
-
-def test_leftover_objects_are_dropped_after_the_grace_and_data_stays(lab, monkeypatch):
-    lab.overlapping()
-    lake = lab.lake(lab.days("day < '2025-07-01'"))
-    lab.publish(lab.config(None))
-    lab.sql("CREATE TABLE t__mine AS hot")
-    config = lab.config() | {"trim_grace": "0s"}
-    lab.serve(config).stop()
-    lab.with_publisher(config, lambda publisher: publisher.tidy(lab.name))
-    assert "t__cold__source" in lab.sql("SHOW TABLES")
-    monkeypatch.setattr(publishing, "_LEFTOVER_SECONDS", 0)
-    time.sleep(1)  # the shortest trim_grace
-    lab.with_publisher(config, lambda publisher: publisher.tidy(lab.name))
-    assert lab.sql("SHOW TABLES").split() == ["cold", "hot", "t", "t__mine"]
-    assert len(lake.scan().to_arrow()) == 1810

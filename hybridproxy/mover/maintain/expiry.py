@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 
 from hybridproxy.errors import HybridError
@@ -25,11 +24,9 @@ async def expire(run: MoverRun, pair: TierPair, *, everything: bool = False) -> 
     await run.follow()
     if lagging := await deployment.lagging(name):
         raise HybridError(f"{lagging[0]} is down or behind, so its views may read older files.")
-    if everything and run.definition.retired:
-        left = max(run.definition.retired.values()) + max(grace, 1) - await pair.clickhouse.clock()
-        run.progress.step(f"Waiting {max(left, 0):.0f} s for every proxy to learn of the change")
-        await asyncio.sleep(left)
-    await Publisher(deployment).tidy(name, wait=600)
+    if everything:
+        run.progress.step("Waiting for every proxy to learn of the change")
+    await Publisher(deployment).collect(name, wait=600, erasing=everything)
     now = await pair.clickhouse.clock()
     await wait_for_queries(pair, now, run.progress)
     run.progress.step(f"Expiring snapshots of {lake.name}")

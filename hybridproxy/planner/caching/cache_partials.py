@@ -67,8 +67,7 @@ def _cut(split: Split, segment: Segment, live: Branch) -> Reusable | str:
         column = found.column(split, segment)
         if whole:
             slides = bool(cut_into) and cut_into[0][0].low < whole[0][0].low
-            unchanged = split.reads.unchanged.get(segment, "")
-            middle = Middle(found.slicing, column, whole, slides, unchanged)
+            middle = Middle(found.slicing, column, whole, slides)
             edge = None
         if cut_into:
             within = found.within(cut_into, split, segment)

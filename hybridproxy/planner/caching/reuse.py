@@ -22,7 +22,6 @@ class Middle:
     column: str
     runs: tuple[Run, ...]
     slides: bool  # the filter cuts into an older slice
-    unchanged: str  # if the runs are the whole snapshot: true while that is what is read
 
 
 @dataclass(frozen=True)
@@ -61,9 +60,9 @@ class Reusable(Operator):
     def piece(self, slices: Sequence[Slice]) -> str:
         """The query that gives the result of these neighbouring slices of the middle."""
         assert self.middle
+        if len(slices) == len(self.middle.slicing.slices):
+            return str(self.timeless)
         within = self.middle.slicing.within(self.middle.column, slices)
-        if self.middle.unchanged and len(slices) == len(self.middle.slicing.slices):
-            within = f"{self.middle.unchanged} OR ({within})"
         return str(self.timeless.where(*self.timeless.scan.where, within))
 
 

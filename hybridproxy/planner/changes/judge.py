@@ -227,12 +227,7 @@ def _filled_in(advice: str, table: HybridTable) -> str:
 
 def _published(table: HybridTable) -> set[TableName]:
     """The view, and the objects behind it that hybridproxy has created."""
-    behind: set[TableName] = set()
-    for segment in (*table.segments, *(table.settled or table).segments):
-        behind |= {segment.relation, *segment.underlying, *(r.table for r in segment.rollups)}
-    users_own = {*table.hot_tables, *(s.source for s in table.segments)}
-    users_own |= {segment.relation for segment in table.segments if segment.direct}
-    return {table.view} | {name for name in behind - users_own if table.name in name.prefixes}
+    return {table.view, *table.objects}
 
 
 def _occurs(table: HybridTable, text: str, context: Context) -> bool:

@@ -63,7 +63,7 @@ def _narrowed_by_statistics(
     table: HybridTable, segment: Segment, rect: Hyperrectangle, wrapping: set[str], context: Context
 ) -> Hyperrectangle:
     """The ranges without the far dates, at which functions wrap round, if no file holds any."""
-    snapshot = None if segment.late else context.snapshots.get((table.name, segment.name))
+    snapshot = None if segment.late else context.snapshot(table, segment)
     narrowed = dict(rect)
     if not snapshot:
         return narrowed

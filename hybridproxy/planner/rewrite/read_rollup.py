@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from hybridproxy.model import Rollup, Segment
+from hybridproxy.model import DerivedTable, Segment
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.analyze.predicates import read_expression
 from hybridproxy.planner.analyze.resolved import ResolvedExpr
@@ -28,7 +28,9 @@ def read_rollup(split: Split) -> None:
     for segment in split.branches:
         if split.input.scan.snapshot(segment) is None or segment in split.reads.summarized:
             continue
-        for rollup in segment.rollups:
+        for rollup in segment.derived_tables:
+            if rollup.kind != "rollup":
+                continue
             try:
                 split.branches[segment] = _branch(split, segment, rollup)
             except NotApplicableError:
@@ -39,7 +41,7 @@ def read_rollup(split: Split) -> None:
             break
 
 
-def _branch(split: Split, segment: Segment, rollup: Rollup) -> Branch:
+def _branch(split: Split, segment: Segment, rollup: DerivedTable) -> Branch:
     """The segment's branch over the rollup. Raises NotApplicableError if that lacks anything."""
     assert split.aggregation
     source, scan, exports = split.input, split.input.scan, split.aggregation.exports

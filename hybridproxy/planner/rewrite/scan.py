@@ -72,7 +72,7 @@ class Scan:
 
     def snapshot(self, segment: Segment) -> Snapshot | None:
         """The Iceberg snapshot that the segment reads, if it has one and that is known."""
-        return self.context.snapshots.get((self.table.name, segment.name))
+        return self.context.snapshot(self.table, segment)
 
     def is_cacheable(self, segment: Segment) -> bool:
         if not self.context.caching or self.is_empty or segment.late:

@@ -1,9 +1,10 @@
-"""Let ClickHouse drop a time filter that every row passes, so that its column is not read.
+"""Drop a time filter that every row passes, so that its column is not read.
 
-WHERE day < '2025-07-01'  ->  WHERE (SELECT it is still that snapshot) OR day < '2025-07-01'
+lake WHERE day < '2025-07-01'  ->  lake WHERE 1
+hot WHERE day >= '2025-07-01'  ->  hot WHERE (SELECT no row fails it) OR day >= '2025-07-01'
 
-ClickHouse has opened the table by the time that it computes the subquery, so a commit or an insert
-that came after the plan was made brings the filter back.
+An Iceberg reader stays at one commit. The hot table changes, but ClickHouse has opened it by the
+time that it computes the subquery, so an insert that came after the plan brings the filter back.
 """
 
 from __future__ import annotations
@@ -16,26 +17,27 @@ from hybridproxy.planner.caching.windows import windows_of
 from hybridproxy.planner.operators import Branch, Expression
 from hybridproxy.planner.rewrite.scan import is_direct_merge_tree
 from hybridproxy.planner.rewrite.split import Split
-from hybridproxy.sql.quote import literal, negated
-from hybridproxy.sql.splice import concat
+from hybridproxy.sql.quote import negated
+from hybridproxy.sql.splice import Sql, concat
 
 _COMPARISONS = ("greater", "greaterOrEquals", "less", "lessOrEquals")
-_WORTH_ROWS = 500_000  # reading so many times takes as long as the subquery
+_WORTH_ROWS = 500_000  # fewer times are read in no longer than a subquery takes
 
 
 def skip_predicate(split: Split) -> None:
     first = split.input.scan.table.segments[0]
-    # ClickHouse's query cache refuses system tables, and a CTE may be opened more than once.
-    if split.input.scope.settings.on("use_query_cache") or not split.input.implied:
+    if not split.input.implied:  # a CTE may be opened more than once
         return
     for segment in split.reads.stored:
         _skip_in_iceberg(split, segment)
+    if split.input.scope.settings.on("use_query_cache"):
+        return
     if first in split.branches and is_direct_merge_tree(first) and not first.distributed:
         _skip_in_merge_tree(split, first)
 
 
 def _skip_in_iceberg(split: Split, segment: Segment) -> None:
-    """Skip the time filters while the snapshot is the one whose every file passes them."""
+    """Skip the time filters if every file passes them."""
     scan, branch = split.input.scan, split.branches[segment]
     snapshot = scan.snapshot(segment)
     assert snapshot is not None and isinstance(branch, Branch)
@@ -47,16 +49,12 @@ def _skip_in_iceberg(split: Split, segment: Segment) -> None:
     passing = [each for run in passing_runs for each in run]
     if passing != found.slicing.slices or sum(each.rows for each in passing) < _WORTH_ROWS:
         return
-    file = literal(snapshot.metadata_location.rpartition("/")[2])
-    unchanged = (
-        f"(SELECT position(engine_full, {file}) > 0 AND {scan.source.start + 1} "
-        f"FROM system.tables WHERE {segment.underlying[0].condition()})"
-    )
-    split.reads.unchanged[segment] = unchanged
-    where = [
-        _unless(unchanged, condition) if condition in found.windows else condition
-        for condition in branch.scan.where
-    ]
+    where: list[Sql] = []
+    for condition in branch.scan.where:
+        if isinstance(condition, Expression) and condition in found.windows:
+            # It keeps its meaning, by which cache_partials finds the slices.
+            condition = replace(condition, sql="1")
+        where.append(condition)
     split.branches[segment] = branch.where(*where)
 
 
@@ -102,7 +100,6 @@ def _is_worth_skipping(split: Split, hot: Segment, predicate: Expression) -> boo
     return source.probes.ask(f"SELECT count() >= {_WORTH_ROWS} FROM {hot.relation.sql}") == [[1]]
 
 
-def _unless(known: str, condition: object) -> Expression:
+def _unless(known: str, condition: Expression) -> Expression:
     """The condition, which ClickHouse need not test if the constant `known` is true."""
-    assert isinstance(condition, Expression)
     return replace(condition, sql=concat(known, " OR (", condition.sql, ")"))

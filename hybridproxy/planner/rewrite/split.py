@@ -78,9 +78,6 @@ class SegmentReads:
     # Read from the Iceberg table itself. Written by read_stored. Read by skip_predicate and
     # cache_partials.
     stored: set[Segment] = field(default_factory=set)
-    # For some of those, SQL that is true while the snapshot that was planned on is the one read.
-    # Written by skip_predicate. Read by cache_partials.
-    unchanged: dict[Segment, str] = field(default_factory=dict)
 
 
 @dataclass

@@ -99,8 +99,13 @@ def _free_name(
         for view in itertools.chain([wanted], numbered)
         if view not in taken
         and all(
-            name not in replica.inventory or replica.mark(name).get("identity") == identity
+            _is_free(replica, name, identity)
             for replica in replicas
             for name in (view, _source_of(view))
         )
     )
+
+
+def _is_free(replica: ReplicaObjects, name: TableName, identity: str) -> bool:
+    mark = replica.mark(name)
+    return mark.identity == identity if mark else name not in replica.inventory

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -12,7 +12,7 @@ from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.ledger.field_map import ColumnField
 from hybridproxy.ledger.state import SourceLedger
-from hybridproxy.model import Column, Rollup, TableName, digest
+from hybridproxy.model import Column, TableName
 from hybridproxy.sql.casts import UncastableError
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.sql.lexer import unquote
@@ -30,7 +30,6 @@ from hybridproxy.tables.ddl import views
 from hybridproxy.tables.ddl.changed_ranges import ChangedRanges
 from hybridproxy.tables.ddl.failing import failing_value, how_to_resolve
 from hybridproxy.tables.ddl.late_views import LateRows
-from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.definition import Definition, Dispute, SegmentDefinition, Verified
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.fence.row_filter import RowFilter
@@ -177,74 +176,32 @@ def _dispute(draft: Definition, source: SegmentSource) -> Dispute:
     return Dispute(where="1", message=message)
 
 
-def with_generation(
+def with_late_rows(
     draft: Definition, segment: SegmentDefinition, source: SegmentSource
 ) -> SegmentDefinition:
-    """Name the objects after all that their text takes from the ledger."""
+    """With what the ledger calls for: a late view, a view that merges, or a dispute."""
     if source.went_back:
         dispute = _dispute(draft, source)
         return segment.but(dispute=dispute, missing=dispute.message if source.is_unlisted else "")
     if source.problem:
         return segment
-    segment = segment.but(dispute=None)
-    is_shown = _shows_late_rows(draft, source)
     late = _late_rows(draft, segment, source)
-    unmerged = bool(late.unmerged_files)
-    if not is_shown and not unmerged:
-        return segment.but(generation="", has_late_rows="", unmerged=False)
-    ledger = late.ranges.ledger
-    records = [
-        (name, r.rows, r.already_cold, r.files, r.discarded) for name, r in ledger.ranges.items()
-    ]
-    exports = source.commit.ledger.exports if source.commit else None
-    state = records, ledger.predicate, ledger.in_transit, late.unmerged_files, exports
     return segment.but(
-        generation=digest(state, draft.predicates()[segment.name])[:8],
-        has_late_rows=late.are_waiting if is_shown else "",
-        unmerged=unmerged,
+        dispute=None,
+        has_late_rows=late.are_waiting if _shows_late_rows(draft, source) else "",
+        unmerged=bool(late.unmerged_files),
     )
-
-
-def rollup_digests(
-    definition: Definition, segment: SegmentDefinition, commit: Commit
-) -> tuple[str, str]:
-    """Of what decides the groups of one file, and of what decides those of the whole segment."""
-    basis = digest(commit.snapshot.reading, definition.columns, definition.timezone)
-    paths = sorted(file.path for file in commit.snapshot.files)
-    return basis, digest(basis, paths, definition.predicates()[segment.name])
-
-
-def with_rollups(
-    draft: Definition,
-    segment: SegmentDefinition,
-    source: SegmentSource,
-    replicas: Sequence[ReplicaObjects],
-) -> SegmentDefinition:
-    """Those that every replica has, of exactly the rows that the segment now serves."""
-    first = replicas[0]
-    marks = {name: first.mark(name) for name in first.inventory if "rollup" in first.mark(name)}
-    if not marks or not source.commit or segment.access or segment.column_conflict:
-        return segment.but(rollups=())
-    covers = rollup_digests(draft, segment, source.commit)[1]
-    rollups = (
-        Rollup(what["name"], name, tuple(what["keys"]), tuple(what["aggregates"]))
-        for name, mark in sorted(marks.items())
-        if (what := mark["rollup"]) and mark["covers"] == covers
-        if all(replica.mark(name) for replica in replicas)
-    )
-    return segment.but(rollups=tuple(rollups))
 
 
 def lake_views(
     definition: Definition,
     segment: SegmentDefinition,
     source: SegmentSource,
-    reader: TableName,
     fence: RowFilter,
 ) -> dict[TableName, str]:
     """What follows each name in CREATE VIEW."""
     if segment.has_reader:
-        source = replace(source, sql=reader.sql)
+        source = replace(source, sql=segment.reader.sql)
     late, merging = _late_rows(definition, segment, source), definition.merging
 
     def view(select: str) -> str:

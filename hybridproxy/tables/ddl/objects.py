@@ -6,7 +6,7 @@ import asyncio
 import functools
 import json
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
@@ -20,12 +20,12 @@ from hybridproxy.clickhouse.settings import QUIET, S3_RETRIES
 from hybridproxy.model import TableName, digest
 from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.quote import literal
+from hybridproxy.tables.ddl.marks import MARK, Mark
 from hybridproxy.tables.definition import Definition, newest
 from hybridproxy.tables.errors import ForeignObjectError, TableError
 from hybridproxy.tables.fence import own_policies
 from hybridproxy.tables.fence.own_policies import OwnPolicies
 
-MARK = "hybridproxy "
 _WRITTEN_MARK = f" COMMENT ('{MARK}.*')$"
 # system.tables leaves the comment of an Iceberg table out, but its CREATE statement has it.
 _COMMENT = f"if(comment != '', comment, extract(create_table_query, {literal(_WRITTEN_MARK)}))"
@@ -46,28 +46,43 @@ class Object:
     engine: str
     comment: str
     text_hash: int  # of its CREATE statement: changes with each ALTER of its columns
+    created_at: float = field(default=0, compare=False)  # or last altered
 
     @functools.cached_property
-    def mark(self) -> Mapping[str, Any]:
-        """Empty unless it is ours. A copy of our object has our comment, but not our name."""
+    def _stored(self) -> Mapping[str, Any]:
+        """The JSON in its comment, if that is one of ours."""
         text = unquote(self.comment) if self.comment.startswith(f"'{MARK}") else self.comment
         try:
-            mark = json.loads(text[len(MARK) :]) if text.startswith(MARK) else {}
+            stored = json.loads(text[len(MARK) :]) if text.startswith(MARK) else {}
         except ValueError:
             return {}
-        if not isinstance(mark, dict):
-            return {}
-        names = [list(self.name)]
-        if "segments" in mark:
-            names.append([self.name.database, self.name.name.removesuffix("__all")])
-        return mark if mark.get("name") in names else {}
+        return stored if isinstance(stored, dict) else {}
+
+    @functools.cached_property
+    def mark(self) -> Mark | None:
+        """None unless it is ours, and no hybrid view."""
+        try:
+            mark = Mark.model_validate(self._stored)
+        except ValidationError:
+            return None
+        return mark if mark.name == self.name else None
+
+    @property
+    def is_hybrid_view(self) -> bool:
+        database, name = self.name
+        names = [[database, name], [database, name.removesuffix("__all")]]
+        return "segments" in self._stored and self._stored.get("name") in names
+
+    @property
+    def is_ours(self) -> bool:
+        return bool(self.mark) or self.is_hybrid_view
 
     @functools.cached_property
     def definition(self) -> Definition | None:
-        if "segments" not in self.mark:
+        if not self.is_hybrid_view:
             return None
         try:
-            return Definition.model_validate(self.mark)
+            return Definition.model_validate(self._stored)
         except ValidationError:
             problem = "was published by a newer hybridproxy. Upgrade this one."
             raise TableError(self.name, problem) from None
@@ -113,11 +128,12 @@ async def survey(
     exact = ", ".join(sorted({literal(name.name) for name in names})) or "''"
     beside = "".join(f" OR startsWith(name, {literal(n.name + '__')})" for n in hybrid_names)
     ours = f"FROM system.tables WHERE database IN ({databases}) AND (name IN ({exact}){beside})"
+    changed_at = "toUInt32(metadata_modification_time)"
     # Printing a view's CREATE statement is slow, and a view changes only by being replaced.
     rows = await clickhouse.rows(
-        f"SELECT database, name, engine, {_COMMENT}, cityHash64(uuid, create_table_query) {ours} "
-        "AND engine != 'View' UNION ALL SELECT database, name, engine, comment, "
-        f"cityHash64(uuid, metadata_modification_time) {ours} AND engine = 'View'",
+        f"SELECT database, name, engine, {_COMMENT}, cityHash64(uuid, create_table_query), "
+        f"{changed_at} {ours} AND engine != 'View' UNION ALL SELECT database, name, engine, "
+        f"comment, cityHash64(uuid, {changed_at}), {changed_at} {ours} AND engine = 'View'",
         settings,
     )
     found = (Object(TableName(*row[:2]), *row[2:]) for row in rows)
@@ -143,24 +159,36 @@ class ReplicaObjects:
     def published(self) -> Definition | None:
         return definition_in(self.inventory, self.owner)
 
-    def mark(self, name: TableName) -> Mapping[str, Any]:
-        """Empty unless the object exists and was made for this hybrid table."""
-        mark = self.inventory[name].mark if name in self.inventory else {}
-        return mark if mark.get("owner") == list(self.owner) else {}
+    def mark(self, name: TableName) -> Mark | None:
+        """None unless the object exists and was made for this hybrid table."""
+        mark = self.inventory[name].mark if name in self.inventory else None
+        return mark if mark and mark.owner == self.owner else None
 
-    async def put(
-        self, kind: str, name: TableName, body: str, facts: Mapping[str, object], anew: bool = False
-    ) -> None:
-        """Create or replace a segment's TABLE or VIEW, unless it has these facts already."""
-        mark = {"version": 1, "name": list(name), "owner": list(self.owner), **facts}
-        if name in self.inventory and not self.mark(name):
+    def marks(self) -> list[Mark]:
+        return [mark for name in self.inventory if (mark := self.mark(name))]
+
+    def owned(self) -> list[TableName]:
+        """All that was published for this hybrid table, the hybrid view last."""
+        views = filter(self.holds_definition, self.inventory)
+        return [*(mark.name for mark in self.marks()), *views]
+
+    def is_foreign(self, name: TableName) -> bool:
+        return name in self.inventory and not self.mark(name)
+
+    async def put(self, kind: str, mark: Mark, body: str, anew: bool = False) -> None:
+        """Create a TABLE or VIEW, unless it is there with this mark already."""
+        name = mark.name
+        if self.is_foreign(name):
             raise foreign(self.owner, self.inventory[name], self.clickhouse.url)
         if anew or self.mark(name) != mark:
-            await self.replace(kind, name, body, json.dumps(mark, separators=(",", ":")))
+            await self._create(kind, name, body, mark.comment)
 
-    async def replace(self, kind: str, name: TableName, body: str, mark: str) -> None:
+    async def switch(self, definition: Definition, body: str) -> None:
+        """Replace the hybrid view. From this statement on, the definition is published here."""
+        await self._create("VIEW", definition.view, body, MARK + definition.model_dump_json())
+
+    async def _create(self, kind: str, name: TableName, body: str, comment: str) -> None:
         verb = "CREATE OR REPLACE" if name in self.inventory else "CREATE"
-        comment = MARK + mark
         await self._run(
             f"{verb} {kind} {name.sql} {body} COMMENT {literal(comment)}", _DDL_SETTINGS
         )
@@ -169,12 +197,6 @@ class ReplicaObjects:
     def holds_definition(self, name: TableName) -> bool:
         found = self.inventory[name].definition if name in self.inventory else None
         return found is not None and found.name == self.owner
-
-    def holds_cold_rows(self, name: TableName) -> bool:
-        """Whether it is a table of ours that reads the lake, or a rollup."""
-        mark = self.mark(name)
-        is_view = "text" in mark
-        return ("snapshot" in mark or "rollup" in mark) and not is_view
 
     async def own_policies(self) -> OwnPolicies:
         """The row policies that were made for this hybrid table's objects."""
@@ -197,16 +219,11 @@ class ReplicaObjects:
             await self._run(own_policies.removal(sorted(unwanted)), _DDL_SETTINGS)
             self._policies = {key: each for key, each in present.items() if key not in unwanted}
 
-    async def drop_all_but(self, names: Iterable[TableName]) -> None:
-        needed = set(names)
-        for name in [name for name in self.inventory if name not in needed and self.mark(name)]:
-            await self.drop(name)
-
     async def drop(self, name: TableName) -> None:
         kind = "VIEW" if self.inventory.pop(name).engine == "View" else "TABLE"
         await self._run(f"DROP {kind} IF EXISTS {name.sql}", _DDL_SETTINGS)
         # ClickHouse keeps a policy when its table goes. With the last object, strays go too.
-        is_last = not self.published and not any(map(self.mark, self.inventory))
+        is_last = not self.published and not self.marks()
         policies = [key for key in await self.own_policies() if is_last or key[0] == name]
         try:
             await self.drop_policies(policies)

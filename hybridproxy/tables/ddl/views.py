@@ -60,6 +60,11 @@ def hybrid_view(definition: Definition, condition: str = "") -> str:
     return _view(definition, select, definition.definer)
 
 
+def reading(definition: Definition, relation: TableName) -> str:
+    """What follows the name in CREATE VIEW, for a view that gives what another gives."""
+    return _view(definition, f"SELECT {definition.merging.names} FROM {relation.sql}")
+
+
 def segment_views(
     definition: Definition, segment: SegmentDefinition, source: SegmentSource
 ) -> dict[TableName, str]:

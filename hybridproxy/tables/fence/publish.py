@@ -10,9 +10,11 @@ from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.model import TableName, digest
 from hybridproxy.sql.quote import literal, readable
 from hybridproxy.tables.access import policies_digest
+from hybridproxy.tables.ddl.marks import Mark
 from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.ddl.views import column_list
 from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.derived.current import is_named_as_derived
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.fence import own_policies
 from hybridproxy.tables.fence.fence import Fence, asking
@@ -56,14 +58,18 @@ class Fences:
             policies_digest((row.policy for row in each.policies), draft.hot_tables)
             for each in rules.values()
         }
-        guard = lakes[0].view._replace(name=f"{lakes[0].view.name}__access")
+        guard = None
+        if sees_policies and not is_fenced:
+            texts = sorted({fence.guard_view() for fence in self._fences.values()})
+            name = f"{lakes[0].view.name}__access__{digest(texts)[:8]}"
+            guard = lakes[0].view._replace(name=name)
         return draft.but(
             segments=tuple(
                 s.but(access=access, closed_reader=is_fenced and has_policies) if s.iceberg else s
                 for s in draft.segments
             ),
             policies=" ".join(sorted(digests)),
-            guard=guard if sees_policies and not is_fenced else None,
+            guard=guard,
             has_policies=has_policies,
         )
 
@@ -73,7 +79,8 @@ class Fences:
             return
         if definition.guard:
             body = fence.guard_view()
-            await replica.put("VIEW", definition.guard, body, {"guard": digest(body)})
+            mark = Mark(name=definition.guard, owner=definition.name, text=digest(body))
+            await replica.put("VIEW", mark, body)
         if not definition.has_policies:
             return
         if not definition.guard:
@@ -87,12 +94,12 @@ class Fences:
         for view in sorted(views):
             wanted |= own_policies.on(definition.name, view, (row.policy for row in fence.copied))
         await replica.put_policies(wanted)
-        # A mover guards a rollup before it builds it, and holds no lock of ours meanwhile.
+        # A mover guards a derived table before it builds it, and holds no lock of ours meanwhile.
         await replica.drop_policies(
             (table, name)
             for table, name in present
             if (table, name) not in wanted
-            and (table in replica.inventory or "__rollup__" not in table.name)
+            and (table in replica.inventory or not is_named_as_derived(table.name))
         )
 
     async def after_views(self, replica: ReplicaObjects, definition: Definition) -> None:
@@ -114,14 +121,6 @@ class Fences:
         )
         self._definers[replica] = {user, *(name for [name] in rows)}
         return self._definers[replica]
-
-    async def put_on_reader(
-        self, replica: ReplicaObjects, definition: Definition, reader: TableName
-    ) -> None:
-        """For one that the definition does not name."""
-        if definition.has_policies:
-            present = await replica.own_policies()
-            await replica.put_policies(self._on_table(replica, definition, reader, present))
 
     def of_lake_views(self, replica: ReplicaObjects, segment: SegmentDefinition) -> RowFilter:
         if not segment.access:
@@ -181,13 +180,13 @@ class Fences:
         return own_policies.on(definition.name, table, policies)
 
 
-async def guard_rollup(clickhouse: ClickHouse, definition: Definition, rollup: TableName) -> None:
+async def guard_derived(clickhouse: ClickHouse, definition: Definition, table: TableName) -> None:
     """Before it is built, so that it is never open to more than the hot table is."""
     if definition.guard and definition.has_policies:
         exempt = [clickhouse.user or "default"]
         policies = own_policies.restriction(asking(definition.guard), exempt, alone=True)
         for statement in own_policies.creations(
-            own_policies.on(definition.name, rollup, policies), {}
+            own_policies.on(definition.name, table, policies), {}
         ):
             await clickhouse.execute(statement)
 
@@ -214,9 +213,9 @@ def _over_the_lake(
     lakes = [segment for segment in definition.segments if segment.iceberg]
     tables = {segment.reader for segment in lakes}
     views = {view for segment in lakes for view in _views_of(segment)}
-    for name in replica.inventory:
-        if replica.holds_cold_rows(name):
-            tables.add(name)
-        elif "access" in replica.mark(name):
-            views.add(name)
+    for mark in replica.marks():
+        if mark.holds_cold_rows:
+            tables.add(mark.name)
+        elif mark.access:
+            views.add(mark.name)
     return sorted(tables), views

@@ -7,11 +7,11 @@ later publication, it is settled, so proxies with differing files never undo eac
 from __future__ import annotations
 
 import math
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from hybridproxy.config.tables import TableConfig
+from hybridproxy.errors import command_line
 from hybridproxy.model import TableName
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.errors import ready_to_paste
@@ -102,10 +102,10 @@ class DesiredState:
             if self._is_scheduled(name, current, desired):
                 return replace(status, reason="keep_hot moves it, and does not write the file.")
             if name not in self._edited and not self.hold:
+                advice = command_line("move", self.name, name, desired.value)
                 reason = (
                     f"It was moved to {current.value} after this file was written. "
-                    "Write that into the file, or go back with: "
-                    f"hybridproxy move {self.name} {name} {shlex.quote(desired.value)}"
+                    f"Write that into the file, or go back with: {advice}"
                 )
                 return replace(status, state="stale", reason=ready_to_paste(reason, self.path))
         return replace(status, state="held" if self.hold else "pending", reason=self.hold)

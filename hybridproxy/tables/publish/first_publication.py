@@ -11,9 +11,9 @@ from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.config.fragments import watermarks_in
 from hybridproxy.sql.types import parse_type
-from hybridproxy.tables.ddl.build import Build
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.publish.build import Build
 from hybridproxy.tables.validate.coverage import check_coverage
 from hybridproxy.tables.validate.verify import handovers, verify
 

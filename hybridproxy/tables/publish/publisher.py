@@ -8,22 +8,23 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import re
 import time
 from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass, field
 
-from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, brief
+from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.config.tables import TableConfig
 from hybridproxy.errors import command_line
 from hybridproxy.model import TableName
-from hybridproxy.tables.ddl.build import Build
 from hybridproxy.tables.ddl.draft import functions_of, outline
 from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import OvertakenError, TableError
+from hybridproxy.tables.freshness import outlasting, unused_at, with_term
+from hybridproxy.tables.publish import collector
+from hybridproxy.tables.publish.build import Build
 from hybridproxy.tables.publish.first_publication import first_publication
 from hybridproxy.tables.validate.coverage import can_match
 from hybridproxy.tables.validate.expressions import Expressions
@@ -34,8 +35,6 @@ from hybridproxy.tables.witness.record import Bypass
 
 UNHEARD = "changes that were made without the proxy cannot be checked"
 _RETREATS_KEPT = 20
-_LEFTOVER_SECONDS = 60
-_GENERATION = re.compile(r"__[0-9a-f]{8}(__late)?$")
 
 
 @dataclass(frozen=True)
@@ -131,12 +130,12 @@ class Publisher:
                     await _expressions(build, new).check_predicates(new)
                 if old and not force:
                     _hold_during_outage(build, old, new)
-                new = await build.put_segments(new)
+                new = await build.prepare(new)
                 if not old and not force:
                     opened = _as_recorded(build, new) or await first_publication(build, new)
-                    new = await build.put_segments(opened)
+                    new = await build.prepare(opened)
                 if not old or old.layout() == new.layout():
-                    return await self._publish(build, old, new)
+                    return await self._publish(build, old, new, from_file=bool(change.table))
             if not force:
                 self.steps[name] = "ClickHouse to compare the rows that change segments"
                 with naming_grants(self.deployment.config, name):
@@ -148,44 +147,53 @@ class Publisher:
                 new = await self._draft(build, name, current, change)
                 if not force:
                     _hold_during_outage(build, current, new)
-                new = await build.put_segments(new)
-                return await self._publish(build, current, new, change.by_move)
+                new = await build.prepare(new)
+                from_file = bool(change.table)
+                return await self._publish(build, current, new, change.by_move, from_file=from_file)
 
-    async def tidy(self, name: TableName, wait: float = 1) -> None:
-        """Drop the objects of earlier definitions, once no query can still be planned on them."""
+    async def collect(self, name: TableName, wait: float = 1, erasing: bool = False) -> None:
+        """Drop the objects that the definition does not name, once no query can want them.
+
+        `erasing` first waits until that holds of all that are retired by now.
+        """
+        if erasing and (known := await self.deployment.read(name)):
+            last = unused_at(known, max(known.retired.values(), default=0))
+            await asyncio.sleep(last - await self.deployment.clickhouse.clock())
+        keep_derived = None if erasing else self.deployment.config.trim_grace
+        # Under this lock, no edit is being verified on objects that are not published yet.
         async with (
             self.deployment.lock(name, "watermarks", wait=wait),
             self._building(name) as (build, current),
         ):
             now = await build.clickhouse.clock()
-            grace = self.deployment.config.trim_grace
             for replica in build.replicas:
                 if current and replica.published == current:
-                    is_quiet = now - current.published_at > max(grace, _LEFTOVER_SECONDS)
-                    in_use = {replica.mark(each).get("through") for each in current.objects()}
-                    await replica.drop_all_but(
-                        name
-                        for name in replica.inventory
-                        if name in current.objects()
-                        or name.name in in_use
-                        or not (is_quiet or _GENERATION.search(name.name))
-                        or (not is_quiet and now - current.retired.get(str(name), 0) < grace)
-                    )
+                    objects = replica.inventory.values()
+                    for each in collector.expired(current, objects, now, keep_derived):
+                        await replica.drop(each)
 
-    async def withdraw(self, name: TableName, *, dry_run: bool = False) -> list[TableName]:
-        """Drop every object that was published for the table, the hybrid view last."""
+    async def published_objects(self, name: TableName) -> list[TableName]:
+        """Those that `withdraw` would drop."""
+        async with self._on_every_replica(name) as replicas:
+            return list(dict.fromkeys(each for replica in replicas for each in replica.owned()))
+
+    async def withdraw(self, name: TableName) -> list[TableName]:
+        """Drop every object that was published for the table, and give their names."""
+        dropped = []
+        async with self._on_every_replica(name) as replicas:
+            for replica in replicas:
+                for each in replica.owned():
+                    await replica.drop(each)
+                    dropped.append(each)
+        self.deployment.forget(name)
+        return list(dict.fromkeys(dropped))
+
+    @contextlib.asynccontextmanager
+    async def _on_every_replica(self, name: TableName) -> AsyncIterator[list[ReplicaObjects]]:
         async with self.deployment.lock(name, "watermarks"), self._building(name) as (build, _):
             if len(build.replicas) < len(self.deployment.replicas.urls):
                 raise TableError(name, "cannot be removed while a replica is down.")
-            dropped = []
-            for replica in build.replicas:
-                ours = [each for each in replica.inventory if replica.mark(each)]
-                for each in ours + list(filter(replica.holds_definition, replica.inventory)):
-                    dropped.append(each)
-                    if not dry_run:
-                        await replica.drop(each)
-        self.deployment.forget(name)
-        return list(dict.fromkeys(dropped))
+            yield build.replicas
 
     @contextlib.asynccontextmanager
     async def _building(self, name: TableName) -> AsyncIterator[tuple[Build, Definition | None]]:
@@ -217,7 +225,7 @@ class Publisher:
                 return await self._publish(build, old, draft, hearing=hearing)
         new = await self._resolve(build, old, draft)
         recorded = _as_recorded(build, new)
-        new = await build.put_segments(recorded or new)
+        new = await build.prepare(recorded or new)
         return await self._publish(build, old, new, by_move=bool(recorded), hearing=hearing)
 
     async def _resolve(self, build: Build, old: Definition | None, draft: Definition) -> Definition:
@@ -253,17 +261,22 @@ class Publisher:
         new: Definition,
         by_move: bool = False,
         hearing: Hearing | None = None,
+        from_file: bool = False,
     ) -> Definition:
+        """Switch to `new`, whose objects are prepared."""
         if old:
             watermarks = {
                 key: each.following(old.watermarks.get(key, each), by_move, time.time())
                 for key, each in new.watermarks.items()
             }
             new = new.but(watermarks=watermarks)
-        new = await _witnessed(build, new.with_version(), hearing)
+        unheard, new = new.witnessed, await _witnessed(build, new.with_version(), hearing)
+        if new.witnessed != unheard and not (new.witnessed and new.witnessed.is_replaced):
+            new = await build.prepare(new)  # a late view's text rests on what was heard
+        new = with_term(self.deployment.config, old, new, renews=from_file)
         if new != old:
-            new = await _stamped(build.clickhouse, old, new, self.deployment.config.trim_grace)
-        await build.put_hybrid_view(new)
+            new = await _stamped(build, old, new)
+        await build.switch(new)
         self.deployment.remember(new.name, [new])
         return new
 
@@ -273,10 +286,15 @@ async def _hearing(build: Build, definition: Definition) -> Hearing:
 
 
 async def _is_swapped(build: Build, definition: Definition) -> bool:
-    if not definition.in_place or not definition.witnessed:
+    """Whether a table in place is by now another than the witnesses told of."""
+    if not definition.in_place or not (witnessed := definition.witnessed):
         return False
-    hearing = await _hearing(build, definition)
-    return (await hearing.of_identity(definition, definition.witnessed)).is_replaced
+    select = f"SELECT toString(uuid) FROM system.tables WHERE {definition.name.condition()}"
+    for replica in build.replicas:
+        found = {uuid for [uuid] in await replica.clickhouse.rows(select, QUIET)}
+        if not found <= {*witnessed.uuids, *witnessed.front_uuids}:
+            return True
+    return False
 
 
 async def _witnessed(build: Build, new: Definition, hearing: Hearing | None) -> Definition:
@@ -308,9 +326,8 @@ def _hold_during_outage(build: Build, old: Definition, new: Definition) -> None:
                 raise held(old, new, segment, f"cannot be read: {source.problem}", advise=False)
     moves_back = any(handover.loser.iceberg for handover in handovers(old, new))
     if moves_back and any(s.trim for each in build.ledgers(new) for s in each.sources.values()):
-        fault = (
-            f"may lose rows to a trim that was cut short. Finish it: hybridproxy trim {old.name}"
-        )
+        advice = command_line("trim", old.name)
+        fault = f"may lose rows to a trim that was cut short. Finish it: {advice}"
         raise held(old, new, new.segments[0], fault, advise=False)
 
 
@@ -334,9 +351,9 @@ def _exports(definition: Definition) -> list[int]:
     return [segment.verified.exports for segment in definition.segments if segment.verified]
 
 
-async def _stamped(
-    clickhouse: ClickHouse, old: Definition | None, new: Definition, grace: float
-) -> Definition:
+async def _stamped(build: Build, old: Definition | None, new: Definition) -> Definition:
+    """With the serial and the times of a publication that takes place now."""
+    clickhouse = build.clickhouse
     now = await clickhouse.clock()
     if not old:
         return new.but(serial=1, created_at=now, published_at=now, changed_at=now)
@@ -348,9 +365,10 @@ async def _stamped(
     # Under an earlier generation, rows that have been carried since are still read as hot.
     carried = new.late_rows and _exports(old) != _exports(new)
     same = old.layout() == new.layout() and not carried and (new.late_rows or not old.late_rows)
-    retired = old.retired | dict.fromkeys(map(str, old.objects() - new.objects()), now)
+    present = (mark.name for replica in build.replicas for mark in replica.marks())
+    new = new.but(trusted_until=outlasting(old, new, now))
     return new.but(
-        retired={name: at for name, at in sorted(retired.items()) if now - at < grace + 1},
+        retired=collector.retired(old, new, now, present),
         serial=old.serial + 1,
         published_at=now,
         changed_at=old.changed_at if same else now,

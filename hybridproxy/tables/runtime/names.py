@@ -33,10 +33,9 @@ class NameIndex:
         for name in dependents:
             self._by_word[_first_word(name.name)].append(name)
         for name, table in tables.items():
-            names = {name, table.view, *table.hot_tables}
+            names = {name, table.view, *table.hot_tables, *table.objects}
             for segment in table.segments:
                 names |= {segment.relation, *segment.underlying}
-                names |= {rollup.table for rollup in segment.rollups}
             words = {_first_word(each.name) for each in names}
             for word in words:
                 self._by_word[word].append(name)

@@ -18,6 +18,7 @@ from hybridproxy.tables.ddl.objects import Inventory, definition_in
 from hybridproxy.tables.definition import Definition, SegmentDefinition, newest
 from hybridproxy.tables.dependents import Reader, dependents_in_place
 from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.freshness import trust_seconds
 from hybridproxy.tables.runtime.names import NameIndex
 from hybridproxy.tables.runtime.replica_survey import ReplicaSurvey
 from hybridproxy.tables.runtime.snapshots import LatestCommit
@@ -48,6 +49,7 @@ class Observer:
         self._owned: dict[TableName, set[TableName]] = {}
         self._inventories: dict[str, Inventory] = {}  # of the replicas that answer
         self._confirmed_at = -math.inf
+        self._shortest_term: list[Definition] = []  # the one that is trusted least long, if any
         self._latest: dict[tuple[TableName, str], LatestCommit] = {}
         self._pins: dict[tuple[TableName, str], set[str | None]] = {}
 
@@ -58,12 +60,16 @@ class Observer:
     def is_fresh(self, name: TableName) -> bool:
         """Whether a query may be planned on the definition. It must still be confirmed."""
         is_known = name in self.tables and name not in self._uneven
-        return is_known and self.reachable and self._deployment.confirmation_seconds > 0
+        return is_known and self.reachable
 
     @property
     def is_confirmed(self) -> bool:
         """Whether the definitions were read so lately that no trim can have overtaken them."""
-        return time.monotonic() - self._confirmed_at < self._deployment.confirmation_seconds
+        return time.monotonic() - self._confirmed_at < self._trust_seconds
+
+    @property
+    def _trust_seconds(self) -> float:
+        return trust_seconds(self._deployment.config, self._shortest_term)
 
     def snapshot(self, name: TableName, segment: str) -> Snapshot | None:
         if latest := self._latest.get((name, segment)):
@@ -107,7 +113,7 @@ class Observer:
                 return False
             now, needed = self.commits(name), {each.relation for each in definition.segments}
             return (now == commits or not any(now)) and all(
-                (found[each].mark or found[each] == inventories[url].get(each))
+                (found[each].is_ours or found[each] == inventories[url].get(each))
                 if each in found
                 else each not in needed and each not in inventories[url]
                 for url, found in self._inventories.items()
@@ -153,7 +159,7 @@ class Observer:
     async def _watch(self, replica: ClickHouse) -> None:
         while True:
             await self._look_at(replica)
-            period = min(max(self._deployment.config.trim_grace / 8, 0.1), 1)
+            period = min(max(self._trust_seconds / 4, 0.1), 1)
             await asyncio.sleep(period if replica.url in self.serving else min(period, 0.25))
 
     async def _watch_catalog(self, catalog: str) -> None:
@@ -248,10 +254,10 @@ class Observer:
     def _adopt(self) -> None:
         self._owned, with_lakes = {}, set()
         for each in (each for found in self._inventories.values() for each in found.values()):
-            if owner := each.mark.get("owner"):
-                self._owned.setdefault(TableName(*owner), set()).add(each.name)
-                if "snapshot" in each.mark:
-                    with_lakes.add(TableName(*owner))
+            if mark := each.mark:
+                self._owned.setdefault(mark.owner, set()).add(each.name)
+                if mark.snapshot:
+                    with_lakes.add(mark.owner)
         owners = {name for survey, _ in self._surveys.values() for name in survey.owners}
         definitions, undefined = {}, {}
         for name in [*self._in_file, *sorted(owners.difference(self._in_file))]:
@@ -268,6 +274,8 @@ class Observer:
             for name, each in definitions.items()
         }
         self.definitions = definitions
+        with_terms = [each for each in definitions.values() if each.trust_seconds]
+        self._shortest_term = sorted(with_terms, key=lambda each: each.trust_seconds)[:1]
         readers = [reader for each in self._readers for reader in each]
         self.names = NameIndex(self.tables, dependents_in_place(self.tables.values(), readers))
         self.serving = frozenset(
@@ -315,4 +323,6 @@ class Observer:
 def _pin(inventory: Inventory, segment: SegmentDefinition) -> str | None:
     """The metadata file that the segment's relation reads on one replica."""
     view, table = inventory.get(segment.relation), inventory.get(segment.reader)
-    return table.mark.get("snapshot") if table and view and view.mark.get("reads") else None
+    if view and view.mark and view.mark.reads and table and table.mark:
+        return table.mark.snapshot or None
+    return None

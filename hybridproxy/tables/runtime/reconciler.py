@@ -33,7 +33,7 @@ _RETRY_SECONDS = 2
 _UNSEEN_SECONDS = 5
 _WITNESSES_SECONDS = 20
 _SIZES_SECONDS = 30
-_TIDY_SECONDS = 60
+_COLLECT_SECONDS = 60
 
 
 class _Pace:
@@ -75,7 +75,7 @@ class TableReconciler:
         self._followed = self._suspected = False
         self._unreadable: dict[str, str] = {}  # why, by segment
         self._probed_at = self._rested_at = -math.inf
-        jobs = "desired", "follow", "unseen", "witnesses", "sizes", "tidy"
+        jobs = "desired", "follow", "unseen", "witnesses", "sizes", "collect"
         self._paces = {job: _Pace() for job in jobs}
 
     @property
@@ -116,8 +116,8 @@ class TableReconciler:
             yield routine("witnesses", self._hear_witnesses)
         if now > self._rested_at and paces["sizes"].is_due(self._sizes_inputs()):
             yield routine("sizes", self._measure, 2 if paces["sizes"].again_at > now else 3)
-        if paces["tidy"].is_due() and self._observer.has_leftovers(self.name):
-            yield routine("tidy", self._tidy)
+        if paces["collect"].is_due() and self._observer.has_leftovers(self.name):
+            yield routine("collect", self._collect)
 
     def _desired_inputs(self, change: Change) -> object:
         layout = self._definition and self._definition.layout()
@@ -252,11 +252,10 @@ class TableReconciler:
             self._paces["sizes"].done(inputs, pause / 6 if troubled else pause)
             self._rested_at = time.monotonic() + 5 * cost
 
-    async def _tidy(self) -> None:
-        if not self.desired.hold:
-            with contextlib.suppress(HybridError):
-                await self._publisher.tidy(self.name)
-        self._paces["tidy"].done(None, _TIDY_SECONDS)
+    async def _collect(self) -> None:
+        with contextlib.suppress(HybridError):
+            await self._publisher.collect(self.name)
+        self._paces["collect"].done(None, _COLLECT_SECONDS)
 
     def _located(self, error: HybridError) -> str:
         if not isinstance(error, TableError):

@@ -1,7 +1,7 @@
 """Bring one hybrid table's objects on every replica in line with a definition.
 
-The order keeps each reader right: row policies first, then source tables, then typed views, and
-then the hybrid view.
+First come the row policies, and then the objects of the next generation, beside those in use.
+Nothing reads them until the switch, which replaces the hybrid view.
 """
 
 from __future__ import annotations
@@ -14,16 +14,27 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import UnreachableError
 from hybridproxy.clickhouse.table_functions import TableFunction
 from hybridproxy.iceberg.commits import Commits
-from hybridproxy.iceberg.storage import Commit
 from hybridproxy.ledger.state import Ledger
-from hybridproxy.model import Column, TableName, digest
+from hybridproxy.model import Column, digest
+from hybridproxy.sql.casts import UncastableError
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.column_history import history_of
 from hybridproxy.tables.ddl import lake, views
+from hybridproxy.tables.ddl.marks import Mark
 from hybridproxy.tables.ddl.objects import ReplicaObjects, check_names
 from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.derived.current import current_tables
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.fence.publish import Fences
+from hybridproxy.tables.publish import collector
+from hybridproxy.tables.publish.generation import (
+    Generation,
+    fit_of,
+    generation_on,
+    name_of,
+    plain_view,
+)
+from hybridproxy.tables.publish.takeover import refuse_lost_policies
 from hybridproxy.tables.source_columns import former_names
 from hybridproxy.tables.sources import SegmentSource, described, open_source
 from hybridproxy.tables.validate.check_casts import check_casts
@@ -78,21 +89,17 @@ class Build:
         draft = draft.but(segments=tuple(self._with_facts(draft, each) for each in segments))
         return await self._fences.resolve(draft, self.replicas)
 
-    async def put_segments(self, definition: Definition) -> Definition:
-        """Gives the definition with the names of the objects that it now has."""
-
-        def named(segment: SegmentDefinition) -> SegmentDefinition:
-            source = self.source(segment)
-            segment = lake.with_rollups(definition, segment, source, self.replicas)
-            return self._fences.with_late_rows(lake.with_generation(definition, segment, source))
-
-        segments = tuple(named(each) if each.iceberg else each for each in definition.segments)
-        definition = definition.but(segments=segments)
+    async def prepare(self, definition: Definition) -> Definition:
+        """Create the objects that it needs and that are missing, and give it their names."""
+        for replica in self.replicas:
+            await refuse_lost_policies(replica, definition)
+        for segment in definition.segments:
+            definition = definition.with_segment(self._with_objects(definition, segment))
         for replica in self.replicas:
             await self._fences.put(replica, definition)
-            for segment in segments:
+            for segment in definition.segments:
                 if not segment.direct:
-                    await self._put_views(replica, definition, segment)
+                    await self._put_generation(replica, definition, segment)
             await self._fences.after_views(replica, definition)
         return definition
 
@@ -100,21 +107,30 @@ class Build:
         commits = (self.source(segment).commit for segment in definition.segments)
         return [commit.ledger for commit in commits if commit]
 
-    async def put_hybrid_view(self, definition: Definition) -> None:
-        mark = definition.model_dump_json()
+    async def switch(self, definition: Definition) -> None:
+        """Publish it. A replica that cannot be reached is left behind, if another has it."""
         for replica in self.replicas:
-            body = views.hybrid_view(definition, self._fences.of_hybrid_view(replica, definition))
             try:
-                if replica.published != definition or definition.view not in replica.inventory:
-                    await replica.replace("VIEW", definition.view, body, mark)
-                    if definition.definer:
-                        await self._fences.after_views(replica, definition)
-                if not definition.in_place and replica.holds_definition(definition.name.all_rows):
-                    await replica.drop(definition.name.all_rows)
+                await self._switch_on(replica, definition)
             except UnreachableError as error:
                 if all(other.published != definition for other in self.replicas):
                     raise
                 self.problems[replica.clickhouse.url] = str(error)
+
+    async def _switch_on(self, replica: ReplicaObjects, definition: Definition) -> None:
+        if replica.published != definition or definition.view not in replica.inventory:
+            condition = self._fences.of_hybrid_view(replica, definition)
+            await replica.switch(definition, views.hybrid_view(definition, condition))
+            if definition.definer:
+                await self._fences.after_views(replica, definition)
+        if not definition.in_place and replica.holds_definition(definition.name.all_rows):
+            await replica.drop(definition.name.all_rows)
+        for name in collector.unsafe(definition, replica.inventory.values()):
+            await replica.drop(name)
+        for segment in definition.segments:
+            view = plain_view(definition, segment)
+            if view and not replica.is_foreign(view.mark.name):
+                await replica.put("VIEW", view.mark, view.body)
 
     def is_displaced(self, definition: Definition) -> bool:
         """Whether somebody's table has taken the hybrid view's name."""
@@ -151,8 +167,13 @@ class Build:
             source = await described(replica.clickhouse, call.local.sql)
             listed = views.column_list(source.columns + source.ephemeral, source.comments)
             body = call.definition(listed, views.CLUSTER_SETTING in segment.settings)
-            facts = {"identity": draft.identity(segment), "columns": digest(listed)}
-            await replica.put("TABLE", segment.table, body, facts)
+            mark = Mark(
+                name=segment.table,
+                owner=draft.name,
+                identity=draft.identity(segment),
+                columns=digest(listed),
+            )
+            await replica.put("TABLE", mark, body)
 
     async def _with_fields(
         self, draft: Definition, segment: SegmentDefinition, earlier: Collection[Column]
@@ -207,87 +228,64 @@ class Build:
             held_rows=segment.held_rows or bool(source.commit and source.commit.snapshot.files),
         )
 
-    async def _put_views(
+    def _with_objects(
+        self, definition: Definition, segment: SegmentDefinition
+    ) -> SegmentDefinition:
+        """With the names of its derived tables and of its generation."""
+        source = self.source(segment)
+        if segment.direct:
+            return segment.but(generation="")
+        if segment.iceberg:
+            derived = current_tables(definition, segment, source.commit, self.replicas)
+            segment = lake.with_late_rows(definition, segment.but(derived_tables=derived), source)
+            segment = self._fences.with_late_rows(segment)
+        if any(self._outlasts_outage(replica, definition, segment) for replica in self.replicas):
+            return segment
+        location = source.commit.snapshot.metadata_location if source.commit else ""
+        unnamed = segment.but(generation="", metadata_location=location)
+        texts = (self._generation(replica, definition, unnamed) for replica in self.replicas)
+        try:
+            return unnamed.but(generation=name_of(texts))
+        except UncastableError:  # check_casts names the column
+            return unnamed
+
+    def _outlasts_outage(
+        self, replica: ReplicaObjects, definition: Definition, segment: SegmentDefinition
+    ) -> bool:
+        """Whether the source cannot be asked at present, and the replica's views are still good."""
+        source, mark = self._sources[replica, segment.name], replica.mark(segment.relation)
+        if not source.problem or source.absent or not mark:
+            return False
+        if (mark.columns, mark.access) != (digest(definition.columns), segment.access):
+            return False
+        # A replica that has fallen behind may read a commit that is too old for the predicates.
+        seen = replica.published
+        return not segment.iceberg or bool(seen and seen.predicates() == definition.predicates())
+
+    def _generation(
+        self, replica: ReplicaObjects, definition: Definition, segment: SegmentDefinition
+    ) -> Generation:
+        source = self._sources[replica, segment.name]
+        return generation_on(replica, definition, segment, source, self._fences)
+
+    async def _put_generation(
         self, replica: ReplicaObjects, definition: Definition, segment: SegmentDefinition
     ) -> None:
-        source, mark = self._sources[replica, segment.name], replica.mark(segment.relation)
-        columns = digest(definition.columns)
-        facts = {"identity": definition.identity(segment), "reads": bool(source.columns)}
-        if segment.access:
-            facts["access"] = segment.access
-        # An outage changes nothing, unless this replica's reader may be too old for the predicates.
-        unchanged = (mark.get("columns"), mark.get("access")) == (columns, facts.get("access"))
-        if source.problem and not source.absent and unchanged:
-            seen = replica.published
-            if not segment.iceberg or (seen and seen.predicates() == definition.predicates()):
-                return
-        fit = digest(columns, source.columns, segment.where)
-        if source.columns and mark.get("fit") != fit:
+        if self._outlasts_outage(replica, definition, segment):
+            return
+        source = self._sources[replica, segment.name]
+        tried = {(mark.identity, mark.fit) for mark in replica.marks()}
+        casts = definition.identity(segment), fit_of(definition, segment, source)
+        if source.columns and casts not in tried:
             await check_casts(replica.clickhouse, definition, segment, source)
-        facts |= {"columns": columns, "fit": fit}
-        if segment.iceberg:
-            fence = self._fences.of_lake_views(replica, segment)
-            bodies = lake.lake_views(definition, segment, source, segment.reader, fence)
-            stand_ins = self._fences.late_views(definition, segment)
-            bodies |= stand_ins
-            if interim := _interim_reader(replica, segment, source.commit, bodies):
-                await self._fences.put_on_reader(replica, definition, interim)
-                await self._pin(replica, definition, segment, source.commit, interim)
-                through = lake.lake_views(definition, segment, source, interim, fence) | stand_ins
-                await _put_bodies(replica, through, {**facts, "through": interim.name})
-            facts |= await self._pin(replica, definition, segment, source.commit, segment.reader)
-        else:
-            bodies = views.segment_views(definition, segment, source)
-        await _put_bodies(replica, bodies, facts)
-        if not segment.has_reader:  # nothing could keep callers from reading these unfiltered
-            for name in list(filter(replica.holds_cold_rows, replica.inventory)):
-                await replica.drop(name)
-
-    async def _pin(
-        self,
-        replica: ReplicaObjects,
-        definition: Definition,
-        segment: SegmentDefinition,
-        commit: Commit | None,
-        reader: TableName,
-    ) -> dict[str, str]:
-        """Point the reader at the commit. Gives what the views must note in its place."""
-        if not commit or not segment.iceberg:
-            return {}
-        pin = {"snapshot": commit.snapshot.metadata_location}
-        if not segment.has_reader:
-            return pin
-        engine = commit.engine(self._commits.config.catalogs[segment.iceberg.catalog])
-        facts = {"identity": definition.identity(segment), **pin}
-        anew = self._renew and engine.startswith("IcebergS3")
-        await replica.put("TABLE", reader, f"ENGINE = {engine}", facts, anew)
-        return {}
-
-
-def _interim_reader(
-    replica: ReplicaObjects,
-    segment: SegmentDefinition,
-    commit: Commit | None,
-    bodies: Mapping[TableName, str],
-) -> TableName | None:
-    """A view names the fields of one commit, and no statement replaces it with its reader.
-
-    So where both change, the views read a second table while the first is replaced.
-    """
-    pinned = replica.mark(segment.reader).get("snapshot")
-    if not commit or not segment.has_reader or pinned in (None, commit.snapshot.metadata_location):
-        return None
-    if all(replica.mark(name).get("text") == digest(body) for name, body in bodies.items()):
-        return None
-    suffix = digest(commit.snapshot.metadata_location)[:8]
-    return segment.table._replace(name=f"{segment.table.name}__{suffix}")
-
-
-async def _put_bodies(
-    replica: ReplicaObjects, bodies: Mapping[TableName, str], facts: Mapping[str, object]
-) -> None:
-    for name, body in bodies.items():
-        await replica.put("VIEW", name, body, {**facts, "text": digest(body)})
+        generation = self._generation(replica, definition, segment)
+        if generation.reader and source.commit and segment.iceberg:
+            engine = source.commit.engine(self._commits.config.catalogs[segment.iceberg.catalog])
+            # New credentials change nothing of what it reads, so it keeps its name.
+            anew = self._renew and engine.startswith("IcebergS3")
+            await replica.put("TABLE", generation.reader, f"ENGINE = {engine}", anew)
+        for view in generation.views:
+            await replica.put("VIEW", view.mark, view.body)
 
 
 def _reads_the_same(source: SegmentSource, draft: Definition) -> bool:
