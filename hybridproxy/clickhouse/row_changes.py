@@ -64,10 +64,18 @@ class RowChanges:
         """Whether a change that came after the baseline may have reached rows that were there."""
         mutated = await self._mutations() - baseline.mutations
         await self.wait(say)
-        for place, version in (await self._patches()).items():
-            if version > baseline.patches.get(place, -1):
-                return True
+        if await self._is_patched(baseline):
+            return True
         return bool(mutated) and not baseline.parts <= await self._parts()
+
+    async def were_sent(self, baseline: Baseline, until: float) -> bool:
+        """Whether any mutation came between the baseline and that time, or a patch since."""
+        mutations = await self._mutations(f"toUnixTimestamp(create_time) <= {until}")
+        return bool(mutations - baseline.mutations) or await self._is_patched(baseline)
+
+    async def _is_patched(self, baseline: Baseline) -> bool:
+        patches = await self._patches()
+        return any(version > baseline.patches.get(place, -1) for place, version in patches.items())
 
     async def _on_their_way(self) -> list[Mutation]:
         """Mutations that only other replicas list so far, and patch parts yet to be fetched."""
@@ -92,10 +100,10 @@ class RowChanges:
         )
         return pending + [Mutation(server, name, is_listed=False) for server, name in patches]
 
-    async def _mutations(self) -> frozenset[tuple[str, str]]:
+    async def _mutations(self, also: str = "1") -> frozenset[tuple[str, str]]:
         found = await self._ask(
             f"SELECT DISTINCT {SERVER_NAME} AS server, mutation_id FROM system.mutations "
-            f"WHERE {self.topology.local.condition('table')}"
+            f"WHERE {self.topology.local.condition('table')} AND {also}"
         )
         return frozenset((server, name) for server, name in found)
 

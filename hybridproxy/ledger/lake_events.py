@@ -15,6 +15,7 @@ from hybridproxy.ledger.state import (
     SnapshotRef,
     SourceLedger,
     Trimmed,
+    UnconfirmedMove,
 )
 from hybridproxy.model import TableName
 
@@ -197,6 +198,25 @@ class WatermarksPublished:
     def happen(self, ledger: Ledger) -> None:
         if ledger.watermarks != self.values:
             ledger.watermarks, ledger.watermarks_at = dict(self.values), self.at
+
+
+@dataclass(frozen=True)
+class ConfirmationPlanned:
+    source: str
+    move: UnconfirmedMove
+
+    def happen(self, ledger: Ledger) -> None:
+        ledger.unconfirmed[self.source] = self.move
+
+
+@dataclass(frozen=True)
+class ConfirmationEnded:
+    """The move stands, was undone, or was never published."""
+
+    source: str
+
+    def happen(self, ledger: Ledger) -> None:
+        ledger.unconfirmed.pop(self.source, None)
 
 
 @dataclass(frozen=True)

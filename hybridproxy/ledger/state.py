@@ -184,6 +184,18 @@ class LastMove(BaseModel):
     rows: int
 
 
+class UnconfirmedMove(BaseModel):
+    """A watermark is about to be published, and a mutation may yet cross its verification."""
+
+    watermark: str
+    from_value: str
+    to_value: str
+    partition_ids: list[str]
+    # When the verification began: each server's mutations, and its latest patch of each partition.
+    known_mutations: list[tuple[str, str]] = []
+    known_patches: list[tuple[str, str, int]] = []
+
+
 class SnapshotRef(NamedTuple):
     id: int
     sequence: int
@@ -199,6 +211,7 @@ class Ledger(BaseModel):
     owner: TableName | None = None
     sources: dict[str, SourceLedger] = {}  # by hot table
     last_move: LastMove | None = None
+    unconfirmed: dict[str, UnconfirmedMove] = {}  # by hot table
     # As published at `watermarks_at`. A view that is older has gone back in time.
     watermarks: dict[str, str] = {}
     watermarks_at: float = 0

@@ -14,7 +14,7 @@ from hybridproxy.ledger.ranges import HotRange
 from hybridproxy.model import TableName
 from hybridproxy.mover.delete.record import alarm, open_records
 from hybridproxy.mover.move.back import drop_staging
-from hybridproxy.mover.pair import TierPair, pairs_of
+from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.plan import Step, take
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.recover import recover
@@ -47,7 +47,7 @@ async def remove(
             )
     # An intact dry run would judge the file's entry, of which there may be none.
     async with mover_run(deployment, name, progress, dry_run=dry_run, intact=False) as run:
-        run.pairs = await pairs_of(deployment, run.definition)
+        await run.observe_intact()
         if name not in deployment.config.hybrid_tables and open_records(run):
             raise _refusal(run, "a delete was cut short", "Finish it", "delete", "--finish")
         await recover(run)

@@ -18,6 +18,7 @@ from hybridproxy.ledger.lake_events import FieldsChanged, WatermarksPublished
 from hybridproxy.model import TableName
 from hybridproxy.mover.lock import mover_lock
 from hybridproxy.mover.maintain.derived import build_derived
+from hybridproxy.mover.move.confirm import plan_confirmations
 from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.plan import Outcome, Plan, Step, take
 from hybridproxy.mover.preflight.run import check_upstream
@@ -65,6 +66,15 @@ class MoverRun:
         self.definition = definition
         for pair in self.pairs:
             pair.definition, pair.cold = definition, definition.segment(pair.cold.name)
+
+    async def confirm_moves(self) -> None:
+        """It may put a watermark back, so it comes before all else."""
+        await self.take(plan_confirmations(self.pairs, self.published, self.progress.note))
+
+    async def observe_intact(self) -> None:
+        """For a run that began without `intact`, once it knows that the lakes are."""
+        self.pairs = await pairs_of(self.deployment, self.definition)
+        await self.confirm_moves()
 
     async def follow(self) -> None:
         """Point every reader at what has been committed."""
@@ -209,7 +219,10 @@ async def _turn(
         else:
             definition = await published(deployment, name)
         pairs = await pairs_of(deployment, definition, intact=intact)
-        yield MoverRun(deployment, definition, pairs, progress, check_lock, dry_run)
+        run = MoverRun(deployment, definition, pairs, progress, check_lock, dry_run)
+        if intact:
+            await run.confirm_moves()
+        yield run
 
 
 def _refuse_bypasses(definition: Definition) -> None:

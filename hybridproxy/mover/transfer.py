@@ -72,7 +72,7 @@ class Batch:
         self, rows: str, ranges: Sequence[HotRange], scratch: Scratch | None = None
     ) -> None:
         """`rows` begins with FROM, and reads the `scratch` table if one is given."""
-        self.ranges, (first, last) = ranges, ranges[0].months
+        self.ranges, first, last = ranges, ranges[0].months[0], ranges[-1].months[1]
         clickhouse = scratch.session if scratch else self.comparison.clickhouse
         if not scratch:  # which will be gone by the time of the verification
             self.origin = OddValues(clickhouse, self.comparison.source, rows)

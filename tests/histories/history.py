@@ -116,9 +116,7 @@ class History:
 
     def close(self):
         table = self.table
-        names = table.sql(f"SHOW TABLES FROM db LIKE '{table.stem}%'").split()
-        for node in table.shards:
-            node.request(f"DROP TABLE IF EXISTS {', '.join(f'db.{n}' for n in names)} SYNC")
+        table.drop()
         shutil.rmtree(table.folder / "warehouse" / "lake" / table.stem, ignore_errors=True)
 
     # What is expected

@@ -32,8 +32,10 @@ def tiering(nodes):
         return made[-1]
 
     yield make
-    for child in (child for table in made for child in table.children):
-        child.kill()
+    for table in made:
+        for child in table.children:
+            child.kill()
+        table.drop()
 
 
 @pytest.fixture

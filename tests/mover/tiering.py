@@ -68,6 +68,12 @@ class Tiering:
         self.path = write_config(self.config(), self.folder)
         return self
 
+    def drop(self):
+        """Every command and proxy looks through the server's tables, so old ones slow them."""
+        for node in self.nodes:
+            if names := node.sql(f"SHOW TABLES FROM db LIKE '{self.stem}%'").split():
+                node.request(f"DROP TABLE IF EXISTS {', '.join(f'db.{n}' for n in names)} SYNC")
+
     def distribute(self, key):
         engine = f"Distributed({self.cluster}, db, {self.stem}_local{key and f', {key}'})"
         self.sql(f"CREATE OR REPLACE TABLE {self.hot} AS {self.local} ENGINE = {engine}")

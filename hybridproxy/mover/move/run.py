@@ -21,6 +21,7 @@ from hybridproxy.mover.conflicts import complaint, describe_conflicts
 from hybridproxy.mover.damage import naming_damage
 from hybridproxy.mover.lock import mover_lock
 from hybridproxy.mover.move.back import bring_back, rows_to_bring_back
+from hybridproxy.mover.move.confirm import end_confirmation, record_confirmation, undo
 from hybridproxy.mover.move.export import export_before_move, needs_before_move
 from hybridproxy.mover.move.late_rows import carry_late_rows
 from hybridproxy.mover.numbering import lacks_numbers, number_blocks
@@ -280,23 +281,27 @@ class _Move:
         for changes, baseline in zip(watched, before_export, strict=True):
             if await changes.crossed(baseline, run.progress.step):
                 only_inserts = False
-        run.progress.step("Verifying and publishing")
-        run.check_lock()
-        new = await publisher.set_watermark(
-            old.name, self.watermark, self.outcome.value, expect=old, only_inserts=only_inserts
-        )
-        try:
+
+        async def refuse_if_crossed() -> None:
             for changes, baseline in zip(watched, baselines, strict=True):
                 if await changes.crossed(baseline, run.progress.step):
                     raise MutationHeldError(old.name, "a mutation has crossed the verification.")
+
+        run.progress.step("Verifying and publishing")
+        run.check_lock()
+        pairs, value = [crossing.pair for crossing in self.forward], self.outcome.value
+        for pair, changes, baseline in zip(pairs, watched, baselines, strict=True):
+            await record_confirmation(pair, changes, baseline, self.watermark, value)
+        new = await publisher.set_watermark(
+            old.name, self.watermark, value, expect=old, only_inserts=only_inserts
+        )
+        try:
+            await refuse_if_crossed()
         except HybridError:
-            # Nothing has been trimmed, so the hot table has these rows as they should be.
-            former = self.outcome.former
-            back = publisher.set_watermark(
-                old.name, self.watermark, former, expect=new, verify=False
-            )
-            run.published(await back)
+            run.published(await undo(run.deployment, new, self.watermark, self.outcome.former))
             raise
+        for pair in pairs:
+            end_confirmation(pair)
         run.published(new)
         for pair in run.pairs:
             await catch_up(pair, exported.get(pair.hot.name, {}))
