@@ -93,6 +93,9 @@ class Segment:
     underlying: tuple[TableName, ...] = ()  # what `relation` reads, when it is a view
     missing: str = ""  # why it cannot be read at present; a query that needs it must fail
     late: bool = False  # its snapshot does not tell what it gives, as when it holds late rows
+    # Of late rows that are read from the first segment's table: what tells them from the exported
+    # ones there, over virtual columns. Empty if none of those is left.
+    past_offsets: str = ""
     final: str = ""  # true of the rows that FINAL shows, where `relation` cannot take FINAL
     derived_tables: tuple[DerivedTable, ...] = ()
     metadata_location: str = ""  # of the one Iceberg commit that `underlying[0]` ever reads
@@ -116,9 +119,7 @@ class HybridTable:
     access: str = ""  # a digest of the row policies that the Iceberg segments' views apply
     hot_tables: tuple[TableName, ...] = ()  # whose policies those are
     erasures: int = 0  # when it grows, nothing that was remembered of the table may be kept
-    # Where late rows are visible: the table while none waits, and a query that tells if any does.
-    settled: HybridTable | None = None
-    has_late_rows: str = ""
+    simpler: tuple[Form, ...] = ()  # where late rows are visible; the simplest first
     has_cold_rows: bool = True  # False until the first export
     # Columns that some cold rows lack, and read as whatever the column's expression is at present.
     computed_columns: frozenset[str] = frozenset()
@@ -132,6 +133,18 @@ class HybridTable:
     def view(self) -> TableName:
         """The published view, which holds every row."""
         return self.name.all_rows if self.in_place else self.name
+
+    @property
+    def without_late_rows(self) -> HybridTable:
+        return self.simpler[0].table if self.simpler else self
+
+
+@dataclass(frozen=True)
+class Form:
+    """A cheaper way to read a table, which is right while its late rows allow it."""
+
+    table: HybridTable
+    unless: str  # a query that gives a row if they do not; empty if they always do
 
 
 @dataclass(frozen=True)

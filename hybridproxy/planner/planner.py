@@ -55,6 +55,7 @@ from hybridproxy.planner.rewrite.rewriter import Kept, Rewriter, repairs
 from hybridproxy.planner.rewrite.scan import Scan
 from hybridproxy.planner.rewrite.skip_predicate import skip_predicate
 from hybridproxy.planner.rewrite.split import Rules
+from hybridproxy.planner.rewrite.whole_hot_table import whole_hot_table
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.sql.lexer import SqlError
 from hybridproxy.sql.parser import parse_query
@@ -237,7 +238,10 @@ class Planner:
         statement, context = self.statement, self._context
         if not statement.returns_rows:
             context = dataclasses.replace(context, caching=False)
-        rewrite = Rewriter(bound, kept, context, probes, statement.reads).run(RULES)
+        rewrite = Rewriter(
+            bound, _in_fewest_branches(bound, kept), context, probes, statement.reads
+        )
+        rewrite.run(RULES)
         tree = rewrite.edits.splice()
         text = str(tree)
         limit = bound.settings.get("max_query_size", str(MAX_LENGTH))
@@ -314,6 +318,15 @@ class Planner:
         modified = any(_needs_more_than_a_view(each[0]) for each in bound.mentions.values())
         statement = str(edits.splice()) if edits else None
         return view_plan(_tables(bound), why_not, statement, modified)
+
+
+def _in_fewest_branches(bound: Bound, kept: Kept) -> Kept:
+    """The uses of a CTE share one text, and so must keep to the table's own segments."""
+    fewest = dict(kept)
+    for mention, *other_uses in bound.mentions.values():
+        if mention.table and not other_uses:
+            fewest[mention] = whole_hot_table(mention.table, kept[mention])
+    return fewest
 
 
 def _summarized_segments(kept: Kept, rewrite: Rewriter) -> tuple[tuple[TableName, str], ...]:

@@ -43,7 +43,6 @@ _OFF_THE_LOOP = 4096  # characters
 # Steps of planning. Past the first it starts again in a thread, and past the second it gives up.
 _ON_THE_LOOP, MAX_STEPS = 3_000, 300_000
 _MAX_PLAN_CHARACTERS = 16 * 2**20
-_LATE_ROWS_SECONDS = 1  # how soon it looks whether they have been carried over
 _PLACEHOLDER = re.compile(r"\{\s*([A-Za-z_]\w*)\s*:\s*[A-Za-z]")
 _TOO_MUCH_WORK = NotApplicable("size", f"planning it takes over {MAX_STEPS:,} steps")
 
@@ -59,7 +58,7 @@ class Planned:
     context: Context
     caller: Caller | None  # None if ClickHouse would not say
     policies: list[Policy] | None  # what the plan takes them to be
-    published: Mapping[TableName, HybridTable]  # of which `context` may have the settled form
+    published: Mapping[TableName, HybridTable]  # of which `context` may have a simpler form
     block_format: str  # of the partial results that the caller's front end can hand back
 
 
@@ -106,8 +105,7 @@ class Planning:
             context = dataclasses.replace(
                 context,
                 tables={
-                    name: await _with_or_without_late_rows(table, metadata)
-                    for name, table in published.items()
+                    name: await metadata.forms.simplest(table) for name, table in published.items()
                 },
                 database=caller.database,
                 settings=caller.settings,
@@ -262,19 +260,6 @@ class Planning:
         return await self._probes.answer_until_done(
             lambda probes: run(lambda: planner.plan(probes)), runner.probe, scope, context.params
         )
-
-
-async def _with_or_without_late_rows(table: HybridTable, metadata: ReplicaMetadata) -> HybridTable:
-    """The table without its late rows' branch if none was waiting lately, else as it is.
-
-    A premise of the route then checks that still none is.
-    """
-    if not table.settled:
-        return table
-    reading = metadata.late_rows(table)
-    if reading.last and reading.is_older_than(_LATE_ROWS_SECONDS):
-        await reading.read()
-    return table if reading.last else table.settled
 
 
 async def _params_with_sessions(request: QueryRequest, runner: ProbeRunner) -> Mapping[str, str]:

@@ -73,7 +73,7 @@ def touch_segments(policies: list[Policy], table: HybridTable) -> bool:
 def is_carried(table: HybridTable) -> bool:
     """Whether each segment applies the policies on the hybrid name by itself."""
     has_lake = bool(table.hot_tables)
-    return table.in_place and has_lake and len((table.settled or table).segments) == 2
+    return table.in_place and has_lake and len(table.without_late_rows.segments) == 2
 
 
 def may_hide_rows(policies: list[Policy], table: HybridTable, caller: Caller) -> bool:

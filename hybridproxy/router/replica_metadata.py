@@ -21,6 +21,7 @@ from hybridproxy.planner.probes import Probes
 from hybridproxy.planner.prune.domain import Hyperrectangles
 from hybridproxy.planner.prune.hyperrectangles import find_hyperrectangles
 from hybridproxy.readings import Expiring, Reading, from_now
+from hybridproxy.router.late_rows import LateRowForms, question_of
 from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
 from hybridproxy.router.recent import Recent
 from hybridproxy.router.rights import KnownRights
@@ -48,7 +49,7 @@ _RIGHTS = (Question(_DIGEST, "FROM system.grants"), Question(_DIGEST, "FROM syst
 class Findings(NamedTuple):
     policies: list[Policy] | None
     rights: str | None = None  # changes with any grant; None if it is not known
-    has_late_rows: bool = False
+    has_late_rows: bool = False  # of a kind that the planned form does not show
     has_moved: bool = False  # another definition has been published than the planned one
     has_news: bool = False  # a table has been changed, and nobody has looked at that yet
 
@@ -56,11 +57,6 @@ class Findings(NamedTuple):
 class _SegmentRanges(NamedTuple):
     revision: str  # of the definition that they were found for
     hyperrectangles: Expiring[dict[SegmentKey, Hyperrectangles]]
-
-
-def _late_rows_of(table: HybridTable) -> Question:
-    """It gives no string if none of the table's late rows is waiting."""
-    return Question("''", f"FROM ({table.has_late_rows}) LIMIT 1")
 
 
 def _serial_of(view: TableName) -> Question:
@@ -76,16 +72,16 @@ class ReplicaMetadata:
         self.witnesses = Witnesses(server)
         self.rights = KnownRights(server)
         self._checks = SideChecks(server)
+        self.forms = LateRowForms(self._checks)
         self._may_read_rights = True
-        self._late_rows: dict[TableName, tuple[str, Reading[bool]]] = {}
         self._quotas: Recent[list[Policy]] = Recent(_QUOTAS_SECONDS)
         self._turn = asyncio.Lock()
         self._probes = ProbeCache()
         self._functions: Expiring[Functions] | None = None
         self._own_names: set[str] = set()
         self._unlisted_may_read: dict[TableName, Expiring[bool]] = {}
-        # By the table, and by whether it has the branch for late rows.
-        self._ranges: dict[tuple[TableName, bool], _SegmentRanges] = {}
+        # By the table, and by its form.
+        self._ranges: dict[tuple[TableName, int], _SegmentRanges] = {}
 
     async def functions(self) -> Functions:
         if self._functions and self._functions.is_fresh:
@@ -119,7 +115,7 @@ class ReplicaMetadata:
     async def check(self, premises: Premises, witnessed: Mapping[TableName, Witnessed]) -> Findings:
         """Look at all that a route rests on, in one statement."""
         serials = {_serial_of(view): [str(serial)] for view, serial in premises.serials}
-        questions = [*serials, *map(_late_rows_of, premises.settled)]
+        questions = [*serials, *map(question_of, premises.forms)]
         for each in witnessed.values():
             questions += sign_questions(each)
         if (premises.readable or premises.under_rights) and self._may_read_rights:
@@ -139,18 +135,14 @@ class ReplicaMetadata:
             rights = " ".join(answers[question][0] for question in _RIGHTS)
         elif _RIGHTS[0] in questions:
             self._may_read_rights = False
-        has_late_rows = False
-        for table in premises.settled:
-            are_waiting = answers.get(_late_rows_of(table)) != []
-            self.late_rows(table).note(are_waiting)
-            has_late_rows |= are_waiting
+        forms_hold = [self.forms.holds(form, answers) for form in premises.forms]
         silent = [
             await self.witnesses.are_silent(name, each, answers) for name, each in witnessed.items()
         ]
         return Findings(
             self.policies.last,
             rights=rights,
-            has_late_rows=has_late_rows,
+            has_late_rows=not all(forms_hold),
             has_moved=any(answers.get(question) != serial for question, serial in serials.items()),
             has_news=not all(silent),
         )
@@ -158,19 +150,6 @@ class ReplicaMetadata:
     async def hears_nothing_new(self, name: TableName, witnessed: Witnessed) -> bool:
         answers = await self._checks.ask(sign_questions(witnessed))
         return await self.witnesses.are_silent(name, witnessed, answers)
-
-    def late_rows(self, table: HybridTable) -> Reading[bool]:
-        """The reading of whether late rows of the table may be waiting."""
-        question = _late_rows_of(table)
-
-        async def fetch() -> bool:
-            return (await self._checks.ask([question])).get(question) != []
-
-        query, reading = self._late_rows.get(table.name, (None, None))
-        if reading is None or query != table.has_late_rows:
-            reading = Reading(fetch, False)
-            self._late_rows[table.name] = table.has_late_rows, reading
-        return reading
 
     async def lets_unlisted_read(self, table: HybridTable, policies: list[Policy]) -> bool:
         """Whether the server shows rows to accounts that none of the table's policies names.
@@ -195,7 +174,7 @@ class ReplicaMetadata:
 
     async def hyperrectangles(self, table: HybridTable) -> dict[SegmentKey, Hyperrectangles]:
         """The ranges of values that each segment's predicate allows."""
-        key = table.name, bool(table.settled)
+        key = table.name, len(table.simpler)
 
         def known() -> dict[SegmentKey, Hyperrectangles] | None:
             ranges = self._ranges.get(key)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from typing import Literal, NamedTuple
 
 from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, Code
-from hybridproxy.model import HybridTable, PlanKind, TableName
+from hybridproxy.model import Form, PlanKind, TableName
 from hybridproxy.planner.plan import QueryError
 from hybridproxy.tables.access import Policy
 
@@ -41,7 +41,7 @@ class Premises(NamedTuple):
     revisions: Mapping[TableName, str]
     readable: tuple[TableName, ...] = ()  # by the caller, though the statement does not name them
     caller: Hashable = None  # equal for callers with the same rights
-    settled: tuple[HybridTable, ...] = ()  # no late row of these is waiting
+    forms: tuple[Form, ...] = ()  # the late rows that are waiting allow these
     serials: tuple[tuple[TableName, int], ...] = ()  # hybrid views, which have not been replaced
     witnessed: tuple[TableName, ...] = ()  # nothing has changed these without the proxy
     under_rights: tuple[TableName, ...] = ()  # no grant or role has changed since these opened

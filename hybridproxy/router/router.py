@@ -112,7 +112,7 @@ class Router:
                 caller = planned.caller and planned.caller.key
                 premises = premises._replace(readable=_behind(plan.reuse), caller=caller)
         # A statement that is given up lingers a moment, and would take the next one's turn.
-        if runner.in_turn and (premises.settled or premises.serials or premises.witnessed):
+        if runner.in_turn and (premises.forms or premises.serials or premises.witnessed):
             premises = premises._replace(before_sending=True)
         return Route(attempts, premises, planning_seconds=seconds)
 
@@ -274,11 +274,17 @@ def _premises(request: QueryRequest, planned: Planned, registry: Registry) -> Pr
     context = planned.context
     tables = {n: t for n, t in planned.published.items() if n not in context.doubts}
     cold = _cold_tables(planned) if planned.plan.kind != "view" else set()
+    forms = [
+        form
+        for name in sorted(cold & tables.keys())
+        for form in tables[name].simpler
+        if form.table is context.tables[name]
+    ]
     return Premises(
         planned.policies,
         {name: table.revision for name, table in tables.items()},
         serials=tuple((t.view, t.serial) for n, t in tables.items() if n in cold and t.has_movers),
-        settled=tuple(t for n, t in tables.items() if n in cold and context.tables[n] is t.settled),
+        forms=tuple(form for form in forms if form.unless),
         witnessed=tuple(_in_lakes(request, planned)),
         under_rights=_under_rights(planned, registry),
     )

@@ -15,6 +15,7 @@ from hybridproxy.ledger.state import SnapshotRef
 from hybridproxy.model import (
     Column,
     DerivedTable,
+    Form,
     HybridTable,
     Segment,
     SkipIndex,
@@ -55,6 +56,13 @@ class Dispute(_Stored):
     message: str
 
 
+class AppendedRows(_Stored):
+    """How a plan can read late rows from the hot table itself."""
+
+    where: str  # as `Segment.past_offsets`
+    unless: str  # as `Form.unless`
+
+
 class SegmentDefinition(_Stored):
     name: str
     where: str  # with its {watermarks}
@@ -92,6 +100,7 @@ class SegmentDefinition(_Stored):
     unmerged: bool = False  # its view merges carried rows into older ones
     derived_tables: tuple[DerivedTable, ...] = ()
     has_late_rows: str = ""  # a query, where late rows are visible
+    appended: AppendedRows | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -271,7 +280,8 @@ class Definition(_Stored):
             raise TableError(self.name, f"{name}: {error}.", "watermarks", name) from None
         return self.but(watermarks={**self.watermarks, name: watermark})
 
-    def to_table(self) -> HybridTable:
+    def to_table(self, failing: Sequence[Segment] = ()) -> HybridTable:
+        """As the planner sees it. `failing` are further segments, for rows in conflict."""
         predicates, hidden = self.predicates(), self.merging.hidden
         segments = [
             Segment(
@@ -318,18 +328,30 @@ class Definition(_Stored):
             has_movers=any(segment.verified for segment in self.segments),
             objects=frozenset(self.objects() - users_own | retired),
         )
-        disputed = self.disputed_segments()
-        settled = replace(table, segments=(*segments, *disputed))
+        failing = [*self.disputed_segments(), *failing]
+        table = replace(table, segments=(*segments, *failing))
         if not self.late_rows:
-            return settled
+            return table
         questions = [segment.has_late_rows for segment in self.segments if segment.has_late_rows]
-        return replace(
-            table,
-            segments=(*self._with_late_views(segments), *disputed),
-            revision=f"{table.revision}-late",
-            settled=settled,
-            has_late_rows=_any_of(questions),
-        )
+        forms = [Form(table, _any_of(questions))]
+
+        def form_with(own: Sequence[Segment], suffix: str) -> HybridTable:
+            revision = f"{table.revision}-{suffix}"
+            return replace(
+                table, segments=(*own, *failing), revision=revision, simpler=tuple(forms)
+            )
+
+        if appended := self.segments[-1].appended:
+            hot, cold = segments
+            late = replace(
+                hot,
+                name=f"{cold.name}-late",
+                where=cold.where,
+                late=True,
+                past_offsets=appended.where,
+            )
+            forms.append(Form(form_with([hot, cold, late], "appended"), appended.unless))
+        return form_with(self._with_late_views(segments), "late")
 
     def _with_late_views(self, segments: Sequence[Segment]) -> list[Segment]:
         """A late view is a further segment or, where rows merge, stands for the whole lake."""

@@ -41,7 +41,7 @@ class ColdRows:
         self, table: HybridTable, context: Context, probes: Probes, settings: Mapping[str, str]
     ) -> None:
         # Late rows lie in the hot table, where the statement reaches them by itself.
-        self.table = table.settled or table
+        self.table = table.without_late_rows
         self._context = dataclasses.replace(context, tables={table.name: self.table})
         self._probes = probes
         doubt = context.doubts.get(table.name)

@@ -26,7 +26,7 @@ MAX_ROWS = 100_000
 def latest_rows(split: Split) -> None:
     source, scan = split.input, split.input.scan
     first, *others = scan.segments
-    if not split.descending_limit or not others or first is not scan.table.segments[0]:
+    if not split.descending_limit or not others or first.name != scan.table.segments[0].name:
         return
     column, rows, shown = split.descending_limit
     kind = scan.column_type(column.name)

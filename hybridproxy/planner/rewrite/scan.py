@@ -16,6 +16,7 @@ from hybridproxy.planner.context import Context
 from hybridproxy.planner.operators import Expression, SegmentScan
 from hybridproxy.planner.plan import NotApplicableError, QueryError
 from hybridproxy.sql.engines import is_merge_tree, merging_mode
+from hybridproxy.sql.lexer import tokens_of
 from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.splice import Sql, concat
 
@@ -30,6 +31,16 @@ def _fraction(text: str) -> Fraction | None:
         return Fraction(numerator.strip()) / Fraction(denominator.strip() or 1)
     except (ValueError, ZeroDivisionError):
         return None
+
+
+def _with_qualified_virtuals(condition: str, qualifier: str) -> str:
+    """An alias or a joined table could otherwise lend a name such as `_part` its own meaning."""
+    for token in reversed(tokens_of(condition)):
+        if token.kind == "word" and token.text.startswith("_"):
+            condition = (
+                f"{condition[: token.start]}{identifier(qualifier)}.{condition[token.start :]}"
+            )
+    return condition
 
 
 class Scan:
@@ -126,7 +137,7 @@ class Scan:
         return Expression(found.expr, found.qualified(qualifier), found.edits.source)
 
     def restrictions(self, segment: Segment, qualifier: str) -> list[str]:
-        """The caller's row policy, and SAMPLE where the segment cannot do it by itself."""
+        """Conditions beside the predicate: the row policy, SAMPLE, FINAL and the offsets."""
         found = self._sample(segment, qualifier) or []
         if text := self.context.policies.get(self.table.name):
             policy = self.parse(text)
@@ -134,6 +145,8 @@ class Scan:
             found.insert(0, policy.qualified(qualifier))
         if self.source.final and segment.final and (shown := self.parse(segment.final)):
             found.append(shown.qualified(qualifier))
+        if segment.past_offsets:
+            found.append(_with_qualified_virtuals(segment.past_offsets, qualifier))
         return found
 
     def read(

@@ -61,7 +61,7 @@ def top_groups(
 def _groups_are_whole(merge: MergeQuery, columns: frozenset[str]) -> bool:
     """Whether all rows of a group lie in one segment, if the keys include these columns."""
     scan = merge.branch.scan
-    # Late rows have a segment of their own, under the predicate of another.
+    # Late rows lie in another segment than the older rows that meet the same predicate.
     if not columns or merge.branch.joined or any(segment.late for segment in scan.segments):
         return False
     predicates = (scan.parse(segment.where) for segment in scan.segments)

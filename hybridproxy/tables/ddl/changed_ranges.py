@@ -159,14 +159,14 @@ class ChangedRanges:
             "groupArray(_hp_range)",
             "groupArray(_hp_range)" if is_suspect else "groupArrayIf(_hp_range, _hp_freed > 0)",
             *(f"{function}({name})" for name, (function, _) in bounds.items()),
-            f"groupArrayIf(_hp_range, {self._bears_offsets_out})",
-            f"groupArrayIf(_hp_range, NOT {self._bears_offsets_out})",
+            f"groupArrayIf(_hp_range, {self.bears_offsets_out})",
+            f"groupArrayIf(_hp_range, NOT {self.bears_offsets_out})",
         ]
         if not is_suspect:
-            freed = up_to(self.ledger.freed, self._shard)
+            freed = up_to(self.ledger.freed, self.shard)
             bounds["_hp_freed"] = "sum", f"ifNull({freed} AND ({self.at_trimmed_times}), 0)"
         if self.offsets:
-            bounds["_hp_earlier"] = "sum", up_to(self._all_offsets, self._shard)
+            bounds["_hp_earlier"] = "sum", up_to(self.all_offsets, self.shard)
         return f"(SELECT {', '.join(findings)} FROM ({self._changed(bounds)})) AS _hp_survey"
 
     @cached_property
@@ -178,14 +178,14 @@ class ChangedRanges:
 
     @property
     def past_offsets(self) -> str:
-        return past(self._all_offsets, self._shard)
+        return past(self.all_offsets, self.shard)
 
     @property
-    def _all_offsets(self) -> dict[str, int]:
+    def all_offsets(self) -> dict[str, int]:
         return {at: block for each in self.offsets.values() for at, block in each.offsets.items()}
 
     @property
-    def _shard(self) -> str:
+    def shard(self) -> str:
         return shard_sql(bool(self.definition.segments[0].local))
 
     @property
@@ -199,7 +199,7 @@ class ChangedRanges:
         return times if self.is_current else f"({times}) AND ({self.ledger.predicate or 0})"
 
     @property
-    def _bears_offsets_out(self) -> str:
+    def bears_offsets_out(self) -> str:
         """Whether the rows up to a range's offsets are as recorded, or are being trimmed."""
         if not self.offsets:
             return "0"

@@ -27,6 +27,7 @@ from hybridproxy.tables.column_identity import (
     incomplete_columns,
 )
 from hybridproxy.tables.ddl import views
+from hybridproxy.tables.ddl.appended_rows import appended_rows
 from hybridproxy.tables.ddl.changed_ranges import ChangedRanges
 from hybridproxy.tables.ddl.failing import failing_value, how_to_resolve
 from hybridproxy.tables.ddl.late_views import LateRows
@@ -185,10 +186,11 @@ def with_late_rows(
         return segment.but(dispute=dispute, missing=dispute.message if source.is_unlisted else "")
     if source.problem:
         return segment
-    late = _late_rows(draft, segment, source)
+    late, is_shown = _late_rows(draft, segment, source), _shows_late_rows(draft, source)
     return segment.but(
         dispute=None,
-        has_late_rows=late.are_waiting if _shows_late_rows(draft, source) else "",
+        has_late_rows=late.are_waiting if is_shown else "",
+        appended=appended_rows(late.ranges) if is_shown else None,
         unmerged=bool(late.unmerged_files),
     )
 

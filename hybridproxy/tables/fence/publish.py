@@ -129,9 +129,9 @@ class Fences:
 
     def with_late_rows(self, segment: SegmentDefinition) -> SegmentDefinition:
         """An account that does not see every hot row cannot rule late ones out."""
-        return (
-            segment.but(has_late_rows=_ALWAYS) if self._is_blind and segment.late_view else segment
-        )
+        if self._is_blind and segment.late_view:
+            return segment.but(has_late_rows=_ALWAYS, appended=None)
+        return segment
 
     def late_views(
         self, definition: Definition, segment: SegmentDefinition

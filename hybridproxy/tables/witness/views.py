@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from hybridproxy.model import Column, HybridTable, Segment
 from hybridproxy.sql.casts import zero
@@ -14,18 +13,17 @@ from hybridproxy.tables.predicates import columns_in
 
 def table_of(definition: Definition) -> HybridTable:
     """With a further segment for each bypass, which cannot be read but can be pruned."""
-    table = definition.to_table()
     if not definition.bypasses:
-        return table
+        return definition.to_table()
     lake, failing = next(segment for segment in definition.segments if segment.iceberg), []
+    _, *others = definition.predicates().values()
     for number, bypass in enumerate(definition.bypasses, 1):
         where = bypass.where
         if bypass.kind != "updated" and where == "1":  # hot rows are right, whatever happened
-            where = " OR ".join(f"({each.where})" for each in table.segments[1:])
+            where = " OR ".join(f"({each})" for each in others)
         message = bypass.message(definition.name)
         failing.append(Segment(f"conflict-{number}", where, lake.relation, missing=message))
-    settled = table.settled and replace(table.settled, segments=(*table.settled.segments, *failing))
-    return replace(table, segments=(*table.segments, *failing), settled=settled)
+    return definition.to_table(failing)
 
 
 def with_bypasses(definition: Definition, columns: Sequence[Column], branches: str) -> str:
