@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from hybridproxy.clickhouse.errors import ClickHouseError, brief
@@ -45,6 +45,7 @@ class Change:
     watermarks: Mapping[str, str] = field(default_factory=dict)
     by_move: bool = False
     only_inserts: bool = False  # a mover has exported the rows, and no mutation has come since
+    last_check: Callable[[], Awaitable[None]] | None = None  # after the verification
 
     def starts_from(self, expected: Definition, published: Definition) -> bool:
         """Also if another process has just made this very change, as a held edit does."""
@@ -96,8 +97,14 @@ class Publisher:
         expect: Definition | None = None,
         verify: bool = True,
         only_inserts: bool = False,
+        last_check: Callable[[], Awaitable[None]] | None = None,
     ) -> Definition:
-        change = Change(watermarks={watermark: text}, by_move=True, only_inserts=only_inserts)
+        change = Change(
+            watermarks={watermark: text},
+            by_move=True,
+            only_inserts=only_inserts,
+            last_check=last_check,
+        )
         return await self.apply(name, change, expect=expect, force=not verify)
 
     async def apply(
@@ -140,6 +147,8 @@ class Publisher:
                 self.steps[name] = "ClickHouse to compare the rows that change segments"
                 with naming_grants(self.deployment.config, name):
                     await verify(build.clickhouse, old, new, change.only_inserts and new.late_rows)
+            if change.last_check:
+                await change.last_check()
             async with self._building(name) as (build, current):
                 lock.check()
                 if not current or current.layout() != old.layout():
