@@ -8,12 +8,13 @@ from __future__ import annotations
 from functools import partial
 
 from hybridproxy.mover.delete.steps import plan_unfinished_deletions
-from hybridproxy.mover.move.back import drop_staging, finish_restore
+from hybridproxy.mover.move.back import finish_restore
 from hybridproxy.mover.move.late_rows import merge_trimmed
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.plan import Step
 from hybridproxy.mover.ranges.records import catch_up
 from hybridproxy.mover.rewrite.scratch import Session
+from hybridproxy.mover.rewrite.staging import drop_staging
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.trim.parts import PartRemover
 

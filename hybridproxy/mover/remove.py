@@ -13,11 +13,11 @@ from hybridproxy.ledger.lake_events import TableWithdrawn
 from hybridproxy.ledger.ranges import HotRange
 from hybridproxy.model import TableName
 from hybridproxy.mover.delete.record import alarm, open_records
-from hybridproxy.mover.move.back import drop_staging
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.plan import Step, take
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.recover import recover
+from hybridproxy.mover.rewrite.staging import drop_staging
 from hybridproxy.mover.run import MoverRun, mover_run
 from hybridproxy.sql.quote import negated
 from hybridproxy.tables.deployment import Deployment

@@ -1,11 +1,14 @@
-"""A move that dies just after it has published is checked by the next command."""
+"""A mutation that crosses a move is found, also if the move dies just after it has published."""
 
 import time
 
 import pytest
 
 from hybridproxy.embedded.node import wait_until
+from hybridproxy.mover.move import run
+from hybridproxy.tables.publish import publisher
 from hybridproxy.tables.publish.publisher import Publisher
+from tests.mover.test_mutations import after
 
 CROSSING = "DELETE WHERE id % 10 = 1"
 
@@ -30,7 +33,7 @@ def die_after_publishing(table, monkeypatch, before_the_switch):
 
 
 @pytest.mark.slow
-def test_it_is_undone_if_a_mutation_had_crossed_it(tiering, monkeypatch):
+def test_a_dead_move_is_undone_if_a_mutation_had_crossed_it(tiering, monkeypatch):
     table = tiering(cluster="").fill()
 
     def mutate():
@@ -50,7 +53,16 @@ def test_it_is_undone_if_a_mutation_had_crossed_it(tiering, monkeypatch):
 
 
 @pytest.mark.slow
-def test_it_stands_otherwise(tiering, monkeypatch):
+def test_a_mutation_during_the_verification_is_found_before_the_switch(tiering, monkeypatch):
+    table = tiering(cluster="").fill()
+    after(monkeypatch, publisher, "verify", lambda: table.alter(CROSSING))
+    monkeypatch.delattr(run, "undo")
+    assert table.move("2025-02-01").count("Verifying and publishing") == 2
+    table.assert_right()
+
+
+@pytest.mark.slow
+def test_a_dead_move_stands_otherwise(tiering, monkeypatch):
     table = tiering(cluster="").fill()
     table.alter(CROSSING)
     die_after_publishing(table, monkeypatch, lambda: None)

@@ -14,9 +14,9 @@ from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.ledger.events import PartLifetimesNoted
 from hybridproxy.ledger.lake_events import CopiesErased
 from hybridproxy.mover.maintain.expiry import expire
-from hybridproxy.mover.move.back import drop_staging
 from hybridproxy.mover.mutation import OWN_SETTINGS, on_each
 from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.rewrite.staging import drop_staging
 from hybridproxy.mover.run import MoverRun
 
 _PARTS_SECONDS = 45

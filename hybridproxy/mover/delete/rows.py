@@ -102,14 +102,13 @@ async def delete_cold_rows(run: MoverRun, predicate: str) -> None:
 
 
 def plan_cold_deletes(run: MoverRun, lakes: Sequence[ColdMatches], predicate: str) -> list[Step]:
-    return [
-        Step(
-            f"Deleting from {len(files):,} files of {pair.cold.label}",
-            partial(alter_cold_rows, run, pair, Alteration.deleting(predicate)),
-            sum(files.values()),
-        )
-        for pair, files in lakes
-    ]
+    steps = []
+    for pair, files in lakes:
+        assert pair.lake
+        delete = partial(alter_cold_rows, run, pair, Alteration.deleting(predicate))
+        text = f"Deleting from {len(files):,} files of {pair.lake.name}"
+        steps.append(Step(text, delete, sum(files.values())))
+    return steps
 
 
 async def _cold_matches(run: MoverRun, predicate: str) -> list[ColdMatches]:

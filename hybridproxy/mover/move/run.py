@@ -293,7 +293,12 @@ class _Move:
         for pair, changes, baseline in zip(pairs, watched, baselines, strict=True):
             await record_confirmation(pair, changes, baseline, self.watermark, value)
         new = await publisher.set_watermark(
-            old.name, self.watermark, value, expect=old, only_inserts=only_inserts
+            old.name,
+            self.watermark,
+            value,
+            expect=old,
+            only_inserts=only_inserts,
+            last_check=refuse_if_crossed,
         )
         try:
             await refuse_if_crossed()
