@@ -46,11 +46,11 @@ async def resolve_all(
     found.settled, found.open = list(dict.fromkeys(found.settled)), list(dict.fromkeys(found.open))
     if dry_run or not chosen:
         return found
-    async with mover_lock(deployment, name, progress, dry_run=False, wait=True) as check_lock:
+    async with mover_lock(deployment, name, progress) as check_lock:
         definition = await Publisher(deployment).follow(name)
         if not set(chosen) <= set(definition.bypasses):
             raise HybridError(f"{name} was changed meanwhile. Run the command again.")
-        run = MoverRun(deployment, definition, [], progress, check_lock, dry_run=False)
+        run = MoverRun(deployment, definition, [], progress, check_lock)
         if keep == "hot":
             for bypass in chosen:
                 await _follow(run, bypass)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from hybridproxy.clickhouse.lock import BusyError
 from hybridproxy.errors import HybridError
@@ -18,15 +18,20 @@ _PATIENCE_SECONDS = 3600
 
 @contextlib.asynccontextmanager
 async def mover_lock(
-    deployment: Deployment, name: TableName, progress: Progress, *, dry_run: bool, wait: bool
+    deployment: Deployment, name: TableName, progress: Progress, *, wait: bool = True
 ) -> AsyncIterator[Callable[[], None]]:
     """Yields a check that raises once the turn is lost. The lock only saves wasted work: what
     keeps two movers apart is that each commit demands the ledger's token."""
-    try:
+    with naming_storage(deployment, name):
         async with contextlib.AsyncExitStack() as held:
-            yield (
-                (lambda: None) if dry_run else (await _lock(deployment, name, progress, wait, held))
-            )
+            yield await _lock(deployment, name, progress, wait, held)
+
+
+@contextlib.contextmanager
+def naming_storage(deployment: Deployment, name: TableName) -> Iterator[None]:
+    """Tell of a failure of the catalog or the storage, without their secrets."""
+    try:
+        yield
     except StorageError as error:
         catalogs = deployment.config.catalogs
         known = {f"{c} {key}": value for c in catalogs for key, value in catalogs[c].items()}

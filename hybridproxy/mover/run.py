@@ -16,7 +16,7 @@ from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.ledger.events import CaughtUp
 from hybridproxy.ledger.lake_events import FieldsChanged, WatermarksPublished
 from hybridproxy.model import TableName
-from hybridproxy.mover.lock import mover_lock
+from hybridproxy.mover.lock import mover_lock, naming_storage
 from hybridproxy.mover.maintain.derived import build_derived
 from hybridproxy.mover.move.confirm import plan_confirmations
 from hybridproxy.mover.pair import TierPair, pairs_of
@@ -42,7 +42,7 @@ class MoverRun:
     pairs: list[TierPair]
     progress: Progress
     check_lock: Callable[[], None]
-    dry_run: bool
+    dry_run: bool = False
 
     @property
     def with_lakes(self) -> list[TierPair]:
@@ -67,14 +67,13 @@ class MoverRun:
         for pair in self.pairs:
             pair.definition, pair.cold = definition, definition.segment(pair.cold.name)
 
-    async def confirm_moves(self) -> None:
-        """It may put a watermark back, so it comes before all else."""
-        await self.take(plan_confirmations(self.pairs, self.published, self.progress.note))
-
     async def observe_intact(self) -> None:
-        """For a run that began without `intact`, once it knows that the lakes are."""
+        """Find the pairs, and refuse a lake that is in conflict as a whole.
+
+        A move that was cut short is checked before all else, since that may put a watermark back.
+        """
         self.pairs = await pairs_of(self.deployment, self.definition)
-        await self.confirm_moves()
+        await self.take(plan_confirmations(self.pairs, self.published, self.progress.note))
 
     async def follow(self) -> None:
         """Point every reader at what has been committed."""
@@ -172,10 +171,22 @@ async def mover_run(
     With `publishes`, a table that is not published yet gets so. Otherwise it is refused.
     With `after_grace`, the run begins once every proxy has had time to learn of the last change.
     """
+    await deployment.survey([name])  # which finds the replicas that answer
+    await check_upstream(deployment)
+    if dry_run:
+        with naming_storage(deployment, name):
+            definition = await _foreseen(deployment, name, publishes, intact)
+            run = MoverRun(deployment, definition, [], progress, _has_no_turn, dry_run=True)
+            await _observe(run, intact)
+            yield run
+        return
     while True:
-        async with _turn(deployment, name, progress, dry_run, wait, publishes, intact) as run:
+        async with mover_lock(deployment, name, progress, wait=wait) as check_lock:
+            definition = await _brought_up_to_date(deployment, name, publishes)
+            run = MoverRun(deployment, definition, [], progress, check_lock)
+            await _observe(run, intact)
             seconds = await grace_left(deployment, run.definition) if after_grace else 0
-            if dry_run or not seconds:
+            if not seconds:
                 yield run
                 return
         progress.step(f"Waiting {seconds:.0f} s for every proxy to learn of the last change")
@@ -187,42 +198,50 @@ async def grace_left(deployment: Deployment, definition: Definition) -> float:
     return max(0.0, grace_ends_at(deployment.config, definition) - now)
 
 
-@contextlib.asynccontextmanager
-async def _turn(
-    deployment: Deployment,
-    name: TableName,
-    progress: Progress,
-    dry_run: bool,
-    wait: bool,
-    publishes: bool,
-    intact: bool,
-) -> AsyncIterator[MoverRun]:
-    await deployment.survey([name])
-    await check_upstream(deployment)
-    async with mover_lock(deployment, name, progress, dry_run=dry_run, wait=wait) as check_lock:
-        if not publishes:
-            await published(deployment, name)
-        known = await deployment.read(name)
-        if known and needs_witnesses(known):
-            await flush_log(deployment.replicas.awake)
-        if not dry_run:
-            publisher = Publisher(deployment)
-            definition = await publisher.ensure(name)
-            for problem in publisher.problems[name]:
-                if problem.startswith(UNHEARD):
-                    raise HybridError(f"{name}: {problem}.")
-            _refuse_bypasses(definition)
-        elif intact:
-            if known:
-                _refuse_bypasses(await witnessed_now(deployment, known))
-            definition = await preview(deployment, name)
-        else:
-            definition = await published(deployment, name)
-        pairs = await pairs_of(deployment, definition, intact=intact)
-        run = MoverRun(deployment, definition, pairs, progress, check_lock, dry_run)
-        if intact:
-            await run.confirm_moves()
-        yield run
+async def _observe(run: MoverRun, intact: bool) -> None:
+    if intact:
+        await run.observe_intact()
+    else:
+        run.pairs = await pairs_of(run.deployment, run.definition, intact=False)
+
+
+def _has_no_turn() -> None:
+    raise AssertionError("A dry run was about to change something.")
+
+
+async def _as_it_stands(
+    deployment: Deployment, name: TableName, publishes: bool
+) -> Definition | None:
+    """The published definition, with the query log written out for its witnesses."""
+    known = await (deployment.read(name) if publishes else published(deployment, name))
+    if known and needs_witnesses(known):
+        await flush_log(deployment.replicas.awake)
+    return known
+
+
+async def _brought_up_to_date(
+    deployment: Deployment, name: TableName, publishes: bool
+) -> Definition:
+    await _as_it_stands(deployment, name, publishes)
+    publisher = Publisher(deployment)
+    definition = await publisher.ensure(name)
+    for problem in publisher.problems[name]:
+        if problem.startswith(UNHEARD):
+            raise HybridError(f"{name}: {problem}.")
+    _refuse_bypasses(definition)
+    return definition
+
+
+async def _foreseen(
+    deployment: Deployment, name: TableName, publishes: bool, intact: bool
+) -> Definition:
+    """What `_brought_up_to_date` would give, found without publishing anything."""
+    known = await _as_it_stands(deployment, name, publishes)
+    if not intact:
+        return await published(deployment, name)
+    if known:
+        _refuse_bypasses(await witnessed_now(deployment, known))
+    return await preview(deployment, name)
 
 
 def _refuse_bypasses(definition: Definition) -> None:

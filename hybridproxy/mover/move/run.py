@@ -130,7 +130,7 @@ async def force(
     deployment: Deployment, name: TableName, watermark: str, value: str, progress: Progress
 ) -> MoveOutcome:
     """Rows that a forced watermark passes are late rows, so the next move exports them."""
-    async with mover_lock(deployment, name, progress, dry_run=False, wait=True):
+    async with mover_lock(deployment, name, progress):
         old = await Publisher(deployment).ensure(name)
         new = await Publisher(deployment).set_watermark(name, watermark, value, verify=False)
     return MoveOutcome(old.watermarks[watermark].value, new.watermarks[watermark].value)
