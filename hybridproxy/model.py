@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
 
 from hybridproxy.sql.quote import identifier, literal, readable
 
@@ -75,32 +75,50 @@ class DerivedTable:
     kind: str = "rollup"
 
 
+@dataclass(frozen=True, kw_only=True)
+class EngineKeys:
+    """Of the table that stores the rows, looked up through Distributed, as ClickHouse spells it."""
+
+    engine: str = ""
+    engine_arguments: tuple[str, ...] = ()  # without those of replication
+    sorting_key: str = ""
+    partition_key: str = ""
+    sampling_key: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentFacts(EngineKeys):
+    """What a publication finds out about a segment, and the planner takes as it is."""
+
+    direct: bool = False  # it is read from the user's own table, and not through a typed view
+    distributed: bool = False  # other servers evaluate what is sent to it
+    missing: str = ""  # why it cannot be read at present; a query that needs it must fail
+    metadata_location: str = ""  # of the one Iceberg commit that its reader ever reads
+    derived_tables: tuple[DerivedTable, ...] = ()
+    # The types in which its source stores the columns that are read by a cast alone.
+    stored: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+
+def fields_of(record: EngineKeys, base: type[EngineKeys]) -> dict[str, Any]:
+    """Those that it has from one of its base classes, by name."""
+    return {each.name: getattr(record, each.name) for each in fields(base)}
+
+
 @dataclass(frozen=True)
-class Segment:
+class Segment(SegmentFacts):
     """Reading `relation` under `where` gives exactly this segment's rows, in the table's types."""
 
     name: str
     where: str  # over bare column names, with each watermark's literal filled in
     relation: TableName  # unfiltered; it has the table's columns, hidden ones hidden
-    direct: bool = False  # `relation` is the user's own table, not a typed view of it
-    distributed: bool = False  # other servers evaluate what is sent to it
-    engine: str = ""  # of the table that stores the rows, looked up through Distributed
-    sampling_key: str = ""
-    sorting_key: str = ""
-    partition_key: str = ""
     # Where FINAL and SAMPLE go when `relation` is a view of a MergeTree-family table.
     source: TableName | None = None
     underlying: tuple[TableName, ...] = ()  # what `relation` reads, when it is a view
-    missing: str = ""  # why it cannot be read at present; a query that needs it must fail
     late: bool = False  # its snapshot does not tell what it gives, as when it holds late rows
     # Of late rows that are read from the first segment's table: what tells them from the exported
     # ones there, over virtual columns. Empty if none of those is left.
     past_offsets: str = ""
     final: str = ""  # true of the rows that FINAL shows, where `relation` cannot take FINAL
-    derived_tables: tuple[DerivedTable, ...] = ()
-    metadata_location: str = ""  # of the one Iceberg commit that `underlying[0]` ever reads
-    # The types in which `underlying[0]` stores the columns that are read by a cast alone.
-    stored: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, is_denied
 from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.clickhouse.table_functions import TableFunction
-from hybridproxy.model import SkipIndex, TableName
+from hybridproxy.model import EngineKeys, SkipIndex, TableName
 from hybridproxy.sql.engines import is_replicated, merging_mode
 from hybridproxy.sql.lexer import Token, tokens_of, unquote
 from hybridproxy.sql.quote import literal
@@ -30,7 +30,17 @@ class TableEngine(NamedTuple):
     create_table_query: str = ""
 
     @property
-    def arguments(self) -> tuple[str, ...]:
+    def keys(self) -> EngineKeys:
+        return EngineKeys(
+            engine=self.engine,
+            engine_arguments=self._arguments,
+            sorting_key=self.sorting_key,
+            partition_key=self.partition_key,
+            sampling_key=self.sampling_key,
+        )
+
+    @property
+    def _arguments(self) -> tuple[str, ...]:
         """Of a MergeTree engine, without those of replication."""
         if not merging_mode(self.engine):
             return ()

@@ -154,8 +154,7 @@ async def describe(
         )
     if len({(each.engine, each.partition_key, each.sorting_key) for each in engines}) > 1:
         raise UnmovableError(table, f"its shards disagree on the engine or the keys of {local}")
-    keys = engine.sorting_key, engine.partition_key
-    merging = Merging.of(engine.engine, engine.arguments, columns, *keys)
+    merging = Merging.of(engine.keys, columns)
     if merging.mode == "Graphite":
         why = "rows that have moved would no longer be rolled up"
         raise UnmovableError(table, f"it is a {engine.engine}, and {why}")

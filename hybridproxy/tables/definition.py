@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, computed_field, model_validator
 
@@ -14,13 +14,14 @@ from hybridproxy.ledger.field_map import FieldMap
 from hybridproxy.ledger.state import SnapshotRef
 from hybridproxy.model import (
     Column,
-    DerivedTable,
     Form,
     HybridTable,
     Segment,
+    SegmentFacts,
     SkipIndex,
     TableName,
     digest,
+    fields_of,
 )
 from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.tables.errors import TableError
@@ -63,7 +64,10 @@ class AppendedRows(_Stored):
     unless: str  # as `Form.unless`
 
 
-class SegmentDefinition(_Stored):
+@dataclass(frozen=True, kw_only=True)
+class SegmentDefinition(SegmentFacts):
+    """A segment as it is published: its entry in the file, what was found, and its objects."""
+
     name: str
     where: str  # with its {watermarks}
     origin: str  # equal for equal sources; tells nothing of their secrets
@@ -72,20 +76,12 @@ class SegmentDefinition(_Stored):
     table: TableName  # the user's own, the one that keeps a function, or how a reader's name starts
     function: bool = False
     iceberg: IcebergRef | None = None
-    settings: dict[str, str] = {}
-    direct: bool = False
-    distributed: bool = False
-    engine: str = ""
-    sampling_key: str = ""
-    sorting_key: str = ""
-    partition_key: str = ""
-    engine_arguments: tuple[str, ...] = ()
-    missing: str = ""
+    settings: dict[str, str] = field(default_factory=dict)
     held_rows: bool = False  # its Iceberg table was seen with rows, so it may not vanish
     local: TableName | None = None  # the table behind a Distributed one
-    stored: dict[str, str] = {}  # `table`'s types of the columns that `view` reads by a cast alone
-    former_names: dict[str, str] = {}  # under which a `source:` still has renamed columns
-    drops: Drops = Drops()  # of a `source:`
+    # Under which a `source:` still has renamed columns.
+    former_names: dict[str, str] = field(default_factory=dict)
+    drops: Drops = field(default_factory=Drops)  # of a `source:`
     fields: FieldMap | None = None
     incomplete: tuple[str, ...] = ()  # columns that some of the lake's rows have no value of
     column_conflict: str = ""  # why the cold values of some columns are not known
@@ -96,17 +92,12 @@ class SegmentDefinition(_Stored):
     access: str = ""
     closed_reader: bool = False
     generation: str = ""  # a digest of its views and its reader, in their names
-    metadata_location: str = ""  # of the Iceberg commit that they read
     unmerged: bool = False  # its view merges carried rows into older ones
-    derived_tables: tuple[DerivedTable, ...] = ()
     has_late_rows: str = ""  # a query, where late rows are visible
     appended: AppendedRows | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _migrated(cls, stored: dict[str, object]) -> dict[str, object]:
-        """In earlier releases, every derived table was a rollup."""
-        return {"derived_tables": stored.get("rollups", ()), **stored}
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
 
     def _named(self, name: TableName, suffix: str = "") -> TableName:
         generation = f"__{self.generation}" if self.generation else ""
@@ -185,9 +176,14 @@ class Definition(_Stored):
 
     @model_validator(mode="before")
     @classmethod
-    def _migrated(cls, stored: dict[str, object]) -> dict[str, object]:
-        """Earlier releases showed late rows only where the file asked for them."""
-        return {"asks_for_late_rows": stored.get("late_rows", False), **stored}
+    def _migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Earlier releases showed late rows only on request, and derived only rollups."""
+        segments = [
+            {"derived_tables": each.get("rollups", ()), **each} if isinstance(each, dict) else each
+            for each in stored.get("segments", ())
+        ]
+        asks = stored.get("late_rows", False)
+        return {"asks_for_late_rows": asks, **stored, "segments": segments}
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -219,9 +215,7 @@ class Definition(_Stored):
 
     @property
     def merging(self) -> Merging:
-        first = self.segments[0]
-        keys = first.sorting_key, first.partition_key
-        return Merging.of(first.engine, first.engine_arguments, self.columns, *keys)
+        return Merging.of(self.segments[0], self.columns)
 
     @property
     def hot_tables(self) -> list[TableName]:
@@ -288,20 +282,11 @@ class Definition(_Stored):
                 name=segment.name,
                 where=predicates[segment.name],
                 relation=segment.relation,
-                direct=segment.direct,
-                distributed=segment.distributed,
-                engine=segment.engine,
-                sampling_key=segment.sampling_key,
-                sorting_key=segment.sorting_key,
-                partition_key=segment.partition_key,
                 source=segment.table if is_merge_tree(segment.engine) else None,
-                missing=segment.missing,
                 underlying=() if segment.direct or segment.access else (segment.reader,),
                 late=segment.unmerged or bool(segment.column_conflict),
                 final=f"NOT ({hidden})" if hidden and segment.iceberg else "",
-                derived_tables=segment.derived_tables,
-                metadata_location=segment.metadata_location,
-                stored=segment.stored,
+                **fields_of(segment, SegmentFacts),
             )
             for segment in self.segments
         ]

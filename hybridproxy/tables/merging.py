@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hybridproxy.clickhouse.table_functions import TableFunction
-from hybridproxy.model import Column
+from hybridproxy.model import Column, EngineKeys
 from hybridproxy.sql.engines import merging_mode
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.types import parse_type
@@ -32,17 +32,14 @@ class Merging:
     partition_key: tuple[str, ...]
 
     @classmethod
-    def of(
-        cls,
-        engine: str,
-        arguments: Sequence[str],
-        columns: Sequence[Column],
-        sorting_key: str,
-        partition_key: str,
-    ) -> Merging:
-        stored = tuple(column for column in columns if column.default_kind != "ALIAS")
-        keys = key_elements(sorting_key), key_elements(partition_key)
-        return cls(merging_mode(engine), tuple(arguments), stored, *keys)
+    def of(cls, keys: EngineKeys, columns: Sequence[Column]) -> Merging:
+        return cls(
+            mode=merging_mode(keys.engine),
+            arguments=keys.engine_arguments,
+            columns=tuple(column for column in columns if column.default_kind != "ALIAS"),
+            sorting_key=key_elements(keys.sorting_key),
+            partition_key=key_elements(keys.partition_key),
+        )
 
     @property
     def engine(self) -> str:

@@ -18,7 +18,7 @@ from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.commits import Commits, IcebergError
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.ledger.field_map import ColumnField, FieldMap
-from hybridproxy.model import Column, DataFile, SkipIndex, TableName
+from hybridproxy.model import Column, DataFile, EngineKeys, SkipIndex, TableName, fields_of
 from hybridproxy.sql.engines import is_lake, may_forward
 from hybridproxy.tables.definition import SegmentDefinition
 from hybridproxy.tables.errors import TableError
@@ -35,18 +35,13 @@ _DESCRIBE_SETTINGS = {
 
 
 @dataclass(frozen=True)
-class SegmentSource:
+class SegmentSource(EngineKeys):
     sql: str = ""  # what reads it, after FROM
     columns: tuple[Column, ...] = ()
     comments: Mapping[str, str] = field(default_factory=dict)
     ephemeral: tuple[Column, ...] = ()  # those that the defaults of `columns` read
     skip_indexes: tuple[SkipIndex, ...] = ()
     local: TableName | None = None  # the table behind a Distributed one
-    engine: str = ""
-    sampling_key: str = ""
-    sorting_key: str = ""
-    partition_key: str = ""
-    engine_arguments: tuple[str, ...] = ()
     distributed: bool = False
     final: bool = False  # it is to be read with FINAL
     # Once `identified`, `columns` go by the hybrid table's names, and these tell their fields.
@@ -70,8 +65,7 @@ class SegmentSource:
     @property
     def facts(self) -> dict[str, object]:
         """What a definition notes of it."""
-        names = "local distributed engine sampling_key sorting_key partition_key engine_arguments"
-        return {name: getattr(self, name) for name in names.split()}
+        return {**fields_of(self, EngineKeys), "local": self.local, "distributed": self.distributed}
 
     def renamed(self, former_names: Mapping[str, str]) -> SegmentSource:
         """With the columns that still have an earlier name under their present one."""
@@ -159,12 +153,8 @@ async def inspect(
         source,
         skip_indexes=found.skip_indexes,
         local=local,
-        engine=found.engine,
-        sampling_key=found.sampling_key,
-        sorting_key=found.sorting_key,
-        partition_key=found.partition_key,
-        engine_arguments=found.arguments,
         distributed=distributed,
+        **fields_of(found.keys, EngineKeys),
     )
     return await _with_faults(clickhouse, source)
 

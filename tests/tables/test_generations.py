@@ -2,6 +2,7 @@
 
 import json
 
+from hybridproxy.config.tables import IcebergRef
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.model import DerivedTable, TableName
 from hybridproxy.tables import freshness
@@ -18,7 +19,7 @@ RECIPE = Recipe(kind="rollup", name="daily", keys=("day",), aggregates=("count()
 def definition(generation, **cold):
     view, reader = TableName("db", "t__cold"), TableName("db", "t__cold__source")
     common = {"where": "1", "origin": "", "label": ""}
-    lake = {"iceberg": {"catalog": "lake", "table": "lake.t"}, "generation": generation, **cold}
+    lake = {"iceberg": IcebergRef(catalog="lake", table="lake.t"), "generation": generation, **cold}
     segments = (
         SegmentDefinition(name="hot", view=HOT, table=HOT, direct=True, **common),
         SegmentDefinition(name="cold", view=view, table=reader, **common, **lake),

@@ -19,6 +19,7 @@ from hybridproxy.planner.rewrite.scan import is_direct_merge_tree
 from hybridproxy.planner.rewrite.split import Split
 from hybridproxy.sql.quote import negated
 from hybridproxy.sql.splice import Sql, concat
+from hybridproxy.sql.types import parse_type
 
 _COMPARISONS = ("greater", "greaterOrEquals", "less", "lessOrEquals")
 _WORTH_ROWS = 500_000  # fewer times are read in no longer than a subquery takes
@@ -68,7 +69,7 @@ def _skip_in_merge_tree(split: Split, hot: Segment) -> None:
     if isinstance(predicate, Expression) and (
         split.reads.rolled_up or _is_worth_skipping(split, hot, predicate)
     ):
-        not_nullable = {c.name for c in scan.table.columns if "Nullable" not in c.type}
+        not_nullable = {c.name for c in scan.table.columns if not parse_type(c.type).nullable}
         never_null = all(
             part.name in not_nullable if part.kind == "column" else part.name in _COMPARISONS
             for part in predicate.expr.walk()
