@@ -1,4 +1,4 @@
-"""Filters on times skip no file that they need, on each release that is tested."""
+"""What differs between the releases of ClickHouse that are tested."""
 
 import contextlib
 import itertools
@@ -10,6 +10,7 @@ from hybridproxy.embedded.node import running, shards
 from tests.mover.tiering import Tiering
 from tests.support.older import PACKAGES, older
 from tests.support.proxy import proxy
+from tests.tables.published import published
 
 TYPES = ["Date", "DateTime", "Nullable(DateTime)", "DateTime('America/Lima')"]
 TYPES += [f"DateTime64({each})" for each in ("3", "6", "9", "6, 'UTC'")]
@@ -64,3 +65,20 @@ def test_time_filters(version, tmp_path):
                     if answers != [expected] * 2:
                         wrong.append((key, query, zone, expected, answers))
     assert not wrong, "\n".join(map(str, wrong))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("version", PACKAGES)
+def test_rollups_are_built_and_add_up_with_late_rows(version, tmp_path):
+    columns = "day Date, id UInt64, note String, PROJECTION days (SELECT day, sum(id) GROUP BY day)"
+    query = "SELECT day, sum(id) FROM {} GROUP BY day ORDER BY day"
+    with older(version, tmp_path / "server") as node:
+        node.sql("CREATE DATABASE db")
+        keys = {"upstream": {"url": node.url}, "cache": {"max_size": 0}}
+        table = Tiering([node], "t", columns, cluster="", keys=keys).create().fill()
+        for watermark in ("2025-02-01", "2025-03-15"):  # the second starts from the first rollup
+            assert "Warning" not in table.move(watermark)
+            assert len(published(table).segments[1].derived_tables) == 1
+        table.insert("('2025-01-05', 7, 'late')")
+        with proxy(table.config(), table.folder) as hybrid:
+            assert hybrid.sql(query.format(table.name)) == node.sql(query.format(table.plain))

@@ -16,7 +16,7 @@ from hybridproxy.embedded.node import Reply
 from tests.answers import schemas
 from tests.answers.compare import NAMES_AND_TYPES, difference
 from tests.answers.queries import generate
-from tests.support.proxy import proxy, run, write_config
+from tests.support.proxy import proxy, run
 from tests.support.stack import servers
 
 _SEEN_IN_THE_LOG = {
@@ -35,11 +35,10 @@ def generated_tables(folder, count):
             )
         made = [schemas.create(stack, seed) for seed in range(count)]
         config = stack.config() | {"tables": {f"db.{each.name}": each.config for each in made}}
-        with proxy(config, folder) as hybrid:
-            hasty = write_config(config | {"trim_grace": "3s"}, folder)
+        with proxy(config | {"trim_grace": "3s"}, folder) as hybrid:
             for each in (each for each in made if each.move_to):
                 for verb, *words in (["move", "hot_from", each.move_to], ["trim", "--force"]):
-                    done = run(verb, f"db.{each.name}", *words, "--config", hasty)
+                    done = run(verb, f"db.{each.name}", *words, "--config", hybrid.config)
                     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
             yield stack, hybrid, made
 

@@ -5,6 +5,7 @@ import pytest
 from hybridproxy.embedded.node import wait_until
 from tests.mover.mortal import Mortal
 from tests.support.proxy import proxy, run
+from tests.tables.published import is_collected
 
 COLUMNS = "day Date, id UInt64, n Int32, kind Enum8('a' = 1, 'b' = 2), at DateTime"
 ROWS = """SELECT toDate('2025-01-01') + number, number, number - 9, 1 + number % 2,
@@ -151,7 +152,7 @@ def test_columns_that_swap_names_while_no_proxy_runs(table):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("step", ["CREATE TABLE", "CREATE OR REPLACE TABLE"])
+@pytest.mark.parametrize("step", ["CREATE TABLE", "CREATE VIEW", "CREATE OR REPLACE VIEW"])
 @pytest.mark.parametrize(
     "renames", [["n TO other"], ["n TO other", "at TO n", "other TO at"]], ids=["one", "swapped"]
 )
@@ -165,7 +166,7 @@ def test_a_kill_as_the_lake_takes_new_names_leaves_the_view_right(tiering, renam
     table.assert_right()
     table.run("maintain")
     table.assert_right()
-    assert len(table.sql(f"SHOW TABLES FROM db LIKE '{table.stem}%source%'").split()) == 1
+    wait_until(lambda: is_collected(table), "the collector")
 
 
 @pytest.mark.slow

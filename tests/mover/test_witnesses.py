@@ -49,9 +49,9 @@ def assert_right(table, hybrid, query=TOTALS):
 
 
 def resolve(table, hybrid, keep):
-    """Until the proxy has seen the last views, it may still fail a query for the conflict."""
+    """The very next query no longer fails for the conflict."""
     said = table.run("resolve", "--keep", keep)
-    wait_until(lambda: hybrid.request(TOTALS.format(table.name)).status == 200, "the proxy", 20)
+    assert hybrid.request(TOTALS.format(table.name)).status == 200
     return said
 
 
