@@ -2,11 +2,13 @@
 
 import contextlib
 import re
+import socket
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 from benchmarks.peers import scratch
-from hybridproxy.embedded.node import EmbeddedNode, Endpoint, running
+from hybridproxy.embedded.node import EmbeddedNode, Endpoint, free_port, running
 from tests.support.programs import daemon, program
 from tests.support.proxy import proxy
 
@@ -28,6 +30,13 @@ http {{
       proxy_buffer_size 256k; proxy_buffers 4 256k; proxy_busy_buffers_size 512k;
     }}
   }}
+}}
+"""
+_STREAM = """
+{module} daemon off; master_process off; pid nginx.pid; error_log stderr;
+events {{ worker_connections 4096; }}
+stream {{
+  server {{ listen 127.0.0.1:{port}; proxy_pass 127.0.0.1:{upstream}; proxy_buffer_size 256k; }}
 }}
 """
 
@@ -57,15 +66,38 @@ def node_and_proxy(**keys):
 
 
 @contextlib.contextmanager
+def _running_nginx(text, until):
+    with scratch() as folder:
+        (folder / "nginx.conf").write_text(text)
+        command = [program("nginx"), "-p", f"{folder}/", "-c", "nginx.conf", "-e", "stderr"]
+        with daemon(command, folder / "nginx.log", until):
+            yield
+
+
+@contextlib.contextmanager
 def nginx(upstream):
     endpoint = Endpoint()
-    with scratch() as folder:
-        (folder / "nginx.conf").write_text(
-            _NGINX.format(upstream=upstream.port, port=endpoint.port)
-        )
-        command = [program("nginx"), "-p", f"{folder}/", "-c", "nginx.conf", "-e", "stderr"]
-        with daemon(command, folder / "nginx.log", endpoint.answers):
-            yield endpoint
+    with _running_nginx(
+        _NGINX.format(upstream=upstream.port, port=endpoint.port), endpoint.answers
+    ):
+        yield endpoint
+
+
+@contextlib.contextmanager
+def nginx_stream(upstream):
+    """In front of the native port. Packages that build the module apart keep it under lib."""
+    endpoint = SimpleNamespace(tcp_port=free_port())
+    prefix = Path(program("nginx")).resolve().parents[1]
+    modules = prefix.glob("lib/nginx/modules/ngx_stream_module.so")
+    module = "".join(f"load_module {path};" for path in modules)
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", endpoint.tcp_port)) == 0
+
+    text = _STREAM.format(module=module, upstream=upstream.tcp_port, port=endpoint.tcp_port)
+    with _running_nginx(text, listens):
+        yield endpoint
 
 
 def wrk(url, connections, seconds):

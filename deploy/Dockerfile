@@ -12,7 +12,7 @@ RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp hybridprox
 COPY --from=build /opt/hybridproxy /opt/hybridproxy
 ENV PATH=/opt/hybridproxy/bin:$PATH HYBRIDPROXY_CONFIG=/etc/hybridproxy/hybrid.yaml
 USER 10001:10001
-EXPOSE 8124 8125
+EXPOSE 8124 9124 8125
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s CMD ["python", "-c", \
     "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8125/readyz', timeout=4)"]
 ENTRYPOINT ["hybridproxy"]

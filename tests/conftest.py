@@ -6,7 +6,7 @@ import os
 import pytest
 
 from tests.support import stack
-from tests.support.proxy import proxy
+from tests.support.proxy import NATIVE, proxy
 
 # Or an S3 client, here or in any server that a test starts, asks a cloud's metadata address.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -26,5 +26,5 @@ def tiered(tmp_path_factory):
 @pytest.fixture(scope="session")
 def hybrid(tiered):
     """A proxy for db.events, whose cold segment is the plain source db.events_cold."""
-    with proxy(tiered.config(), tiered.folder) as started:
+    with proxy(tiered.config(**NATIVE), tiered.folder) as started:
         yield started

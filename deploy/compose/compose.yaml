@@ -52,6 +52,7 @@ services:
       ADMIN_TOKEN: ${ADMIN_TOKEN:?put it in .env}
     ports:
       - 127.0.0.1:8124:8124
+      - 127.0.0.1:9124:9124
       - 127.0.0.1:8125:8125
     volumes:
       # The folder: a file that is mounted alone misses an editor's save by rename.

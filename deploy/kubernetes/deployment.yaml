@@ -30,6 +30,7 @@ spec:
             - secretRef: {name: hybridproxy}
           ports:
             - {name: http, containerPort: 8124}
+            - {name: native, containerPort: 9124}
             - {name: admin, containerPort: 8125}
           startupProbe:
             httpGet: {path: /healthz, port: admin}

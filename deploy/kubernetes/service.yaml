@@ -7,6 +7,7 @@ spec:
   sessionAffinity: ClientIP  # a client then meets its own cache entries again
   ports:
     - {name: http, port: 8124, targetPort: http}
+    - {name: native, port: 9124, targetPort: native}
 ---
 # Headless, so that Prometheus finds each pod by DNS, ready or not.
 apiVersion: v1

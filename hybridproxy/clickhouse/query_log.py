@@ -14,10 +14,14 @@ from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.errors import HybridError
 from hybridproxy.sql.quote import literal, readable
 
-# The proxy ends the Referer of each request with this. A client's own has no fragment.
+# The proxy ends the Referer of each request with this, and a native client's host name.
+# Neither has a fragment of its own.
 RELAYED_MARK = "#hybridproxy"
 # True of an entry that hybridproxy sent, for itself or for a caller.
-THROUGH_US = f"(http_user_agent = 'hybridproxy' OR endsWith(http_referer, {literal(RELAYED_MARK)}))"
+THROUGH_US = (
+    f"(http_user_agent = 'hybridproxy' OR endsWith(http_referer, {literal(RELAYED_MARK)}) "
+    f"OR endsWith(client_hostname, {literal(RELAYED_MARK)}))"
+)
 
 _FLUSH_SECONDS = 10  # by default, ClickHouse writes its log every 7.5 s
 _LATEST_SECONDS = 90

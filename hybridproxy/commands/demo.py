@@ -17,10 +17,11 @@ import click
 from rich.console import Console
 
 from hybridproxy.embedded import sample
-from hybridproxy.embedded.demo import DemoFolder, demo_folder, require_free, serving
+from hybridproxy.embedded.demo import DemoFolder, Ports, demo_folder, require_free, serving
 from hybridproxy.embedded.node import (
     EmbeddedNode,
     Endpoint,
+    free_port,
     require_engine,
     running,
     shards,
@@ -43,11 +44,17 @@ _LATE_ROW = (
     "INSERT INTO db.events (event_date, event_time, url) SETTINGS distributed_foreground_insert = 1"
     " VALUES ('2025-02-03', '2025-02-03 12:00:00', '/late')"
 )
+_USUAL_PORT, _USUAL_NATIVE_PORT = 8124, 9124
 _PORT = click.IntRange(1, 65535)
 
 
 @click.command("demo")
-@click.option("--port", type=_PORT, default=8124, show_default=True, help="For queries.")
+@click.option("--port", type=_PORT, default=_USUAL_PORT, show_default=True, help="For HTTP.")
+@click.option(
+    "--native-port",
+    type=_PORT,
+    help=f"For the native protocol. By default {_USUAL_NATIVE_PORT}, or with --port any free one.",
+)
 @click.option(
     "--admin-port", type=_PORT, default=8125, show_default=True, help="For the status page."
 )
@@ -56,19 +63,23 @@ _PORT = click.IntRange(1, 65535)
     type=click.Path(file_okay=False, path_type=Path),
     help="Keep the data and the file here between runs.",
 )
-def command(port: int, admin_port: int, data_dir: Path | None) -> None:
+def command(port: int, native_port: int | None, admin_port: int, data_dir: Path | None) -> None:
     """Start two ClickHouse shards, an Iceberg table and the proxy, with a million rows."""
     require_engine()
-    if port == admin_port:
-        raise HybridError("--port and --admin-port must differ.")
+    if not native_port:  # a demo on another port may stand beside one on the usual ports
+        native_port = _USUAL_NATIVE_PORT if port == _USUAL_PORT else free_port()
+    ports = Ports(port, native_port, admin_port)
+    if len(set(ports)) < len(ports):
+        raise HybridError("--port, --native-port and --admin-port must differ.")
     require_free(port, "--port")
+    require_free(native_port, "--native-port")
     require_free(admin_port, "--admin-port")
     for number in _STOP_SIGNALS:
         signal.signal(number, _stop)
     with demo_folder(data_dir) as folder, contextlib.ExitStack() as children:
         proxy, admin, nodes = Endpoint(port), Endpoint(admin_port), shards(folder.path)
         warehouse = nodes[0].folder / "warehouse"  # a node reads below its own folder only
-        folder.write_config(warehouse, f"127.0.0.1:{port}", f"127.0.0.1:{admin_port}", nodes[0].url)
+        folder.write_config(warehouse, ports, nodes[0].url)
         with _step("Starting two ClickHouse shards"):
             children.enter_context(running(nodes))
         if not folder.loaded:
@@ -77,7 +88,7 @@ def command(port: int, admin_port: int, data_dir: Path | None) -> None:
             server = children.enter_context(serving(folder, _program()))
             wait_until(lambda: server.poll() is not None or admin.answers("/readyz"), "the proxy")
             _require_running(folder, server, nodes)
-        _welcome(folder, proxy, admin, nodes[0])
+        _welcome(folder, proxy, native_port, admin, nodes[0])
         _follow(folder, server, nodes)
 
 
@@ -113,7 +124,9 @@ def _program() -> str:
     return "hybridproxy" if shutil.which("hybridproxy") == beside else shlex.quote(beside)
 
 
-def _welcome(folder: DemoFolder, proxy: Endpoint, admin: Endpoint, node: EmbeddedNode) -> None:
+def _welcome(
+    folder: DemoFolder, proxy: Endpoint, native_port: int, admin: Endpoint, node: EmbeddedNode
+) -> None:
     def heading(text: str) -> str:
         return click.style(text, bold=True)
 
@@ -124,6 +137,7 @@ def _welcome(folder: DemoFolder, proxy: Endpoint, admin: Endpoint, node: Embedde
 {heading("Ready.")} db.events is tiered in place: old rows in Iceberg, recent ones on two shards.
 
   Query URL    {proxy.url}
+  Native port  127.0.0.1:{native_port}  (clickhouse-client --port {native_port})
   SQL editor   {proxy.url}/play
   Status page  {admin.url}
   File to edit {folder.config}

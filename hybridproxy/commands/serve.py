@@ -44,12 +44,15 @@ def command(config_path: Path, force: bool) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
     config = load(config_path)
     sockets.allow_many_files()
-    listening = sockets.bind(
-        config.listen, f"{locate(config_path, 'listen')}: listen", config.workers
-    )
-    (admin,) = sockets.bind(
-        config.admin_listen, f"{locate(config_path, 'admin_listen')}: admin_listen"
-    )
+
+    def bind(key: str, count: int = 1) -> list[socket.socket]:
+        return sockets.bind(getattr(config, key), f"{locate(config_path, key)}: {key}", count)
+
+    by_protocol = [bind("listen", config.workers)]
+    if config.native_listen:
+        by_protocol.append(bind("native_listen", config.workers))
+    listening = [sockets.Listening(*each) for each in zip(*by_protocol, strict=True)]
+    (admin,) = bind("admin_listen")
     logs.configure()
 
     async def main() -> None:
@@ -74,7 +77,7 @@ class _Service:
             lambda session, url: supervisor.tell(SessionMoved(session, url)),
         )
 
-    async def run(self, listening: socket.socket, admin_socket: socket.socket) -> None:
+    async def run(self, listening: sockets.Listening, admin_socket: socket.socket) -> None:
         config, loop = self._registry.config, asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self._stop)
         loop.add_signal_handler(signal.SIGINT, self._stop)
@@ -98,6 +101,8 @@ class _Service:
             "Listening on %s://%s. The status page is at http://%s.",
             *(scheme, config.listen, config.admin_listen),
         )
+        if config.native_listen:
+            log.info("Native clients connect to %s.", config.native_listen)
         workers = asyncio.create_task(
             self._supervisor.run(lambda: self._registry.config, self._on_worker_message)
         )

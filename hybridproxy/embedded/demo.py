@@ -15,6 +15,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from hybridproxy.config.edit import set_value
 from hybridproxy.errors import HybridError
@@ -25,7 +26,8 @@ _MARKER = "demo.json"
 _FILE = """\
 # Save this file, and the proxy follows within two seconds.
 version: 1
-listen: {listen}  # the demo sets these three addresses at each start
+listen: {listen}  # the demo sets these four addresses at each start
+native_listen: {native_listen}
 admin_listen: {admin_listen}
 upstream:
   url: {url}
@@ -52,6 +54,14 @@ main()
 """
 
 
+class Ports(NamedTuple):
+    """Named as the keys of the file."""
+
+    listen: int
+    native_listen: int
+    admin_listen: int
+
+
 @dataclass(frozen=True)
 class DemoFolder:
     path: Path
@@ -75,17 +85,17 @@ class DemoFolder:
         # With the path, because Iceberg's metadata names its files by theirs.
         return json.dumps({"format": _FORMAT, "path": str(self.path)})
 
-    def write_config(self, warehouse: Path, listen: str, admin_listen: str, url: str) -> None:
+    def write_config(self, warehouse: Path, ports: Ports, url: str) -> None:
         """A file from an earlier run keeps its edits, and gets only the new addresses."""
+        addresses = {key: f"127.0.0.1:{port}" for key, port in ports._asdict().items()}
         if self.loaded:
-            set_value(self.config, ["listen"], listen)
-            set_value(self.config, ["admin_listen"], admin_listen)
+            for key, address in addresses.items():
+                set_value(self.config, [key], address)
             set_value(self.config, ["upstream", "url"], url)
             return
         warehouse.mkdir(parents=True)
         text = _FILE.format(
-            listen=listen,
-            admin_listen=admin_listen,
+            **addresses,
             url=url,
             catalog=json.dumps(f"sqlite:///{self.path}/catalog.db", ensure_ascii=False),
             warehouse=json.dumps(f"file://{warehouse}", ensure_ascii=False),

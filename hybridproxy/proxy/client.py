@@ -27,7 +27,6 @@ class Client(asyncio.Protocol, abc.ABC):
     def __init__(self, connections: set[Client], limits: Limits) -> None:
         self.limits = limits
         self.last_request = False  # the proxy is draining: the next answer ends the connection
-        self.producer: asyncio.ReadTransport | None = None  # held back while the client is slow
         self.interruption: ProxyError | None = None  # why the proxy cancelled the request
         self._connections = connections
         self._loop = asyncio.get_running_loop()
@@ -75,13 +74,9 @@ class Client(asyncio.Protocol, abc.ABC):
 
     def pause_writing(self) -> None:
         self._blocked_since = self._loop.time()
-        if self.producer:
-            self.producer.pause_reading()
 
     def resume_writing(self) -> None:
         self._blocked_since = math.inf
-        if self.producer and not self.producer.is_closing():
-            self.producer.resume_reading()
 
     def check(self, now: float, draining_since: float | None) -> None:
         """Enforce the time limits."""

@@ -25,6 +25,20 @@ def malformed(what: str) -> ProxyError:
     return ProxyError(400, Code.BAD_ARGUMENTS, f"the request is not valid HTTP: {what}")
 
 
+def bad_packet(what: object) -> ProxyError:
+    message = f"the connection is closed, because {what}"
+    return ProxyError(400, Code.UNEXPECTED_PACKET_FROM_CLIENT, message)
+
+
+def not_served(what: str, advice: str) -> ProxyError:
+    return ProxyError(501, Code.NOT_IMPLEMENTED, f"it cannot serve {what}. {advice}")
+
+
+def cannot_keep_tables(error: OSError) -> ProxyError:
+    message = f"cannot keep the external tables in a temporary file: {error.strerror}. See TMPDIR"
+    return ProxyError(500, Code.STD_EXCEPTION, message)
+
+
 def headers_too_large(limit: int) -> ProxyError:
     message = f"the URL and the headers are over {limit} bytes (limits.max_header_size)"
     return ProxyError(431, Code.BAD_ARGUMENTS, message)

@@ -7,11 +7,28 @@ import errno
 import resource
 import socket
 import sys
+from typing import NamedTuple
 
 from hybridproxy.config.server import host_and_port
 from hybridproxy.errors import HybridError
 
 BACKLOG = 4096
+
+
+class Listening(NamedTuple):
+    """One worker's sockets."""
+
+    http: socket.socket
+    native: socket.socket | None = None
+
+    @property
+    def descriptors(self) -> tuple[int, ...]:
+        return tuple(each.fileno() for each in self if each)
+
+    def close(self) -> None:
+        for each in self:
+            if each:
+                each.close()
 
 
 def bind(address: str, where: str, count: int = 1) -> list[socket.socket]:

@@ -30,8 +30,9 @@ _FLOORS = {"Date": "1970-01-01", "DateTime": "1970-01-01 00:00:00Z", "Date32": "
 
 _HEAD = """\
 version: 1
-listen: 127.0.0.1:8124        # point clients here
-admin_listen: 127.0.0.1:8125  # status page, /metrics, /readyz
+listen: 127.0.0.1:8124         # point HTTP clients here
+native_listen: 127.0.0.1:9124  # and those of the native protocol here
+admin_listen: 127.0.0.1:8125   # status page, /metrics, /readyz
 upstream:
   url: {url}
   user: {user}  # publishes the views; callers keep their own accounts

@@ -137,6 +137,7 @@ def tier_every_shape(node, tmp_path, keys=""):
     assert f"{len(SHAPES)} tables in place" in said
     assert "shapes.users: The rows of shapes.users cannot be moved" in said
     text = path.read_text().replace("8124", "$LISTEN").replace("8125", "$ADMIN")
+    text = text.replace(":9124", ":$NATIVE")
     with proxy(text + keys + "trim_grace: 4s\n", tmp_path) as hybrid:
         path = hybrid.config
         command("check")

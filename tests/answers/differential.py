@@ -15,8 +15,9 @@ from pathlib import Path
 from hybridproxy.embedded.node import Reply
 from tests.answers import schemas
 from tests.answers.compare import NAMES_AND_TYPES, difference
+from tests.answers.native import compare_native
 from tests.answers.queries import generate
-from tests.support.proxy import proxy, run
+from tests.support.proxy import NATIVE, proxy, run
 from tests.support.stack import servers
 
 _SEEN_IN_THE_LOG = {
@@ -35,7 +36,7 @@ def generated_tables(folder, count):
             )
         made = [schemas.create(stack, seed) for seed in range(count)]
         config = stack.config() | {"tables": {f"db.{each.name}": each.config for each in made}}
-        with proxy(config | {"trim_grace": "3s"}, folder) as hybrid:
+        with proxy(config | NATIVE | {"trim_grace": "3s"}, folder) as hybrid:
             for each in (each for each in made if each.move_to):
                 for verb, *words in (["move", "hot_from", each.move_to], ["trim", "--force"]):
                     done = run(verb, f"db.{each.name}", *words, "--config", hybrid.config)
@@ -92,7 +93,8 @@ def main():
         def check(seed):
             own, turn = collections.Counter(), seed // len(made)
             query = generate(made[seed % len(made)], seed)
-            return compare(stack.oracle, hybrid, query, own, cached=turn % 2 == 0), own
+            fault = compare(stack.oracle, hybrid, query, own, cached=turn % 2 == 0)
+            return fault or compare_native(stack.oracle, hybrid, query, own, turn % 3 == 0), own
 
         tally = collections.Counter()
         seeds = range(arguments.first, arguments.first + arguments.queries)

@@ -4,9 +4,11 @@ import pytest
 
 from tests.answers import schemas
 from tests.answers.differential import compare, generated_tables
+from tests.answers.native import compare_native
 from tests.answers.queries import generate
 
 QUERIES_EACH = 50
+NATIVE_QUERIES_EACH = 20
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +31,27 @@ def test_generated_queries_match_the_oracle(generated, layout):
     assert [fault for fault in faults if fault] == []
     assert tally["pushdown"] + tally["single"] > QUERIES_EACH / 2, tally
     assert tally["cache hit"] > 0, tally
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [pytest.param(n, marks=pytest.mark.slow if n else ()) for n in range(schemas.LAYOUTS)],
+)
+def test_generated_queries_match_the_oracle_over_the_native_protocol(generated, layout):
+    stack, hybrid, made = generated
+
+    def counts():
+        planned = hybrid.metric("hybridproxy_queries_total", plan="pushdown") or 0
+        return planned, hybrid.metric("hybridproxy_cache_requests_total", outcome="hit") or 0
+
+    tally, before = collections.Counter(), counts()
+    faults = [
+        compare_native(stack.oracle, hybrid, generate(made[layout], seed), tally, seed % 2 == 0)
+        for seed in range(NATIVE_QUERIES_EACH)
+    ]
+    assert [fault for fault in faults if fault] == []
+    assert tally["native"] > NATIVE_QUERIES_EACH / 2, tally
+    assert all(now > then for now, then in zip(counts(), before, strict=True))
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from tests.support.programs import CACHE, program
 HERE = Path(__file__).parent
 _PYTHON = {
     "ibis": ["ibis-framework[clickhouse]==12.*", "packaging"],
+    "asynch": ["asynch"],
     "dbt": ["dbt-clickhouse==1.10.*", "dbt-core<1.12"],
     "sqlmesh": ["sqlmesh[clickhouse]==0.236.*"],
     "superset": [
@@ -17,6 +18,7 @@ _PYTHON = {
         *("rich", "cachetools", "flask-caching==2.3.1"),
     ],
 }
+_NODE = {"node": ["@clickhouse/client@1"], "dbmate": ["dbmate@2"]}
 
 
 def call(*command, cwd=None, **env):
@@ -47,11 +49,11 @@ def python_client(name):
     return _once(name, _PYTHON[name], install) / "bin"
 
 
-def node_client():
+def node_client(name="node"):
     """The folder of modules."""
-    packages = ["@clickhouse/client@1"]
+    packages = _NODE[name]
 
     def install(folder):
         call(program("npm"), "install", "--silent", "--prefix", folder, *packages)
 
-    return _once("node", packages, install) / "node_modules"
+    return _once(name, packages, install) / "node_modules"

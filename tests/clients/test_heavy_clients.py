@@ -8,7 +8,7 @@ import pytest
 from tests.clients.environments import HERE, call, node_client, python_client
 from tests.support import stack
 from tests.support.programs import browser, program
-from tests.support.proxy import proxy
+from tests.support.proxy import NATIVE, proxy
 
 pytestmark = pytest.mark.heavy
 SCRIPTS = HERE / "scripts"
@@ -24,7 +24,7 @@ def both(request, tmp_path_factory):
     folder, users = tmp_path_factory.mktemp("clients"), stack.account("modeller", "ALL ON *.*")
     with stack.tiered(folder, 30_000, users=users) as tiered:
         config = stack.in_place(tiered) if request.param == "in place" else tiered.config()
-        with proxy(config, folder) as hybrid:
+        with proxy(config | NATIVE, folder) as hybrid:
             yield tiered, hybrid
 
 
@@ -56,17 +56,41 @@ def test_superset(both, tmp_path):
     assert hybrid.metric("hybridproxy_queries_total", plan="pushdown") >= 2
 
 
-def test_dbt(both, tmp_path):
+def test_asynch(both):
+    tiered, hybrid = both
+    command = python_client("asynch") / "python", SCRIPTS / "use_asynch.py"
+    actual, expected = (call(*command, str(end.tcp_port)) for end in (hybrid, tiered.oracle))
+    assert actual == expected and f"[({tiered.rows},)]" in actual and actual.endswith("\n47\n")
+
+
+def test_clickhouse_go_inside_dbmate(both, tmp_path):
+    tiered, hybrid = both
+    select = "SELECT country, count() AS n FROM events GROUP BY country"
+    up = f"CREATE TABLE migrated ORDER BY country AS {select}"
+    (tmp_path / "1_report.sql").write_text(f"-- migrate:up\n{up}\n-- migrate:down\nSELECT 1\n")
+    dbmate = node_client("dbmate") / ".bin/dbmate", "--no-dump-schema", "-d", tmp_path
+    for endpoint in (hybrid, tiered.oracle):
+        url = f"clickhouse://default@127.0.0.1:{endpoint.tcp_port}/db"
+        call(*dbmate, "--url", url, "migrate")
+        assert "Applied: 1" in call(*dbmate, "--url", f"{url}?compress=lz4", "status")
+    assert contents(hybrid, "db.migrated") == contents(tiered.oracle, "db.migrated")
+    assert hybrid.sql("SELECT sum(n) FROM db.migrated") == f"{tiered.rows}\n"
+
+
+@pytest.mark.parametrize("driver", ["http", "native"])
+def test_dbt(both, tmp_path, driver):
     tiered, hybrid = both
     for endpoint in (hybrid, tiered.oracle):
         project = shutil.copytree(HERE / "dbt", tmp_path / str(endpoint.port))
+        port = endpoint.tcp_port if driver == "native" else endpoint.port
+        options = {"cwd": project, "CLICKHOUSE_DRIVER": driver, "CLICKHOUSE_PORT": port}
         for _ in range(2):  # the second build is incremental, and reads across the watermark
-            call(python_client("dbt") / "dbt", "build", cwd=project, CLICKHOUSE_PORT=endpoint.port)
+            call(python_client("dbt") / "dbt", "build", **options)
     for model in ("by_country", "old_days", "daily"):
-        table = f"dbt_reports.{model}"
+        table = f"dbt_{driver}.{model}"
         assert contents(hybrid, table) == contents(tiered.oracle, table)
-    assert hybrid.sql("SELECT sum(n) FROM dbt_reports.daily") == f"{tiered.rows}\n"
-    assert "FROM db.events\n" in hybrid.sql("SHOW CREATE dbt_reports.old_days FORMAT TSVRaw")
+    assert hybrid.sql(f"SELECT sum(n) FROM dbt_{driver}.daily") == f"{tiered.rows}\n"
+    assert "FROM db.events\n" in hybrid.sql(f"SHOW CREATE dbt_{driver}.old_days FORMAT TSVRaw")
 
 
 def test_sqlmesh(both, tmp_path):

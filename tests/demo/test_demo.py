@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from hybridproxy.embedded.node import free_port, wait_until
+from tests.support import native
 from tests.support.demo import demo, edit_watermark, segments_on
 from tests.support.proxy import COMMAND, run
 
@@ -48,6 +49,8 @@ def test_all_that_it_prints_works_and_its_data_is_kept(tmp_path):
         assert first.url in printed and first.admin.url in printed
         answer = first.sql(FINGERPRINT)
         assert answer.split()[:2] == ["1000000", "1"]
+        with native.driver(first) as client:
+            assert client.execute("SELECT count() FROM db.events") == [(1_000_000,)]
         queries = re.findall(r'curl -i \S+ -d "(.+)"', printed)
         plans = [first.request(query).headers["x-hybrid-plan"] for query in queries]
         assert plans == ["pushdown", "single", "single"]

@@ -39,6 +39,7 @@ def test_the_proxy_tiers_the_sample_by_itself(lake, tmp_path):
     text = (COMPOSE / "proxy/hybrid.yaml").read_text()
     for old, new in {
         "0.0.0.0:8124": "127.0.0.1:$LISTEN",
+        "0.0.0.0:9124": "127.0.0.1:$NATIVE",
         "0.0.0.0:8125": "127.0.0.1:$ADMIN",
         "http://clickhouse:8123": node.url,
         "http://lake:8181": lake.catalog_url,

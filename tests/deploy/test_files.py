@@ -41,7 +41,7 @@ def test_compose_gives_the_proxy_what_its_file_needs(loaded):
     services = YAML(typ="safe").load(DEPLOY / "compose/compose.yaml")["services"]
     config = loaded(DEPLOY / "compose/proxy/hybrid.yaml", services["hybridproxy"]["environment"])
     published = [port(mapping) for mapping in services["hybridproxy"]["ports"]]
-    assert published == [port(config.listen), port(config.admin_listen)]
+    assert published == [port(config.listen), port(config.native_listen), port(config.admin_listen)]
     for service in services.values():
         assert all(mapping.startswith("127.0.0.1:") for mapping in service.get("ports", []))
         for volume in service.get("volumes", []):
@@ -55,7 +55,11 @@ def test_the_pods_fit_their_file_and_the_manual(loaded):
     pod = deployment["spec"]["template"]["spec"]
     (container,) = pod["containers"]
     ports = {each["name"]: each["containerPort"] for each in container["ports"]}
-    assert ports == {"http": port(config.listen), "admin": port(config.admin_listen)}
+    assert ports == {
+        "http": port(config.listen),
+        "native": port(config.native_listen),
+        "admin": port(config.admin_listen),
+    }
     pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
     assert pod["terminationGracePeriodSeconds"] > pause + config.drain_timeout
 

@@ -7,8 +7,9 @@ import pytest
 from hybridproxy.config.load import load
 from hybridproxy.embedded.node import running, shards
 from tests.mover.tiering import PASSWORD, Tiering
+from tests.support.native import driver
 from tests.support.programs import ROOT
-from tests.support.proxy import proxy, run, write_config
+from tests.support.proxy import NATIVE, proxy, run, write_config
 from tests.support.stack import account
 
 TIMES = "day Date, at DateTime('Asia/Tokyo'), ms UInt64, days UInt8"
@@ -112,8 +113,9 @@ def test_which_direct_readers_are_named(tiering, statement, shard, headers, name
 @pytest.mark.slow
 def test_the_first_trim_names_the_proxys_account_and_stops_for_a_dictionary(tiering):
     table = tiering(in_place=True, minds_readers=True).fill()
-    with proxy(table.config(), table.folder) as hybrid:
+    with proxy(table.config() | NATIVE, table.folder) as hybrid, driver(hybrid) as client:
         hybrid.sql(f"SELECT sum(id) FROM {table.name}", query_id=table.stem)
+        client.execute(f"SELECT sum(id) FROM {table.name}")
     table.sql(f"SELECT sum(id) FROM {table.view}")
     table.move("2025-03-01")
     dictionary = f"db.{table.stem}_ids"

@@ -9,6 +9,7 @@ import base64
 import contextlib
 import http.client
 import socket
+import struct
 from types import SimpleNamespace
 
 import pytest
@@ -16,12 +17,14 @@ import pytest
 from hybridproxy.config.schema import Config
 from hybridproxy.embedded.node import EmbeddedNode, running
 from hybridproxy.proxy.admission import Admission, Counters
+from hybridproxy.proxy.client import Client
 from hybridproxy.proxy.core import Core
 from hybridproxy.proxy.hosts.allowed import AllowedHosts, parse_address
-from hybridproxy.proxy.http.connection import Connection
 from hybridproxy.proxy.http.exchange import HttpFrontEnd
 from hybridproxy.proxy.listener import Listener
+from hybridproxy.proxy.native.connection import NativeFrontEnd
 from hybridproxy.proxy.upstream.balancer import Balancer
+from tests.support import native
 from tests.support.stack import account
 
 FAR = "192.0.2.7"
@@ -78,7 +81,7 @@ def nodes(tmp_path_factory):
 @pytest.fixture
 def ask(monkeypatch):
     """Sends requests through a relay, and gives the account of each, or its error's code."""
-    connection_made = Connection.connection_made
+    connection_made = Client.connection_made
 
     def from_afar(connection, transport):
         told = transport.get_extra_info
@@ -90,7 +93,7 @@ def ask(monkeypatch):
         transport.get_extra_info = telling
         connection_made(connection, transport)
 
-    monkeypatch.setattr(Connection, "connection_made", from_afar)
+    monkeypatch.setattr(Client, "connection_made", from_afar)
 
     def send(port, source, query, headers):
         client = http.client.HTTPConnection("127.0.0.1", port, 60, (source, 0))
@@ -99,22 +102,29 @@ def ask(monkeypatch):
             reply = client.getresponse()
             return reply.getheader("X-ClickHouse-Exception-Code") or reply.read().decode().strip()
 
-    async def serve(upstream, requests, source):
+    def log_in(port, source, user, password):
+        with socket.create_connection(("127.0.0.1", port), 60, (source, 0)) as client:
+            client.sendall(native.hello(user, password))
+            kind, code = struct.unpack("<Bi", client.recv(5, socket.MSG_WAITALL))
+            return str(code) if kind else user
+
+    async def serve(upstream, requests, source, is_native):
         config = Config.model_validate({"version": 1, "upstream": upstream})
         balancer = Balancer(config.upstream, lambda _: True, lambda *_: None)
         router = SimpleNamespace(concerns=lambda *_: False, still_valid=lambda *_: [])
         core = Core(router, balancer, Admission(config.limits, Counters()), lambda _: None)
         listener, listening = Listener(config), socket.create_server(("127.0.0.1", 0))
         port = listening.getsockname()[1]
-        await listener.open(listening, HttpFrontEnd(core).connect)
+        front_end, client = (NativeFrontEnd, log_in) if is_native else (HttpFrontEnd, send)
+        await listener.open(listening, front_end(core).connect)
         try:
-            return [await asyncio.to_thread(send, port, source, *each) for each in requests]
+            return [await asyncio.to_thread(client, port, source, *each) for each in requests]
         finally:
             await listener.drain(0, asyncio.Event())
             balancer.close()
 
-    def run(node, *requests, source="127.0.0.2", **login):
-        return asyncio.run(serve({"url": node.url, **login}, requests, source))
+    def run(node, *requests, source="127.0.0.2", is_native=False, **login):
+        return asyncio.run(serve({"url": node.url, **login}, requests, source, is_native))
 
     return run
 
@@ -141,6 +151,13 @@ def test_an_account_of_the_servers_host_is_closed_to_other_hosts(nodes, ask, ser
     office = [("user=office&password=office", {}), ("", basic("office:office"))]
     assert ask(nodes[server], *office) == ["office", "office"]
     assert ask(nodes[server], ("", {}), source="127.0.0.3") == ["default"]
+
+
+@pytest.mark.parametrize("server", [0, 1], ids=["plain", "forwarded"])
+def test_the_native_port_has_the_same_restrictions(nodes, ask, server):
+    logins = [("default", ""), ("local", "local"), ("office", "office")]
+    assert ask(nodes[server], *logins, is_native=True) == ["516", "516", "office"]
+    assert ask(nodes[server], logins[1], source="127.0.0.3", is_native=True) == ["local"]
 
 
 def test_a_server_that_takes_the_forwarded_address_decides_alone(nodes, ask):

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from hybridproxy.embedded.node import wait_until
-from hybridproxy.proxy.http import decoding
+from hybridproxy.proxy import frames
 from tests.server import wire
 from tests.support.proxy import proxy
 
@@ -21,7 +21,7 @@ def test_a_compressed_failure_is_no_empty_success(tiered, hybrid):
     request = "SELECT no_such_column FROM db.events", {"compress": "1"}
     expected, actual = tiered.oracle.request(*request), hybrid.request(*request)
     assert (actual.status, wire.code(actual)) == (expected.status, wire.code(expected)) == (404, 47)
-    assert b"no_such_column" in decoding._unpack_native(actual.body)
+    assert b"no_such_column" in frames.unpack(actual.body)
 
 
 def test_the_callers_query_id_is_kept(tiered, hybrid):

@@ -20,7 +20,10 @@ def demo(folder, *options, command=COMMAND):
         cwd=folder,
     ) as process:
         config = Path(re.search(r"File to edit +(.+)", log.read_text())[1])
-        yield Proxy(port=port, admin=admin, config=config, log=log, process=process)
+        native = int(re.search(r"Native port +127.0.0.1:(\d+)", log.read_text())[1])
+        yield Proxy(
+            port=port, admin=admin, config=config, log=log, process=process, tcp_port=native
+        )
 
 
 def edit_watermark(hybrid, value):

@@ -16,6 +16,7 @@ from hybridproxy.embedded.node import Endpoint, free_port
 from tests.support.forks import Forked, can_fork
 from tests.support.programs import daemon
 
+NATIVE = {"native_listen": "127.0.0.1:$NATIVE"}  # for a file whose proxy serves both protocols
 COMMAND = [sys.executable, "-P", "-m", "hybridproxy"]
 
 
@@ -39,14 +40,16 @@ def run(*words, timeout=300, **options):
         return subprocess.CompletedProcess(words, status, stdout.read(), stderr.read())
 
 
-def write_config(config, folder, listen=None, admin=None):
-    """A dict gets `version` and both listeners. In text, $LISTEN and $ADMIN stand for the ports."""
+def write_config(config, folder, listen=None, admin=None, native=None):
+    """A dict gets `version` and two listeners. $LISTEN, $ADMIN and $NATIVE stand for the ports."""
     listen, admin = listen or free_port(), admin or free_port()
     if isinstance(config, dict):
         head = {"version": 1, "listen": "127.0.0.1:$LISTEN", "admin_listen": "127.0.0.1:$ADMIN"}
         text = io.StringIO()
         YAML().dump(head | config, text)
         config = text.getvalue()
+    if "$NATIVE" in config:
+        config = config.replace("$NATIVE", str(native or free_port()))
     # Processes that share the folder can draw the same port for a proxy that never starts.
     path = Path(folder) / f"proxy-{os.getpid()}-{listen}.yaml"
     path.write_text(config.replace("$LISTEN", str(listen)).replace("$ADMIN", str(admin)))
@@ -59,6 +62,7 @@ class Proxy(Endpoint):
     config: Path
     log: Path
     process: subprocess.Popen | Forked
+    tcp_port: int  # named as a node's. It is open only if the file has $NATIVE.
 
     @property
     def pid(self):
@@ -79,8 +83,8 @@ class Proxy(Endpoint):
 @contextlib.contextmanager
 def proxy(config, folder, *, ready=True, **options):
     """Serve until the block ends. It waits for /readyz, or with `ready=False` for /healthz."""
-    port, admin = free_port(), Endpoint()
-    path = write_config(config, folder, port, admin.port)
+    port, admin, native = free_port(), Endpoint(), free_port()
+    path = write_config(config, folder, port, admin.port, native)
     log = path.with_suffix(".log")
     with daemon(
         ["serve", "--config", path],
@@ -89,4 +93,4 @@ def proxy(config, folder, *, ready=True, **options):
         start=start,
         **options,
     ) as process:
-        yield Proxy(port=port, admin=admin, config=path, log=log, process=process)
+        yield Proxy(port=port, admin=admin, config=path, log=log, process=process, tcp_port=native)

@@ -6,7 +6,7 @@ import shlex
 import subprocess
 
 from hybridproxy.embedded import sample
-from hybridproxy.embedded.node import Endpoint, running, shards
+from hybridproxy.embedded.node import Endpoint, free_port, running, shards
 from tests.support.programs import ROOT, daemon
 
 FINGERPRINT = "SELECT count(), sum(cityHash64(event_time, user_id, url, tags)) FROM db.{}"
@@ -36,7 +36,7 @@ def walk(command, tmp_path):
             if words[-1] == "&":
                 text = file.read_text() + "trim_grace: 1s\n"
                 text = text.replace(":8124", f":{hybrid.port}").replace(":8125", f":{admin.port}")
-                file.write_text(text)
+                file.write_text(text.replace(":9124", f":{free_port()}"))
                 ready, log = lambda: admin.answers("/readyz"), tmp_path / "serve.log"
                 background.enter_context(daemon([*command, *words[:-1]], log, ready, cwd=tmp_path))
             else:

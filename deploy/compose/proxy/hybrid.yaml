@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=../../../config/hybrid.schema.json
 version: 1
 listen: 0.0.0.0:8124
+native_listen: 0.0.0.0:9124
 admin_listen: 0.0.0.0:8125
 admin_token: ${ADMIN_TOKEN}
 upstream:

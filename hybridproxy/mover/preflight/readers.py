@@ -19,6 +19,7 @@ from hybridproxy.tables.dependents import dependents_of, read_readers
 from hybridproxy.tables.witness.testimony import flush_log
 
 _DAYS = 7
+_TCP_INTERFACE = 1
 # An operator looks at the table with the proxy's own account. What goes on for longer is a program.
 _ONE_SITTING_SECONDS = 3600
 
@@ -28,6 +29,7 @@ class _Reads(NamedTuple):
 
     queries: int
     seconds: int  # from the first to the last
+    are_native: bool  # some came by the native protocol
 
 
 async def losing_history(
@@ -50,14 +52,20 @@ async def losing_history(
                 f"named, since the query log cannot be read through {replica.url}: {brief(error)}."
             )
             continue
-        for user, queries, seconds in found:
-            known = accounts.get(user, _Reads(0, 0))
-            accounts[user] = _Reads(max(known.queries, queries), max(known.seconds, seconds))
+        for user, queries, seconds, are_native in found:
+            known = accounts.get(user, _Reads(0, 0, False))
+            accounts[user] = _Reads(
+                max(known.queries, queries),
+                max(known.seconds, seconds),
+                known.are_native or bool(are_native),
+            )
     for user, reads in sorted(accounts.items()):
         line = (
             f"account {readable(user)} read those rows, or counted the table's, without the "
             f"proxy, in {reads.queries:,} queries of the last {_DAYS} days"
         )
+        if reads.are_native:
+            line += _native_advice(pair)
         if user == pair.clickhouse.user and reads.seconds < _ONE_SITTING_SECONDS:
             progress.note(
                 f"Warning: {line}. It is the proxy's own, and did so within one hour, so this "
@@ -66,6 +74,12 @@ async def losing_history(
         else:
             lines.append(line)
     return list(dict.fromkeys(lines))
+
+
+def _native_advice(pair: TierPair) -> str:
+    if address := pair.deployment.config.native_listen:
+        return f", some by the native protocol, which the proxy serves on {address}"
+    return ", some by the native protocol, which the proxy serves once the file has native_listen"
 
 
 async def _objects(pair: TierPair, replica: ClickHouse) -> list[str]:
@@ -105,6 +119,7 @@ def _reads_by_account(pair: TierPair, partitions: Collection[str]) -> str:
     counted = f"arrayExists(p -> {by_projection}, projections) OR ({trivial})"
     entries = (
         f"SELECT initial_query_id, initial_user, event_time, "
+        f"toUInt8(interface) = {_TCP_INTERFACE} AS is_native, "
         f"hasAny(partitions, [{old}]) OR {counted} AS reads_old_rows, "
         f"has(tables, {literal(str(pair.definition.view))}) AS reads_the_view "
         f"FROM system.query_log WHERE event_date >= today() - {_DAYS} AND type = 'QueryFinish' "
@@ -114,11 +129,12 @@ def _reads_by_account(pair: TierPair, partitions: Collection[str]) -> str:
     if source.topology.cluster:
         entries += f" UNION ALL {source.topology.on_every_server(entries)}"
     queries = (
-        f"SELECT initial_user, min(event_time) AS began FROM ({entries}) "
+        f"SELECT initial_user, min(event_time) AS began, max(is_native) AS native "
+        f"FROM ({entries}) "
         "GROUP BY initial_user, initial_query_id "
         "HAVING max(reads_old_rows) AND NOT max(reads_the_view)"
     )
     return (
-        f"SELECT initial_user, count(), dateDiff('second', min(began), max(began)) "
+        f"SELECT initial_user, count(), dateDiff('second', min(began), max(began)), max(native) "
         f"FROM ({queries}) GROUP BY initial_user"
     )

@@ -58,6 +58,8 @@ def _span(seconds: float) -> str:
 class Page:
     def __init__(self, registry: Registry, monitor: Monitor) -> None:
         self._registry, self._monitor = registry, monitor
+        config = registry.config  # as it was at the start, which is when the ports are bound
+        self._listeners = {"HTTP": config.listen, "Native": config.native_listen or "off"}
         # Not compiled until someone looks, so that it adds nothing to the proxy's start.
         self._templates = jinja2.Environment(
             loader=jinja2.DictLoader({"page": _TEMPLATE}),
@@ -88,6 +90,7 @@ class Page:
             style=_STYLE,
             script=_SCRIPT,
             version=__version__,
+            listeners=self._listeners,
             now=now,
             monitor=monitor,
             load=monitor.load(),

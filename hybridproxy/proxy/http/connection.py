@@ -22,6 +22,7 @@ class Connection(Client):
     def __init__(self, handler: Handler, connections: set[Client], limits: Limits) -> None:
         super().__init__(connections, limits)
         self.reusable = True  # whether another request may follow this one
+        self.producer: asyncio.ReadTransport | None = None  # held back while the client is slow
         self._handler = handler
         self._parser = RequestParser()
         self._serving = self._paused = False
@@ -104,8 +105,15 @@ class Connection(Client):
             raise message.error
         return message.take()
 
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        if self.producer:
+            self.producer.pause_reading()
+
     def resume_writing(self) -> None:
         super().resume_writing()
+        if self.producer and not self.producer.is_closing():
+            self.producer.resume_reading()
         if not self._serving:
             self._wake()
 

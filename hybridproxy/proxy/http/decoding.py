@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import importlib
-import struct
-import sys
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from typing import Any, Protocol
 
-from hybridproxy.proxy import errors
+from hybridproxy.proxy import errors, frames
+from hybridproxy.proxy.frames import library
 
 _STEP = 2**18
 _MAX_BLOCK = 2**26  # clients send blocks of about 1 MB
-_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 
 class _Decoder(Protocol):
@@ -48,7 +45,7 @@ class _Members:
 
 class _Brotli:
     def __init__(self) -> None:
-        self._stream = _library("brotli").Decompressor()
+        self._stream = library("brotli").Decompressor()
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         yield (piece := self._stream.process(data, output_buffer_limit=_STEP))
@@ -84,47 +81,28 @@ class _Blocks:
 
 def _snappy() -> _Blocks:
     def unpack(frame: bytes) -> bytes:
-        return bytes(_library("cramjam").snappy.decompress(b"\xff\x06\x00\x00sNaPpY" + frame))
+        return bytes(library("cramjam").snappy.decompress(b"\xff\x06\x00\x00sNaPpY" + frame))
 
     return _Blocks(4, lambda header: 4 + int.from_bytes(header[1:], "little"), unpack)
 
 
 # ClickHouse's own block: a checksum of the rest, the method, and the packed and plain sizes.
-_NATIVE = struct.Struct("<QQBII")
 
 
-def _native_length(header: bytes) -> int:
-    *_, packed, plain = _NATIVE.unpack(header)
-    if not 9 <= packed <= _MAX_BLOCK or plain > _MAX_BLOCK:
+def _frame_length(header: bytes) -> int:
+    head = frames.head_of(header)
+    if not head.is_within(_MAX_BLOCK):
         raise ValueError(f"a block is damaged, or over {_MAX_BLOCK} bytes")
-    return 16 + int(packed)
+    return head.size
 
-
-def _unpack_native(block: bytes) -> bytes:
-    first, second, method, _, size = _NATIVE.unpack_from(block)
-    if _library("clickhouse_cityhash.cityhash").CityHash128(block[16:]) != first << 64 | second:
-        raise ValueError("a block's checksum does not match")
-    data = block[_NATIVE.size :]
-    if method == 0x82:
-        data = _library("lz4.block").decompress(data, uncompressed_size=size)
-    elif method == 0x90:
-        data = _library(_ZSTD).ZstdDecompressor().decompress(data, size + 1)
-    elif method != 0x02:
-        raise ValueError(f"unknown codec {method:#x}")
-    if len(data) != size:
-        raise ValueError("a block is not as long as it says")
-    return data
-
-
-_library = importlib.import_module  # few bodies are compressed, so each is loaded on first use
 
 _ENCODINGS: dict[str, Callable[[], _Decoder]] = {
     "gzip": lambda: _Members(lambda: zlib.decompressobj(16 + zlib.MAX_WBITS)),
     "deflate": lambda: _Members(zlib.decompressobj),
-    "bz2": lambda: _Members(_library("bz2").BZ2Decompressor),
-    "xz": lambda: _Members(lambda: _library("lzma").LZMADecompressor(memlimit=2**28)),
-    "zstd": lambda: _Members(_library(_ZSTD).ZstdDecompressor),
-    "lz4": lambda: _Members(_library("lz4.frame").LZ4FrameDecompressor),
+    "bz2": lambda: _Members(library("bz2").BZ2Decompressor),
+    "xz": lambda: _Members(lambda: library("lzma").LZMADecompressor(memlimit=2**28)),
+    "zstd": lambda: _Members(library(frames.ZSTD_LIBRARY).ZstdDecompressor),
+    "lz4": lambda: _Members(library("lz4.frame").LZ4FrameDecompressor),
     "br": _Brotli,
     "snappy": _snappy,
 }
@@ -139,7 +117,7 @@ async def decode(
             raise errors.undecodable("its Content-Encoding is unknown")
         pieces = _through(_ENCODINGS[encoding](), pieces)
     if native:
-        pieces = _through(_Blocks(_NATIVE.size, _native_length, _unpack_native), pieces)
+        pieces = _through(_Blocks(frames.HEAD_SIZE, _frame_length, frames.unpack), pieces)
     async for piece in pieces:
         yield piece
 

@@ -14,7 +14,7 @@ class Start(NamedTuple):
     config: Config  # the last good one: the file may be broken by now
     number: int
     workers: int
-    listening: int  # file descriptors, inherited
+    listening: tuple[int, ...]  # file descriptors, inherited
     counters: int
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import socket
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,7 @@ from hybridproxy.config.schema import Config
 from hybridproxy.ipc import IpcConnection, spawn
 from hybridproxy.proxy.admission import Counters
 from hybridproxy.proxy.process.messages import Message, Report, SessionMoved, Start
+from hybridproxy.proxy.sockets import Listening
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ _RESTART_SECONDS = 0.5
 
 
 class Supervisor:
-    def __init__(self, config_path: Path, sockets: list[socket.socket]) -> None:
+    def __init__(self, config_path: Path, sockets: list[Listening]) -> None:
         """`sockets` has one for each further worker."""
         self._config_path, self._sockets = config_path, sockets
         workers = len(sockets) + 1
@@ -62,13 +62,21 @@ class Supervisor:
         self, number: int, config: Config, heard: Callable[[Report | SessionMoved], None]
     ) -> int:
         assert self._shared
-        # The socket stays open here too, so that its clients wait for a replacement.
-        inherited = self._sockets[number - 1].fileno(), self._shared.fileno()
+        # The sockets stay open here too, so that their clients wait for a replacement.
+        listening, counters = self._sockets[number - 1].descriptors, self._shared.fileno()
+        inherited = (*listening, counters)
         async with spawn("hybridproxy.proxy.process.worker_main", *inherited) as (process, ipc):
             self._workers[number] = ipc
             try:
                 ipc.send(
-                    Start(self._config_path, config, number, self.counters.workers, *inherited)
+                    Start(
+                        self._config_path,
+                        config,
+                        number,
+                        self.counters.workers,
+                        listening,
+                        counters,
+                    )
                 )
                 if self._stopping:
                     ipc.send("stop")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import socket
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -15,6 +14,8 @@ from hybridproxy.proxy.admission import Admission, Counters
 from hybridproxy.proxy.core import Core
 from hybridproxy.proxy.http.exchange import HttpFrontEnd
 from hybridproxy.proxy.listener import Listener
+from hybridproxy.proxy.native.connection import NativeFrontEnd
+from hybridproxy.proxy.sockets import Listening
 from hybridproxy.proxy.upstream.balancer import Balancer
 from hybridproxy.router.router import Router
 from hybridproxy.tables.runtime.registry import Registry
@@ -39,7 +40,7 @@ class Worker:
         self.balancer = Balancer(config.upstream, registry.serves, session_moved)
         self._admission = Admission(config.limits, counters)
         core = Core(self.router, self.balancer, self._admission, record)
-        self._http = HttpFrontEnd(core)
+        self._http, self._native = HttpFrontEnd(core), NativeFrontEnd(core)
         self._listener = Listener(config)
         self.stopping, self._hurry = asyncio.Event(), asyncio.Event()
 
@@ -49,7 +50,7 @@ class Worker:
             self._hurry.set()
         self.stopping.set()
 
-    async def run(self, listening: socket.socket, *duties: Coroutine[Any, Any, None]) -> None:
+    async def run(self, listening: Listening, *duties: Coroutine[Any, Any, None]) -> None:
         """Serve until stopped. The duties run alongside, and one that fails ends it all."""
         jobs = [
             self._serve(listening),  # the first, whose end ends the others
@@ -75,13 +76,15 @@ class Worker:
             await self.router.close()
             await self._registry.close()
 
-    async def _serve(self, listening: socket.socket) -> None:
+    async def _serve(self, listening: Listening) -> None:
         # Until the tables are known, an INSERT into one would fail. Clients wait in the backlog.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_WARM_UP_SECONDS):
                 while not self._registry.ready and any(r.healthy for r in self.balancer.replicas):
                     await asyncio.sleep(0.01)
-        await self._listener.open(listening, self._http.connect)
+        await self._listener.open(listening.http, self._http.connect)
+        if listening.native:
+            await self._listener.open(listening.native, self._native.connect)
         await self.stopping.wait()
         await self._listener.drain(self._config.drain_timeout, self._hurry)
 

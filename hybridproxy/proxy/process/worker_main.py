@@ -14,6 +14,7 @@ from hybridproxy.proxy.admission import Counters
 from hybridproxy.proxy.process.messages import Report, SessionMoved, Start
 from hybridproxy.proxy.process.worker import Worker
 from hybridproxy.proxy.records import Records
+from hybridproxy.proxy.sockets import Listening
 from hybridproxy.tables.runtime.registry import Registry
 
 
@@ -46,7 +47,8 @@ async def _work(end: socket.socket) -> None:
                 worker.stop()
         worker.stopping.set()  # the main process is gone
 
-    await worker.run(socket.socket(fileno=start.listening), obey())
+    listening = Listening(*(socket.socket(fileno=each) for each in start.listening))
+    await worker.run(listening, obey())
     records.flush()
     await ipc.aclose()
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import re
-import socket
 from typing import Protocol, cast
 
-from hybridproxy.proxy.upstream import framing
+from hybridproxy.proxy.upstream import framing, tcp
 from hybridproxy.proxy.upstream.framing import Head
 from hybridproxy.proxy.upstream.message import Outgoing
 
@@ -140,12 +138,7 @@ class UpstreamConnection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.transport.set_write_buffer_limits(_WRITE_BUFFER)
-        # A query may be silent for hours. These tell a silent one from a host that is gone.
-        raw = transport.get_extra_info("socket")
-        with contextlib.suppress(OSError, AttributeError):
-            raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30)
-            raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
+        tcp.keep_alive(transport)
 
     def data_received(self, data: bytes) -> None:
         # ClickHouse sends even the shortest answer in nine packets. Handling them as one

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
-import os
 import ssl
 from collections import deque
 from urllib.parse import urlsplit
 
 from hybridproxy.clickhouse.errors import UnreachableError
+from hybridproxy.proxy.upstream import tcp
 from hybridproxy.proxy.upstream.connection import UpstreamConnection
 from hybridproxy.proxy.upstream.framing import Head
 from hybridproxy.proxy.upstream.message import Outgoing
 
 log = logging.getLogger(__name__)
 
-_CONNECT_SECONDS = 5
 _PING_SECONDS = 3
 _MAX_IDLE_SECONDS = 5  # an idle connection holds one of ClickHouse's threads
 _PING = Outgoing("GET", b"/ping", b"HTTP/1.1", b"User-Agent: hybridproxy\r\n")
@@ -62,18 +62,12 @@ class Replica:
             if not connection.closed and now < connection.expires:
                 return connection
             connection.close()
+        protocol = functools.partial(UpstreamConnection, self._host, self._prefix)
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                _, connection = await self._loop.create_connection(
-                    lambda: UpstreamConnection(self._host, self._prefix),
-                    *self._address,
-                    ssl=self.tls,
-                )
-        except OSError as error:
-            message = f"ClickHouse at {self.url} does not answer: {_cause(error)}"
-            self._mark(False, message)
-            raise UnreachableError(message) from error
-        return connection
+            return await tcp.connect(protocol, self.url, *self._address, self.tls)
+        except UnreachableError as error:
+            self._mark(False, str(error))
+            raise
 
     def release(self, connection: UpstreamConnection) -> None:
         keep_alive = connection.head.keep_alive if connection.head else 0
@@ -124,13 +118,3 @@ class Replica:
         if healthy != self.healthy:
             self.healthy = healthy
             log.log(logging.INFO if healthy else logging.WARNING, "%s.", message)
-
-
-def _cause(error: OSError) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is refused ({error.verify_message}); see upstream.ca_file"
-    if isinstance(error, ssl.SSLError):
-        return f"TLS failed ({error.reason})"
-    if error.errno and error.errno > 0:
-        return os.strerror(error.errno)
-    return error.strerror or ("timed out" if isinstance(error, TimeoutError) else "it hung up")
