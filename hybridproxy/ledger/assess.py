@@ -46,11 +46,11 @@ def assess(
     are as recorded is not read. Nor is one that has gained no row since this run has
     `verified` all of its record.
     """
-    every = yield from ask(questions.HotRanges())
+    every = yield from ask(questions.HotRanges(only))
     found, doubtful, in_transit = Findings(), [], set(ledger.in_transit)
     for one in every:
         record = ledger.ranges.get(one.id)
-        if one.id in in_transit or (only is not None and one.id not in only):
+        if one.id in in_transit:
             continue
         if record and record.mismatch:
             found.conflicts.append(RangeConflict("changed", one, record.mismatch))
@@ -258,7 +258,9 @@ class _RangeAssessor:
         pairs = [(then, one.blocks.get(place)) for place, then in record.blocks.items()]
         if not pairs or any(not now or now[0] > then[0] for then, now in pairs):
             return self._changed("parts that held exported rows are gone from the hot table")
-        mutated = self._facts.has_ttl or any(now and now[1] > then[1] for then, now in pairs)
+        is_renamed = any(now and now[1] > then[1] for then, now in pairs)
+        is_trimming = self._ledger.trim and self._ledger.trim.by_offset  # that renames parts too
+        mutated = self._facts.has_ttl or (is_renamed and not is_trimming)
         if found.vanished and (mutated or not self._facts.cancels):
             return self._changed(f"{found.vanished:,} exported keys are gone from the hot table")
         return Need("replace", one, max(found.only_hot.rows, found.only_cold.rows), record)

@@ -6,11 +6,11 @@ it does not need. `mover/ranges/answers.py` answers from ClickHouse, and the tes
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from hybridproxy.ledger.ranges import Difference, HotRange
+from hybridproxy.ledger.ranges import Difference, ExportedParts, HotRange
 from hybridproxy.ledger.state import Offsets, RangeRecord
 from hybridproxy.model import Checksum
 
@@ -34,7 +34,21 @@ def ask(question: Question[_T]) -> Asking[_T]:
 
 @dataclass(frozen=True)
 class HotRanges(Question[list[HotRange]]):
-    """The ranges that have hot rows."""
+    """The ranges that have hot rows, among these or among all."""
+
+    only: Collection[str] | None = None
+
+
+@dataclass(frozen=True)
+class PartsUpToOffsets(Question[dict[str, ExportedParts]]):
+    """For each range. One of which no such part is left, whole or merged, is left out."""
+
+    ranges: Sequence[HotRange]
+
+
+@dataclass(frozen=True)
+class OtherMutations(Question[dict[int, int]]):
+    """By shard, the number of the last mutation that was no trim's."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -52,6 +52,19 @@ class HotRange:
     partitions: tuple[str, ...] = ()
     blocks: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # as a record has them
     offsets: Offsets = field(default_factory=dict)
+
+
+def offsets_of(ranges: Iterable[HotRange | RangeRecord]) -> dict[str, int]:
+    return {where: block for one in ranges for where, block in one.offsets.items()}
+
+
+@dataclass(frozen=True)
+class ExportedParts:
+    """What is left of the parts that held a range's rows up to its offsets."""
+
+    stamp: str
+    blocks: Mapping[str, tuple[int, int]]  # as a record has them
+    is_crossed: bool  # a merge has joined one of them with a later part
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,7 @@ class Trim(BaseModel):
     where: str = ""
     mutated: list[PartRows] = []
     by_offset: bool = False  # it deletes them up to each range's offsets, from whatever part
+    sent: bool = False  # where rows fold: the mutation by offset may have reached a server
 
 
 class Restore(BaseModel):
@@ -147,6 +148,8 @@ class SourceLedger(BaseModel):
     restore: Restore | None = None
     # By server, the table's own old_parts_lifetime, if any, while an erasure has it at 0.
     old_parts_lifetime: dict[str, int | None] = {}
+    # By server, the table's own values of the settings by which a trim holds merges back.
+    held_merges: dict[str, dict[str, int]] = {}
 
     def apply(self, *events: SourceEvent) -> None:
         for event in events:

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from hybridproxy.ledger import questions
-from hybridproxy.ledger.events import Event, RangeTrimmed, TrimLeftRows, TrimLeftUnclear
+from hybridproxy.ledger.events import (
+    Event,
+    PartsRenamed,
+    RangeTrimmed,
+    TrimLeftRows,
+    TrimLeftUnclear,
+)
 from hybridproxy.ledger.questions import Asking, ask
 from hybridproxy.ledger.ranges import Circumstances, HotRange, place
 from hybridproxy.ledger.state import PartRows, RangeRecord, SourceLedger, Trim
@@ -16,6 +23,7 @@ from hybridproxy.model import Checksum
 @dataclass
 class Aftermath:
     events: list[Event] = field(default_factory=list)
+    unfinished: list[str] = field(default_factory=list)  # ranges that need the mutation once more
 
     @property
     def freed(self) -> set[str]:
@@ -37,14 +45,40 @@ def as_recorded(
         for one in ranges
         if one.id in records and records[one.id].offsets
     ]
-    if facts.replaces:  # newer versions may have taken the place of some
-        unchanged = []
-        for one in cut:
-            if not (yield from ask(questions.WinningKeys(one))):
-                unchanged.append(one)
-        return unchanged
     found = yield from ask(questions.HotChecksums(cut))
-    return [one for one in cut if found.get(one.id) == records[one.id].held]
+    unchanged = []
+    for one in cut:
+        is_recorded = found.get(one.id) == records[one.id].held
+        if not is_recorded and facts.replaces:  # newer versions may have taken the place of some
+            is_recorded = not (yield from ask(questions.WinningKeys(one)))
+        if is_recorded:
+            unchanged.append(one)
+    return unchanged
+
+
+def renamed_by_trim(ledger: SourceLedger) -> Asking[list[Event]]:
+    """A mutation may give its number to every part of the table. Take that into the records, or
+    it would pass for a sign that somebody has changed their rows."""
+    records = {name: record for name, record in ledger.ranges.items() if record.blocks}
+    if not records:
+        return []
+    present = yield from ask(questions.HotRanges(records.keys()))
+    others = yield from ask(questions.OtherMutations())
+    found: list[Event] = []
+    for one in present:
+        record = records[one.id]
+        if one.blocks != record.blocks and not _may_be_mutated(record, others):
+            mutations = {place: mutation for place, (_, mutation) in one.blocks.items()}
+            found.append(PartsRenamed(one.id, mutations))
+    return found
+
+
+def _may_be_mutated(record: RangeRecord, last_mutations: Mapping[int, int]) -> bool:
+    return any(
+        place.startswith(str(shard)) and number > max(blocks)
+        for place, blocks in record.blocks.items()
+        for shard, number in last_mutations.items()
+    )
 
 
 def after_trim_by_offset(
@@ -64,7 +98,7 @@ def after_trim_by_offset(
             why = "its trim was cut short, and the lake lacks some of the rows that are left"
             found.events.append(TrimLeftUnclear(name, why))
         else:  # it has reached some shards and not others
-            present = yield from ask(questions.HotRanges(where=trim.where))
+            present = yield from ask(questions.HotRanges([name], where=trim.where))
             occupied = {at for one in present for at in one.offsets}
             found.events.append(
                 TrimLeftRows(name, left[name], facts.columns, record.offsets, occupied)
@@ -88,12 +122,13 @@ def after_trim_of_parts(
         for part in left
         if part.server in shards
     }
+    verified_in, left_in = _by_range(trim.mutated), _by_range(left)
     for name in trim.ranges:
-        verified = [part for part in trim.mutated if part.range == name]
-        if name not in ledger.ranges or set(verified) <= set(left):
+        verified = verified_in[name]
+        if name not in ledger.ranges or set(verified) <= set(left_in[name]):
             continue
         survivors, unclear = Checksum(), False
-        for part in (part for part in left if part.range == name):
+        for part in left_in[name]:
             if covered := [each for each in verified if _covers(part, each)]:
                 # Given time, a late twin of the deleted rows could have been merged into it.
                 is_old = _blocks(part)[1] <= max(_blocks(each)[1] for each in covered)
@@ -108,6 +143,13 @@ def after_trim_of_parts(
             found.events.append(TrimLeftRows(name, survivors, facts.columns, {}, occupied))
         else:
             found.events.append(RangeTrimmed(name, facts.adds))
+    return found
+
+
+def _by_range(parts: Iterable[PartRows]) -> defaultdict[str, list[PartRows]]:
+    found = defaultdict(list)
+    for part in parts:
+        found[part.range].append(part)
     return found
 
 

@@ -43,6 +43,7 @@ class HotTable:
     numbers_blocks: bool  # each row keeps its block number, on every shard
     has_replicas: bool  # or may have
     column_mutation: int = 0  # the last that dropped, renamed, cleared or filled a column
+    merges_are_held: bool = False  # by this mover's trim
 
     @property
     def local(self) -> TableName:
@@ -66,13 +67,17 @@ class HotTable:
 
     @property
     def may_have_offsets(self) -> bool:
-        """Not where a merge folds a late row into an older one, nor where each replica would have
-        to be known to number its rows alike."""
-        return not self.merging.adds and not self.has_replicas
+        """Not where each replica would have to be known to number its rows alike."""
+        return not self.has_replicas
+
+    @property
+    def trims_by_offset(self) -> bool:
+        return self.may_have_offsets and self.numbers_blocks
 
     @property
     def has_offsets(self) -> bool:
-        return self.may_have_offsets and self.numbers_blocks
+        """Where rows fold, the next merge could spoil them, unless merges are held back."""
+        return self.trims_by_offset and (self.merges_are_held or not self.merging.adds)
 
     @property
     def shard(self) -> str:

@@ -25,7 +25,8 @@ OWN_SETTINGS = {
     "max_partition_size_to_drop": "0",
     "max_table_size_to_drop": "0",
 }
-_PATIENCE_SECONDS = 3600
+PATIENCE_SECONDS = 3600
+_TRIM_MARK = "hybridproxy-trim-"
 
 
 def leaders(source: HotTable, servers: Sequence[Server]) -> list[Server]:
@@ -62,6 +63,21 @@ async def apply_to_parts(
 
 def _new_mark() -> str:
     return f"hybridproxy-{secrets.token_hex(8)}"
+
+
+def trim_mutation(source: HotTable, servers: Sequence[Server], progress: Progress) -> OwnMutation:
+    return OwnMutation(source, servers, progress, mark=f"{_TRIM_MARK}{secrets.token_hex(8)}")
+
+
+async def last_other_mutations(source: HotTable, servers: Sequence[Server]) -> dict[int, int]:
+    """By shard, the block number of the last mutation that was no trim's, or 0."""
+    select = (
+        "SELECT toString(max(arrayMax(block_numbers.number))) FROM system.mutations "
+        f"WHERE {source.local.condition('table')} AND position(command, {literal(_TRIM_MARK)}) = 0"
+    )
+    return {
+        server.shard: int((await server.rows(select))[0][0]) for server in one_per_shard(servers)
+    }
 
 
 @dataclass
@@ -101,7 +117,7 @@ class OwnMutation:
             self.source.local,
             lambda: self._unfinished({server.name: server for server in awaited}),
             self.progress.step,
-            _PATIENCE_SECONDS,
+            PATIENCE_SECONDS,
             "It stays in ClickHouse's queue.",
         )
 
@@ -141,4 +157,4 @@ async def wait_for_mutations(
         return [Mutation.of(row) for server in servers for row in await server.rows(select)]
 
     say = (progress or Progress()).step
-    await wait_until_done(source.local, unfinished, say, _PATIENCE_SECONDS, "Nothing is lost.")
+    await wait_until_done(source.local, unfinished, say, PATIENCE_SECONDS, "Nothing is lost.")

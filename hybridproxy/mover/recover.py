@@ -16,7 +16,7 @@ from hybridproxy.mover.ranges.records import catch_up
 from hybridproxy.mover.rewrite.scratch import Session
 from hybridproxy.mover.rewrite.staging import drop_staging
 from hybridproxy.mover.run import MoverRun
-from hybridproxy.mover.trim.parts import PartRemover
+from hybridproxy.mover.trim.settle import is_trim_unsettled, settle_trim
 
 
 async def recover(run: MoverRun) -> None:
@@ -41,17 +41,11 @@ def _plan_ending_sessions(run: MoverRun) -> list[Step]:
 def _plan_settling(run: MoverRun, pair: TierPair) -> list[Step]:
     """For rows that were on their way out of the hot table, or into it."""
     steps, ledger = [], pair.ledger
-    if ledger.trim:
-        steps.append(Step("Settling a trim that was cut short", partial(_settle_trim, run, pair)))
+    if is_trim_unsettled(pair):
+        steps.append(Step("Settling a trim that was cut short", partial(settle_trim, run, pair)))
     if ledger.restore:
         finish = partial(finish_restore, run, pair)
         steps.append(Step("Finishing a move back that was cut short", finish))
     elif ledger.staging:
         steps.append(Step("Undoing a move back that was cut short", partial(drop_staging, pair)))
     return steps
-
-
-async def _settle_trim(run: MoverRun, pair: TierPair) -> None:
-    assert pair.lake
-    async with pair.servers() as servers:
-        await PartRemover(run, pair, pair.lake, servers).settle()

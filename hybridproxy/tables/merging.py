@@ -85,12 +85,16 @@ class Merging:
     def _key_values(self) -> str:
         return in_server_zone(", ".join(self.sorting_key), self.columns) or "0"
 
-    def stored_rows(self, table: str, where: str) -> str:
-        """FROM and WHERE, for the rows that a full merge of the table would keep."""
-        final = f"FROM {table}{' FINAL' if self.mode else ''} WHERE ({where})"
+    def stored_rows(self, table: str, where: str, parts: str = "") -> str:
+        """FROM and WHERE, for the rows that a full merge of the table would keep.
+
+        `parts` picks the rows that take part in that merge, and `where` picks from its result.
+        """
+        conditions = f"PREWHERE ({parts}) WHERE ({where})" if parts else f"WHERE ({where})"
+        final = f"FROM {table}{' FINAL' if self.mode else ''} {conditions}"
         if not self.hidden:
             return final
-        raw, key = f"FROM {table} WHERE ({where})", self.key
+        raw, key = f"FROM {table} {conditions}", self.key
         shown = f"SELECT {key} {final} AND {key} GLOBAL IN (SELECT {key} {raw} AND {self.hidden})"
         if self.replaces:
             kept = f"{key} GLOBAL NOT IN ({shown})"

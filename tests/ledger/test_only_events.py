@@ -22,7 +22,7 @@ MUTATORS = {
 # Names of objects that are no part of the ledger.
 OTHERS = {
     *("self", "batch", "branch", "converted", "expired", "expr", "fields", "found", "message"),
-    *("outcome", "replay", "testimony"),
+    *("outcome", "replay", "testimony", "verified"),
 }
 
 

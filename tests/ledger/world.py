@@ -211,8 +211,10 @@ class World:
     def answer(self, question):
         where = question.where or self.cold
         match question:
-            case questions.HotRanges():
-                return self.ranges(where)
+            case questions.HotRanges(only):
+                return [one for one in self.ranges(where) if only is None or one.id in only]
+            case questions.OtherMutations():
+                return {}
             case questions.HotChecksums(ranges):
                 return by_range(row for one in ranges for row in self.hot(where, one))
             case questions.LakeExists():

@@ -7,8 +7,10 @@ import threading
 
 import pytest
 
+from hybridproxy.embedded.node import wait_until
+from hybridproxy.errors import HybridError
 from hybridproxy.mover.move import back
-from hybridproxy.mover.trim.parts import PartRemover
+from hybridproxy.mover.trim.session import TrimSession
 from tests.mover.tiering import DAYS, STEADY
 from tests.support.proxy import proxy
 
@@ -71,16 +73,9 @@ def test_a_move_and_a_trim_finish_under_a_trickle(tiering, engine, cluster):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"engine": f"SummingMergeTree {KEYS}"},
-        {"engine": f"MergeTree {KEYS} SETTINGS enable_block_number_column = 0"},
-    ],
-    ids=["summing", "unnumbered"],
-)
-def test_without_offsets_the_watermark_still_advances(tiering, options):
-    table = tiering(cluster="", **options).fill()
+def test_without_offsets_the_watermark_still_advances(tiering):
+    engine = f"MergeTree {KEYS} SETTINGS enable_block_number_column = 0"
+    table = tiering(cluster="", engine=engine).fill()
     with trickle(table):
         assert "moved from 2025-01-01 to 2025-03-15" in table.move("2025-03-15")
     table.assert_right()
@@ -116,10 +111,11 @@ def test_rows_that_got_new_numbers_are_not_taken_for_late_ones(tiering):
 
 
 @pytest.mark.slow
-def test_a_late_addend_is_not_hidden_while_its_partition_is_trimmed(tiering, monkeypatch):
-    table = tiering(cluster="", engine=f"SummingMergeTree {KEYS}").fill()
+def test_without_offsets_a_late_addend_is_not_hidden_by_a_trim(tiering, monkeypatch):
+    engine = f"SummingMergeTree {KEYS} SETTINGS enable_block_number_column = 0"
+    table = tiering(cluster="", engine=engine).fill()
     table.move("2025-03-01")
-    announce, replies = PartRemover._announce, []
+    announce, replies = TrimSession.announce, []
 
     async def then_insert(self):
         await announce(self)
@@ -129,7 +125,7 @@ def test_a_late_addend_is_not_hidden_while_its_partition_is_trimmed(tiering, mon
                 count = f"SELECT count() FROM {table.view} WHERE toMonth(day) = {month}"
                 replies.append(table.nodes[0].request(count).text)
 
-    monkeypatch.setattr(PartRemover, "_announce", then_insert)
+    monkeypatch.setattr(TrimSession, "announce", then_insert)
     table.trim()
     assert replies[0] == "310\n"
     assert "in conflict" in replies[1]
@@ -161,6 +157,28 @@ def test_the_log_tells_of_a_restore_of_one_row(tiering, in_place):
     assert "equal rows that were trimmed" in table.move("2025-03-01", fails=True)
     table.run("resolve", "--keep", "both")
     table.assert_right()
+
+
+@pytest.mark.slow
+def test_a_restore_after_a_trim_that_reached_one_shard_doubles_nothing(table, monkeypatch):
+    alter = TrimSession.alter
+
+    async def on_the_first_shard(self, server, commands):
+        if server.shard == 2:
+            raise HybridError("The shard is down.")
+        await alter(self, server, commands)
+
+    table.sql(f"CREATE TABLE {table.local}_backup CLONE AS {table.local}")
+    table.move("2025-01-15")
+    with monkeypatch.context() as patch:
+        patch.setattr(TrimSession, "alter", on_the_first_shard)
+        table.trim(fails=True)
+    wait_until(lambda: table.sql(f"SELECT min(id) FROM {table.local}") == "140\n", "the mutation")
+    table.assert_right()
+    table.sql(f"ALTER TABLE {table.local} REPLACE PARTITION 202501 FROM {table.local}_backup")
+    table.sql("SYSTEM FLUSH LOGS query_log")
+    table.publish()
+    assert "hybridproxy resolve" in table.nodes[0].request(f"SELECT sum(id) FROM {table.view}").text
 
 
 @pytest.mark.slow

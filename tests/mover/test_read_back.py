@@ -5,7 +5,6 @@ import pytest
 
 from hybridproxy.iceberg import writer
 from hybridproxy.ledger.ranges import HotRange
-from hybridproxy.mover.trim.parts import PartRemover
 from hybridproxy.mover.trim.read_back import passes
 
 slow = pytest.mark.slow
@@ -123,16 +122,19 @@ def test_rows_that_the_lake_lacks_are_a_conflict(tiering, keep):
 @slow
 @pytest.mark.parametrize(
     ("engine", "step"),
-    [(f"MergeTree {MONTHLY}", "_conclude"), ("MergeTree ORDER BY id", "_finish_mutation")],
+    [
+        (f"MergeTree {MONTHLY}", "parts.PartRemover._conclude"),
+        ("MergeTree ORDER BY id", "straddling._mutate"),
+    ],
 )
 def test_a_trim_that_was_cut_short_is_not_finished_on_trust(tiering, monkeypatch, engine, step):
     async def stop(*_, **__):
         raise CutShortError
 
-    table = tiering(engine=engine).fill()
+    table = tiering(engine=f"{engine} SETTINGS enable_block_number_column = 0").fill()
     table.move("2025-03-15")
     with monkeypatch.context() as patch, pytest.raises(CutShortError):
-        patch.setattr(PartRemover, step, stop)
+        patch.setattr(f"hybridproxy.mover.trim.{step}", stop)
         table.trim()
     file = oldest(table)
     delete(file)
@@ -174,5 +176,5 @@ def test_a_corrupt_file_is_found_though_all_its_rows_are_trimmed(tiering):
 
 def test_ranges_that_share_a_month_are_read_in_one_pass():
     months = [(1, 1), (1, 1), (1, 3), (2, 2), (4, 4), (5, 5), (6, 6)]
-    ranges = [HotRange(str(number), months=each) for number, each in enumerate(months)]
+    ranges = [HotRange(str(number), 1, months=each) for number, each in enumerate(months)]
     assert ["".join(one.id for one in each) for each in passes(ranges, 2)] == ["0123", "45", "6"]

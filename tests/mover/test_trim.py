@@ -7,24 +7,26 @@ import pytest
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.embedded.node import wait_until
+from hybridproxy.mover.trim import straddling
 from hybridproxy.mover.trim.parts import PartRemover
 from hybridproxy.statements.marks import ACCOUNTED, OWN_STATEMENT
 from tests.mover.tiering import PASSWORD
 
 ALL = ["202501", "202502", "202503", "202504"]
+UNNUMBERED = "MergeTree ORDER BY id SETTINGS enable_block_number_column = 0"
 TWIN = "('2025-01-05', 41, '41')"  # equal to a row that the table starts with
 
 
-def before(monkeypatch, method, action):
+def before(monkeypatch, method, action, owner=PartRemover):
     """Do something once, at the last moment before a step of the trim."""
-    original = getattr(PartRemover, method)
+    original = getattr(owner, method)
 
     async def hooked(*arguments, **options):
-        monkeypatch.setattr(PartRemover, method, original)
+        monkeypatch.setattr(owner, method, original)
         action()
         return await original(*arguments, **options)
 
-    monkeypatch.setattr(PartRemover, method, hooked)
+    monkeypatch.setattr(owner, method, hooked)
 
 
 def test_cold_rows_go_from_every_shard_and_no_password_is_logged(table):
@@ -136,12 +138,13 @@ def test_a_partition_dropped_by_hand_counts_as_trimmed(table):
 
 @pytest.mark.slow
 def test_a_merge_that_crosses_the_trim_of_a_partition_with_hot_rows(tiering, monkeypatch):
-    table = tiering(engine="MergeTree ORDER BY id").fill()
+    table = tiering(engine=UNNUMBERED).fill()
     table.move("2025-03-01")
     before(
         monkeypatch,
-        "_finish_mutation",
+        "_mutate",
         lambda: table.shards[1].sql(f"OPTIMIZE TABLE {table.local} FINAL"),
+        straddling,
     )
     table.trim()
     assert table.sql(f"SELECT min(day) FROM {table.hot}") == "2025-03-01\n"
@@ -151,11 +154,9 @@ def test_a_merge_that_crosses_the_trim_of_a_partition_with_hot_rows(tiering, mon
 
 @pytest.mark.slow
 def test_a_row_that_arrives_before_the_mutation_is_not_deleted_by_it(tiering, monkeypatch):
-    table = tiering(
-        engine="MergeTree ORDER BY id SETTINGS max_bytes_to_merge_at_max_space_in_pool = 1"
-    ).fill()
+    table = tiering(engine=f"{UNNUMBERED}, max_bytes_to_merge_at_max_space_in_pool = 1").fill()
     table.move("2025-03-01")
-    before(monkeypatch, "_finish_mutation", lambda: table.insert(TWIN))
+    before(monkeypatch, "_mutate", lambda: table.insert(TWIN), straddling)
     table.trim()
     assert "1 late rows" in table.move("2025-03-01")
     table.assert_right()

@@ -29,12 +29,14 @@ from hybridproxy.ledger.events.findings import (
     RestoreRuledOut,
 )
 from hybridproxy.ledger.events.hot_table import (
+    MergeSettingsNoted,
     PartitionKeyRespelled,
     PartLifetimesNoted,
     TablesSeen,
 )
 from hybridproxy.ledger.events.trims import (
     MirrorFoundLacking,
+    PartsRenamed,
     RangeTrimmed,
     TrimBegun,
     TrimEnded,
@@ -42,6 +44,7 @@ from hybridproxy.ledger.events.trims import (
     TrimLeftUnclear,
     TrimMadeFinal,
     TrimRevoked,
+    TrimSent,
     TrimSessionOpened,
 )
 from hybridproxy.ledger.events.way_back import RowsStaged, StagingDropped, StagingPlanned
@@ -59,6 +62,7 @@ __all__ = [
     "ImpossibleEventError",
     "LateRowsCarried",
     "LateRowsMerged",
+    "MergeSettingsNoted",
     "MergesAbandoned",
     "MirrorFoundLacking",
     "MirrorRehashed",
@@ -67,6 +71,7 @@ __all__ = [
     "PartLifetimesNoted",
     "PartitionKeyRespelled",
     "PartsConfirmed",
+    "PartsRenamed",
     "RangeConfirmed",
     "RangeEvent",
     "RangeReappeared",
@@ -86,5 +91,6 @@ __all__ = [
     "TrimLeftUnclear",
     "TrimMadeFinal",
     "TrimRevoked",
+    "TrimSent",
     "TrimSessionOpened",
 ]

@@ -129,7 +129,10 @@ class LateRowsCarried(RangeEvent):
             record.files += self.files
         record.lake_rows, record.blocks, record.why_unclear = 0, dict(need.range.blocks), ""
         ledger.vanished.pop(self.name, None)
-        is_whole = bool(need.expected) if facts.replaces else record.rows == need.range.rows
+        if facts.replaces:
+            is_whole = bool(need.expected)
+        else:  # where rows fold, a need always covers all that the lake lacks up to the offsets
+            is_whole = facts.adds or record.rows == need.range.rows
         if need.range.offsets and is_whole:
             note_parts(record, need.range)
 

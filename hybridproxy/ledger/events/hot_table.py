@@ -36,6 +36,16 @@ class TablesSeen(Event):
 
 
 @dataclass(frozen=True)
+class MergeSettingsNoted(Event):
+    """By server, what a trim that holds merges back must put back. Empty once it has."""
+
+    settings: Mapping[str, Mapping[str, int]]
+
+    def _change(self, ledger: SourceLedger) -> None:
+        ledger.held_merges = {server: dict(each) for server, each in self.settings.items()}
+
+
+@dataclass(frozen=True)
 class PartLifetimesNoted(Event):
     """By server, what an erasure must put back. Empty once it has."""
 

@@ -53,6 +53,38 @@ class TrimSessionOpened(Event):
 
 
 @dataclass(frozen=True)
+class TrimSent(Event):
+    """Its mutation is about to be sent for these ranges. The others leave the trim."""
+
+    names: Sequence[str]
+
+    allowed = frozenset({RangeState.BEING_TRIMMED})
+
+    def concerns(self) -> Collection[str]:
+        return self.names
+
+    def _change(self, ledger: SourceLedger) -> None:
+        assert ledger.trim
+        ledger.trim.ranges, ledger.trim.sent = list(self.names), True
+
+
+@dataclass(frozen=True)
+class PartsRenamed(RangeEvent):
+    """The mutation of a trim has given its number to parts in which it changed no row."""
+
+    mutations: Mapping[str, int]  # by the keys of the record's `blocks`
+
+    allowed = RECORDED | IN_TRANSIT
+
+    def _change(self, ledger: SourceLedger) -> None:
+        record = ledger.ranges[self.name]
+        record.blocks = {
+            place: (first, self.mutations.get(place, mutation))
+            for place, (first, mutation) in record.blocks.items()
+        }
+
+
+@dataclass(frozen=True)
 class TrimMadeFinal(Event):
     """These parts are detached on every server, and will be dropped."""
 

@@ -168,7 +168,7 @@ async def export_before_move(
     """Gives what was needed, and for each range the rows that both sides now hold."""
     run.progress.step("Comparing with Iceberg")
     needs, shared = await needs_before_move(pair, rows)
-    if not needs or run.dry_run:
+    if not needs:
         return needs, shared
     transfer = await run.transfer(pair)
 

@@ -8,6 +8,7 @@ from hybridproxy.iceberg.table import FILE_PREFIX
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.ledger import questions
 from hybridproxy.ledger.questions import Asking, Question
+from hybridproxy.mover.mutation import last_other_mutations
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.ranges.comparison import Comparison
 from hybridproxy.sql.quote import literal
@@ -40,8 +41,13 @@ def served_key(pair: TierPair) -> str:
 async def _answer(pair: TierPair, comparison: Comparison, question: Question[Any]) -> Any:
     source = pair.source
     match question:
-        case questions.HotRanges():
-            return await comparison.ranges()
+        case questions.HotRanges(only):
+            return await comparison.ranges(only)
+        case questions.PartsUpToOffsets(ranges):
+            return await comparison.parts_up_to_offsets(ranges)
+        case questions.OtherMutations():
+            async with pair.servers() as servers:
+                return await last_other_mutations(source, servers)
         case questions.HotChecksums(ranges):
             return await comparison.hot_checksums(ranges)
         case questions.HotChecksum(one):

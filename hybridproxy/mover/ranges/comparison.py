@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.storage import spellings
-from hybridproxy.ledger.ranges import KEYS_AT_ONCE, Difference, HotRange
+from hybridproxy.ledger.ranges import KEYS_AT_ONCE, Difference, ExportedParts, HotRange, offsets_of
 from hybridproxy.ledger.state import Offsets, RangeRecord
 from hybridproxy.model import Checksum
 from hybridproxy.mover.hot_table import HotTable
 from hybridproxy.sql.quote import among, identifier
 from hybridproxy.tables.handover import FIRST_BLOCK, LAST_BLOCK, LAST_MUTATION, mirrored
-from hybridproxy.tables.offsets import past, place_sql, up_to
+from hybridproxy.tables.offsets import begins_up_to, crossed, past, place_sql, up_to
 from hybridproxy.tables.validate.checksum import checksums, difference
 
 _BUCKETS = 8192
 _FITS_A_SET = 1_000_000
+# Over the partitions of each shard.
+_PLACE = "concat(toString(_hp_shard), _hp_partition)"
+_STAMP = "hex(cityHash64(sum(_hp_rows), sum(_hp_parts)))"  # as PARTS_STAMP
+
+
+def _blocks(firsts: Mapping[str, int], mutations: Mapping[str, int]) -> dict[str, tuple[int, int]]:
+    return {place: (block, mutations[place]) for place, block in firsts.items()}
 
 
 @dataclass(frozen=True)
@@ -33,15 +40,17 @@ class Comparison:
     def hot(self, ranges: Sequence[HotRange], after: Offsets | None = None) -> str:
         """FROM and WHERE, for the rows up to the ranges' offsets, and past `after`."""
         source = self.source
-        conditions = [self.holds(ranges, source.hot_range_id)]
-        if offsets := {where: block for one in ranges for where, block in one.offsets.items()}:
+        table, within, by_offset = source.table.sql, self.holds(ranges, source.hot_range_id), []
+        if offsets := offsets_of(ranges):
             earlier = up_to(offsets, source.shard)
             if unbounded := [one.id for one in ranges if not one.offsets]:
                 earlier = f"({earlier} OR {among(source.hot_range_id, unbounded)})"
-            conditions.append(earlier)
+            by_offset.append(earlier)
         if after:
-            conditions.append(past(after, source.shard))
-        return source.merging.stored_rows(source.table.sql, " AND ".join(conditions))
+            by_offset.append(past(after, source.shard))
+        if source.merging.adds:  # FINAL must not fold a later row into these
+            return source.merging.stored_rows(table, within, " AND ".join(by_offset))
+        return source.merging.stored_rows(table, " AND ".join([within, *by_offset]))
 
     def cold(self, ranges: Sequence[HotRange]) -> str:
         return f"FROM {self.iceberg} WHERE {self.holds(ranges)}"
@@ -57,8 +66,12 @@ class Comparison:
         within = among(range_id or self.source.range_id, (each.id for each in ranges))
         return " AND ".join([f"({self.where})", *pruning, within])
 
-    async def ranges(self) -> list[HotRange]:
+    async def ranges(self, only: Collection[str] | None = None) -> list[HotRange]:
+        """Those that have hot rows, in the order of their months."""
         source = self.source
+        where = f"({self.where})"
+        if only is not None:
+            where += f" AND {among(source.hot_range_id, only)}"
         keys, time = source.pruning_key, source.time_column
         month = f"toYYYYMM({identifier(time)})" if time else "0"
         values = ", ".join(f"toString(any({key}))" for key in keys)
@@ -70,15 +83,13 @@ class Comparison:
             f"max({LAST_BLOCK}) AS _hp_through, "
             f"min({month}) AS _hp_from, max({month}) AS _hp_to, "
             f"CAST([{values}], 'Array(String)') AS _hp_key "
-            f"FROM {source.table.sql} WHERE {self.where} GROUP BY _hp_id, _hp_partition, _hp_shard"
+            f"FROM {source.table.sql} WHERE {where} GROUP BY _hp_id, _hp_partition, _hp_shard"
         )
-        place = "concat(toString(_hp_shard), _hp_partition)"
         offset_place = place_sql("_hp_shard", "_hp_partition")
         found = await self.clickhouse.rows(
-            "SELECT toString(_hp_id), sum(_hp_rows), "
-            "hex(cityHash64(sum(_hp_rows), sum(_hp_parts))), "  # as PARTS_STAMP
+            f"SELECT toString(_hp_id), sum(_hp_rows), {_STAMP}, "
             "ifNull(min(_hp_from), 0), ifNull(max(_hp_to), 0), groupUniqArray(_hp_partition), "
-            f"minMap(map({place}, _hp_first)), maxMap(map({place}, _hp_last)), "
+            f"minMap(map({_PLACE}, _hp_first)), maxMap(map({_PLACE}, _hp_last)), "
             f"maxMap(map({offset_place}, _hp_through)), "
             f"any(_hp_key) FROM ({partitions}) GROUP BY _hp_id",
             EXACT,
@@ -91,12 +102,39 @@ class Comparison:
                 (first, last),
                 stamp,
                 tuple(sorted(partitions)),
-                {place: (block, mutations[place]) for place, block in firsts.items()},
+                _blocks(firsts, mutations),
                 ends if source.has_offsets else {},
             )
             for name, rows, stamp, first, last, partitions, firsts, mutations, ends, key in found
         ]
         return sorted(ranges, key=lambda each: (each.months, each.id))
+
+    async def parts_up_to_offsets(self, ranges: Sequence[HotRange]) -> dict[str, ExportedParts]:
+        source, offsets = self.source, offsets_of(ranges)
+        if not offsets:
+            return {}
+        exported = f"ifNull(({self.where}), 0) AND {up_to(offsets, source.shard)}"
+        partitions = (
+            f"SELECT {source.hot_range_id} AS _hp_id, _partition_id AS _hp_partition, "
+            f"{source.shard} AS _hp_shard, countIf({exported}) AS _hp_rows, "
+            f"sumIf(cityHash64(_part), {exported}) AS _hp_parts, "
+            f"minIf({FIRST_BLOCK}, {exported}) AS _hp_first, "
+            f"maxIf({LAST_MUTATION}, {exported}) AS _hp_last, "
+            f"max({crossed(offsets, source.shard, self.where)}) AS _hp_crossed "
+            f"FROM {source.table.sql} WHERE {among(source.hot_range_id, (r.id for r in ranges))} "
+            f"AND {begins_up_to(offsets, source.shard)} GROUP BY _hp_id, _hp_partition, _hp_shard "
+            "HAVING _hp_rows > 0 OR _hp_crossed"
+        )
+        found = await self.clickhouse.rows(
+            f"SELECT toString(_hp_id), {_STAMP}, minMap(map({_PLACE}, _hp_first)), "
+            f"maxMap(map({_PLACE}, _hp_last)), max(_hp_crossed) "
+            f"FROM ({partitions}) GROUP BY _hp_id",
+            EXACT,
+        )
+        return {
+            name: ExportedParts(stamp, _blocks(firsts, mutations), bool(is_crossed))
+            for name, stamp, firsts, mutations, is_crossed in found
+        }
 
     async def hot_checksums(self, ranges: Sequence[HotRange]) -> dict[str, Checksum]:
         return await self.checksums(self.source.hot_range_id, self.hot(ranges)) if ranges else {}
@@ -130,7 +168,11 @@ class Comparison:
             left, right = await self.checksums(bucket, hot), await self.checksums(bucket, cold)
             where = among(bucket, [n for n in left | right if left.get(n) != right.get(n)])
         sides = f"{hot} AND {where}", f"{cold} AND {where}"
-        found = await difference(self.clickhouse, hashed, key or self.source.merging.key, *sides)
+        merging = self.source.merging
+        found = await difference(self.clickhouse, hashed, key or merging.key, *sides)
+        if merging.mode and where != "1" and found.only_right > found.only_right_at_shared_keys:
+            # A key that a late row has just changed has left its bucket, and seems to be gone.
+            found, where = await difference(self.clickhouse, hashed, merging.key, hot, cold), "1"
         return Difference(
             Checksum(found.only_left, found.left_checksum),
             Checksum(found.only_right, found.right_checksum),

@@ -2,26 +2,89 @@
 
     ALTER TABLE t DELETE IN PARTITION ID '202501' WHERE day < '2025-04-01' AND _block_number <= 41
 
-No insert and no merge changes which rows that names, so it needs no quiet moment.
+No insert changes which rows that names, so it needs no quiet moment.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection
 
 from hybridproxy.clickhouse.servers import Server
-from hybridproxy.ledger.ranges import HotRange, place
-from hybridproxy.ledger.state import Trim
-from hybridproxy.mover.mutation import OwnMutation
-from hybridproxy.sql.quote import literal
-from hybridproxy.tables.offsets import up_to_block
+from hybridproxy.ledger.events import TrimEnded
+from hybridproxy.ledger.ranges import offsets_of, place
+from hybridproxy.ledger.state import Offsets, Trim
+from hybridproxy.ledger.trims import Aftermath, after_trim_by_offset, renamed_by_trim
+from hybridproxy.mover.mutation import OwnMutation, trim_mutation, wait_for_mutations
+from hybridproxy.mover.ranges.answers import decide
+from hybridproxy.mover.trim.session import TrimSession
+from hybridproxy.mover.trim.straddling import shard_fences
+from hybridproxy.sql.quote import among, literal
+from hybridproxy.tables.offsets import up_to
+
+# ClickHouse sets each command against each part, so more partitions than these share one.
+_MAX_COMMANDS = 32
+
+# The rows to delete, given offsets, their shard's number, and what is true on that shard alone.
+Doomed = Callable[[Offsets, str, str], str]
 
 
-def commands(trim: Trim, ranges: Sequence[HotRange], server: Server, mutation: OwnMutation) -> str:
-    deletes = []
-    for one in ranges:
-        for partition in one.partitions:
-            if (last := one.offsets.get(place(server.shard, partition))) is not None:
-                where = mutation.where(f"({trim.where}) AND {up_to_block(str(last))}")
-                deletes.append(f"(DELETE IN PARTITION ID {literal(partition)} WHERE {where})")
-    return ", ".join(deletes)
+async def delete_up_to_offsets(session: TrimSession, names: Collection[str]) -> set[str]:
+    """Delete the ranges' recorded rows, and return the ranges that have none of them left."""
+    pair = session.pair
+    trim = Trim(ranges=sorted(names), where=pair.cold_predicate, by_offset=True)
+
+    def doomed(offsets: Offsets, shard: str, fence: str) -> str:
+        return f"({trim.where}) AND {up_to(offsets, shard)} AND {fence}"
+
+    await session.begin(trim)
+    await session.announce()
+    mutation = trim_mutation(pair.source, session.servers, session.run.progress)
+    await mutation.wait(await send_deletes(session, trim, mutation, doomed))
+    return await _conclude(session, trim)
+
+
+async def settle(session: TrimSession, trim: Trim) -> None:
+    """End a trim that was cut short. Nothing is sent again: the next one verifies what is left."""
+    await session.take_charge()
+    await wait_for_mutations(session.pair.source, session.servers, session.run.progress)
+    await _conclude(session, trim)
+
+
+async def _conclude(session: TrimSession, trim: Trim) -> set[str]:
+    pair = session.pair
+    aftermath = await decide(pair, after_trim_by_offset(pair.ledger, pair.circumstances, trim))
+    await end_trim(session, aftermath)
+    return aftermath.freed
+
+
+async def end_trim(session: TrimSession, aftermath: Aftermath) -> None:
+    """Commit what the mutation has done, to the trim's ranges and to the names of other parts."""
+    pair = session.pair
+    pair.ledger.apply(*aftermath.events)
+    await session.commit(*await decide(pair, renamed_by_trim(pair.ledger)), TrimEnded())
+
+
+async def send_deletes(
+    session: TrimSession, trim: Trim, mutation: OwnMutation, doomed: Doomed
+) -> list[Server]:
+    """Send the mutation, and give the servers that had rows for it."""
+    pair = session.pair
+    offsets = offsets_of(pair.ledger.ranges[name] for name in trim.ranges)
+    fences = await shard_fences(pair.source, session.servers)
+
+    def commands(server: Server) -> str:
+        prefix = place(server.shard, "")
+        partitions = [at.removeprefix(prefix) for at in offsets if at.startswith(prefix)]
+
+        def where(some: Collection[str]) -> str:
+            theirs = {prefix + name: offsets[prefix + name] for name in some}
+            rows = doomed(theirs, str(server.shard), fences.get(server.shard, "1"))
+            return mutation.where(f"{among('_partition_id', some)} AND ({rows})")
+
+        if len(partitions) > _MAX_COMMANDS:
+            return f"DELETE WHERE {where(partitions)}"
+        return ", ".join(
+            f"(DELETE IN PARTITION ID {literal(name)} WHERE {where([name])})" for name in partitions
+        )
+
+    return await session.alter_each({server.name: commands(server) for server in session.servers})

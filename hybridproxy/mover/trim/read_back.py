@@ -18,19 +18,22 @@ from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.handover import mirrored
 
 
-def passes(ranges: Sequence[HotRange], least: int) -> Iterator[list[HotRange]]:
+def passes(ranges: Sequence[HotRange], least_rows: int) -> Iterator[list[HotRange]]:
     """Cut ranges, which come in order of their months, into lists that share no month.
+
+    Each but the last has at least so many rows.
 
     A file holds one month, so one pass over the lake for each list reads each file once, also
     when thousands of tenants' partitions share it.
     """
     current: list[HotRange] = []
-    last_month = 0
+    last_month = rows = 0
     for one in ranges:
-        if len(current) >= least and one.months[0] > last_month:
+        if current and rows >= least_rows and one.months[0] > last_month:
             yield current
-            current = []
+            current, rows = [], 0
         current.append(one)
+        rows += one.rows
         last_month = max(last_month, one.months[1])
     if current:
         yield current

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import asyncio
+import contextlib
+from functools import partial
 
 from hybridproxy.errors import HybridError, UnmovableError
 from hybridproxy.model import TableName
 from hybridproxy.mover.damage import naming_damage
 from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.plan import Plan, Step
 from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.recover import recover
 from hybridproxy.mover.run import mover_run, published
-from hybridproxy.mover.trim.freeing import Freeing
 from hybridproxy.mover.trim.outcome import TrimOutcome
+from hybridproxy.mover.trim.planning import TableTrim, plan_patches
 from hybridproxy.mover.trim.repair import repair_lake
+from hybridproxy.mover.trim.session import TrimSession
 from hybridproxy.statements.volatility import depends_on
-from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.fence.preflight import check_access
-
-
-async def grace_left(deployment: Deployment, definition: Definition) -> float:
-    now = await deployment.clickhouse.clock()
-    return max(0.0, definition.changed_at + deployment.config.trim_grace - now)
 
 
 async def trim(
@@ -39,7 +36,6 @@ async def trim(
 ) -> TrimOutcome:
     """`force` goes on though readers of the hot table will lose history. `repair` first replaces
     the lake's damaged files, of whose rows `accepted_loss` may be in no other place."""
-    outcome = TrimOutcome()
     if not any(segment.iceberg for segment in (await published(deployment, name)).segments):
         raise HybridError(
             f"{name} has no segment with `iceberg:`. Only rows that are verified in an Iceberg "
@@ -47,24 +43,27 @@ async def trim(
         )
     if repair:
         await repair_lake(deployment, name, progress, accepted_loss)
-    while True:
-        async with mover_run(
-            deployment, name, progress, dry_run=dry_run, wait=not scheduled
-        ) as run:
-            seconds = await grace_left(deployment, run.definition)
-            if dry_run or not seconds:
-                async with naming_damage(*run.pairs):
-                    await recover(run)
-                    await check_access(deployment, run.definition)
-                    for pair in (pair for pair in run.pairs if pair.lake):
-                        await check_pair(pair)
-                        _refuse_shifting_predicate(pair)
-                        async with pair.servers() as servers:
-                            await Freeing(run, pair, servers, outcome, scheduled, force).perform()
-                await run.finish()
-                return outcome
-        progress.step(f"Waiting {seconds:.0f} s for every proxy to learn of the last change")
-        await asyncio.sleep(seconds)
+    turn = mover_run(
+        deployment, name, progress, dry_run=dry_run, wait=not scheduled, after_grace=True
+    )
+    async with turn as run, naming_damage(*run.pairs), contextlib.AsyncExitStack() as connections:
+        await recover(run)
+        await check_access(deployment, run.definition)
+        outcome, tables = TrimOutcome(), []
+        steps: list[Step] = []
+        for pair in (pair for pair in run.pairs if pair.lake):
+            await check_pair(pair)
+            _refuse_shifting_predicate(pair)
+            session = TrimSession(run, pair, await connections.enter_async_context(pair.servers()))
+            await run.take(await plan_patches(session))
+            tables.append(await TableTrim.observe(session, outcome, scheduled, force))
+            steps += tables[-1].steps()
+        return await run.carry_out(Plan(steps, outcome, partial(_forecast, tables)))
+
+
+async def _forecast(tables: list[TableTrim]) -> None:
+    for table in tables:
+        await table.forecast()
 
 
 def _refuse_shifting_predicate(pair: TierPair) -> None:

@@ -12,11 +12,74 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from hybridproxy.clickhouse.servers import SERVER_NAME, Server
+from hybridproxy.ledger.events import TrimEnded
 from hybridproxy.ledger.state import PartRows, Trim
+from hybridproxy.ledger.trims import after_trim_of_parts
 from hybridproxy.mover.hot_table import HotTable
-from hybridproxy.mover.mutation import OwnMutation
+from hybridproxy.mover.mutation import (
+    OwnMutation,
+    leaders,
+    one_per_shard,
+    trim_mutation,
+    wait_for_mutations,
+)
 from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.trim.parts import ActiveParts
+from hybridproxy.mover.trim.session import Confirm, TrimSession
 from hybridproxy.sql.quote import among, literal
+
+_RANGES_AT_ONCE = 500  # the ledger lists their parts, and must stay small
+
+
+async def delete_from_parts(
+    session: TrimSession, parts: Sequence[PartRows], confirm: Confirm
+) -> set[str]:
+    """Delete the cold rows of these parts, and return the ranges that have none left."""
+    names, freed = sorted({part.range for part in parts}), set()
+    for start in range(0, len(names), _RANGES_AT_ONCE):
+        some = set(names[start : start + _RANGES_AT_ONCE])
+        mutated = [part for part in parts if part.range in some]
+        trim = Trim(ranges=sorted(some), where=session.pair.cold_predicate, mutated=mutated)
+        await confirm()
+        await session.begin(trim)
+        await session.announce()
+        await _mutate(session, trim)
+        freed |= await _conclude(session, trim, interrupted=False)
+    return freed
+
+
+async def settle(session: TrimSession, trim: Trim) -> None:
+    """See through a trim that was cut short. It is sent anew only if the copy reads back."""
+    pair = session.pair
+    await session.take_charge()
+    records = {name: pair.ledger.ranges[name] for name in trim.ranges if name in pair.ledger.ranges}
+    if trim.where == pair.cold_predicate and await session.is_in_lake(records):
+        await _mutate(session, trim)
+    # The mutation that the earlier mover sent may still be at work.
+    await wait_for_mutations(pair.source, session.servers, session.run.progress)
+    await _conclude(session, trim, interrupted=True)
+
+
+async def _mutate(session: TrimSession, trim: Trim) -> None:
+    source, servers = session.pair.source, session.servers
+    active = await ActiveParts.of(source, servers)
+    mutation = trim_mutation(source, servers, session.run.progress)
+    fences, deletes = await shard_fences(source, servers), {}
+    for leader in leaders(source, servers):
+        names = {part.name for part in active.by_server[leader.name]}
+        deletes[leader.name] = commands(trim, leader, names, mutation, fences.get(leader.shard, ""))
+    await mutation.wait(await session.alter_each(deletes))
+
+
+async def _conclude(session: TrimSession, trim: Trim, *, interrupted: bool) -> set[str]:
+    pair, servers = session.pair, session.servers
+    left = await part_rows(pair, servers, trim.where, trim.ranges, hashed=True)
+    counted = {server.name: server.shard for server in one_per_shard(servers)}
+    aftermath = after_trim_of_parts(
+        pair.ledger, pair.circumstances, trim, left, counted, interrupted=interrupted
+    )
+    await session.commit(*aftermath.events, TrimEnded())
+    return aftermath.freed
 
 
 async def part_rows(

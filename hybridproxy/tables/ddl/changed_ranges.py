@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from hybridproxy.ledger.ranges import offsets_of
 from hybridproxy.ledger.state import RangeRecord, SourceLedger
 from hybridproxy.sql.quote import among, identifier, literal, negated
 from hybridproxy.sql.types import parse_type
@@ -115,6 +116,12 @@ class ChangedRanges:
         return [n for n, record in self.records.items() if record.rows and n not in moving]
 
     @property
+    def trimmed_by_offset(self) -> list[str]:
+        """The ranges of such a trim, which may have lost any of their recorded rows by now."""
+        trim = self.ledger.trim
+        return trim.ranges if trim and trim.by_offset else []
+
+    @property
     def recorded_rows(self) -> str:
         return looked_up({name: record.rows for name, record in self.records.items()})
 
@@ -126,10 +133,10 @@ class ChangedRanges:
     def has_record(self, range_id: str) -> str:
         return among(range_id, self.ledger.ranges) if self.is_current else "1"
 
-    def hot_rows(self, names: str) -> str:
-        """FROM and WHERE, for the rows of these ranges as a merge would leave them."""
+    def hot_rows(self, names: str, parts: str = "") -> str:
+        """FROM and WHERE, for what a merge of those parts would leave of these ranges."""
         within = f"{self.cold} AND {is_in(names, self.hot_range)}"
-        return self.definition.merging.stored_rows(self.hot_table, within)
+        return self.definition.merging.stored_rows(self.hot_table, within, parts)
 
     def lake_rows(self, lake: str, names: str) -> str:
         """FROM and WHERE, for the lake's rows of these ranges, which must be changed ones."""
@@ -182,7 +189,7 @@ class ChangedRanges:
 
     @property
     def all_offsets(self) -> dict[str, int]:
-        return {at: block for each in self.offsets.values() for at, block in each.offsets.items()}
+        return offsets_of(self.offsets.values())
 
     @property
     def shard(self) -> str:
@@ -203,8 +210,7 @@ class ChangedRanges:
         """Whether the rows up to a range's offsets are as recorded, or are being trimmed."""
         if not self.offsets:
             return "0"
-        trim = self.ledger.trim
-        trimming = self.offsets.keys() & trim.ranges if trim and trim.by_offset else ()
+        trimming = self.offsets.keys() & self.trimmed_by_offset
         found = "concat(_hp_range, ' ', _hp_earlier, ' ', _hp_first, ' ', _hp_last)"
         is_intact = among(found, _fingerprints(self.offsets))
         return f"({is_intact} OR {among('_hp_range', sorted(trimming))})"

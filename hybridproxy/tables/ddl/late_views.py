@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from hybridproxy.iceberg.storage import in_files
 from hybridproxy.sql.quote import among, literal
 from hybridproxy.tables.ddl.changed_ranges import APPENDED, CHANGED, COMPARED, ChangedRanges, is_in
+from hybridproxy.tables.ddl.folding_trim import FoldingTrim
 from hybridproxy.tables.ddl.range_conflicts import RangeConflicts
 from hybridproxy.tables.validate.checksum import row_hash
 
@@ -111,14 +112,8 @@ class LateRows:
             return self._without_final(f"SELECT {names} {stored}")
         hot, lake = ranges.hot_rows(CHANGED), f"FROM {self.lake} WHERE 1"
         if with_hot and merging.adds:
-            # A range's hot rows hold all that its mirror does, unless they are coming or going.
-            discarded = [name for name, record in ranges.ledger.ranges.items() if record.discarded]
-            moving = [*ranges.ledger.in_transit, *discarded]
-            hot += f" AND NOT {among(ranges.hot_range, moving)}"
-            stale = (
-                f"{is_in(CHANGED, ranges.lake_range)} AND NOT {among(ranges.lake_range, moving)}"
-            )
-            lake += f" AND NOT ({stale} AND {ranges.cold} AND {ranges.mirror})"
+            hot, stale = self._folded_sides()
+            lake += f" AND NOT ({stale})"
         newer = []
         if files:
             newer.append(f"SELECT {key} {lake} AND {in_files(files)}")
@@ -134,7 +129,25 @@ class LateRows:
         branches = [f"SELECT {names} {lake} AND NOT ({touched})", f"({merged})"]
         if not with_hot:
             return " UNION ALL ".join(branches)
-        return self._without_final(self._checked([], branches, self._conflicts.changed_keys))
+        trim = FoldingTrim(ranges)
+        scalars = [trim.scalar] if trim.records else []
+        return self._without_final(self._checked(scalars, branches, self._conflicts.changed_keys))
+
+    def _folded_sides(self) -> tuple[str, str]:
+        """FROM and WHERE for the hot rows to serve, and what is true of the lake rows they replace.
+
+        A range's hot rows hold all that its mirror does, unless they are coming or going.
+        """
+        ranges, trim = self.ranges, FoldingTrim(self.ranges)
+        discarded = [name for name, record in ranges.ledger.ranges.items() if record.discarded]
+        in_lake = [*ranges.ledger.in_transit, *discarded]
+        hidden = [name for name in in_lake if name not in trim.records]
+        hot = ranges.hot_rows(CHANGED, trim.served_parts)
+        is_hot = (
+            f"(NOT {among(ranges.lake_range, in_lake)} OR {trim.is_crossed(ranges.lake_range)})"
+        )
+        stale = [is_in(CHANGED, ranges.lake_range), is_hot, ranges.cold, ranges.mirror]
+        return f"{hot} AND NOT {among(ranges.hot_range, hidden)}", " AND ".join(stale)
 
     @property
     def _conflicts(self) -> RangeConflicts:

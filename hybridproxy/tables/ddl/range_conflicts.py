@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hybridproxy.ledger.ranges import offsets_of
 from hybridproxy.sql.quote import among
 from hybridproxy.tables.ddl.changed_ranges import (
     CHANGED,
@@ -20,6 +21,8 @@ from hybridproxy.tables.ddl.changed_ranges import (
     looked_up,
 )
 from hybridproxy.tables.ddl.failing import failing_rows, how_to_resolve
+from hybridproxy.tables.ddl.folding_trim import FoldingTrim
+from hybridproxy.tables.offsets import past
 from hybridproxy.tables.validate.checksum import row_hash
 
 
@@ -36,7 +39,7 @@ class RangeConflicts:
         if ranges.steady:
             found.append(changed_on_one_side)
         if not definition.merging.replaces:  # there, a row that comes twice counts once
-            found.append(self._repeated)
+            found += [self._repeated, self._restored_in_a_trim]
         if not any(found):
             return ""
         names = definition.merging.names
@@ -108,8 +111,10 @@ class RangeConflicts:
         mutations = looked_up({name: last_mutations(each) for name, each in records.items()})
         firsts = looked_up({name: first_blocks(each) for name, each in records.items()})
         unsure = [name for name, each in records.items() if not each.stamp or not each.blocks]
+        # The mutation of a trim may rename the parts of other ranges too.
+        is_mutated = "0" if ranges.trimmed_by_offset else f"_hp_last != {mutations}"
         return (
-            f"SELECT groupArray(_hp_range), groupArrayIf(_hp_range, _hp_last != {mutations}), "
+            f"SELECT groupArray(_hp_range), groupArrayIf(_hp_range, {is_mutated}), "
             f"groupArrayIf(_hp_range, _hp_first > {firsts}) FROM ({blocks}) "
             f"WHERE _hp_last != {mutations} OR _hp_first > {firsts} OR {among('_hp_range', unsure)}"
         )
@@ -142,11 +147,13 @@ class RangeConflicts:
     def _crossing_a_trim(self) -> str:
         """A SELECT of the ranges that have got a late row while they are being trimmed.
 
-        Where rows add up, it may have merged into one that is about to go, so it cannot be shown.
+        Where rows fold, it may have merged into one that is about to go. Only offsets tell.
         """
         ranges, trim = self.ranges, self.ranges.ledger.trim
         if not trim or not ranges.definition.merging.adds:
             return ""
+        if (by_offset := FoldingTrim(ranges)).records:
+            return by_offset.conflicts
         parts = [*trim.parts, *(part.name for part in trim.mutated)]
         verified = sorted({"_".join(name.split("_")[:3]) for name in parts})
         blocks = "extract(_part, '^[^_]+_[0-9]+_[0-9]+')"
@@ -165,6 +172,21 @@ class RangeConflicts:
             f"SELECT DISTINCT {ranges.lake_range} AS _hp_range "
             f"{ranges.lake_rows(self.lake, MAYBE_RESTORED)} AND NOT {ranges.mirror} "
             f"AND {ranges.near} AND {self._hash} IN (SELECT {self._hash} {hot})"
+        )
+
+    @property
+    def _restored_in_a_trim(self) -> str:
+        """The same for the ranges of a trim by offset, any of whose rows may be trimmed already."""
+        ranges = self.ranges
+        records = [ranges.records[n] for n in ranges.trimmed_by_offset if n in ranges.records]
+        if not records:
+            return ""
+        later = ranges.hot_rows(MAYBE_RESTORED, past(offsets_of(records), ranges.shard))
+        return (
+            f"SELECT DISTINCT {ranges.lake_range} AS _hp_range "
+            f"{ranges.lake_rows(self.lake, MAYBE_RESTORED)} AND {ranges.near} "
+            f"AND {among(ranges.lake_range, ranges.trimmed_by_offset)} "
+            f"AND {self._hash} IN (SELECT {self._hash} {later})"
         )
 
     @property
