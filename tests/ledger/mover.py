@@ -3,7 +3,7 @@
 A command is a generator that yields wherever another process may act, or this one may be killed.
 """
 
-from hybridproxy.ledger import events, trims
+from hybridproxy.ledger import events, folding, trims
 from hybridproxy.ledger.assess import assess
 from hybridproxy.ledger.catch_up import CatchUp
 from hybridproxy.ledger.encoding import encode
@@ -17,6 +17,7 @@ class Mover:
         self.world = world
         self.whole = world.ledger()
         self.ledger = self.whole.sources["t"]
+        self.holds_merges = False  # the model's merges go on all the same, as OPTIMIZE would
 
     @property
     def facts(self):
@@ -29,7 +30,7 @@ class Mover:
                 question = decision.send(answer)
             except StopIteration as end:
                 return end.value
-            answer = self.world.answer(question)
+            answer = self.world.answer(question, self.holds_merges)
             yield
 
     def commit(self, *happened):
@@ -51,7 +52,9 @@ class Mover:
 
     def recover(self):
         trim = self.ledger.trim
-        if trim and trim.by_offset:
+        if trim and trim.by_offset and self.world.table.folds:
+            yield from self._see_through(trim)
+        elif trim and trim.by_offset:
             yield from self._conclude_by_offset(trim)
         elif trim and trim.mutated:
             yield from self._mutate(trim, interrupted=True)
@@ -63,6 +66,7 @@ class Mover:
             self.world.staged = []
             yield from self.commit(events.StagingDropped())
         yield from self.catch_up({})
+        self.ledger.apply(*map(events.LateRowsMerged, list(self.ledger.unmerged)))
 
     def move(self, watermark):
         world, exported, verified = self.world, {}, []
@@ -97,16 +101,19 @@ class Mover:
             verified.append(name)
             yield from self.commit(events.CopiesAdded(name, len(rows) - len(copies)))
 
-    def _carry(self, verified=()):
-        found = yield from self.review(verified=verified)
+    def _carry(self, verified=(), only=None):
+        found = yield from self.review(only, verified)
         for need in found.needs:
             rows = self.world.needed_rows(need)
             yield
-            if rows and (need.action == "copy" or checksum(rows) == need.expected):
-                files = [self.world.write(rows)]
-                yield from self.commit(
-                    events.LateRowsCarried(need.range.id, need, checksum(rows), files, self.facts)
-                )
+            if need.action == "top up" and checksum(rows) != need.expected:
+                continue
+            if need.action == "replace":
+                self.world.remove_mirror(need.range.id, need.record)
+            files = [self.world.write(rows)]
+            yield from self.commit(
+                events.LateRowsCarried(need.range.id, need, checksum(rows), files, self.facts)
+            )
         return found
 
     def _bring_back(self, watermark):
@@ -143,6 +150,9 @@ class Mover:
         yield from self.review()
         for name in [one.id for one in self.world.ranges(self.world.cold)]:
             for is_retry in (False, True):
+                if self.world.table.folds:
+                    yield from self._free_folding(name)
+                    continue
                 if name in self.ledger.ranges:
                     yield from self._free_by_offset(name, is_retry)
                 if name in self.ledger.ranges:
@@ -162,7 +172,10 @@ class Mover:
 
     def _free_by_offset(self, name, is_retry):
         one, record = self._range(name), self.ledger.ranges[name]
-        if not one or not record.offsets or not (is_retry or trims.has_grown(one, record)):
+        if not one or not record.offsets:
+            return
+        straddles = one.rows < sum(len(part.rows) for part in self.world.parts_of(name))
+        if not (is_retry or straddles or trims.has_grown(one, record)):
             return
         if (yield from self.review([name])).conflicts:
             return
@@ -175,19 +188,58 @@ class Mover:
                 )
                 yield from self._conclude_by_offset(trim)
 
-    def _delete(self, trim, is_verified):
+    def _free_folding(self, name):
+        if name not in self.ledger.ranges:
+            return
+        self.holds_merges = True
+        found = yield from self._carry(only=[name])
+        self.holds_merges = False
+        exported = folding.with_exported_parts(self.ledger, [name])
+        if found.conflicts or not (yield from self.decide(exported)):
+            return
+        if not self.reads_back(HotRange(name, offsets=self.ledger.ranges[name].offsets)):
+            return
+        trim = Trim(ranges=[name], where=self.world.cold, by_offset=True)
+        yield from self.commit(events.TrimBegun(trim))
+        if (yield from self.decide(folding.with_exported_parts(self.ledger, [name]))):
+            yield from self._send(trim, [name])
+        yield from self._see_through(trim)
+
+    def _send(self, trim, names):
+        offsets, days = self.ledger.ranges[names[0]].offsets, days_of(trim.where)
+        yield from self.commit(events.TrimSent(names))
+        yield from self._delete(
+            trim,
+            lambda part, block: part.is_up_to(block, offsets),
+            lambda part: part.is_crossed(offsets, days),
+        )
+
+    def _see_through(self, trim):
+        found = yield from self.decide(folding.after_trim_of_folding(self.ledger, trim))
+        if found.unfinished:
+            yield from self._send(trim, found.unfinished)
+            yield from self._see_through(trim)
+        else:
+            yield from self._end_trim(found)
+
+    def _delete(self, trim, is_verified, fails_on=lambda part: False):
         days = days_of(trim.where)
 
         def is_doomed(part, row, block):
             return row[0] in days and is_verified(part, block)
 
         for shard in SHARDS:
-            self.world.trimmed += self.world.delete(shard, trim.ranges[0], is_doomed)
+            self.world.trimmed += self.world.delete(shard, trim.ranges[0], is_doomed, fails_on)
             yield
 
     def _conclude_by_offset(self, trim):
         found = yield from self.decide(trims.after_trim_by_offset(self.ledger, self.facts, trim))
-        yield from self.commit(*found.events, events.TrimEnded())
+        yield from self._end_trim(found)
+
+    def _end_trim(self, aftermath):
+        self.ledger.apply(*aftermath.events)
+        renamed = yield from self.decide(trims.renamed_by_trim(self.ledger))
+        yield from self.commit(*renamed, events.TrimEnded())
 
     def _part_rows(self, name, where):
         days, found = days_of(where), []
@@ -199,6 +251,8 @@ class Mover:
     def _free_parts(self, name):
         world = self.world
         parts, holding = world.parts_of(name), self._part_rows(name, world.cold)
+        if any(part.partition == name for part in world.unfetched):  # the replicas differ
+            return
         found = yield from self.review([name])
         if found.needs or found.conflicts or not holding or not self.reads_back(HotRange(name)):
             return

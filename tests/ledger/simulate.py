@@ -9,9 +9,24 @@ import sys
 from collections import Counter
 from dataclasses import dataclass, field
 
+from hybridproxy.ledger.ranges import HotRange
 from hybridproxy.ledger.state import RangeState
 from tests.ledger.mover import Mover
-from tests.ledger.world import DAYS, PARTITIONS, SHARDS, VALUES, World, minus, partition_of
+from tests.ledger.world import (
+    DAYS,
+    PARTITIONS,
+    PLAIN,
+    REPLICATED,
+    SHARDS,
+    SUMMING,
+    UNNUMBERED,
+    VALUES,
+    World,
+    days_of,
+    minus,
+    partition_of,
+    summed,
+)
 
 # For how many steps a mover goes on. Races and kills matter most just after a commit.
 TO_A_COMMIT, TO_THE_END = 0, 1000
@@ -32,6 +47,19 @@ ACTIONS = {
     "restore": (1, range(4)),
     "revert_disk": (2, range(4)),
 }
+_OF_REPLICAS = {"insert_elsewhere": (10, SHARDS, _DAYS, VALUES), "fetch": (8, range(3))}
+# Restores and the way back compare rows, which says little where a few of them fold into one.
+_OF_FOLDING = {
+    "insert": (16, SHARDS, _DAYS, (1, 1, 2, 4, -1)),
+    **{name: ACTIONS[name] for name in ("merge", "move_on", "trim", "proceed", "kill")},
+}
+TABLES = (*[PLAIN] * 4, UNNUMBERED, *[REPLICATED] * 2, *[SUMMING] * 3)
+
+
+def actions_of(table):
+    if table.folds:
+        return _OF_FOLDING
+    return ACTIONS | _OF_REPLICAS if table.has_replicas else ACTIONS
 
 
 class BrokenInvariantError(AssertionError):
@@ -59,10 +87,27 @@ class History:
         self.world.insert(shard, [(day, value)])
         self.expected.append((day, value))
 
+    def insert_elsewhere(self, shard, day, value):
+        """On another replica. The part has its number now, and is seen when it is fetched."""
+        self.world.insert(shard, [(day, value)], is_fetched=False)
+        self.expected.append((day, value))
+
+    def fetch(self, which):
+        if unfetched := self.world.unfetched:
+            self.world.parts.append(unfetched.pop(which % len(unfetched)))
+
     def merge(self, which, start):
-        counts = Counter((part.shard, part.partition) for part in self.world.parts)
-        if places := sorted(place for place, parts in counts.items() if parts > 1):
-            self.world.merge(*places[which % len(places)], start)
+        world = self.world
+        counts = Counter((part.shard, part.partition) for part in world.parts)
+        if not (places := sorted(place for place, parts in counts.items() if parts > 1)):
+            return
+        old, new = world.merged(*places[which % len(places)], start)
+        if any(p.place == new.place and new.first < p.first < new.last for p in world.unfetched):
+            return
+        # A trim cannot tell this from its own work, so it counts on merges being held back.
+        is_annulled = not any(row[0] in days_of(world.cold) for row, _ in new.rows)
+        if not (world.table.folds and is_annulled and world.ledger().sources["t"].trim):
+            world.replace_parts(old, new)
 
     def move_on(self, days, steps):
         watermark = min(self.world.watermark + days, len(DAYS))
@@ -100,8 +145,7 @@ class History:
         world, row, name = self.world, (day, value), partition_of((day, value))
         ledger = world.ledger().sources["t"]
         record = ledger.ranges.get(name)
-        for shard in SHARDS:
-            world.delete(shard, name, lambda _, each, __: each == row)
+        world.delete_by_hand(row)
         self.expected = [each for each in self.expected if each != row]
         served = world.lake(world.cold, name)
         mirror = world.mirror(world.cold, name, record) if record else []
@@ -133,7 +177,7 @@ class History:
     def revert_disk(self, which):
         """A trimmed part is back under its old name, and no witness tells of it."""
         world = self.world
-        if world.trimmed and world.has_offsets and not self.command:
+        if world.trimmed and world.table.has_offsets and not self.command:
             part = world.trimmed[which % len(world.trimmed)]
             if not world.parts_of(part.partition, [part.shard]):
                 world.trimmed.remove(part)
@@ -142,34 +186,57 @@ class History:
     def check(self):
         """No row is lost, and each is served exactly once unless a conflict names its range."""
         world, observer = self.world, Mover(self.world)
-        parts = [*world.parts, *world.detached, *self.set_aside]
+        parts = [*world.parts, *world.unfetched, *world.detached, *self.set_aside]
         stored = [row for part in parts for row, _ in part.rows] + world.lake(world.cold)
-        if lost := minus(self.expected, stored):
+        if not world.table.folds and (lost := minus(self.expected, stored)):
             raise BrokenInvariantError(f"{lost} are lost")
         self.seen.update(observer.ledger.state_of(name) for name in PARTITIONS)
         found = to_the_end(observer.status())
         self.seen.update(conflict.kind for conflict in found.conflicts)
         served = world.hot(f"NOT {world.cold}") + world.lake(world.cold)
+        served += [row for part in world.unfetched for row, _ in part.rows]  # in good time
         for need in found.needs:
+            if need.action == "replace":
+                served = minus(served, world.mirror(world.cold, need.range.id, need.record))
             served += world.needed_rows(need)
+        in_transit = set(observer.ledger.in_transit)  # checked once a mover has finished with them
+        if world.table.folds and in_transit:
+            served, in_transit = self._beside_a_trim(served, observer.ledger)
         excused = {
             *(conflict.range.id for conflict in found.conflicts),
             *self.bypassed,
             *(part.partition for part in self.set_aside),
-            *observer.ledger.in_transit,  # checked once a mover has finished with them
+            *in_transit,
         }
         served, expected = (
             sorted(row for row in rows if partition_of(row) not in excused)
             for rows in (served, self.expected)
         )
+        if world.table.folds:
+            served, expected = summed(served), summed(expected)
         if served != expected:
             raise BrokenInvariantError(f"{served} are served in place of {expected}")
         return excused
+
+    def _beside_a_trim(self, served, ledger):
+        """Add what the views serve of a folding table's trim. Also gives what they refuse."""
+        world, [name] = self.world, ledger.trim.ranges
+        record, one = ledger.ranges[name], HotRange(name)
+        left = world.parts_up_to_offsets(HotRange(name, offsets=record.offsets))
+        if not left or not left.is_crossed:
+            return served + world.hot(world.cold, one, after=record.offsets), set()
+        if left.blocks != record.blocks:
+            return served, {name}
+        self.seen.add("crossed")
+        mirror = world.mirror(world.cold, name, record)
+        return minus(served, mirror) + world.hot(world.cold, one), set()
 
     def finish(self):
         """Left in peace, a move and a trim free every cold row that is in no conflict."""
         self.proceed(TO_THE_END)
         self.attach()
+        while self.world.unfetched:
+            self.fetch(0)
         self.move_on(0, TO_THE_END)
         self.trim(TO_THE_END)
         excused = self.check()
@@ -180,18 +247,20 @@ class History:
 
 
 def generate(seed):
-    """Gives whether the table has offsets, and the steps."""
+    """Gives the kind of table, and the steps."""
     chance = random.Random(seed)
-    weights = [weight for weight, *_ in ACTIONS.values()]
-    names = chance.choices(list(ACTIONS), weights, k=chance.randint(6, 22))
-    steps = [(name, *map(chance.choice, ACTIONS[name][1:])) for name in ["insert"] * 5 + names]
+    table = chance.choice(TABLES)
+    actions = actions_of(table)
+    weights = [weight for weight, *_ in actions.values()]
+    names = chance.choices(list(actions), weights, k=chance.randint(6, 22))
+    steps = [(name, *map(chance.choice, actions[name][1:])) for name in ["insert"] * 5 + names]
     steps.insert(5, ("move_on", chance.randint(1, 4), chance.choice([TO_THE_END, *_PAUSES])))
-    return chance.random() < 0.7, steps
+    return table, steps
 
 
-def play(has_offsets, steps):
+def play(table, steps):
     """Gives what the history has seen. Raises if it breaks an invariant."""
-    history, checked = History(World(has_offsets)), None
+    history, checked = History(World(table)), None
     world = history.world
     for name, *arguments in steps:
         getattr(history, name)(*arguments)
@@ -203,20 +272,20 @@ def play(has_offsets, steps):
     return history.seen
 
 
-def failure(has_offsets, steps):
+def failure(table, steps):
     try:
-        play(has_offsets, steps)
+        play(table, steps)
     except Exception as error:
         return error
     return None
 
 
-def shrink(has_offsets, steps):
+def shrink(table, steps):
     """Leave steps out for as long as the history fails in the same way."""
-    kind = type(failure(has_offsets, steps))
+    kind = type(failure(table, steps))
     while True:
         shorter = ([*steps[:at], *steps[at + 1 :]] for at in range(len(steps)))
-        found = next((s for s in shorter if type(failure(has_offsets, s)) is kind), None)
+        found = next((s for s in shorter if type(failure(table, s)) is kind), None)
         if found is None:
             return steps
         steps = found
@@ -224,10 +293,10 @@ def shrink(has_offsets, steps):
 
 class FailedHistoryError(AssertionError):
     def __init__(self, seed):
-        has_offsets, steps = generate(seed)
-        self.steps = shrink(has_offsets, steps)
-        error = failure(has_offsets, self.steps)
-        super().__init__(f"Seed {seed}: {error!r}\nplay({has_offsets}, {self.steps})")
+        table, steps = generate(seed)
+        self.steps = shrink(table, steps)
+        error = failure(table, self.steps)
+        super().__init__(f"Seed {seed}: {error!r}\nplay({table}, {self.steps})")
 
 
 def simulate(seeds):
@@ -253,6 +322,8 @@ def main():
     print(f"{options.histories:,} histories kept the invariants. So many of them saw:")
     for what, count in counts.most_common():
         label = f"the state {what.value}" if isinstance(what, RangeState) else f"a conflict: {what}"
+        if what == "crossed":
+            label = "a merge that crossed a trim, and no conflict"
         print(f"{count:>9,}  {label}")
 
 

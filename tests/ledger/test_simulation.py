@@ -2,7 +2,7 @@
 
 import pytest
 
-from hybridproxy.ledger import assess
+from hybridproxy.ledger import assess, folding
 from hybridproxy.ledger.events import records
 from hybridproxy.ledger.state import RangeState
 from tests.ledger.simulate import (
@@ -14,35 +14,36 @@ from tests.ledger.simulate import (
     play,
     simulate,
 )
+from tests.ledger.world import PLAIN, Table
 
 
 def test_no_history_loses_or_repeats_a_row():
     seen = simulate(range(1000))
-    assert seen.keys() >= {*RangeState, "changed", "restored", "interrupted"}
+    assert seen.keys() >= {*RangeState, "changed", "restored", "interrupted", "emptied", "crossed"}
 
 
 def test_a_twin_that_arrives_during_a_move_back_is_not_taken_for_a_copy():
     trimmed = [("insert", 1, 2, 1), ("move_on", 3, TO_THE_END), ("trim", TO_THE_END)]
-    assert "restored" not in play(True, [*trimmed, ("move_back", 2, 2), ("insert", 2, 2, 1)])
+    assert "restored" not in play(PLAIN, [*trimmed, ("move_back", 2, 2), ("insert", 2, 2, 1)])
 
 
 def test_a_restore_is_noticed_after_a_trim_that_reached_one_shard():
     exported = [("insert", 2, 1, 1), ("insert", 1, 0, 0), ("move_on", 2, TO_THE_END)]
     cut_short = [("insert", 1, 1, 1), ("trim", TO_A_COMMIT), ("proceed", 1), ("kill",)]
-    assert "restored" in play(True, [*exported, *cut_short, ("restore", 0)])
+    assert "restored" in play(PLAIN, [*exported, *cut_short, ("restore", 0)])
 
 
 def test_a_disk_that_goes_back_is_noticed_after_a_trim_in_two_goes():
     exported = [("insert", 1, 0, 1), ("insert", 2, 1, 1), ("move_on", 1, TO_A_COMMIT)]
     carried = [("insert", 2, 0, 2), ("proceed", TO_THE_END)]
     crossed = [("trim", TO_A_COMMIT), ("merge", 0, 0), ("proceed", TO_THE_END)]
-    assert "restored" in play(True, [*exported, *carried, *crossed, ("revert_disk", 0)])
+    assert "restored" in play(PLAIN, [*exported, *carried, *crossed, ("revert_disk", 0)])
 
 
 def test_a_further_export_does_not_hide_a_conflict():
     exported = [("insert", 1, 0, 0), ("insert", 1, 1, 1), ("move_on", 1, TO_THE_END)]
     swapped = [("insert", 1, 0, 2), ("delete", 0, 0)]
-    assert "changed" in play(True, [*exported, *swapped, ("move_on", 1, TO_THE_END)])
+    assert "changed" in play(PLAIN, [*exported, *swapped, ("move_on", 1, TO_THE_END)])
 
 
 def take_restored_rows_for_late(self, need):
@@ -56,6 +57,7 @@ def take_restored_rows_for_late(self, need):
         (assess._RangeAssessor, "_unless_restored", take_restored_rows_for_late),
         (assess, "_is_as_recorded", lambda one, record, is_fresh: True),
         (records, "note_freed", lambda ledger, offsets: None),
+        (folding, "_is_intact", lambda parts, record: True),
     ],
 )
 def test_a_planted_fault_is_found_and_its_history_shrunk(monkeypatch, owner, name, fault):
@@ -64,6 +66,14 @@ def test_a_planted_fault_is_found_and_its_history_shrunk(monkeypatch, owner, nam
         simulate(range(1000))
     assert isinstance(caught.value.__cause__, BrokenInvariantError)
     assert len(caught.value.steps) <= 8
+
+
+def test_offsets_would_lose_a_row_that_a_replica_fetches_late():
+    exported = [("insert_elsewhere", 1, 0, 0), ("insert", 1, 0, 1), ("move_on", 1, TO_THE_END)]
+    raced = [("insert", 1, 0, 2), ("trim", TO_A_COMMIT), ("fetch", 0), ("proceed", TO_THE_END)]
+    play(Table(has_replicas=True), [*exported, *raced])
+    with pytest.raises(BrokenInvariantError, match="are lost"):
+        play(Table(has_replicas=True, has_offsets=True), [*exported, *raced])
 
 
 def test_a_seed_gives_one_history():

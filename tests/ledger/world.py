@@ -1,7 +1,7 @@
-"""A model of a plain MergeTree on two shards and of its lake, which answers the ledger's questions.
+"""A model of a hot table on two shards and of its lake, which answers the ledger's questions.
 
 A row is a day and a value, of which there are so few that equal rows are common. A partition has
-two days, so a watermark may cut through one.
+two days, so a watermark may cut through one. Where rows fold, the day is the key and values add up.
 """
 
 import functools
@@ -11,13 +11,28 @@ from dataclasses import dataclass, replace
 
 from hybridproxy.ledger import questions
 from hybridproxy.ledger.encoding import PROPERTY, decode, encode
-from hybridproxy.ledger.ranges import Circumstances, Difference, HotRange
+from hybridproxy.ledger.ranges import Circumstances, Difference, ExportedParts, HotRange
 from hybridproxy.ledger.state import Ledger, SourceLedger
 from hybridproxy.model import Checksum
 
 DAYS, VALUES, SHARDS = range(6), range(3), (1, 2)
 PARTITIONS = ("0", "1", "2")
-_HASHES = {(d, v): random.Random(f"{d} {v}").getrandbits(64) for d in DAYS for v in VALUES}
+
+
+@dataclass(frozen=True)
+class Table:
+    has_offsets: bool = False
+    folds: bool = False  # as SummingMergeTree does
+    has_replicas: bool = False  # the one that is read may not have fetched an insert yet
+
+
+PLAIN, UNNUMBERED = Table(has_offsets=True), Table()
+SUMMING, REPLICATED = Table(has_offsets=True, folds=True), Table(has_replicas=True)
+
+
+@functools.cache
+def _hash(row):
+    return random.Random(str(row)).getrandbits(64)
 
 
 def partition_of(row):
@@ -25,7 +40,7 @@ def partition_of(row):
 
 
 def checksum(rows):
-    return Checksum(len(rows), sum(_HASHES[row] for row in rows) % 2**64)
+    return Checksum(len(rows), sum(_hash(row) for row in rows) % 2**64)
 
 
 def by_range(rows, hashed=True):
@@ -41,6 +56,14 @@ def minus(rows, others):
         if row in left:
             left.remove(row)
     return left
+
+
+def summed(rows):
+    """One row for each day, unless its values cancel."""
+    totals = Counter()
+    for day, value in rows:
+        totals[day] += value
+    return sorted((day, total) for day, total in totals.items() if total)
 
 
 @functools.cache
@@ -73,18 +96,25 @@ class Part:
         last = offsets.get(self.place, -1)
         return self.first <= last and block <= last
 
+    def is_crossed(self, offsets, days):
+        last = offsets.get(self.place, -1)
+        has_exported_rows = any(row[0] in days and block <= last for row, block in self.rows)
+        return self.first <= last < self.last and (self.mutation <= last or has_exported_rows)
+
 
 class World:
     """All that outlasts a mover's process."""
 
-    def __init__(self, has_offsets):
-        self.has_offsets = has_offsets
+    def __init__(self, table):
+        self.table = table
         self.watermark = 0
         self.parts = []
+        self.unfetched = []  # parts that only another replica has so far
         self.detached = []  # by a trim
         self.staged = []  # rows, by a move back
         self.trimmed = []  # parts, as a backup has them
         self.files = {}
+        self.other_mutations = {}  # the last number, by shard
         self.attached_at = 0  # what the witness of attachments says
         self._blocks = dict.fromkeys(SHARDS, 0)
         source = SourceLedger(partition_key="partition", predicate=self.cold)
@@ -101,6 +131,8 @@ class World:
         return Circumstances(
             self.cold,
             "columns",
+            adds=self.table.folds,
+            cancels=self.table.folds,
             may_be_restored=self.attached_at > ledger.attachments_heard,
             attached_at=self.attached_at,
         )
@@ -109,35 +141,52 @@ class World:
         self._blocks[shard] += 1
         return self._blocks[shard]
 
-    def insert(self, shard, rows):
+    def insert(self, shard, rows, is_fetched=True):
         block = self._next_block(shard)
         numbered = tuple((row, block) for row in rows)
-        self.parts.append(Part(shard, partition_of(rows[0]), block, block, numbered))
+        part = Part(shard, partition_of(rows[0]), block, block, numbered)
+        (self.parts if is_fetched else self.unfetched).append(part)
 
     def parts_of(self, partition, shards=SHARDS):
         found = [p for p in self.parts if p.partition == partition and p.shard in shards]
         return sorted(found, key=lambda part: (part.shard, part.first))
 
-    def merge(self, shard, partition, start):
-        """Merge two neighbours."""
+    def merged(self, shard, partition, start):
+        """Two neighbours, and the part that a merge makes of them."""
         parts = self.parts_of(partition, [shard])
         start %= len(parts) - 1
         a, b = parts[start : start + 2]
+        rows = a.rows + b.rows
+        if self.table.folds:  # a row keeps the number of the first that went into it
+            numbers = {day: block for (day, _), block in reversed(rows)}
+            rows = tuple((row, numbers[row[0]]) for row in summed(row for row, _ in rows))
         level, mutation = max(a.level, b.level) + 1, max(a.mutation, b.mutation)
-        merged = Part(shard, partition, a.first, b.last, a.rows + b.rows, level, mutation)
-        self.parts = [*minus(self.parts, [a, b]), merged]
+        return [a, b], Part(shard, partition, a.first, b.last, rows, level, mutation)
 
-    def delete(self, shard, partition, is_doomed):
-        """A mutation, which renames every part of the partition. Gives what it took from each."""
+    def replace_parts(self, old, new):
+        self.parts = minus(self.parts, old)
+        if new.rows:
+            self.parts.append(new)
+
+    def delete(self, shard, partition, is_doomed, fails_on=lambda part: False):
+        """A mutation, which renames every part of the shard. Gives what it took from each."""
         version, taken = self._next_block(shard), []
-        for part in self.parts_of(partition, [shard]):
-            self.parts.remove(part)
-            doomed = tuple(each for each in part.rows if is_doomed(part, *each))
-            if kept := tuple(minus(part.rows, doomed)):
-                self.parts.append(replace(part, rows=kept, mutation=version))
-            if doomed:
-                taken.append(replace(part, rows=doomed))
+        for parts in (self.parts, self.unfetched):
+            for part in [each for each in parts if each.shard == shard and not fails_on(each)]:
+                parts.remove(part)
+                doomed = ()
+                if part.partition == partition:
+                    doomed = tuple(each for each in part.rows if is_doomed(part, *each))
+                if kept := tuple(minus(part.rows, doomed)):
+                    parts.append(replace(part, rows=kept, mutation=version))
+                if doomed:
+                    taken.append(replace(part, rows=doomed))
         return taken
+
+    def delete_by_hand(self, row):
+        for shard in SHARDS:
+            self.delete(shard, partition_of(row), lambda _, each, __: each == row)
+            self.other_mutations[shard] = self._blocks[shard]
 
     def attach(self, parts):
         """Each gets a new name. Its rows keep their numbers if a merge or mutation stored them."""
@@ -149,16 +198,19 @@ class World:
 
     def hot(self, where, one=None, after=None):
         """The rows of one range up to its offsets and past `after`, or those of all ranges."""
-        days = days_of(where)
-        return [
-            row
-            for part in self.parts
-            if not one or part.partition == one.id
-            for row, block in part.rows
-            if row[0] in days
-            if not (one and one.offsets) or part.is_up_to(block, one.offsets)
-            if not after or not part.is_up_to(block, after)
-        ]
+        days, found = days_of(where), []
+        for shard in SHARDS:
+            rows = [
+                row
+                for part in self.parts
+                if part.shard == shard and (not one or part.partition == one.id)
+                for row, block in part.rows
+                if row[0] in days
+                if not (one and one.offsets) or part.is_up_to(block, one.offsets)
+                if not after or not part.is_up_to(block, after)
+            ]
+            found += summed(rows) if self.table.folds else rows
+        return found
 
     def lake(self, where, name=None):
         days = days_of(where)
@@ -175,6 +227,12 @@ class World:
             if row[0] not in trimmed_days or path in record.files
         ]
 
+    def remove_mirror(self, name, record):
+        days, trimmed_days = days_of(self.cold), days_of(record.already_cold or "0")
+        for path, rows in self.files.items():
+            gone = days if path in record.files else days - trimmed_days
+            self.files[path] = [r for r in rows if r[0] not in gone or partition_of(r) != name]
+
     def write(self, rows):
         path = f"file-{len(self.files)}"
         self.files[path] = list(rows)
@@ -183,16 +241,32 @@ class World:
     def needed_rows(self, need):
         """What an export reads for a need."""
         hot = self.hot(self.cold, need.range, need.after)
-        if need.action == "copy" or need.after:
+        if need.action in ("copy", "replace") or need.after:
             return hot
         return minus(hot, self.mirror(self.cold, need.range.id, need.record))
 
-    def ranges(self, where):
+    def ranges(self, where, are_merges_held=False):
         days, found = days_of(where), {}
         for part in self.parts:
             if rows := sum(row[0] in days for row, _ in part.rows):
                 found.setdefault(part.partition, []).append((part, rows))
-        return [self._range(name, found[name]) for name in sorted(found)]
+        ranges = [self._range(name, found[name]) for name in sorted(found)]
+        if self.table.has_offsets and (are_merges_held or not self.table.folds):
+            return ranges
+        return [replace(one, offsets={}) for one in ranges]
+
+    def parts_up_to_offsets(self, one):
+        """None if nothing is left of them."""
+        days, parts, counted = days_of(self.cold), self.parts_of(one.id), []
+        for part in parts:
+            rows = [row for row, block in part.rows if part.is_up_to(block, one.offsets)]
+            if exported := sum(row[0] in days for row in rows):
+                counted.append((part, exported))
+        is_crossed = any(part.is_crossed(one.offsets, days) for part in parts)
+        if not counted and not is_crossed:
+            return None
+        left = self._range(one.id, counted)
+        return ExportedParts(left.stamp, left.blocks, is_crossed)
 
     def _range(self, name, counted):
         blocks, offsets = {}, {}
@@ -205,16 +279,20 @@ class World:
             sum(rows for _, rows in counted),
             stamp=" ".join(sorted(f"{part.shard}:{part.name}:{rows}" for part, rows in counted)),
             blocks=blocks,
-            offsets=offsets if self.has_offsets else {},
+            offsets=offsets,
         )
 
-    def answer(self, question):
+    def answer(self, question, are_merges_held=False):
         where = question.where or self.cold
         match question:
             case questions.HotRanges(only):
-                return [one for one in self.ranges(where) if only is None or one.id in only]
+                ranges = self.ranges(where, are_merges_held)
+                return [one for one in ranges if only is None or one.id in only]
+            case questions.PartsUpToOffsets(ranges):
+                found = {one.id: self.parts_up_to_offsets(one) for one in ranges}
+                return {name: parts for name, parts in found.items() if parts}
             case questions.OtherMutations():
-                return {}
+                return self.other_mutations
             case questions.HotChecksums(ranges):
                 return by_range(row for one in ranges for row in self.hot(where, one))
             case questions.LakeExists():
