@@ -6,7 +6,7 @@ conflict. They are those past the record's offsets, and else those that the lake
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from hybridproxy.ledger import events, questions
@@ -62,8 +62,9 @@ def assess(
         else:
             doubtful.append(one)
     hot = yield from ask(questions.HotChecksums(doubtful))
+    readings = _Readings(ledger, doubtful, hot)
     for one in doubtful:
-        assessor = _RangeAssessor(ledger, facts, found, one, hot.get(one.id, Checksum()))
+        assessor = _RangeAssessor(ledger, facts, found, one, readings)
         finding = yield from assessor.assess()
         if isinstance(finding, RangeConflict):
             found.conflicts.append(finding)
@@ -100,6 +101,33 @@ def _find_vanished(
             found.events.append(events.RangeVanished(name, facts.adds))
 
 
+@dataclass
+class _Readings:
+    """What is read of all doubtful ranges at once, when the first of them needs it."""
+
+    ledger: SourceLedger
+    ranges: Sequence[HotRange]
+    hot: Mapping[str, Checksum]
+    _in_lake: dict[str, Checksum] | None = None
+    _earlier: dict[str, Checksum] | None = None
+
+    def lake_rows(self, name: str) -> Asking[int]:
+        if self._in_lake is None:
+            self._in_lake = yield from ask(questions.LakeChecksums(self.ranges, hashed=False))
+        return self._in_lake.get(name, Checksum()).rows
+
+    def up_to_recorded_offsets(self, name: str) -> Asking[Checksum]:
+        """Of a range that has more hot rows than its record."""
+        if self._earlier is None:
+            grown = []
+            for one in self.ranges:
+                record = self.ledger.ranges.get(one.id)
+                if record and record.offsets and self.hot.get(one.id) != record.held:
+                    grown.append(replace(one, offsets=record.offsets))
+            self._earlier = yield from ask(questions.HotChecksums(grown))
+        return self._earlier.get(name, Checksum())
+
+
 class _RangeAssessor:
     def __init__(
         self,
@@ -107,10 +135,10 @@ class _RangeAssessor:
         facts: Circumstances,
         found: Findings,
         one: HotRange,
-        hot: Checksum,
+        readings: _Readings,
     ) -> None:
         self._ledger, self._facts, self._found = ledger, facts, found
-        self._one, self._hot = one, hot
+        self._one, self._readings, self._hot = one, readings, readings.hot.get(one.id, Checksum())
         self._record = ledger.ranges.get(one.id) or RangeRecord(already_cold=facts.cold_predicate)
 
     def assess(self) -> Asking[Need | RangeConflict | None]:
@@ -163,7 +191,7 @@ class _RangeAssessor:
         )
 
     def _count_lake_rows(self) -> Asking[int]:
-        return ask(questions.LakeRowCount(self._one))
+        return self._readings.lake_rows(self._one.id)
 
     def _rehash(self, mirror: Checksum) -> None:
         self._found.events.append(events.MirrorRehashed(self._one.id, mirror, self._facts.columns))
@@ -199,9 +227,9 @@ class _RangeAssessor:
         one, record = self._one, self._record
         if not one.offsets or not record.offsets:
             return None
-        earlier = questions.HotChecksum(replace(one, offsets=record.offsets))
+        earlier = self._readings.up_to_recorded_offsets(one.id)
         late = self._hot - record.held
-        if late.rows <= 0 or (yield from ask(earlier)) != record.held:
+        if late.rows <= 0 or (yield from earlier) != record.held:
             return None
         return Need("top up", one, late.rows, record, expected=late, after=dict(record.offsets))
 

@@ -59,13 +59,6 @@ class HotChecksums(Question[dict[str, Checksum]]):
 
 
 @dataclass(frozen=True)
-class HotChecksum(Question[Checksum]):
-    """Of a range's hot rows, up to its offsets."""
-
-    range: HotRange
-
-
-@dataclass(frozen=True)
 class HasFreedRows(Question[bool]):
     """Whether a hot row at the times of trimmed ones also bears the number of a trimmed one."""
 
@@ -82,11 +75,6 @@ class LakeExists(Question[bool]):
 @dataclass(frozen=True)
 class LakeFiles(Question[list[str]]):
     """The paths of all data files."""
-
-
-@dataclass(frozen=True)
-class LakeRowCount(Question[int]):
-    range: HotRange
 
 
 @dataclass(frozen=True)

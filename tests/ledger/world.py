@@ -297,8 +297,6 @@ class World:
                 return by_range(row for one in ranges for row in self.hot(where, one))
             case questions.LakeExists():
                 return bool(self.files)
-            case questions.HotChecksum(one):
-                return checksum(self.hot(where, one))
             case questions.HasFreedRows(one, already_cold, freed):
                 days = days_of(where) & days_of(already_cold)
                 return any(
@@ -306,8 +304,6 @@ class World:
                     for part in self.parts_of(one.id)
                     for row, block in part.rows
                 )
-            case questions.LakeRowCount(one):
-                return len(self.lake(where, one.id))
             case questions.LakeChecksums(ranges, hashed):
                 names = PARTITIONS if ranges is None else [one.id for one in ranges]
                 return by_range((row for n in names for row in self.lake(where, n)), hashed)

@@ -19,6 +19,8 @@ from hybridproxy.sql.quote import negated
 from hybridproxy.tables.handover import mirrored
 
 _BATCH_BYTES = 8 * 2**30  # as MergeTree stores them: the most that a kill makes us do again
+_MAX_SMALL_BATCHES = 12
+_SMALL_BATCH_BYTES = 2**27
 _LANES = min(3, os.cpu_count() or 1)
 _MAX_CARRIED_FILES = 32
 _ATTEMPTS = 3
@@ -48,20 +50,38 @@ async def meet(transfer: Transfer, needs: Sequence[Need], where: str, note: Note
 
 
 def _additions(pair: TierPair, needs: Sequence[Need]) -> Iterator[list[Need]]:
-    """Small ranges of one month go together, which makes for larger files. Files that a record
-    is going to name hold one range alone."""
-    group: list[Need] = []
-    for need in (need for need in needs if need.action == "copy" and not need.record.already_cold):
-        size = sum(each.rows for each in group) * pair.source.stored_row_bytes
-        if group and (size > _BATCH_BYTES or need.range.months != group[0].range.months):
-            yield group
-            group = []
-        group.append(need)
-    if group:
-        yield group
+    """The needs that only add rows, in batches. Files that a record is going to name hold one
+    range alone, and so do those of rows that are told from the lake's by their contents."""
+    copies, appended = [], []
     for need in needs:
-        if need.action == "top up" or (need.action == "copy" and need.record.already_cold):
+        if need.action == "copy" and not need.record.already_cold:
+            copies.append(need)
+        elif need.after and not need.record.already_cold:
+            appended.append(need)
+        elif need.action in ("copy", "top up"):
             yield [need]
+    for alike in (copies, appended):
+        yield from _batches(alike, pair.source.stored_row_bytes)
+
+
+def _batches(needs: Sequence[Need], row_bytes: int) -> Iterator[list[Need]]:
+    """The ranges of one month go together, which makes for larger files. Where there are many
+    small months, those do too, since a commit costs more the more ranges the ledger has."""
+    share = 0
+    if len({need.range.months for need in needs}) > _MAX_SMALL_BATCHES:
+        total = sum(need.rows for need in needs) * row_bytes
+        share = min(total // _MAX_SMALL_BATCHES, _SMALL_BATCH_BYTES)
+    batch: list[Need] = []
+    size = 0
+    for need in needs:
+        begins_month = bool(batch) and need.range.months != batch[-1].range.months
+        if size > _BATCH_BYTES or (begins_month and size >= share):
+            yield batch
+            batch, size = [], 0
+        batch.append(need)
+        size += need.rows * row_bytes
+    if batch:
+        yield batch
 
 
 async def _meet(transfer: Transfer, needs: list[Need], where: str, note: Note) -> None:
@@ -86,7 +106,8 @@ async def _fill(batch: Batch, needs: list[Need], note: Note) -> None:
     rows = comparison.hot(ranges)
     if first.action == "top up":
         if first.after:
-            rows = comparison.hot(ranges, first.after)
+            after = {at: block for need in needs for at, block in need.after.items()}
+            rows = comparison.hot(ranges, after)
         else:
             mirror = comparison.mirror(first.range, first.record)
             rows = comparison.surplus(rows, mirror, first.where)
@@ -100,7 +121,9 @@ async def _fill(batch: Batch, needs: list[Need], note: Note) -> None:
         rows += f" AND {first.where}"
     await batch.add(rows, ranges)
     # Other rows than were judged late have come meanwhile. The next round judges those too.
-    batch.abandoned = first.action == "top up" and batch.new.checksum != first.expected
+    if first.action == "top up":
+        expected = sum((need.expected for need in needs if need.expected), Checksum())
+        batch.abandoned = batch.new.checksum != expected
 
     def note_all() -> None:
         for need in needs:

@@ -50,8 +50,6 @@ async def _answer(pair: TierPair, comparison: Comparison, question: Question[Any
                 return await last_other_mutations(source, servers)
         case questions.HotChecksums(ranges):
             return await comparison.hot_checksums(ranges)
-        case questions.HotChecksum(one):
-            return await comparison.total(comparison.hot([one]))
         case questions.HasFreedRows(one, already_cold, offsets):
             within = comparison.holds([one], source.hot_range_id)
             freed = up_to(offsets, source.shard)
@@ -62,8 +60,6 @@ async def _answer(pair: TierPair, comparison: Comparison, question: Question[Any
         case questions.LakeFiles():
             assert pair.lake
             return list((await in_thread(pair.lake.contents)).data)
-        case questions.LakeRowCount(one):
-            return (await comparison.total(comparison.cold([one]), checksum=False)).rows
         case questions.LakeChecksums(some, hashed):
             within = "1" if some is None else comparison.holds(some)
             return await comparison.cold_checksums(within, checksum=hashed)
