@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.catalog import open_catalog
@@ -21,7 +22,8 @@ from hybridproxy.ledger.state import RangeRecord
 from hybridproxy.model import TableName
 from hybridproxy.mover.conflicts import at_stake, describe_conflicts, table_conflict
 from hybridproxy.mover.move.late_rows import carry, merge_trimmed
-from hybridproxy.mover.pair import TierPair, pairs_of
+from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.plan import Plan, Step
 from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.ranges.records import review
@@ -62,22 +64,25 @@ async def resolve(
     async with mover_run(deployment, name, progress, dry_run=dry_run, intact=False) as run:
         for pair in {pair.cold.name: pair for pair in reversed(run.pairs)}.values():
             if conflict := await table_conflict(pair):
-                if found.choose(conflict, keep, partition) and keep and not dry_run:
-                    await _settle_table(run, pair, conflict, keep)
-                    await Publisher(deployment).follow(name)
+                if found.choose(conflict, keep, partition) and keep:
+                    text = f"Settling the conflict of {pair.cold.label} with --keep {keep}"
+                    settling = Step(text, partial(_settle_table, run, pair, conflict, keep))
+                    following = partial(Publisher(deployment).follow, name)
+                    await run.take([settling, Step("Publishing the outcome", following)])
                 return found
-        run.pairs = await pairs_of(deployment, run.definition)
+        await run.observe_intact()
         for pair in run.pairs:
             await check_pair(pair)
         await recover(run)
+        steps = []
         for pair in run.pairs:
             conflicts = (await review(pair)).conflicts
             described = await describe_conflicts(pair, conflicts)
             for each, shown in zip(conflicts, described, strict=True):
-                if found.choose(shown, keep, partition) and keep and not dry_run:
-                    await settle(run, pair, each, keep)
-        await run.finish()
-    return found
+                if found.choose(shown, keep, partition) and keep:
+                    text = f"Settling partition {each.range.id} with --keep {keep}"
+                    steps.append(Step(text, partial(settle, run, pair, each, keep)))
+        return await run.carry_out(Plan(steps, found))
 
 
 async def settle(run: MoverRun, pair: TierPair, conflict: RangeConflict, keep: str) -> None:

@@ -86,7 +86,7 @@ def trickle(table, write, total):
             faults.append(error)
 
     threads = [
-        threading.Thread(target=repeat, args=job) for job in [(write_next, 0.1), (read, 0.3)]
+        threading.Thread(target=repeat, args=job) for job in [(write_next, 0.1), (read, 0.5)]
     ]
     for thread in threads:
         thread.start()

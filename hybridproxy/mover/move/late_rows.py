@@ -29,7 +29,7 @@ async def carry_late_rows(
 ) -> tuple[int, Findings]:
     """Gives the number of rows, and what was found in the last round."""
     # With offsets, one round carries all that had come. Later rows are for the next move.
-    carried, rounds = 0, 1 if pair.source.has_offsets else _ROUNDS
+    carried, rounds = 0, 1 if pair.source.trims_by_offset else _ROUNDS
     while True:
         run.progress.step("Looking for late rows")
         found = await review(pair, verified=verified)

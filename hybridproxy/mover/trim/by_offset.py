@@ -59,9 +59,11 @@ async def _conclude(session: TrimSession, trim: Trim) -> set[str]:
 
 async def end_trim(session: TrimSession, aftermath: Aftermath) -> None:
     """Commit what the mutation has done, to the trim's ranges and to the names of other parts."""
-    pair = session.pair
-    pair.ledger.apply(*aftermath.events)
-    await session.commit(*await decide(pair, renamed_by_trim(pair.ledger)), TrimEnded())
+    session.pair.ledger.apply(*aftermath.events)
+    for pair in session.run.pairs:
+        if pair.lake and pair.source.table == session.pair.source.table:
+            pair.ledger.apply(*await decide(pair, renamed_by_trim(pair.ledger)))
+    await session.commit(TrimEnded())
 
 
 async def send_deletes(

@@ -20,6 +20,8 @@ from hybridproxy.mover.trim.read_back import passes
 from hybridproxy.mover.trim.readers import wait_for_queries
 from hybridproxy.mover.trim.session import TrimSession
 from hybridproxy.sql.quote import literal
+from hybridproxy.tables.feeders import shows_late_rows_of
+from hybridproxy.tables.freshness import grace_ends_at
 
 # As MergeTree stores them. Each step commits and publishes, so its rows must be worth that.
 _STEP_BYTES = 8 * 2**30
@@ -65,7 +67,8 @@ class TableTrim:
         emptied = [each for each in found.conflicts if each.kind == "emptied"]
         outcome.kept |= {each.range: each.text for each in await describe_conflicts(pair, emptied)}
         only_late = set()
-        if pair.cold.has_late_rows:  # or else they are hidden, which must not pass in silence
+        # Late rows that are hidden must not pass in silence.
+        if shows_late_rows_of(pair.definition, pair.cold, pair.hot.origin):
             only_late = {need.range.id for need in found.needs} - pair.ledger.ranges.keys()
         ranges = await (await pair.comparison()).ranges()
         census = await take_census(pair, ranges)
@@ -91,7 +94,7 @@ class TableTrim:
         if self.outcome.readers or not self.groups:
             return []
         table = pair.source.table
-        settled = pair.definition.changed_at + pair.deployment.config.trim_grace
+        settled = grace_ends_at(pair.deployment.config, pair.definition)
         waiting = partial(wait_for_queries, pair, settled, run.progress)
         steps = [Step(f"Waiting until no earlier query reads {table}", waiting)]
         for group in self.groups:

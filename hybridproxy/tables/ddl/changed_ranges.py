@@ -22,13 +22,18 @@ from hybridproxy.tables.substitution import in_server_zone
 from hybridproxy.tables.validate.checksum import PARTS_STAMP
 from hybridproxy.tables.witness.attachments import may_be_restored
 
-# What `ChangedRanges.scalar` finds.
-CHANGED = "_hp_survey.1"  # an array of the ranges' names
-MAYBE_RESTORED = "_hp_survey.2"  # those of them in which a row that repeats is a conflict
-_TIMES = "_hp_survey.3 AND _hp_survey.4"
-_TIME_KEYS = "_hp_survey.5 AND _hp_survey.6"
-APPENDED = "_hp_survey.7"  # the changed ranges whose late rows are those past their offsets
-COMPARED = "_hp_survey.8"  # the other changed ones, whose rows must be set against the lake's
+
+class Survey:
+    """The expressions for what `ChangedRanges.scalar` finds."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.changed = f"{name}.1"  # an array of the ranges' names
+        self.maybe_restored = f"{name}.2"  # those of them in which a row that repeats is a conflict
+        self.times = f"{name}.3 AND {name}.4"
+        self.time_keys = f"{name}.5 AND {name}.6"
+        self.appended = f"{name}.7"  # those whose late rows are the ones past their offsets
+        self.compared = f"{name}.8"  # the others, whose rows must be set against the lake's
 
 
 def listed(names: Iterable[str]) -> str:
@@ -64,14 +69,25 @@ def _fingerprints(records: Mapping[str, RangeRecord]) -> list[str]:
 @dataclass(frozen=True)
 class ChangedRanges:
     definition: Definition
-    segment: SegmentDefinition
+    segment: SegmentDefinition  # the lake's
+    feeder: SegmentDefinition
     ledger: SourceLedger
     deleting: bool = False  # a delete may have reached the hot rows, and not yet their copies
     predicate: str = ""  # in place of the segment's own
 
     @property
     def hot_table(self) -> str:
-        return self.definition.segments[0].table.sql
+        return self.feeder.table.sql
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey(f"_hp_survey{self.definition.index(self.feeder) or ''}")
+
+    @property
+    def may_be_restored(self) -> bool:
+        """Only the first segment's table has witnesses."""
+        is_witnessed = self.feeder.name == self.definition.segments[0].name
+        return not is_witnessed or may_be_restored(self.definition, self.ledger)
 
     @cached_property
     def cold(self) -> str:
@@ -142,13 +158,13 @@ class ChangedRanges:
         """FROM and WHERE, for the lake's rows of these ranges, which must be changed ones."""
         within = f"{self.cold} AND {is_in(names, self.lake_range)}"
         if self._time_key:  # unlike a range's name, it lets ClickHouse skip files
-            within += f" AND {self._time_key} BETWEEN {_TIME_KEYS}"
+            within += f" AND {self._time_key} BETWEEN {self.survey.time_keys}"
         return f"FROM {lake} WHERE {within}"
 
     @property
     def near(self) -> str:
         """True of the lake rows that a changed range's hot rows could equal."""
-        return f"{self._time} BETWEEN {_TIMES}" if self._time else "1"
+        return f"{self._time} BETWEEN {self.survey.times}" if self._time else "1"
 
     @property
     def scalar(self) -> str:
@@ -161,7 +177,7 @@ class ChangedRanges:
             "_hp_min_key": ("min", key),
             "_hp_max_key": ("max", key),
         }
-        is_suspect = may_be_restored(self.definition, self.ledger)
+        is_suspect = self.may_be_restored
         findings = [
             "groupArray(_hp_range)",
             "groupArray(_hp_range)" if is_suspect else "groupArrayIf(_hp_range, _hp_freed > 0)",
@@ -174,7 +190,8 @@ class ChangedRanges:
             bounds["_hp_freed"] = "sum", f"ifNull({freed} AND ({self.at_trimmed_times}), 0)"
         if self.offsets:
             bounds["_hp_earlier"] = "sum", up_to(self.all_offsets, self.shard)
-        return f"(SELECT {', '.join(findings)} FROM ({self._changed(bounds)})) AS _hp_survey"
+        select = f"SELECT {', '.join(findings)} FROM ({self._changed(bounds)})"
+        return f"({select}) AS {self.survey.name}"
 
     @cached_property
     def offsets(self) -> dict[str, RangeRecord]:
@@ -193,7 +210,7 @@ class ChangedRanges:
 
     @property
     def shard(self) -> str:
-        return shard_sql(bool(self.definition.segments[0].local))
+        return shard_sql(bool(self.feeder.local))
 
     @property
     def at_trimmed_times(self) -> str:
@@ -249,7 +266,7 @@ class ChangedRanges:
         ]
         select = self._by_range(aggregates, where)
         places = [] if self.ledger.by_partition else ["_partition_id"]
-        if self.definition.segments[0].local:
+        if self.feeder.local:
             places.append("_shard_num")
         if not places:
             return select

@@ -45,16 +45,16 @@ class FoldingTrim:
         is_whole = among("concat(_hp_range, ' ', _hp_first, ' ', _hp_last)", whole)
         return (
             f"(SELECT groupArray(_hp_range), groupArrayIf(_hp_range, NOT {is_whole}) "
-            f"FROM ({blocks}) WHERE _hp_is_crossed) AS _hp_crossed"
+            f"FROM ({blocks}) WHERE _hp_is_crossed) AS {self._name}"
         )
 
     def is_crossed(self, range_id: str) -> str:
-        return f"has(_hp_crossed.1, {range_id})" if self.records else "0"
+        return f"has({self._name}.1, {range_id})" if self.records else "0"
 
     @property
     def conflicts(self) -> str:
         """A SELECT of the ranges that can be served from neither side."""
-        return "SELECT arrayJoin(_hp_crossed.2) AS _hp_range" if self.records else ""
+        return f"SELECT arrayJoin({self._name}.2) AS _hp_range" if self.records else ""
 
     @property
     def served_parts(self) -> str:
@@ -67,6 +67,10 @@ class FoldingTrim:
         message = f"A merge has just crossed a trim of {ranges.definition.name}. Send it again"
         is_new = f"{ranges.cold} AND {self._crossed} AND NOT {is_known}"
         return f"({is_known} OR {later}) AND NOT throwIf(ifNull({is_new}, 0), {literal(message)})"
+
+    @property
+    def _name(self) -> str:
+        return f"{self.ranges.survey.name}_crossed"
 
     @property
     def _crossed(self) -> str:

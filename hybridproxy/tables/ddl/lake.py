@@ -11,10 +11,9 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.ledger.field_map import ColumnField
-from hybridproxy.ledger.state import SourceLedger
+from hybridproxy.ledger.state import Ledger, SourceLedger
 from hybridproxy.model import Column, TableName
 from hybridproxy.sql.casts import UncastableError
-from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.quote import among
 from hybridproxy.sql.types import parse_type
@@ -33,6 +32,7 @@ from hybridproxy.tables.ddl.failing import failing_value, how_to_resolve
 from hybridproxy.tables.ddl.late_views import LateRows
 from hybridproxy.tables.definition import Definition, Dispute, SegmentDefinition, Verified
 from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.feeders import feeders_of
 from hybridproxy.tables.fence.row_filter import RowFilter
 from hybridproxy.tables.sources import SegmentSource
 
@@ -121,28 +121,32 @@ def _verified(segment: SegmentDefinition, commit: Commit) -> Verified | None:
 
 
 def _late_rows(draft: Definition, segment: SegmentDefinition, source: SegmentSource) -> LateRows:
-    blank = SourceLedger(partition_key=partition_id(draft.segments[0].partition_key))
-    if not (commit := source.commit):
-        return LateRows(ChangedRanges(draft, segment, blank))
-    try:
-        lake = f"({views.typed_select(draft, source, standalone=True)})" if source.columns else ""
-    except UncastableError:  # check_casts names the column
-        lake = ""
-    ledger = commit.ledger.sources.get(str(draft.segments[0].table), blank)
-    paths = {file.path for file in commit.snapshot.files}
-    if not draft.merging.mode:
-        # Another engine's compaction loses the carried files, but not their rows.
-        records = {
-            name: record.model_copy(update={"already_cold": "", "files": []})
-            for name, record in ledger.ranges.items()
-            if not paths.issuperset(record.files)
-        }
-        ledger = ledger.model_copy(update={"ranges": ledger.ranges | records})
-    unmergeable = [name for name, files in ledger.unmerged.items() if not paths.issuperset(files)]
+    commit, lake = source.commit, ""
+    if commit and source.columns:
+        with contextlib.suppress(UncastableError):  # check_casts names the column
+            lake = f"({views.typed_select(draft, source, standalone=True)})"
+    whole = commit.ledger if commit else Ledger()
+    paths = {file.path for file in commit.snapshot.files} if commit else set()
     # A deletion that was left to the operator is a conflict like any other.
-    deleting = any(each.stage != "copies" and not each.by_hand for each in commit.ledger.deletions)
-    ranges = ChangedRanges(draft, segment, ledger, deleting)
-    return LateRows(ranges, lake, unmergeable)
+    deleting = any(each.stage != "copies" and not each.by_hand for each in whole.deletions)
+    feeders = []
+    for feeder in feeders_of(draft, segment):
+        blank = SourceLedger(partition_key=partition_id(feeder.partition_key))
+        ledger = whole.sources.get(str(feeder.table), blank)
+        if not draft.merging.mode:
+            ledger = _without_lost_files(ledger, paths)
+        feeders.append(ChangedRanges(draft, segment, feeder, ledger, deleting))
+    return LateRows(draft, feeders, lake, paths)
+
+
+def _without_lost_files(ledger: SourceLedger, paths: set[str]) -> SourceLedger:
+    """Another engine's compaction loses the carried files, but not their rows."""
+    records = {
+        name: record.model_copy(update={"already_cold": "", "files": []})
+        for name, record in ledger.ranges.items()
+        if not paths.issuperset(record.files)
+    }
+    return ledger.model_copy(update={"ranges": ledger.ranges | records})
 
 
 def _shows_late_rows(draft: Definition, source: SegmentSource) -> bool:
@@ -151,8 +155,6 @@ def _shows_late_rows(draft: Definition, source: SegmentSource) -> bool:
     They are wherever we move the rows. Where others fill the lake, such rows are as a rule the
     originals of its rows, so the file has to ask.
     """
-    if len(draft.segments) != 2 or not is_merge_tree(draft.segments[0].engine):
-        return False
     commit = source.commit
     is_ours = not commit or not commit.snapshot.files or bool(commit.ledger.sources)
     return is_ours or draft.asks_for_late_rows

@@ -1,4 +1,4 @@
-"""The views that set the hot table's cold rows beside the lake's.
+"""The views that set the cold rows of hot tables beside the lake's.
 
 For a plain MergeTree, late rows are a further branch: the hot rows below the watermark that lie
 past their range's offsets or, without those, that its mirror lacks.
@@ -8,17 +8,20 @@ Only the ranges that differ from their records are compared.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from hybridproxy.iceberg.storage import in_files
 from hybridproxy.sql.quote import among, literal
-from hybridproxy.tables.ddl.changed_ranges import APPENDED, CHANGED, COMPARED, ChangedRanges, is_in
+from hybridproxy.tables.ddl.changed_ranges import ChangedRanges, is_in
 from hybridproxy.tables.ddl.folding_trim import FoldingTrim
 from hybridproxy.tables.ddl.range_conflicts import RangeConflicts
+from hybridproxy.tables.definition import Definition
+from hybridproxy.tables.feeders import can_show_late_rows
 from hybridproxy.tables.validate.checksum import row_hash
 
-_BUCKETS = 2**16
+_ROW_BUCKETS = 2**16
+_KEY_BUCKETS = 2**20
 # With a caller's other values the view would fail, as it does if `readonly` forbids these.
 _USUAL_SETTINGS = (
     "empty_result_for_aggregation_by_empty_set = 0, aggregate_functions_null_for_empty = 0, "
@@ -28,70 +31,83 @@ _USUAL_SETTINGS = (
 
 @dataclass(frozen=True)
 class LateRows:
-    ranges: ChangedRanges
+    definition: Definition
+    feeders: Sequence[ChangedRanges]  # in the order of their segments
     lake: str = ""  # a subquery of the typed rows and their `_path`; empty if there is no table yet
-    unmergeable: Sequence[str] = ()  # ranges whose carried rows another engine has rewritten
+    paths: Collection[str] = ()  # of its files
+
+    @property
+    def shown(self) -> list[ChangedRanges]:
+        return [each for each in self.feeders if can_show_late_rows(self.definition, each.feeder)]
 
     @property
     def unmerged_files(self) -> list[str]:
         """Those whose rows are still to be merged into the older rows of their keys."""
-        ledger = self.ranges.ledger
-        if not self.ranges.definition.merging.adds:
-            return []
-        lists = [*(record.files for record in ledger.ranges.values()), *ledger.unmerged.values()]
-        return [file for files in lists for file in files]
+        files: list[str] = []
+        if self.definition.merging.adds:
+            for ledger in (each.ledger for each in self.feeders):
+                files += [file for record in ledger.ranges.values() for file in record.files]
+                files += [file for carried in ledger.unmerged.values() for file in carried]
+        return files
 
     @property
     def are_waiting(self) -> str:
         """A query that gives a row unless the lake alone has the segment's rows."""
-        return "SELECT 1" if self.unmergeable else self.ranges.any_changed
+        if any(self._conflicts(ranges).unmergeable for ranges in self.shown):
+            return "SELECT 1"
+        queries = [ranges.any_changed for ranges in self.shown]
+        if len(queries) == 1:
+            return queries[0]
+        return " UNION ALL ".join(f"SELECT 1 FROM ({query})" for query in queries)
 
     def beside_the_lake(self) -> str:
         """A SELECT of the late rows of a plain MergeTree."""
-        ranges = self.ranges
-        names = ranges.definition.merging.names
+        selects = [self._late_rows_of(ranges) for ranges in self.shown]
+        return selects[0] if len(selects) == 1 else " UNION ALL ".join(f"({s})" for s in selects)
+
+    def _late_rows_of(self, ranges: ChangedRanges) -> str:
+        names, survey = self.definition.merging.names, ranges.survey
         if not self.lake:
             return f"SELECT {names} FROM {ranges.hot_table} WHERE {ranges.cold}"
-        hot, has_record = ranges.hot_rows(CHANGED), ranges.has_record(ranges.hot_range)
-        branches = [f"SELECT {names} {hot} AND NOT {has_record}"]
+        hot, has_record = ranges.hot_rows(survey.changed), ranges.has_record(ranges.hot_range)
+        branches, conflicts = (
+            [f"SELECT {names} {hot} AND NOT {has_record}"],
+            self._conflicts(ranges),
+        )
         if ranges.is_current and not ranges.ledger.ranges:
-            return self._checked([], branches, "")
+            return self._union([ranges.scalar], [*branches, conflicts.failing_branch("")])
         if ranges.offsets:
-            late = f"{ranges.hot_rows(APPENDED)} AND {ranges.past_offsets}"
+            late = f"{ranges.hot_rows(survey.appended)} AND {ranges.past_offsets}"
             branches.append(f"SELECT {names} {late}")
-        hashed = row_hash(ranges.definition.columns)
-        differing, differs = "_hp_differences.1", is_in("_hp_differences.2", self._bucket)
+        hashed = row_hash(self.definition.columns)
+        differing = "_hp_differences.1"
+        differs = is_in("_hp_differences.2", f"{hashed} % {_ROW_BUCKETS}")
         copy = f"{hashed} AS _hp_hash, row_number() OVER (PARTITION BY _hp_hash) AS _hp_copy"
         branches.append(
             f"SELECT {names} FROM (SELECT {names}, {copy} {ranges.hot_rows(differing)} "
             f"AND {differs}) WHERE (_hp_hash, _hp_copy) NOT IN "
-            f"(SELECT {copy} {self._mirror_of(differing)} AND {differs})"
+            f"(SELECT {copy} {self._mirror_of(ranges, differing)} AND {differs})"
         )
-        scalar = f"({self._differences}) AS _hp_differences"
-        return self._checked([scalar], branches, self._conflicts.changed_rows(differing, differs))
+        branches.append(conflicts.failing_branch(conflicts.changed_rows(differing, differs)))
+        differences = f"({self._differences(ranges)}) AS _hp_differences"
+        return self._union([ranges.scalar, differences], branches)
 
-    @property
-    def _bucket(self) -> str:
-        return f"{row_hash(self.ranges.definition.columns)} % {_BUCKETS}"
-
-    def _mirror_of(self, names: str) -> str:
-        ranges = self.ranges
+    def _mirror_of(self, ranges: ChangedRanges, names: str) -> str:
         return f"{ranges.lake_rows(self.lake, names)} AND {ranges.near} AND {ranges.mirror}"
 
-    @property
-    def _differences(self) -> str:
+    def _differences(self, ranges: ChangedRanges) -> str:
         """Two arrays: the ranges in handover whose rows have changed, and the buckets that differ.
 
         Few rows differ as a rule, and only their buckets are compared row by row.
         """
-        ranges, hashed = self.ranges, row_hash(self.ranges.definition.columns)
+        hashed, compared = row_hash(self.definition.columns), ranges.survey.compared
         rows = (
             f"SELECT {ranges.hot_range} AS _hp_range, {hashed} AS _hp_hash, 1 AS _hp_is_hot "
-            f"{ranges.hot_rows(COMPARED)} AND {ranges.has_record(ranges.hot_range)} UNION ALL "
-            f"SELECT {ranges.lake_range}, {hashed}, 0 {self._mirror_of(COMPARED)}"
+            f"{ranges.hot_rows(compared)} AND {ranges.has_record(ranges.hot_range)} UNION ALL "
+            f"SELECT {ranges.lake_range}, {hashed}, 0 {self._mirror_of(ranges, compared)}"
         )
         buckets = (
-            f"SELECT _hp_range, _hp_hash % {_BUCKETS} AS _hp_bucket, "
+            f"SELECT _hp_range, _hp_hash % {_ROW_BUCKETS} AS _hp_bucket, "
             "countIf(_hp_is_hot) AS _hp_hot, sum(_hp_hash * _hp_is_hot) AS _hp_hot_sum, "
             f"sum(_hp_hash * (NOT _hp_is_hot)) AS _hp_cold_sum FROM ({rows}) "
             "GROUP BY _hp_range, _hp_bucket"
@@ -105,68 +121,90 @@ class LateRows:
 
     def merged(self, *, with_hot: bool) -> str:
         """A SELECT of the whole segment, for an engine that merges rows."""
-        ranges, merging = self.ranges, self.ranges.definition.merging
-        names, key, files = merging.names, merging.key, self.unmerged_files
+        merging = self.definition.merging
         if not self.lake:
-            stored = merging.stored_rows(ranges.hot_table, ranges.cold)
-            return self._without_final(f"SELECT {names} {stored}")
-        hot, lake = ranges.hot_rows(CHANGED), f"FROM {self.lake} WHERE 1"
-        if with_hot and merging.adds:
-            hot, stale = self._folded_sides()
-            lake += f" AND NOT ({stale})"
-        newer = []
-        if files:
-            newer.append(f"SELECT {key} {lake} AND {in_files(files)}")
-        if with_hot:
-            newer.append(f"SELECT {key} {hot}")
-        touched = f"{key} IN ({' UNION ALL '.join(newer)})"
-        if not files:
-            touched = f"notEmpty({CHANGED}) AND {touched}"
-        levels = [f"SELECT {names}, toUInt8({in_files(files)}) AS _hp_level {lake} AND {touched}"]
-        if with_hot:
-            levels.append(f"SELECT {names}, toUInt8(2) {hot}")
-        merged = merging.merged(" UNION ALL ".join(levels))
-        branches = [f"SELECT {names} {lake} AND NOT ({touched})", f"({merged})"]
+            stored = (merging.stored_rows(each.hot_table, each.cold) for each in self.shown)
+            return self._without_final(
+                " UNION ALL ".join(f"SELECT {merging.names} {s}" for s in stored)
+            )
         if not with_hot:
-            return " UNION ALL ".join(branches)
-        trim = FoldingTrim(ranges)
-        scalars = [trim.scalar] if trim.records else []
-        return self._without_final(self._checked(scalars, branches, self._conflicts.changed_keys))
+            return " UNION ALL ".join(self._merging(f"FROM {self.lake} WHERE 1", [], []))
+        lake, scalars, touched, newer, failing = f"FROM {self.lake} WHERE 1", [], [], [], []
+        bucket = f"cityHash64({merging.key}) % {_KEY_BUCKETS}"
+        for ranges in reversed(self.shown):  # the first segment has the newest rows
+            scalars.append(ranges.scalar)
+            if (trim := FoldingTrim(ranges)).records:
+                scalars.append(trim.scalar)
+            hot = ranges.hot_rows(ranges.survey.changed)
+            if merging.adds:
+                hot, stale = _folded_sides(trim)
+                lake += f" AND NOT ({stale})"
+            # Each branch must part the keys alike, though rows arrive between their reads.
+            keys = f"{ranges.survey.name}_keys"
+            scalars.append(f"(SELECT groupUniqArray(toUInt32({bucket})) {hot}) AS {keys}")
+            has_key = f"{bucket} IN (SELECT arrayJoin({keys}))"
+            touched.append(f"({_may_share_keys(ranges)} AND {has_key})")
+            newer.append(f"FROM (SELECT {merging.names} {hot}) WHERE {has_key}")
+            conflicts = self._conflicts(ranges)
+            failing.append(conflicts.failing_branch(conflicts.changed_keys))
+        branches = [*self._merging(lake, touched, newer), *failing]
+        return self._without_final(self._union(scalars, branches))
 
-    def _folded_sides(self) -> tuple[str, str]:
-        """FROM and WHERE for the hot rows to serve, and what is true of the lake rows they replace.
+    def _merging(self, lake: str, touched: Sequence[str], newer: Sequence[str]) -> list[str]:
+        """Two SELECTs: the lake's rows that no newer row touches, and the others merged with those.
 
-        A range's hot rows hold all that its mirror does, unless they are coming or going.
+        `lake` and each of `newer` are a FROM and a WHERE. Carried rows count as newer too.
         """
-        ranges, trim = self.ranges, FoldingTrim(self.ranges)
-        discarded = [name for name, record in ranges.ledger.ranges.items() if record.discarded]
-        in_lake = [*ranges.ledger.in_transit, *discarded]
-        hidden = [name for name in in_lake if name not in trim.records]
-        hot = ranges.hot_rows(CHANGED, trim.served_parts)
-        is_hot = (
-            f"(NOT {among(ranges.lake_range, in_lake)} OR {trim.is_crossed(ranges.lake_range)})"
-        )
-        stale = [is_in(CHANGED, ranges.lake_range), is_hot, ranges.cold, ranges.mirror]
-        return f"{hot} AND NOT {among(ranges.hot_range, hidden)}", " AND ".join(stale)
+        merging, carried = self.definition.merging, in_files(self.unmerged_files)
+        names, key = merging.names, merging.key
+        if self.unmerged_files:
+            touched = [*touched, f"{key} IN (SELECT {key} {lake} AND {carried})"]
+        is_touched = f"({' OR '.join(touched)})"
+        levels = [f"SELECT {names}, toUInt8({carried}) AS _hp_level {lake} AND {is_touched}"]
+        for level, rows in enumerate(newer, start=2):
+            levels.append(f"SELECT {names}, toUInt8({level}) {rows}")
+        merged = merging.merged(" UNION ALL ".join(levels))
+        return [f"SELECT {names} {lake} AND NOT {is_touched}", f"({merged})"]
 
-    @property
-    def _conflicts(self) -> RangeConflicts:
-        return RangeConflicts(self.ranges, self.lake, self.unmergeable)
+    def _conflicts(self, ranges: ChangedRanges) -> RangeConflicts:
+        waiting = ranges.ledger.unmerged
+        lost = [name for name, files in waiting.items() if any(f not in self.paths for f in files)]
+        return RangeConflicts(ranges, self.lake, lost)
 
-    def _checked(self, scalars: list[str], branches: list[str], changed_on_one_side: str) -> str:
-        if failing := self._conflicts.failing_branch(changed_on_one_side):
-            branches = [*branches, failing]
+    def _union(self, scalars: Sequence[str], branches: Sequence[str]) -> str:
+        """Of those branches that are not empty."""
         return (
-            f"WITH {', '.join([self.ranges.scalar, *scalars])} "
-            f"SELECT {self.ranges.definition.merging.names} FROM ({' UNION ALL '.join(branches)}) "
-            f"SETTINGS {_USUAL_SETTINGS}"
+            f"WITH {', '.join(scalars)} SELECT {self.definition.merging.names} "
+            f"FROM ({' UNION ALL '.join(filter(None, branches))}) SETTINGS {_USUAL_SETTINGS}"
         )
 
     def _without_final(self, select: str) -> str:
         """The caller's `final` would hide the very rows and parts that tell of a change."""
         message = (
-            f"{self.ranges.definition.name} cannot show late rows to an account that has both "
+            f"{self.definition.name} cannot show late rows to an account that has both "
             "final = 1 and readonly = 1. Give it readonly = 2"
         )
         honoured = f"throwIf(getSetting('final'), {literal(message)}) = 0"
         return f"SELECT * FROM ({select}) WHERE {honoured} SETTINGS final = 0"
+
+
+def _may_share_keys(ranges: ChangedRanges) -> str:
+    """True of the lake rows whose keys may be among the changed ranges' hot ones."""
+    if not ranges.ledger.predicate:  # no mover has cut ranges so that each key lies in one
+        return f"notEmpty({ranges.survey.changed})"
+    return is_in(ranges.survey.changed, ranges.lake_range)
+
+
+def _folded_sides(trim: FoldingTrim) -> tuple[str, str]:
+    """FROM and WHERE for the hot rows to serve, and what is true of the lake rows they replace.
+
+    A range's hot rows hold all that its mirror does, unless they are coming or going.
+    """
+    ranges, changed = trim.ranges, trim.ranges.survey.changed
+    discarded = [name for name, record in ranges.ledger.ranges.items() if record.discarded]
+    in_lake = [*ranges.ledger.in_transit, *discarded]
+    hidden = [name for name in in_lake if name not in trim.records]
+    hot = ranges.hot_rows(changed, trim.served_parts)
+    is_hot = f"(NOT {among(ranges.lake_range, in_lake)} OR {trim.is_crossed(ranges.lake_range)})"
+    stale = [is_in(changed, ranges.lake_range), is_hot, ranges.cold, ranges.mirror]
+    return f"{hot} AND NOT {among(ranges.hot_range, hidden)}", " AND ".join(stale)

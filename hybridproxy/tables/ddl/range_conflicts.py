@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from hybridproxy.ledger.ranges import offsets_of
 from hybridproxy.sql.quote import among
 from hybridproxy.tables.ddl.changed_ranges import (
-    CHANGED,
-    MAYBE_RESTORED,
     ChangedRanges,
     first_blocks,
     is_in,
@@ -45,7 +43,7 @@ class RangeConflicts:
         names = definition.merging.names
         rows = (
             f"SELECT {names}, {ranges.hot_range} AS _hp_range FROM {ranges.hot_table} "
-            f"WHERE {ranges.cold} AND {is_in(CHANGED, ranges.hot_range)}"
+            f"WHERE {ranges.cold} AND {is_in(ranges.survey.changed, ranges.hot_range)}"
         )
         if ranges.ledger.ranges or ranges.ledger.trim or self.unmergeable:
             rows += (
@@ -105,9 +103,8 @@ class RangeConflicts:
         """Three arrays: the ranges to compare, the mutated ones, and those that lost parts."""
         ranges, records = self.ranges, self.ranges.records
         steady = among(ranges.hot_range, ranges.steady)
-        blocks = ranges.with_blocks(
-            f"{ranges.cold} AND {steady} AND {is_in(CHANGED, ranges.hot_range)}", {}
-        )
+        changed = is_in(ranges.survey.changed, ranges.hot_range)
+        blocks = ranges.with_blocks(f"{ranges.cold} AND {steady} AND {changed}", {})
         mutations = looked_up({name: last_mutations(each) for name, each in records.items()})
         firsts = looked_up({name: first_blocks(each) for name, each in records.items()})
         unsure = [name for name, each in records.items() if not each.stamp or not each.blocks]
@@ -138,7 +135,7 @@ class RangeConflicts:
         """SELECTs of the conflicts that the ledger itself tells of."""
         records, found = self.ranges.ledger.ranges, []
         if disputed := [name for name, each in records.items() if each.is_disputed]:
-            found.append(f"{listed(disputed)} WHERE has({CHANGED}, _hp_range)")
+            found.append(f"{listed(disputed)} WHERE has({self.ranges.survey.changed}, _hp_range)")
         if self.unmergeable:
             found.append(listed(self.unmergeable))
         return found
@@ -166,25 +163,25 @@ class RangeConflicts:
     @property
     def _repeated(self) -> str:
         """A SELECT of the ranges whose hot rows equal trimmed ones, after a restore."""
-        ranges = self.ranges
-        hot = f"{ranges.hot_rows(MAYBE_RESTORED)} AND ({ranges.at_trimmed_times})"
+        ranges, restored = self.ranges, self.ranges.survey.maybe_restored
+        hot = f"{ranges.hot_rows(restored)} AND ({ranges.at_trimmed_times})"
         return (
             f"SELECT DISTINCT {ranges.lake_range} AS _hp_range "
-            f"{ranges.lake_rows(self.lake, MAYBE_RESTORED)} AND NOT {ranges.mirror} "
+            f"{ranges.lake_rows(self.lake, restored)} AND NOT {ranges.mirror} "
             f"AND {ranges.near} AND {self._hash} IN (SELECT {self._hash} {hot})"
         )
 
     @property
     def _restored_in_a_trim(self) -> str:
         """The same for the ranges of a trim by offset, any of whose rows may be trimmed already."""
-        ranges = self.ranges
+        ranges, restored = self.ranges, self.ranges.survey.maybe_restored
         records = [ranges.records[n] for n in ranges.trimmed_by_offset if n in ranges.records]
         if not records:
             return ""
-        later = ranges.hot_rows(MAYBE_RESTORED, past(offsets_of(records), ranges.shard))
+        later = ranges.hot_rows(restored, past(offsets_of(records), ranges.shard))
         return (
             f"SELECT DISTINCT {ranges.lake_range} AS _hp_range "
-            f"{ranges.lake_rows(self.lake, MAYBE_RESTORED)} AND {ranges.near} "
+            f"{ranges.lake_rows(self.lake, restored)} AND {ranges.near} "
             f"AND {among(ranges.lake_range, ranges.trimmed_by_offset)} "
             f"AND {self._hash} IN (SELECT {self._hash} {later})"
         )

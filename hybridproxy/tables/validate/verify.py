@@ -16,6 +16,7 @@ from hybridproxy.model import Checksum
 from hybridproxy.sql.engines import is_merge_tree, is_replicated, merging_mode
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.feeders import shows_late_rows_of
 from hybridproxy.tables.validate.checksum import checksums, difference, row_hash
 from hybridproxy.tables.validate.coverage import key_tuple
 from hybridproxy.tables.validate.visibility import hidden_rows
@@ -68,7 +69,7 @@ async def verify(
                 )
                 raise held(old, new, handover.gainer, f"{fault} from the proxy", advise=False)
             fault = await _fault(clickhouse, old, new, handover)
-            if fault and late_rows and handover.gainer.iceberg:
+            if fault and late_rows and shows_late_rows_of(new, handover.gainer, loser.origin):
                 fault = await _fault_beside_late_rows(clickhouse, new, handover)
             if not fault and (mutation := await _queued_mutation(clickhouse, handover)):
                 fault = f"would miss {mutation}"
