@@ -70,6 +70,7 @@ class CatchUp:
         if new:
             counting = questions.LakeChecksums(new, hashed=False, where=before or "0")
             was_cold = yield from ask(counting)
+        unshared = set(ledger.ranges)
         for name, rows in {**stored, **exported}.items():
             already_cold = before if name in was_cold else ""
             record = ledger.ranges.get(name) or RangeRecord(already_cold=already_cold)
@@ -83,6 +84,11 @@ class CatchUp:
             if rows.rows:
                 blocks = ranges[name].blocks if name in ranges else {}
                 ledger.apply(events.RowsHandedOver(name, record, rows, self.facts.columns, blocks))
+                unshared.discard(name)
+        if unshared and len(self.whole.sources) > 1:
+            others = [HotRange(name) for name in sorted(unshared)]
+            for name in (yield from ask(questions.LakeChecksums(others, False, where=gained))):
+                ledger.apply(events.RowsGainedFromOthers(name, gained))
 
     def _from_version_1(self, trimmed: Trimmed) -> Asking[RangeRecord]:
         """It knew carried files by their base names, and moves back from the definition alone."""

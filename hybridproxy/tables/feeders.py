@@ -9,12 +9,17 @@ from hybridproxy.tables.definition import Definition, SegmentDefinition
 
 def feeders_of(definition: Definition, lake: SegmentDefinition) -> list[SegmentDefinition]:
     """The segment that takes inserts, and those that share a watermark with the lake."""
-    found, watermarks = [], set(watermarks_in(lake.where))
-    for segment in definition.segments:
-        is_adjacent = not watermarks.isdisjoint(watermarks_in(segment.where))
-        if is_merge_tree(segment.engine) and (is_adjacent or segment is definition.segments[0]):
-            found.append(segment)
-    return found
+    first = definition.segments[0]
+    return [
+        segment
+        for segment in definition.segments
+        if is_merge_tree(segment.engine) and (segment is first or is_adjacent(segment, lake))
+    ]
+
+
+def is_adjacent(segment: SegmentDefinition, lake: SegmentDefinition) -> bool:
+    """Whether a move of a watermark passes rows between the two."""
+    return not set(watermarks_in(segment.where)).isdisjoint(watermarks_in(lake.where))
 
 
 def can_show_late_rows(definition: Definition, feeder: SegmentDefinition) -> bool:

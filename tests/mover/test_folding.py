@@ -208,7 +208,7 @@ def test_a_merge_that_crosses_a_half_done_trim_is_a_conflict(tiering, monkeypatc
 
 @pytest.mark.slow
 def test_a_trim_is_no_reason_to_doubt_a_key_that_cancels_elsewhere(tiering, monkeypatch):
-    """With many partitions its mutation renames every part of the table."""
+    """Its mutation renames the parts of the ranges that later steps free."""
     monkeypatch.setattr("hybridproxy.mover.trim.by_offset._MAX_COMMANDS", 0)
     monkeypatch.setattr("hybridproxy.mover.trim.planning._STEP_BYTES", 0)
     table = summing(tiering)

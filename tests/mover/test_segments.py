@@ -66,16 +66,18 @@ def test_two_lakes_are_filled_under_a_trickle(nodes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "engine", ["MergeTree", pytest.param("SummingMergeTree", marks=pytest.mark.heavy)]
+    "engine", ["SummingMergeTree", pytest.param("MergeTree", marks=pytest.mark.heavy)]
 )
 def test_late_rows_show_from_the_first_table_and_from_the_warm_one(nodes, engine):
     table = made(WithWarm, nodes, columns="day Date, id UInt64, n Int64", engine=f"{engine} {KEYS}")
     table.fill("SELECT toDate('2025-01-01') + intDiv(number, 10), number, 5 FROM numbers(1200)")
-    table.move("2025-02-01")
-    for command in (table.trim, lambda: table.move("2025-03-01"), table.trim):
-        table.insert("('2025-01-05', 41, 1)")
-        table.insert_first("('2025-01-05', 41, 2)")
+    table.move("2025-01-20")
+    table.trim()
+    commands = [("move", "hot_from", day) for day in ("2025-01-20", "2025-01-25")] + [("trim",)]
+    for number, words in enumerate(commands, 1):
+        table.insert(f"('2025-01-05', 41, {number})")
+        table.insert_first(f"('2025-01-05', 41, {number * 10})")
+        table.run(*words)
+        table.insert_first(f"('2025-01-06', 51, {number * 10})")
         table.assert_right()
-        command()
-        table.assert_right()
-    assert table.sql(f"SELECT sum(n) FROM {table.hot} WHERE day < '2025-03-01' AND n >= 5") == "0\n"
+    assert table.sql(f"SELECT count() FROM {table.hot} WHERE day < '2025-01-25' AND n = 5") == "0\n"

@@ -15,6 +15,7 @@ from hybridproxy.ledger.events.exports import (
     LateRowsMerged,
     MergesAbandoned,
     MirrorRepaired,
+    RowsGainedFromOthers,
     RowsHandedBack,
     RowsHandedOver,
 )
@@ -79,6 +80,7 @@ __all__ = [
     "RangeVanished",
     "RecordOpened",
     "RestoreRuledOut",
+    "RowsGainedFromOthers",
     "RowsHandedBack",
     "RowsHandedOver",
     "RowsStaged",

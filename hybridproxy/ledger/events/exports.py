@@ -80,6 +80,20 @@ class RowsHandedOver(RangeEvent):
 
 
 @dataclass(frozen=True)
+class RowsGainedFromOthers(RangeEvent):
+    """The watermark has passed rows of the range that came from another hot table."""
+
+    gained: str  # true of them
+
+    allowed = ANY_STATE
+
+    def _change(self, ledger: SourceLedger) -> None:
+        record = ledger.ranges[self.name]
+        record.already_cold = f"({record.already_cold or 0}) OR ({self.gained})"
+        record.lake_rows = 0
+
+
+@dataclass(frozen=True)
 class RowsHandedBack(RangeEvent):
     """The watermark has gone back, and the hot table serves these rows again."""
 

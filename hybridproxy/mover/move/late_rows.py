@@ -20,6 +20,7 @@ from hybridproxy.mover.ranges.records import review
 from hybridproxy.mover.rewrite.like_hot import Purpose
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.transfer import Batch
+from hybridproxy.tables.feeders import is_adjacent
 
 _ROUNDS = 3
 
@@ -37,11 +38,25 @@ async def carry_late_rows(
             await _hear_the_log_out(run, pair)
             found = await review(pair, verified=verified)
         await merge_trimmed(run, pair)
-        if not found.needs or not rounds:
+        if not (needs := free_to_carry(pair, found.needs)) or not rounds:
             return carried, found
-        carried += (rows := await carry(run, pair, found.needs))
+        carried += (rows := await carry(run, pair, needs))
         # New versions of old rows go over a limited number at a time.
         rounds -= rows < KEYS_AT_ONCE or not pair.source.merging.replaces
+
+
+def free_to_carry(pair: TierPair, needs: Sequence[Need]) -> list[Need]:
+    """Rows that merge wait while a warm table is handing their range over: they would change its
+    mirror. Queries see them meanwhile."""
+    if not pair.lake or not pair.source.merging.mode or is_adjacent(pair.hot, pair.cold):
+        return list(needs)
+    own, waiting = pair.ledger, set()
+    for other in pair.lake.ledger.sources.values():
+        if other is not own and other.ranges:
+            if other.partition_key != own.partition_key:
+                return []
+            waiting |= other.ranges.keys()
+    return [need for need in needs if need.range.id not in waiting]
 
 
 async def _hear_the_log_out(run: MoverRun, pair: TierPair) -> None:

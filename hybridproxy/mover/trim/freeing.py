@@ -13,7 +13,7 @@ from hybridproxy.ledger.folding import with_exported_parts
 from hybridproxy.ledger.lake_events import DiskFreed, TrimmingStarted
 from hybridproxy.ledger.ranges import HotRange
 from hybridproxy.ledger.trims import has_grown
-from hybridproxy.mover.move.late_rows import carry
+from hybridproxy.mover.move.late_rows import carry, free_to_carry
 from hybridproxy.mover.ranges.answers import decide
 from hybridproxy.mover.ranges.records import review
 from hybridproxy.mover.trim.by_offset import delete_up_to_offsets
@@ -118,8 +118,8 @@ class Freeing:
         pair, records = self.pair, self.pair.ledger.ranges
         found = await self._review_folding(names)
         names = names - {conflict.range.id for conflict in found.conflicts}
-        if found.needs:
-            await carry(self.run, pair, found.needs)
+        if needs := free_to_carry(pair, found.needs):
+            await carry(self.run, pair, needs)
             await self.run.follow()
         exported = set(await decide(pair, with_exported_parts(pair.ledger, names)))
         verified = await self.verifier.in_lake(

@@ -51,7 +51,8 @@ async def trim(
         await check_access(deployment, run.definition)
         outcome, tables = TrimOutcome(), []
         steps: list[Step] = []
-        for pair in (pair for pair in run.pairs if pair.lake):
+        # The first segment's late rows may have to wait until a warm table is trimmed.
+        for pair in (pair for pair in reversed(run.pairs) if pair.lake):
             await check_pair(pair)
             _refuse_shifting_predicate(pair)
             session = TrimSession(run, pair, await connections.enter_async_context(pair.servers()))

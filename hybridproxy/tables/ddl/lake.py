@@ -32,7 +32,7 @@ from hybridproxy.tables.ddl.failing import failing_value, how_to_resolve
 from hybridproxy.tables.ddl.late_views import LateRows
 from hybridproxy.tables.definition import Definition, Dispute, SegmentDefinition, Verified
 from hybridproxy.tables.errors import TableError
-from hybridproxy.tables.feeders import feeders_of
+from hybridproxy.tables.feeders import feeders_of, is_adjacent
 from hybridproxy.tables.fence.row_filter import RowFilter
 from hybridproxy.tables.sources import SegmentSource
 
@@ -135,7 +135,11 @@ def _late_rows(draft: Definition, segment: SegmentDefinition, source: SegmentSou
         ledger = whole.sources.get(str(feeder.table), blank)
         if not draft.merging.mode:
             ledger = _without_lost_files(ledger, paths)
-        feeders.append(ChangedRanges(draft, segment, feeder, ledger, deleting))
+        predicate = ""
+        if paths and not is_adjacent(feeder, segment):
+            # What the lake has gained since the records is another feeder's, and no copy of its.
+            predicate = ledger.predicate or "0"
+        feeders.append(ChangedRanges(draft, segment, feeder, ledger, deleting, predicate))
     return LateRows(draft, feeders, lake, paths)
 
 
@@ -188,11 +192,12 @@ def with_late_rows(
         return segment.but(dispute=dispute, missing=dispute.message if source.is_unlisted else "")
     if source.problem:
         return segment
-    late, is_shown = _late_rows(draft, segment, source), _shows_late_rows(draft, source)
+    late = _late_rows(draft, segment, source)
+    is_shown = bool(late.shown) and _shows_late_rows(draft, source)
     return segment.but(
         dispute=None,
         has_late_rows=late.are_waiting if is_shown else "",
-        appended=appended_rows(late.ranges) if is_shown else None,
+        appended=appended_rows(late.shown[0]) if is_shown else None,
         unmerged=bool(late.unmerged_files),
     )
 
