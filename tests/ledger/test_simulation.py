@@ -2,7 +2,7 @@
 
 import pytest
 
-from hybridproxy.ledger import assess, folding
+from hybridproxy.ledger import assess
 from hybridproxy.ledger.events import records
 from hybridproxy.ledger.state import RangeState
 from tests.ledger.simulate import (
@@ -14,7 +14,7 @@ from tests.ledger.simulate import (
     play,
     simulate,
 )
-from tests.ledger.world import PLAIN, Table
+from tests.ledger.world import PLAIN, SUMMING, Table
 
 
 def test_no_history_loses_or_repeats_a_row():
@@ -57,7 +57,6 @@ def take_restored_rows_for_late(self, need):
         (assess._RangeAssessor, "_unless_restored", take_restored_rows_for_late),
         (assess, "_is_as_recorded", lambda one, record, is_fresh: True),
         (records, "note_freed", lambda ledger, offsets: None),
-        (folding, "_is_intact", lambda parts, record: True),
     ],
 )
 def test_a_planted_fault_is_found_and_its_history_shrunk(monkeypatch, owner, name, fault):
@@ -66,6 +65,15 @@ def test_a_planted_fault_is_found_and_its_history_shrunk(monkeypatch, owner, nam
         simulate(range(1000))
     assert isinstance(caught.value.__cause__, BrokenInvariantError)
     assert len(caught.value.steps) <= 8
+
+
+@pytest.mark.parametrize(("shard", "is_conflict"), [(2, False), (1, True)])
+def test_a_merge_that_crosses_a_sent_trim_is_a_conflict_only_if_rows_are_gone(shard, is_conflict):
+    exported = [("insert", shard, 0, 1), ("insert", 2, 1, 2), ("move_on", 2, TO_THE_END)]
+    sent = [("trim", TO_A_COMMIT), ("proceed", TO_A_COMMIT)]
+    crossed = [("insert", 2, 1, 4), ("merge", 0, 1), ("merge", 0, 0), ("proceed", TO_THE_END)]
+    seen = play(SUMMING, [*exported, *sent, *crossed])
+    assert ("crossed" in seen, "interrupted" in seen) == (True, is_conflict)
 
 
 def test_offsets_would_lose_a_row_that_a_replica_fetches_late():

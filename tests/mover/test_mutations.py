@@ -100,7 +100,8 @@ def test_a_late_row_is_not_carried_past_its_delete(tiering, impatient):
 
 @slow
 def test_a_trim_whose_mutation_stands_still_or_is_killed_says_so(tiering, impatient, monkeypatch):
-    table = tiering(engine="MergeTree ORDER BY id", cluster="").fill()
+    engine = "MergeTree ORDER BY id SETTINGS enable_block_number_column = 0"
+    table = tiering(engine=engine, cluster="").fill()
     table.move("2025-02-01")
     table.on_shards(f"SYSTEM STOP MERGES {table.local}")
     assert "It stays in ClickHouse's queue" in table.trim(fails=True)

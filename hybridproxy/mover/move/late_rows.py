@@ -50,7 +50,8 @@ def free_to_carry(pair: TierPair, needs: Sequence[Need]) -> list[Need]:
     mirror. Queries see them meanwhile."""
     if not pair.lake or not pair.source.merging.mode or is_adjacent(pair.hot, pair.cold):
         return list(needs)
-    own, waiting = pair.ledger, set()
+    own = pair.ledger
+    waiting: set[str] = set()
     for other in pair.lake.ledger.sources.values():
         if other is not own and other.ranges:
             if other.partition_key != own.partition_key:
