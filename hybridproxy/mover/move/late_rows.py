@@ -11,6 +11,7 @@ from hybridproxy.iceberg.storage import in_files
 from hybridproxy.ledger.assess import Findings
 from hybridproxy.ledger.events import LateRowsCarried, LateRowsMerged
 from hybridproxy.ledger.ranges import KEYS_AT_ONCE, HotRange, Need
+from hybridproxy.ledger.state import SourceLedger
 from hybridproxy.model import Checksum
 from hybridproxy.mover.move.export import meet
 from hybridproxy.mover.mutation import on_each
@@ -48,16 +49,21 @@ async def carry_late_rows(
 def free_to_carry(pair: TierPair, needs: Sequence[Need]) -> list[Need]:
     """Rows that merge wait while a warm table is handing their range over: they would change its
     mirror. Queries see them meanwhile."""
-    if not pair.lake or not pair.source.merging.mode or is_adjacent(pair.hot, pair.cold):
+    if not pair.source.merging.mode or is_adjacent(pair.hot, pair.cold):
         return list(needs)
-    own = pair.ledger
     waiting: set[str] = set()
-    for other in pair.lake.ledger.sources.values():
-        if other is not own and other.ranges:
-            if other.partition_key != own.partition_key:
-                return []
-            waiting |= other.ranges.keys()
+    for other in _other_ledgers(pair):
+        if other.ranges and other.partition_key != pair.ledger.partition_key:
+            return []
+        waiting |= other.ranges.keys()
     return [need for need in needs if need.range.id not in waiting]
+
+
+def _other_ledgers(pair: TierPair) -> list[SourceLedger]:
+    """Those of the other hot tables that feed the same lake."""
+    if not pair.lake:
+        return []
+    return [each for each in pair.lake.ledger.sources.values() if each is not pair.ledger]
 
 
 async def _hear_the_log_out(run: MoverRun, pair: TierPair) -> None:
@@ -105,6 +111,8 @@ async def _merge(run: MoverRun, pair: TierPair, name: str) -> None:
         ranges, rows = [HotRange(name)], f"FROM {comparison.iceberg} WHERE"
         keys = f"{merging.key} IN (SELECT {merging.key} {rows} {carried})"
         touched = f"{comparison.holds(ranges)} AND {keys}"
+        if theirs := [f for other in _other_ledgers(pair) for fs in other.file_lists() for f in fs]:
+            touched += f" AND NOT {in_files(theirs)}"  # those rows are merged after their own trim
         async with transfer.scratch(Purpose.MERGE) as scratch:
             for older_first in (f"{touched} AND NOT {carried}", carried):
                 await scratch.load(merging.names, f"SELECT {merging.names} {rows} {older_first}")
