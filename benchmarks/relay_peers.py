@@ -33,7 +33,7 @@ http {{
 }}
 """
 _STREAM = """
-{module} daemon off; master_process off; pid nginx.pid; error_log stderr;
+{module} daemon off; master_process off; pid nginx.pid; error_log stderr; user root;
 events {{ worker_connections 4096; }}
 stream {{
   server {{ listen 127.0.0.1:{port}; proxy_pass 127.0.0.1:{upstream}; proxy_buffer_size 256k; }}

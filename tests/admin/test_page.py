@@ -39,6 +39,12 @@ def test_other_peoples_queries_are_masked_and_stay_text(watched):
         assert hidden not in page
 
 
+def test_it_names_both_ports(hybrid):
+    page = hybrid.admin.request().text
+    assert f"HTTP <code>127.0.0.1:{hybrid.port}</code>" in page
+    assert f"Native <code>127.0.0.1:{hybrid.tcp_port}</code>" in page
+
+
 def test_the_box_explains_and_runs_nothing(tiered, watched):
     plan = explain(watched, f"SELECT count() FROM {watched.table} WHERE event_date < '2025-02-01'")
     assert "single" in plan and "pruned" in plan

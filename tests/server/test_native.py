@@ -121,6 +121,19 @@ def test_parameters_prune_and_external_tables_hide(served, pair):
         assert client.execute(both, external_tables=[table]) == [(300_000, 1000)]
 
 
+def test_inserts_go_to_the_first_segment(served, pair):
+    added = "SELECT n FROM db.numbers WHERE n >= 5000 ORDER BY n"
+    with driver(served, settings={"async_insert": 0}) as client:
+        client.execute("INSERT INTO db.numbers VALUES", [(5000,)])
+        client.execute(
+            "INSERT INTO db.numbers SELECT n + 1 FROM input('n UInt64') FORMAT Native", [(5000,)]
+        )
+        client.execute("INSERT INTO db.numbers SELECT max(n) + 1 FROM db.numbers")
+        found = client.execute(added)
+    pair[0].sql("ALTER TABLE db.numbers_new DELETE WHERE n >= 5000", mutations_sync="1")
+    assert found == [(5000,), (5001,), (5002,)]
+
+
 def test_profile_events_reach_the_client(served):
     with logged_in(served) as client:
         client.sendall(query(SUM) + END + say("end"))

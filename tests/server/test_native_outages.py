@@ -1,5 +1,6 @@
 """The native front end in production: replicas, workers, TLS, limits, stalls and the drain."""
 
+import asyncio
 import contextlib
 import functools
 import signal
@@ -7,20 +8,29 @@ import signal
 import pytest
 from clickhouse_driver import errors
 
-from hybridproxy.embedded.node import Endpoint, free_port, wait_until
+from hybridproxy.clickhouse.errors import UnreachableError
+from hybridproxy.config.server import Upstream
+from hybridproxy.embedded.node import EmbeddedNode, Endpoint, free_port, running, wait_until
+from hybridproxy.proxy.native.handshake import read_hello
+from hybridproxy.proxy.native.link import Link
+from hybridproxy.proxy.native.ports import NativePorts
+from hybridproxy.proxy.native.wire import reader_of
+from hybridproxy.proxy.upstream.replica import Replica
 from tests.server import wire
-from tests.server.tables import SUM, config
+from tests.server.tables import SUM, config, fill
 from tests.server.test_tls import FILES, issue
 from tests.support import native
 from tests.support.native import CANCEL, END, driver, logged_in, query, say
 from tests.support.proxy import NATIVE, proxy
+from tests.support.stack import account
+from tests.support.tcp import relay
 
 pytestmark = pytest.mark.slow
 RIGHT = [(499500,)]
 WHO = "SELECT repeat(name, 9) FROM db.me"
 
 
-def running(hybrid):
+def running_queries(hybrid):
     return hybrid.metric("hybridproxy_running_queries")
 
 
@@ -79,6 +89,43 @@ def test_a_native_address_can_be_given(pair, tmp_path):
         assert b"does not answer: Connection refused" in native.until_closed(client)
 
 
+def test_a_mapped_port_must_lead_to_the_same_server(pair, tmp_path):
+    """As when a container's port 9000 is not published, and its host has a server of its own."""
+    other = EmbeddedNode(folder=tmp_path / "other", extra_config="<display_name>x</display_name>")
+    with running([other]), relay(other.port) as mapped:
+        upstream = Upstream(url=f"http://127.0.0.1:{mapped.port}")
+
+        async def log_in(port):
+            address = await NativePorts().address_of(upstream.url, upstream)
+            assert address.url == f"tcp://127.0.0.1:{other.tcp_port}"
+            address = address._replace(url=f"tcp://127.0.0.1:{port}")
+            hello = await read_hello(reader_of(native.hello()))
+            (await Link.open(Replica(upstream.url, None), address, hello)).close()
+
+        asyncio.run(log_in(other.tcp_port))
+        with pytest.raises(UnreachableError, match="is another server"):
+            asyncio.run(log_in(pair[0].tcp_port))
+
+
+def test_an_account_with_one_session_is_planned_for_on_it(tmp_path):
+    class Node(EmbeddedNode):
+        def write_users(self):
+            super().write_users()
+            path, limit = self.folder / "users.xml", "max_sessions_for_user"
+            profile = f"<profiles><one><{limit}>1</{limit}></one>"
+            path.write_text(path.read_text().replace("<profiles>", profile))
+
+    users = account("single", "SELECT ON db.*", extra="<profile>one</profile>")
+    with running([node := Node(folder=tmp_path / "node", users=users)]):
+        fill(node)
+        with (
+            proxy(config(node, **NATIVE), tmp_path) as hybrid,
+            driver(hybrid, user="single", password="single") as client,
+        ):
+            assert [client.execute(SUM) for _ in range(2)] == [RIGHT, RIGHT]
+            assert hybrid.metric("hybridproxy_queries_total", plan="pushdown") == 2
+
+
 def test_tls_on_both_sides(pair, tmp_path):
     """One proxy is the server with TLS behind another."""
     issue(tmp_path).cert_pem.write_to_path(tmp_path / "ca.pem")
@@ -106,7 +153,7 @@ def test_both_protocols_share_the_limits_and_a_waiting_query_can_be_cancelled(pa
         logged_in(hybrid) as waiting,
         driver(hybrid) as refused,
     ):
-        wait_until(lambda: running(hybrid) == 1, "the query to start")
+        wait_until(lambda: running_queries(hybrid) == 1, "the query to start")
         waiting.sendall(say("never"))
         wait_until(lambda: hybrid.metric("hybridproxy_queued_queries") == 1, "it to wait")
         with pytest.raises(errors.ServerException) as caught:
@@ -133,7 +180,7 @@ def test_a_client_that_stalls_is_dropped(pair, tmp_path):
         for client in (silent, writer):
             assert b"limits.slow_client_timeout" in native.until_closed(client)
         wait_until(lambda: not wire.runs(pair[0], "unread"), "the unread query to stop")
-        wait_until(lambda: running(hybrid) == 0, "both places to be free")
+        wait_until(lambda: running_queries(hybrid) == 0, "both places to be free")
         idle.sendall(say("here"))
         native.until(idle, b"herehere")
 

@@ -14,6 +14,7 @@ from hybridproxy.proxy.native.caller import may_change_session
 from hybridproxy.proxy.native.columns import OpaqueError
 from hybridproxy.proxy.native.query import read_query
 from hybridproxy.proxy.native.wire import ClosedError, Reader, WireError
+from hybridproxy.sql.statements import classify
 from tests.support import native
 
 PLAIN = [
@@ -39,6 +40,7 @@ SPECIAL = [
     "(tuple(), NULL, toIntervalDay(number), toBFloat16(number), repeat('x', number * number * 9))",
     "(CAST([[(1, 2)]], 'Polygon'), CAST([(1, 'a')], 'Nested(a UInt8, b String)'))",
     "CAST([toString(number)], 'SimpleAggregateFunction(any, Array(String))')",
+    "CAST(range(9), 'QBit(Float32, 9)'), CAST(number, 'Time'), CAST(number, 'Time64(3)')",
 ]
 WAYS = [
     {"client_protocol_version": 54453},
@@ -140,8 +142,11 @@ def test_a_damaged_block_is_read_or_refused_but_never_more(blocks):
 def test_strings_of_any_lengths_are_counted_exactly():
     for seed in range(200):
         chance = random.Random(seed)
-        sizes = chance.choice([[0], [36], [0, 1, 5], [3, 3, 3, 7], [127, 128, 16383, 16384, 2]])
-        values = [chance.randbytes(chance.choice(sizes)) for _ in range(chance.randint(1, 60))]
+        sizes = chance.choice(
+            [[0], [36], [0, 1, 5], [3, 7] * 200 + [128], [127, 128, 16383, 16384, 2]]
+        )
+        count = chance.randint(1, 60 if 16384 in sizes else 1500)
+        values = [chance.randbytes(chance.choice(sizes)) for _ in range(count)]
         block = native.block(len(values), s=("String", b"".join(map(native.text, values))))
         assert passed_on(block + native.text(values[0]) * 9, 54460, False, chance) == block, seed
 
@@ -192,4 +197,4 @@ def test_the_values_of_a_side_query_are_those_of_json(pair):
     ],
 )
 def test_which_statements_tie_a_connection_to_its_server(statement, changes):
-    assert may_change_session(statement) is changes
+    assert may_change_session(statement, classify(statement)) is changes

@@ -18,18 +18,19 @@ from hybridproxy.proxy.native.link import Link
 from hybridproxy.proxy.native.links import Greeting, Links
 from hybridproxy.proxy.native.wire import WireError
 from hybridproxy.proxy.upstream.replica import Replica
-from hybridproxy.sql.statements import classify, only_reads
+from hybridproxy.sql.statements import StatementKind, only_reads
 from hybridproxy.sql.text import decoded
 
 _MAY_LEAVE_STATE = re.compile("TEMPORARY|PARALLEL", re.IGNORECASE)
 
 
-def may_change_session(statement: str) -> bool:
+def may_change_session(statement: str, kind: StatementKind) -> bool:
     """Whether its connection may be other than a new one afterwards, as after SET or USE."""
-    kind = classify(statement)
-    if kind == "read":
-        return not only_reads(statement)
-    return kind == "other" or bool(_MAY_LEAVE_STATE.search(statement))
+    if kind == "other":
+        return True
+    if not _MAY_LEAVE_STATE.search(statement):
+        return False
+    return kind != "read" or not only_reads(statement)
 
 
 class Caller:

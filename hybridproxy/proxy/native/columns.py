@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import abc
 import functools
+import itertools
 import re
 import struct
 from collections import Counter
@@ -37,8 +38,12 @@ _WIDTHS = {
     "Decimal256": 32,
 }
 _DECIMAL_WIDTHS = ((9, 4), (18, 8), (38, 16), (76, 32))  # by the largest precision of each
+_FLOAT_BITS = {"BFloat16": 16, "Float32": 32, "Float64": 64}
+_NUMBER = re.compile(r"[0-9]{1,10}")
 _INTERVAL = re.compile(r"Interval[A-Z][a-z]+")
+_BRACKETS = re.compile(r"""([()])|'(?:[^'\\]|\\.)*+'?|`(?:[^`\\]|\\.)*+`?|"(?:[^"\\]|\\.)*+"?""")
 _MAX_DEPTH = 64
+_MAX_PARSING = 2**19  # each level of a type's name is read anew, while other clients wait
 _UNSIGNED = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 _HAS_GLOBAL_DICTIONARY, _HAS_KEYS = 1 << 8, 1 << 9  # flags of a LowCardinality column
@@ -215,6 +220,10 @@ async def read_layout(reader: Reader, type_name: bytes) -> Layout:
 
 
 def _parsed(type_name: str) -> Type:
+    steps = (1 if each == "(" else -1 for each in _BRACKETS.findall(type_name) if each)
+    depth = within(max(itertools.accumulate(steps), default=0), _MAX_DEPTH, "the nesting of a type")
+    if depth * len(type_name) > _MAX_PARSING:
+        raise OpaqueError("a type whose name is both long and deep")
     try:
         return parse_type(type_name)
     except (ValueError, IndexError, RecursionError):
@@ -258,13 +267,14 @@ async def _layouts(reader: Reader, kinds: Sequence[Type], depth: int) -> list[La
 def _of_one_width(kind: Type) -> Layout | None:
     if _INTERVAL.fullmatch(kind.name):
         return _Fixed(8)
-    if not kind.parameters or not re.fullmatch(r"[0-9]{1,10}", kind.parameters[0]):
-        return None
-    number = int(kind.parameters[0])
-    if kind.name == "FixedString":
-        return _Fixed(within(number, MAX_VALUE, "a FixedString"))
-    if kind.name == "Decimal":
-        return next((_Fixed(width) for most, width in _DECIMAL_WIDTHS if number <= most), None)
+    match kind.name, [int(each) if _NUMBER.fullmatch(each) else each for each in kind.parameters]:
+        case "FixedString", [int(size)]:
+            return _Fixed(within(size, MAX_VALUE, "a FixedString"))
+        case "Decimal", [int(digits), *_]:
+            return next((_Fixed(width) for most, width in _DECIMAL_WIDTHS if digits <= most), None)
+        case "QBit", [str(element), int(dimensions)] if element in _FLOAT_BITS:
+            plane = -(-dimensions // 8)  # it holds one bit of each dimension
+            return _Fixed(within(_FLOAT_BITS[element] * plane, MAX_VALUE, "a QBit"))
     return None
 
 

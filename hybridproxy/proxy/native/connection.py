@@ -128,6 +128,8 @@ class NativeConnection(Client):
                 await self._serve_request(caller, kind)
             else:
                 raise WireError(f"packet {kind} is unknown, or out of place")
+            if reader.buffered:
+                await asyncio.sleep(0)  # let the other clients go on
 
     async def _serve_request(self, caller: Caller, kind: int) -> None:
         """One that is sent ahead of time waits here for the answer before it to end."""

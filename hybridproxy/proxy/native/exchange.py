@@ -44,11 +44,11 @@ class Exchange:
         self._changed = asyncio.Event()
         self._core, self._caller, self._client, self._tables = core, caller, client, tables
         self._text, self._rest = query.text, b""
-        is_insert = kind_of(query.text) == "insert"
-        if is_insert:  # its rows may stand in the text, and are no matter for the router
+        self._kind = kind_of(query.text)
+        self._is_insert = self._kind == "insert"
+        if self._is_insert:  # its rows may stand in the text, and are no matter for the router
             self._text, self._rest = query.text[:HEAD_SIZE], query.text[HEAD_SIZE:]
         self._statement = decoded(self._text)
-        self._is_insert = is_insert
         self._parameters = {
             decoded(name): unquote(decoded(value or b"''")) for name, _, value in query.parameters
         }
@@ -194,7 +194,7 @@ class Exchange:
         except BaseException:
             link.close()  # in the middle of a packet
             raise
-        if may_change_session(self._statement):
+        if may_change_session(self._statement, self._kind):
             self._caller.session_changes()
         self._is_sent = True
         try:

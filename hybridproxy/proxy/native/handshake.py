@@ -48,6 +48,13 @@ class Hello:
         return varint(FromClient.HELLO) + string(self.client_name) + numbers + account
 
 
+@dataclass(frozen=True)
+class ServerHello:
+    revision: int  # that is agreed on
+    display_name: str
+    packet: bytes  # for the client
+
+
 async def read_hello(reader: Reader) -> Hello:
     """Its revision is one that the proxy speaks. Raises ProxyError for what cannot be served."""
     if (kind := await reader.byte()) != FromClient.HELLO:
@@ -84,8 +91,8 @@ async def read_addendum(reader: Reader, revision: int) -> bytes:
     return addendum
 
 
-async def read_server_hello(reader: Reader, asked: int) -> tuple[int, bytes]:
-    """After its number: the revision that is agreed on, and the packet for the client."""
+async def read_server_hello(reader: Reader, asked: int) -> ServerHello:
+    """After its number."""
     start = string(await reader.string())
     start += varint(await reader.varint()) + varint(await reader.varint())
     offered = min(await reader.varint(), NEWEST_REVISION)
@@ -94,7 +101,8 @@ async def read_server_hello(reader: Reader, asked: int) -> tuple[int, bytes]:
     reader.copy_to(pieces.append)
     if revision >= Since.VERSIONED_PARALLEL_REPLICAS:
         await reader.varint()
-    await reader.skip_strings(2)  # the time zone, and the name to display
+    await reader.string()  # the time zone
+    display_name = decoded(await reader.string())
     await reader.varint()  # the patch level
     if revision >= Since.CHUNKED_PACKETS:
         reader.copy_to(None)
@@ -114,4 +122,4 @@ async def read_server_hello(reader: Reader, asked: int) -> tuple[int, bytes]:
     if revision >= Since.VERSIONED_CLUSTER_FUNCTIONS:
         await reader.varint()
     reader.copy_to(None)
-    return revision, b"".join(pieces)
+    return ServerHello(revision, display_name, b"".join(pieces))

@@ -59,7 +59,7 @@ class Link(asyncio.Protocol):
         link = await connect(lambda: cls(replica), address.url, *address.endpoint, address.tls)
         try:
             async with asyncio.timeout(_LOGIN_SECONDS):
-                await link._log_in(hello)
+                await link._log_in(hello, address)
         except (WireError, TimeoutError) as error:
             link.close()
             why = str(error) or "timed out"
@@ -69,7 +69,7 @@ class Link(asyncio.Protocol):
             raise
         return link
 
-    async def _log_in(self, hello: Hello) -> None:
+    async def _log_in(self, hello: Hello, address: NativeAddress) -> None:
         self.write(hello.encode())
         pieces: list[bytes] = []
         self.reader.copy_to(pieces.append)
@@ -81,7 +81,10 @@ class Link(asyncio.Protocol):
         if kind != FromServer.HELLO:
             raise WireError("it does not speak the native protocol there")
         self.reader.copy_to(None)
-        self.revision, self.server_hello = await read_server_hello(self.reader, hello.revision)
+        answer = await read_server_hello(self.reader, hello.revision)
+        if address.display_name not in (None, answer.display_name):
+            raise UnreachableError(f"{address.url} is another server than {self.replica.url}")
+        self.revision, self.server_hello = answer.revision, answer.packet
 
     @property
     def closed(self) -> bool:

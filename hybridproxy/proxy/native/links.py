@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hybridproxy.clickhouse.errors import UnreachableError
 from hybridproxy.proxy.native.handshake import Hello
 from hybridproxy.proxy.native.link import Link
-from hybridproxy.proxy.native.ports import NativePorts
+from hybridproxy.proxy.native.ports import ADVICE, NativePorts
 from hybridproxy.proxy.upstream.balancer import Balancer
 from hybridproxy.proxy.upstream.replica import Replica
 
@@ -33,9 +33,9 @@ class Links:
         address = await self._ports.address_of(replica.url, self._balancer.upstream)
         try:
             return await Link.open(replica, address, hello)
-        except UnreachableError:
+        except UnreachableError as error:
             self._ports.forget()
-            raise
+            raise UnreachableError(f"{error}. {ADVICE}") from error
 
     async def open_again(self, replica: Replica, greeting: Greeting) -> Link:
         """For a client that has logged in already, and expects the revision of that time."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Awaitable, Callable
 
 # The limits on lengths. Those of a statement and of its settings are keys of the file.
@@ -13,6 +14,8 @@ MAX_ROWS = 2**32  # rows of a block, or elements of its arrays
 MAX_VALUE = 2**30  # a string in a column, or a compressed frame. ClickHouse has the same.
 
 _MAX_VARINT_BYTES = 10
+_STEPS = tuple(range(1, 0x81))  # from a string to the next, by the byte that is its length
+_BATCH = (None,) * 128
 
 Source = Callable[[], Awaitable[bytes]]
 
@@ -90,6 +93,10 @@ class Reader:
         return self._data[self._at - 1]
 
     async def varint(self) -> int:
+        data, at = self._data, self._at
+        if at < len(data) and data[at] < 0x80:
+            self._at = at + 1
+            return data[at]
         number = 0
         for place in range(_MAX_VARINT_BYTES):
             while self._at == len(self._data):
@@ -108,6 +115,12 @@ class Reader:
         return int.from_bytes(await self.take(8), "little")
 
     async def string(self, limit: int = MAX_NAME, what: str = "a name") -> bytes:
+        data, at = self._data, self._at
+        if at < len(data) and (size := data[at]) < 0x80 and size <= limit:
+            end = at + 1 + size
+            if end <= len(data):  # as most are: short, and all here
+                self._at = end
+                return data[at + 1 : end]
         return await self.take(within(await self.varint(), limit, what))
 
     async def take(self, count: int) -> bytes:
@@ -145,6 +158,7 @@ class Reader:
     async def skip_strings(self, count: int) -> None:
         while count:
             count -= self._skip_strings_of_one_length(count)
+            count -= self._skip_short_strings(count)
             count -= self._skip_whole_strings(count)
             if count:  # the next is very long, or goes on in another piece
                 await self.skip(await self.length(MAX_VALUE, "a string"))
@@ -162,12 +176,29 @@ class Reader:
         self._at += step * len(lengths)
         return len(lengths)
 
+    def _skip_short_strings(self, count: int) -> int:
+        """Pass batches of strings whose length takes one byte. Gives how many strings.
+
+        This loop is most of what an insert costs, so an IndexError stands in for its tests.
+        """
+        data, at, steps = self._data, self._at, _STEPS
+        passed = 0
+        with contextlib.suppress(IndexError):
+            while count - passed >= len(_BATCH):
+                for _ in _BATCH:
+                    at += steps[data[at]]
+                if at > len(data):
+                    break
+                self._at = at
+                passed += len(_BATCH)
+        return passed
+
     def _skip_whole_strings(self, count: int) -> int:
         """Pass strings of under 16 KiB, as far as this piece holds them. Gives how many."""
         data, at = self._data, self._at
         start, passed = at, 0
         try:
-            for passed in range(count):  # noqa: B007 - the loop is all of an insert's cost
+            for passed in range(count):  # noqa: B007 - it is the result
                 size = data[at]
                 start = at
                 if size < 0x80:

@@ -24,6 +24,15 @@ log = logging.getLogger(__name__)
 
 _WARM_UP_SECONDS = 3
 _FOLLOW_SECONDS = 0.25
+_ROOM_FOR_BUFFERS = 2**23
+
+
+def _keep_freed_buffers() -> None:
+    """glibc gives freed memory back at once, until it has seen a larger block freed.
+
+    Fetching those pages again for each piece of an upload costs as much as relaying it.
+    """
+    bytes(_ROOM_FOR_BUFFERS)
 
 
 class Worker:
@@ -52,6 +61,7 @@ class Worker:
 
     async def run(self, listening: Listening, *duties: Coroutine[Any, Any, None]) -> None:
         """Serve until stopped. The duties run alongside, and one that fails ends it all."""
+        _keep_freed_buffers()
         jobs = [
             self._serve(listening),  # the first, whose end ends the others
             self._registry.run(),

@@ -1,0 +1,34 @@
+"""Native clients of a table whose rows move."""
+
+import pytest
+
+from tests.support.native import driver
+from tests.support.proxy import NATIVE, proxy
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_late_row_is_in_the_next_answer(tiering):
+    """The plan that was made without late rows is already running when that turns out."""
+    table = tiering(in_place=True).fill()
+    table.move("2025-03-01")
+    table.trim()
+    statement = "SELECT day, id, repeat(note, 300) FROM {} ORDER BY ALL"
+    with (
+        proxy(table.config() | NATIVE, table.folder) as hybrid,
+        driver(table.nodes[0]) as plain,
+        driver(hybrid, compression="lz4") as ours,
+    ):
+        for number in range(3):
+            for _ in range(2):
+                expected = plain.execute(statement.format(table.plain))
+                assert ours.execute(statement.format(table.name)) == expected
+            table.insert(f"('2025-0{number + 1}-15', {10**6 + number}, 'late')")
+
+
+def test_the_first_trim_tells_a_native_reader_where_to_go(tiering):
+    table = tiering(in_place=True).fill()
+    with driver(table.nodes[0]) as direct:
+        direct.execute(f"SELECT sum(id) FROM {table.name}")
+    said = table.move("2025-03-01", "--dry-run")
+    assert "some by the native protocol" in said and "native_listen" in said, said
