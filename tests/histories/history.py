@@ -316,6 +316,8 @@ class History:
                     self._directly(f"ALTER TABLE {{t}} {change}")
                 else:
                     table.alter(change)
+                if change.startswith("MATERIALIZE"):  # an expression that nobody saw is a conflict
+                    table.publish()
             self.table.publish()
         else:
             with self._proxy() as hybrid:
