@@ -163,6 +163,8 @@ class Form:
 
     table: HybridTable
     unless: str  # a query that gives a row if they do not; empty if they always do
+    # A cheaper query, of names in `_hp_part`. While they stay, so does the answer to `unless`.
+    parts: str = ""
 
 
 @dataclass(frozen=True)

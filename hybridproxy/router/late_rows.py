@@ -14,6 +14,13 @@ _RULED_OUT_SECONDS = 1
 
 
 def question_of(form: Form) -> Question:
+    """What to ask beside a statement that was planned on the form."""
+    if form.parts:
+        return Question("_hp_part", f"FROM ({form.parts})")
+    return _objection(form)
+
+
+def _objection(form: Form) -> Question:
     """It gives no string if the form is right."""
     return Question("''", f"FROM ({form.unless}) LIMIT 1")
 
@@ -29,6 +36,7 @@ class LateRowForms:
     def __init__(self, checks: SideChecks) -> None:
         self._checks = checks
         self._ruled_out: dict[tuple[TableName, int], Expiring[str]] = {}  # at which revision
+        self._checked: dict[TableName, tuple[str, list[str]]] = {}  # `unless`, and for which parts
 
     async def simplest(self, table: HybridTable) -> HybridTable:
         for form in table.simpler:
@@ -39,14 +47,30 @@ class LateRowForms:
             is_due = form is table.simpler[-1] and not found.is_fresh
             if is_due or found.value != form.table.revision:
                 answers = await self._checks.ask([question_of(form)]) if form.unless else {}
-                if self.holds(form, answers):
+                if await self.holds(form, answers):
                     return form.table
         return table
 
-    def holds(self, form: Form, answers: Answers) -> bool:
-        """Whether the answers bear the form out. The next choice goes by that."""
-        if not form.unless or answers.get(question_of(form)) == []:
+    async def holds(self, form: Form, answers: Answers) -> bool:
+        """Whether the answer to its question bears the form out. The next choice goes by that."""
+        if await self._is_right(form, answers):
             self._ruled_out.pop(_key(form), None)
             return True
         self._ruled_out[_key(form)] = Expiring(form.table.revision, from_now(_RULED_OUT_SECONDS))
         return False
+
+    async def _is_right(self, form: Form, answers: Answers) -> bool:
+        if not form.unless:
+            return True
+        answer = answers.get(question_of(form))
+        if not form.parts:
+            return answer == []
+        # Parts never get their names back, so a check that comes after this list covers it.
+        name, seen = form.table.name, (form.unless, sorted(answer or []))
+        if answer and self._checked.get(name) == seen:
+            return True
+        objection = _objection(form)
+        if (await self._checks.ask([objection])).get(objection) != []:
+            return False
+        self._checked[name] = seen
+        return True

@@ -135,7 +135,7 @@ class ReplicaMetadata:
             rights = " ".join(answers[question][0] for question in _RIGHTS)
         elif _RIGHTS[0] in questions:
             self._may_read_rights = False
-        forms_hold = [self.forms.holds(form, answers) for form in premises.forms]
+        forms_hold = [await self.forms.holds(form, answers) for form in premises.forms]
         silent = [
             await self.witnesses.are_silent(name, each, answers) for name, each in witnessed.items()
         ]

@@ -61,7 +61,8 @@ class AppendedRows(_Stored):
     """How a plan can read late rows from the hot table itself."""
 
     where: str  # as `Segment.past_offsets`
-    unless: str  # as `Form.unless`
+    unless: str  # these two as in `Form`
+    parts: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -335,7 +336,8 @@ class Definition(_Stored):
                 late=True,
                 past_offsets=appended.where,
             )
-            forms.append(Form(form_with([hot, cold, late], "appended"), appended.unless))
+            with_late = form_with([hot, cold, late], "appended")
+            forms.append(Form(with_late, appended.unless, appended.parts))
         return form_with(self._with_late_views(segments), "late")
 
     def _with_late_views(self, segments: Sequence[Segment]) -> list[Segment]:

@@ -6,6 +6,8 @@ from hybridproxy.embedded.node import wait_until
 from tests.mover.tiering import STEADY
 from tests.support.proxy import proxy
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = """day Date, id UInt64, note String,
     PROJECTION notes (SELECT note, count(), sum(id) GROUP BY note)"""
 ROWS = "SELECT toDate('2025-01-01') + number % 120, number, toString(number % 7) FROM numbers(6000)"
@@ -61,7 +63,7 @@ def assert_cheap_and_right(table, hybrid):
     "layout",
     [
         pytest.param({"cluster": "", "in_place": True}, id="in place"),
-        pytest.param({"cluster": "main"}, id="two shards", marks=pytest.mark.slow),
+        pytest.param({"cluster": "main"}, id="two shards"),
     ],
 )
 def test_late_rows_leave_the_rollups_and_the_cache_in_use(tiering, layout):
@@ -75,7 +77,6 @@ def test_late_rows_leave_the_rollups_and_the_cache_in_use(tiering, layout):
         assert_cheap_and_right(table, hybrid)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("cluster", ["", "main"])
 def test_so_they_do_after_a_trim_but_restored_rows_are_not_taken_for_late(tiering, cluster):
     table = tiering(columns=COLUMNS, keys=STEADY, cluster=cluster).fill(ROWS)
@@ -90,7 +91,6 @@ def test_so_they_do_after_a_trim_but_restored_rows_are_not_taken_for_late(tierin
         assert "conflict" in hybrid.request(CACHED.replace("$T", table.name)).text
 
 
-@pytest.mark.slow
 def test_exported_rows_that_get_new_block_numbers_are_not_taken_for_late(tiering):
     table = tiering(columns=COLUMNS, keys=STEADY, cluster="").fill(ROWS)
     table.move("2025-03-15")
@@ -101,3 +101,16 @@ def test_exported_rows_that_get_new_block_numbers_are_not_taken_for_late(tiering
             table.sql(f"ALTER TABLE {table.local} {verb} PARTITION 202502", log_queries="0")
         for query in QUERIES[:3]:
             ask(table, hybrid, query)
+
+
+def test_a_change_of_exported_rows_beside_late_ones_is_a_conflict_at_once(tiering):
+    table = tiering(columns=COLUMNS, keys=STEADY, cluster="main").fill(ROWS)
+    table.move("2025-03-15")
+    with proxy(table.config(), table.folder) as hybrid:
+        table.insert(LATE)
+        assert_cheap_and_right(table, hybrid)
+        where = f"table = '{table.stem}_local' AND active AND partition_id = '202502'"
+        far = table.shards[-1]
+        part = far.sql(f"SELECT argMax(name, rows) FROM system.parts WHERE {where}").strip()
+        far.sql(f"ALTER TABLE {table.local} DROP PART '{part}'", log_queries="0")
+        assert "conflict" in hybrid.request(CACHED.replace("$T", table.name)).text

@@ -82,3 +82,22 @@ def test_a_branch_that_reads_a_volatile_alias_is_not_cached(sql, policy, is_cach
     found = plan(sql, caching=True, policies={NAME: policy} if policy else {})
     assert found.kind == "pushdown"
     assert bool(found.reuse) == is_cached
+
+
+def plan_with_late_rows(sql, past_offsets):
+    late = replace(HOT, name="cold-late", where=COLD.where, late=True, past_offsets=past_offsets)
+    table = HybridTable(NAME, COLUMNS, (HOT, COLD, late), "1")
+    context = Context({NAME: table}, FUNCTIONS, database="db")
+    return Planner(sql, context).plan(Probes(lambda _: None)).statement.replace("`", "")
+
+
+def test_late_rows_share_the_hot_branch_once_the_exported_ones_are_gone():
+    statement = plan_with_late_rows("SELECT count() AS n FROM t", past_offsets="")
+    assert statement.count("db.hot") == 1
+    assert "db.hot AS t WHERE (1)" in statement
+
+
+def test_no_alias_can_stand_in_for_the_block_number_that_tells_late_rows():
+    statement = plan_with_late_rows("SELECT id AS _block_number FROM t", "_block_number > 41")
+    assert statement.count("db.hot") == 2
+    assert "(t._block_number > 41)" in statement

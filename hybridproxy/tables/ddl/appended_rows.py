@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from hybridproxy.tables.ddl.changed_ranges import ChangedRanges
 from hybridproxy.tables.definition import AppendedRows
-from hybridproxy.tables.offsets import up_to
-from hybridproxy.tables.witness.attachments import may_be_restored
+from hybridproxy.tables.offsets import begins_up_to, place_sql, up_to
 
 
 def appended_rows(ranges: ChangedRanges) -> AppendedRows | None:
@@ -19,14 +18,16 @@ def appended_rows(ranges: ChangedRanges) -> AppendedRows | None:
         return None
     if definition.merging.mode or not ranges.is_current:
         return None
-    if ledger.trim or ledger.restore or ranges.deleting or may_be_restored(definition, ledger):
+    if ledger.trim or ledger.restore or ranges.deleting or ranges.may_be_restored:
         return None
     if ranges.offsets.keys() != ledger.ranges.keys():
         return None
     if not ledger.ranges:
         return AppendedRows(where="", unless=_any_came_back(ranges))
     # A partition that has no offset was not exported, or has been trimmed. All its rows are past.
-    return AppendedRows(where=ranges.past_offsets, unless=_any_differs(ranges))
+    return AppendedRows(
+        where=ranges.past_offsets, unless=_any_differs(ranges), parts=_old_parts(ranges)
+    )
 
 
 def _came_back(ranges: ChangedRanges) -> str:
@@ -41,10 +42,21 @@ def _any_came_back(ranges: ChangedRanges) -> str:
 
 
 def _any_differs(ranges: ChangedRanges) -> str:
-    """A query that also gives a row if a range's rows up to its offsets are not as recorded."""
+    """A query that also gives a row unless each record's rows are there, up to its offsets."""
     sums = {"_hp_earlier": ("sum", up_to(ranges.all_offsets, ranges.shard))}
-    faults = [f"({ranges.has_record('_hp_range')} AND NOT {ranges.bears_offsets_out})"]
+    faults = [f"countIf({ranges.bears_offsets_out}) != {len(ranges.offsets)}"]
     if ranges.ledger.freed:
         sums["_hp_freed"] = "sum", f"ifNull({_came_back(ranges)}, 0)"
-        faults.append("_hp_freed > 0")
-    return f"SELECT 1 FROM ({ranges.with_blocks(ranges.cold, sums)}) WHERE {' OR '.join(faults)}"
+        faults.append("sum(_hp_freed) > 0")
+    by_range = ranges.with_blocks(ranges.cold, sums)
+    verdict = f"SELECT {' OR '.join(faults)} AS _hp_fault FROM ({by_range})"
+    return f"SELECT 1 FROM ({verdict}) WHERE _hp_fault"
+
+
+def _old_parts(ranges: ChangedRanges) -> str:
+    """A query of the parts that may hold exported rows. It reads one row of each."""
+    is_old = begins_up_to({**ranges.ledger.freed, **ranges.all_offsets}, ranges.shard)
+    return (
+        f"SELECT {place_sql(ranges.shard, '_part')} AS _hp_part FROM {ranges.hot_table} "
+        f"WHERE _part_offset = 0 AND {is_old} SETTINGS apply_deleted_mask = 0"
+    )
