@@ -23,7 +23,7 @@ from hybridproxy.proxy.native.protocol import PING, PONG, FromClient, FromServer
 from hybridproxy.proxy.native.query import read_query
 from hybridproxy.proxy.native.replies import exception_packet, skip_tables_status
 from hybridproxy.proxy.native.uploads import WITH_BLOCK, ExternalTables, skip_block_packet
-from hybridproxy.proxy.native.wire import MAX_ITEMS, Reader, WireError, within
+from hybridproxy.proxy.native.wire import MAX_ITEMS, ClosedError, Reader, WireError, within
 
 log = logging.getLogger(__name__)
 
@@ -143,6 +143,8 @@ class NativeConnection(Client):
             if exchange.is_broken:
                 raise WireError("a packet was sent before the last answer had ended")
         await self.until_writable()  # it may ask on without reading the answers
+        if self._socket.is_closing():
+            raise ClosedError("no answer could reach the client")
         if kind == FromClient.QUERY:
             await self._start_query(caller)
         elif kind == FromClient.PING:

@@ -121,8 +121,9 @@ class Exchange:
 
     def cancel(self) -> None:
         """The client has sent Cancel."""
+        is_awaited = self._is_sent or self.takes_rows  # also after an error, in place of the rows
         self._is_cancelled, self.takes_rows = True, False
-        if self._is_sent and self._answer:
+        if is_awaited and self._answer:
             self._answer.is_cancelled = True
             self._caller.link.write(CANCEL)
         elif self._work and not self._work.expired() and not self._has_responded:
