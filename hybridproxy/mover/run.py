@@ -139,8 +139,7 @@ class MoverRun:
             lake.ledger.apply(WatermarksPublished(values, self.definition.changed_at))
 
     async def finish(self) -> None:
-        if self.dry_run:
-            return
+        """End the run in the ledger, and publish what it has committed."""
         self.note_watermarks()
         for pair in self.with_lakes:
             assert pair.lake
