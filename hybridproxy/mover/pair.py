@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.row_changes import RowChanges
 from hybridproxy.clickhouse.servers import Server, servers_of
-from hybridproxy.config.fragments import watermarks_in
 from hybridproxy.errors import HybridError, command_line
 from hybridproxy.iceberg.catalog import load_table
 from hybridproxy.iceberg.commits import IcebergError
@@ -24,10 +23,10 @@ from hybridproxy.ledger.ranges import Circumstances, HotRange
 from hybridproxy.ledger.state import SourceLedger
 from hybridproxy.mover.hot_table import HotTable, describe
 from hybridproxy.mover.ranges.comparison import Comparison
-from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.tables.ddl import views
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.deployment import Deployment
+from hybridproxy.tables.feeders import feeders_of
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.sources import SegmentSource, inspect_commit, went_back
 from hybridproxy.tables.witness.attachments import may_be_restored
@@ -159,8 +158,7 @@ class TierPair:
 async def pairs_of(
     deployment: Deployment, definition: Definition, *, intact: bool = True
 ) -> list[TierPair]:
-    """Rows reach Iceberg from the segment that takes inserts, and from a MergeTree segment that
-    shares a watermark with it. With `intact`, a lake that is in conflict as a whole is refused."""
+    """Each lake with each of its feeders. With `intact`, one in conflict as a whole is refused."""
     pairs, lakes = [], {}
     for cold in definition.segments:
         if not cold.iceberg:
@@ -168,19 +166,13 @@ async def pairs_of(
         if cold.iceberg not in lakes:
             table = await in_thread(load_table, deployment.config, cold.iceberg)
             lakes[cold.iceberg] = IcebergTable(table) if table else None
-        for hot in definition.segments:
-            adjacent = set(watermarks_in(hot.where)) & set(watermarks_in(cold.where))
-            if is_merge_tree(hot.engine) and (adjacent or hot is definition.segments[0]):
-                predicate = definition.predicates()[cold.name]
-                source = await describe(
-                    deployment.clickhouse, hot.table, definition.columns, predicate
-                )
-                source = replace(source, column_mutation=cold.fields.mutation if cold.fields else 0)
-                if not source.topology.remote and len(deployment.config.upstream.urls) > 1:
-                    source = replace(source, has_replicas=True)
-                pairs.append(
-                    TierPair(deployment, definition, hot, cold, source, lakes[cold.iceberg])
-                )
+        predicate = definition.predicates()[cold.name]
+        for hot in feeders_of(definition, cold):
+            source = await describe(deployment.clickhouse, hot.table, definition.columns, predicate)
+            source = replace(source, column_mutation=cold.fields.mutation if cold.fields else 0)
+            if not source.topology.remote and len(deployment.config.upstream.urls) > 1:
+                source = replace(source, has_replicas=True)
+            pairs.append(TierPair(deployment, definition, hot, cold, source, lakes[cold.iceberg]))
     if not intact:
         return pairs
     for pair in pairs:
