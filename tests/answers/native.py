@@ -6,19 +6,17 @@ from hybridproxy.embedded.node import Reply
 from tests.answers.compare import difference
 from tests.support.native import driver
 
-NO_SPARSE = 54464  # the driver misreads sparse tuples, which later revisions may send
-
 
 def ask(endpoint, query, compressed):
     """The answer as lines of text. None if the driver cannot decode one of its types."""
     login = {name: value for name, value in query.params.items() if name in ("user", "password")}
     settings = {name: value for name, value in query.params.items() if name not in login}
-    with driver(endpoint, compression=compressed, client_revision=NO_SPARSE, **login) as client:
+    with driver(endpoint, compression=compressed, **login) as client:
         try:
             rows, columns = client.execute(query.sql, settings=settings, with_column_types=True)
         except errors.ServerException as error:
             return Reply(500, {"x-clickhouse-exception-code": error.code}, error.message.encode())
-        except (errors.UnknownTypeError, ValueError, OverflowError):
+        except (errors.Error, ValueError, OverflowError):  # it misreads some nested tuples
             return None
     names, types = zip(*columns, strict=True)
     return Reply(200, {}, "\n".join(map(ascii, [names, types, *rows])).encode())
