@@ -11,7 +11,7 @@ from collections.abc import Collection
 from hybridproxy.ledger import questions
 from hybridproxy.ledger.events import RangeTrimmed, TrimLeftUnclear
 from hybridproxy.ledger.questions import Asking, ask
-from hybridproxy.ledger.ranges import ExportedParts, HotRange
+from hybridproxy.ledger.ranges import Circumstances, ExportedParts, HotRange
 from hybridproxy.ledger.state import RangeRecord, SourceLedger, Trim
 from hybridproxy.ledger.trims import Aftermath
 
@@ -22,15 +22,25 @@ def with_exported_parts(ledger: SourceLedger, names: Collection[str]) -> Asking[
     return [name for name in sorted(found) if _is_intact(found[name], ledger.ranges[name])]
 
 
-def after_trim_of_folding(ledger: SourceLedger, trim: Trim) -> Asking[Aftermath]:
+def after_trim_of_folding(
+    ledger: SourceLedger, facts: Circumstances, trim: Trim
+) -> Asking[Aftermath]:
     """Judge by the parts that are left up to each range's offsets."""
     aftermath = Aftermath()
     if not trim.sent:
         return aftermath
     found = yield from _exported_parts(ledger, trim.ranges)
+    ranges = [HotRange(name, offsets=ledger.ranges[name].offsets) for name in trim.ranges]
+    cancelled: set[str] = set()
+    if facts.cancels:
+        cancelled = yield from ask(questions.UnexplainedLosses(ranges, trim.begun_at))
     for name in trim.ranges:
         record, left = ledger.ranges[name], found.get(name)
-        if not left:
+        if name in cancelled:
+            if left:  # or else it is found to be emptied
+                why = "late rows may have cancelled exported ones while those were being deleted"
+                aftermath.events.append(TrimLeftUnclear(name, why))
+        elif not left:
             aftermath.events.append(RangeTrimmed(name, adds=True))
         elif _is_intact(left, record):
             continue

@@ -47,6 +47,14 @@ class PartsUpToOffsets(Question[dict[str, ExportedParts]]):
 
 
 @dataclass(frozen=True)
+class UnexplainedLosses(Question[set[str]]):
+    """The ranges whose parts up to an offset may have cancelled out with later ones since then."""
+
+    ranges: Sequence[HotRange]
+    since: float
+
+
+@dataclass(frozen=True)
 class OtherMutations(Question[dict[int, int]]):
     """By shard, the number of the last mutation that was no trim's."""
 

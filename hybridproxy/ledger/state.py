@@ -101,7 +101,9 @@ class Trim(BaseModel):
     where: str = ""
     mutated: list[PartRows] = []
     by_offset: bool = False  # it deletes them up to each range's offsets, from whatever part
-    sent: bool = False  # where rows fold: the mutation by offset may have reached a server
+    # Where rows fold: when it began, and whether its mutation may have reached a server.
+    begun_at: float = 0
+    sent: bool = False
 
 
 class Restore(BaseModel):

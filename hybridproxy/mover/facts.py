@@ -9,6 +9,7 @@ from hybridproxy.mover.delete.record import alarm
 from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.preflight.ttl import ttl_problems
 from hybridproxy.mover.ranges.records import catch_up, review
+from hybridproxy.mover.trim.merges import hold_alarms
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.status.model import Conflict, Move, MoveFacts
@@ -31,7 +32,7 @@ async def move_facts(deployment: Deployment, definition: Definition, late: int |
         elif not pair.cold.missing:
             rows, found = await _assessed(pair, pairs)
             late, conflicts = (late or 0) + rows, conflicts + found
-        alarms += await ttl_problems(pair)
+        alarms += [*await ttl_problems(pair), *hold_alarms(pair)]
     ledgers = [lake.ledger for lake in {pair.lake for pair in pairs} if lake]
     alarms += [alarm(definition.name, each) for ledger in ledgers for each in ledger.deletions]
     moves = (ledger.last_move for ledger in ledgers if ledger.last_move)

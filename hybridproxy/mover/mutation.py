@@ -69,6 +69,15 @@ def trim_mutation(source: HotTable, servers: Sequence[Server], progress: Progres
     return OwnMutation(source, servers, progress, mark=f"{_TRIM_MARK}{secrets.token_hex(8)}")
 
 
+async def lists_trim_mutation(source: HotTable, server: Server, since: float) -> bool:
+    """Whether the server has had the mutation of a trim since that time."""
+    select = (
+        f"SELECT mutation_id FROM system.mutations WHERE {source.local.condition('table')} "
+        f"AND position(command, {literal(_TRIM_MARK)}) AND create_time >= toDateTime({int(since)})"
+    )
+    return bool(await server.rows(select))
+
+
 async def last_other_mutations(source: HotTable, servers: Sequence[Server]) -> dict[int, int]:
     """By shard, the block number of the last mutation that was no trim's, or 0."""
     select = (

@@ -27,9 +27,10 @@ def shard_sql(is_distributed: bool) -> str:
 
 def up_to(offsets: Offsets, shard: str) -> str:
     """True of the rows that were there when the offsets were taken."""
-    if not offsets:
-        return "0"
-    last = _offset_sql(offsets, shard)
+    return up_to_block(_offset_sql(offsets, shard)) if offsets else "0"
+
+
+def up_to_block(last: str) -> str:
     # The part's name lets ClickHouse skip newer parts. It also leaves out a part that was attached
     # since, whose rows may bear numbers from another table.
     return f"({FIRST_BLOCK} <= {last} AND toInt64(_block_number) <= {last})"
@@ -55,10 +56,13 @@ def ends_past(offsets: Offsets, shard: str) -> str:
 def crossed(offsets: Offsets, shard: str, exported: str) -> str:
     """True where a merge may have folded later rows into those up to the offsets that satisfy
     `exported`. A part that a trim's mutation has rid of those may merge as it likes."""
-    last = _offset_sql(offsets, shard)
+    return crosses_block(_offset_sql(offsets, shard), exported)
+
+
+def crosses_block(last: str, exported: str) -> str:
     is_exported = f"ifNull(({exported}), 0) AND toInt64(_block_number) <= {last}"
     return (
-        f"({begins_up_to(offsets, shard)} AND {ends_past(offsets, shard)} "
+        f"({FIRST_BLOCK} <= {last} AND {LAST_BLOCK} > {last} "
         f"AND ({LAST_MUTATION} <= {last} OR ({is_exported})))"
     )
 

@@ -200,6 +200,7 @@ class Mover:
         if not self.reads_back(HotRange(name, offsets=self.ledger.ranges[name].offsets)):
             return
         trim = Trim(ranges=[name], where=self.world.cold, by_offset=True)
+        self.world.cancelled = set()
         yield from self.commit(events.TrimBegun(trim))
         if (yield from self.decide(folding.with_exported_parts(self.ledger, [name]))):
             yield from self._send(trim, [name])
@@ -215,7 +216,7 @@ class Mover:
         )
 
     def _see_through(self, trim):
-        found = yield from self.decide(folding.after_trim_of_folding(self.ledger, trim))
+        found = yield from self.decide(folding.after_trim_of_folding(self.ledger, self.facts, trim))
         if found.unfinished:
             yield from self._send(trim, found.unfinished)
             yield from self._see_through(trim)

@@ -22,7 +22,6 @@ from tests.ledger.world import (
     UNNUMBERED,
     VALUES,
     World,
-    days_of,
     minus,
     partition_of,
     summed,
@@ -104,10 +103,7 @@ class History:
         old, new = world.merged(*places[which % len(places)], start)
         if any(p.place == new.place and new.first < p.first < new.last for p in world.unfetched):
             return
-        # A trim cannot tell this from its own work, so it counts on merges being held back.
-        is_annulled = not any(row[0] in days_of(world.cold) for row, _ in new.rows)
-        if not (world.table.folds and is_annulled and world.ledger().sources["t"].trim):
-            world.replace_parts(old, new)
+        world.replace_parts(old, new)
 
     def move_on(self, days, steps):
         watermark = min(self.world.watermark + days, len(DAYS))
@@ -223,6 +219,8 @@ class History:
         world, [name] = self.world, ledger.trim.ranges
         record, one = ledger.ranges[name], HotRange(name)
         left = world.parts_up_to_offsets(HotRange(name, offsets=record.offsets))
+        if name in world.cancelled:  # which the query log tells
+            return served, {name}
         if not left or not left.is_crossed:
             return served + world.hot(world.cold, one, after=record.offsets), set()
         if left.blocks != record.blocks:

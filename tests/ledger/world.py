@@ -114,6 +114,7 @@ class World:
         self.staged = []  # rows, by a move back
         self.trimmed = []  # parts, as a backup has them
         self.files = {}
+        self.cancelled = set()  # ranges in which a merge left no cold row, since a trim began
         self.other_mutations = {}  # the last number, by shard
         self.attached_at = 0  # what the witness of attachments says
         self._blocks = dict.fromkeys(SHARDS, 0)
@@ -165,6 +166,8 @@ class World:
 
     def replace_parts(self, old, new):
         self.parts = minus(self.parts, old)
+        if self.table.folds and not any(row[0] in days_of(self.cold) for row, _ in new.rows):
+            self.cancelled.add(new.partition)
         if new.rows:
             self.parts.append(new)
 
@@ -291,6 +294,8 @@ class World:
             case questions.PartsUpToOffsets(ranges):
                 found = {one.id: self.parts_up_to_offsets(one) for one in ranges}
                 return {name: parts for name, parts in found.items() if parts}
+            case questions.UnexplainedLosses(ranges):
+                return self.cancelled.intersection(one.id for one in ranges)
             case questions.OtherMutations():
                 return self.other_mutations
             case questions.HotChecksums(ranges):

@@ -165,6 +165,7 @@ def test_a_late_addend_shows_at_each_step_of_the_trim_and_outlasts_it(tiering, m
 
     at(monkeypatch, TrimSession, "announce", add_and_check)
     at(monkeypatch, folding, "_wait", add_and_check)
+    assert "min_parts_to_merge_at_once" in table.trim("--dry-run")
     assert "freed 3 partitions" in table.trim()
     assert cold_total(table) == 2
     assert merge_settings(table) == [["max_parts_to_merge_at_once = 50"]]
@@ -204,6 +205,33 @@ def test_a_merge_that_crosses_a_half_done_trim_is_a_conflict(tiering, monkeypatc
     assert "202501 stays" in table.trim(fails=True)
     assert "hybridproxy resolve" in table.nodes[0].request(f"SELECT sum(n) FROM {table.view}").text
     assert table.sql(f"SELECT sum(n) FROM {table.view} WHERE day >= '2025-02-01'") == "890000\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", [MONTHLY, heavy(f"SummingMergeTree {ORDER}")])
+def test_a_merge_that_cancels_all_exported_rows_does_not_pass_for_the_trim(
+    tiering, monkeypatch, engine
+):
+    table, replies = summing(tiering, engine), []
+
+    def cancel():
+        table.fill(f"{ROWS.format(-1000)} WHERE number < 730")
+        for each in (table.local, table.plain):
+            table.sql(f"OPTIMIZE TABLE {each} FINAL")
+        table.sql("SYSTEM FLUSH LOGS query_log")
+
+    async def cancel_and_ask(session, *arguments):
+        monkeypatch.setattr(folding, "send_deletes", send)
+        cancel()
+        await session.run.follow()
+        replies.append(table.nodes[0].request(f"SELECT sum(n) FROM {table.view}").text)
+        return await send(session, *arguments)
+
+    send = folding.send_deletes
+    monkeypatch.setattr(folding, "send_deletes", cancel_and_ask)
+    table.trim(fails=True)
+    replies.append(table.nodes[0].request(f"SELECT sum(n) FROM {table.view}").text)
+    assert ["hybridproxy resolve" in reply for reply in replies] == [True, True]
 
 
 @pytest.mark.slow

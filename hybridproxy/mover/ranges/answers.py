@@ -11,6 +11,7 @@ from hybridproxy.ledger.questions import Asking, Question
 from hybridproxy.mover.mutation import last_other_mutations
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.ranges.comparison import Comparison
+from hybridproxy.mover.ranges.losses import unexplained_losses
 from hybridproxy.sql.quote import literal
 from hybridproxy.tables.handover import mirrored
 from hybridproxy.tables.offsets import up_to
@@ -45,6 +46,9 @@ async def _answer(pair: TierPair, comparison: Comparison, question: Question[Any
             return await comparison.ranges(only)
         case questions.PartsUpToOffsets(ranges):
             return await comparison.parts_up_to_offsets(ranges)
+        case questions.UnexplainedLosses(ranges, since):
+            async with pair.servers() as servers:
+                return await unexplained_losses(source, servers, ranges, since)
         case questions.OtherMutations():
             async with pair.servers() as servers:
                 return await last_other_mutations(source, servers)

@@ -7,25 +7,26 @@ No insert changes which rows that names, so it needs no quiet moment.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import json
+from collections.abc import Callable, Collection, Mapping
 
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.ledger.events import TrimEnded
 from hybridproxy.ledger.ranges import offsets_of, place
-from hybridproxy.ledger.state import Offsets, Trim
+from hybridproxy.ledger.state import Trim
 from hybridproxy.ledger.trims import Aftermath, after_trim_by_offset, renamed_by_trim
 from hybridproxy.mover.mutation import OwnMutation, trim_mutation, wait_for_mutations
 from hybridproxy.mover.ranges.answers import decide
 from hybridproxy.mover.trim.session import TrimSession
 from hybridproxy.mover.trim.straddling import shard_fences
-from hybridproxy.sql.quote import among, literal
-from hybridproxy.tables.offsets import up_to
+from hybridproxy.sql.quote import literal
+from hybridproxy.tables.offsets import up_to_block
 
 # ClickHouse sets each command against each part, so more partitions than these share one.
 _MAX_COMMANDS = 32
 
-# The rows to delete, given offsets, their shard's number, and what is true on that shard alone.
-Doomed = Callable[[Offsets, str, str], str]
+# The rows to delete, given their partition's offset, and what is true on their shard alone.
+Doomed = Callable[[str, str], str]
 
 
 async def delete_up_to_offsets(session: TrimSession, names: Collection[str]) -> set[str]:
@@ -33,8 +34,8 @@ async def delete_up_to_offsets(session: TrimSession, names: Collection[str]) -> 
     pair = session.pair
     trim = Trim(ranges=sorted(names), where=pair.cold_predicate, by_offset=True)
 
-    def doomed(offsets: Offsets, shard: str, fence: str) -> str:
-        return f"({trim.where}) AND {up_to(offsets, shard)} AND {fence}"
+    def doomed(offset: str, fence: str) -> str:
+        return f"({trim.where}) AND {up_to_block(offset)} AND {fence}"
 
     await session.begin(trim)
     await session.announce()
@@ -75,18 +76,25 @@ async def send_deletes(
     fences = await shard_fences(pair.source, session.servers)
 
     def commands(server: Server) -> str:
-        prefix = place(server.shard, "")
-        partitions = [at.removeprefix(prefix) for at in offsets if at.startswith(prefix)]
-
-        def where(some: Collection[str]) -> str:
-            theirs = {prefix + name: offsets[prefix + name] for name in some}
-            rows = doomed(theirs, str(server.shard), fences.get(server.shard, "1"))
-            return mutation.where(f"{among('_partition_id', some)} AND ({rows})")
-
-        if len(partitions) > _MAX_COMMANDS:
-            return f"DELETE WHERE {where(partitions)}"
-        return ", ".join(
-            f"(DELETE IN PARTITION ID {literal(name)} WHERE {where([name])})" for name in partitions
-        )
+        prefix, fence = place(server.shard, ""), fences.get(server.shard, "1")
+        own = {at.removeprefix(prefix): n for at, n in offsets.items() if at.startswith(prefix)}
+        if len(own) > _MAX_COMMANDS:
+            return f"DELETE WHERE {mutation.where(doomed(_looked_up(own), fence))}"
+        deletes = []
+        for partition, offset in own.items():
+            where = mutation.where(doomed(str(offset), fence))
+            deletes.append(f"(DELETE IN PARTITION ID {literal(partition)} WHERE {where})")
+        return ", ".join(deletes)
 
     return await session.alter_each({server.name: commands(server) for server in session.servers})
+
+
+def _looked_up(offsets: Mapping[str, int]) -> str:
+    """The offset of a row's partition, or -1.
+
+    ClickHouse analyses a mutation for each part, and one long string costs a tenth of an array.
+    """
+    above = json.dumps(
+        {name: offset + 1 for name, offset in offsets.items()}, separators=(",", ":")
+    )
+    return f"(JSONExtractInt({literal(above)}, _partition_id) - 1)"

@@ -22,7 +22,7 @@ from hybridproxy.mover.ranges.answers import decide
 from hybridproxy.mover.trim.by_offset import end_trim, send_deletes
 from hybridproxy.mover.trim.session import TrimSession
 from hybridproxy.sql.quote import literal
-from hybridproxy.tables.offsets import crossed, up_to
+from hybridproxy.tables.offsets import crosses_block, up_to_block
 
 _CROSSED = "A merge has crossed a trim of hybridproxy. The next move or trim ends this mutation"
 _RESENDS = 2
@@ -31,7 +31,9 @@ _RESENDS = 2
 async def delete_exported_parts(session: TrimSession, names: Collection[str]) -> set[str]:
     """Delete the recorded rows of those ranges whose parts are as exported, and return them."""
     pair = session.pair
-    trim = Trim(ranges=sorted(names), where=pair.cold_predicate, by_offset=True)
+    # The servers' clocks may differ a little, and their logs have whole seconds.
+    begun_at = await pair.clickhouse.clock() - 1
+    trim = Trim(ranges=sorted(names), where=pair.cold_predicate, by_offset=True, begun_at=begun_at)
     await session.begin(trim)
     await session.announce()
     intact = await session.keeping_alive(decide(pair, with_exported_parts(pair.ledger, names)))
@@ -49,9 +51,9 @@ async def settle(session: TrimSession, trim: Trim) -> None:
 
 
 async def _send(session: TrimSession, trim: Trim, names: Sequence[str]) -> None:
-    def doomed(offsets: Offsets, shard: str, fence: str) -> str:
-        is_crossed = f"{crossed(offsets, shard, trim.where)} AND {fence}"
-        exported = f"({trim.where}) AND {up_to(offsets, shard)} AND {fence}"
+    def doomed(offset: str, fence: str) -> str:
+        is_crossed = f"{crosses_block(offset, trim.where)} AND {fence}"
+        exported = f"({trim.where}) AND {up_to_block(offset)} AND {fence}"
         return f"throwIf({is_crossed}, {literal(_CROSSED)}) OR ({exported})"
 
     await session.commit(TrimSent(names))
@@ -64,7 +66,7 @@ async def _see_through(session: TrimSession, trim: Trim) -> set[str]:
     for _ in range(1 + _RESENDS):
         await session.keeping_alive(_wait(session, trim))
         aftermath = await session.keeping_alive(
-            decide(pair, after_trim_of_folding(pair.ledger, trim))
+            decide(pair, after_trim_of_folding(pair.ledger, pair.circumstances, trim))
         )
         freed |= aftermath.freed
         unfinished = {name: pair.ledger.ranges[name] for name in aftermath.unfinished}

@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from hybridproxy.errors import HybridError
+from hybridproxy.errors import HybridError, command_line
 from hybridproxy.ledger.assess import Findings
 from hybridproxy.ledger.folding import with_exported_parts
 from hybridproxy.ledger.lake_events import DiskFreed, TrimmingStarted
@@ -133,7 +133,12 @@ class Freeing:
         if verified.rows:
             async with self._confirming():
                 freed = await delete_exported_parts(self.session, verified.rows)
-        return await self._with_cold_rows(names - self._count(verified, freed))
+        names -= self._count(verified, freed)
+        left = await self._with_cold_rows(names)
+        why = "later rows may have cancelled all its rows. See: "
+        why += command_line("resolve", pair.definition.name)
+        self.outcome.kept |= {name: why for name in sorted(names - left) if name in records}
+        return left
 
     async def _review_folding(self, names: Collection[str]) -> Findings:
         found = await review(self.pair, names)

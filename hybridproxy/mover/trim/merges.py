@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from hybridproxy.clickhouse.errors import ClickHouseError, is_denied
 from hybridproxy.clickhouse.servers import Server
+from hybridproxy.errors import command_line
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.ledger.events import MergeSettingsNoted
 from hybridproxy.mover.mutation import OWN_SETTINGS, on_each
@@ -21,6 +22,7 @@ from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.progress import Progress
 
 _LEAST, _MOST = "min_parts_to_merge_at_once", "max_parts_to_merge_at_once"
+SETTINGS_IN_WORDS = f"the settings {_LEAST} and {_MOST}"
 _LIMITS = ("parts_to_delay_insert", "parts_to_throw_insert")
 _MAX_PARTS = 1000  # the merge selector looks at no more
 
@@ -54,6 +56,16 @@ async def release_merges(pair: TierPair, servers: Sequence[Server]) -> None:
     await in_thread(pair.lake.begin)
     pair.ledger.apply(MergeSettingsNoted({}))
     await in_thread(pair.lake.save)
+
+
+def hold_alarms(pair: TierPair) -> list[str]:
+    """The ledger does not say whether the trim is still running."""
+    if not pair.ledger.held_merges:
+        return []
+    return [
+        f"A trim holds the merges of {pair.source.local} back, by {SETTINGS_IN_WORDS}. If none is "
+        f"running, end that with: {command_line('trim', pair.definition.name)}"
+    ]
 
 
 async def _hold(pair: TierPair, server: Server, progress: Progress) -> None:

@@ -15,6 +15,7 @@ from hybridproxy.mover.preflight.readers import losing_history
 from hybridproxy.mover.ranges.records import review
 from hybridproxy.mover.trim.census import take_census
 from hybridproxy.mover.trim.freeing import Freeing
+from hybridproxy.mover.trim.merges import SETTINGS_IN_WORDS
 from hybridproxy.mover.trim.outcome import TrimOutcome
 from hybridproxy.mover.trim.read_back import passes
 from hybridproxy.mover.trim.readers import wait_for_queries
@@ -100,7 +101,7 @@ class TableTrim:
         for group in self.groups:
             text = f"Trimming {len(group.ranges):,} partitions of {table}"
             if group.holds_merges:
-                text += ", with its merges held back"
+                text += f", with its merges held back by {SETTINGS_IN_WORDS}"
             steps.append(Step(text, group.free, sum(one.rows for one in group.ranges)))
         if pair.source.merging.adds:
             text = f"Merging any trimmed late rows into {pair.cold.label}"

@@ -13,8 +13,14 @@ from functools import cached_property
 from hybridproxy.ledger.ranges import offsets_of
 from hybridproxy.ledger.state import RangeRecord
 from hybridproxy.sql.quote import among, literal
-from hybridproxy.tables.ddl.changed_ranges import ChangedRanges, first_blocks, last_mutations
-from hybridproxy.tables.offsets import begins_up_to, crossed, ends_past
+from hybridproxy.tables.ddl.changed_ranges import (
+    ChangedRanges,
+    first_blocks,
+    last_mutations,
+    listed,
+    looked_up,
+)
+from hybridproxy.tables.offsets import begins_up_to, crossed, ends_past, place_sql
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,36 @@ class FoldingTrim:
     @property
     def conflicts(self) -> str:
         """A SELECT of the ranges that can be served from neither side."""
-        return f"SELECT arrayJoin({self._name}.2) AS _hp_range" if self.records else ""
+        if not self.records:
+            return ""
+        selects = [f"SELECT arrayJoin({self._name}.2) AS _hp_range", self.cancelled]
+        return " UNION ALL ".join(filter(None, selects))
+
+    @property
+    def cancelled(self) -> str:
+        """A SELECT of the ranges in which a merge may have left nothing of exported parts.
+
+        Beside hot rows that shows in a part's name. Without those it looks like the trim's own
+        work, so the query log must tell whether an OPTIMIZE has gone through the trim's hold.
+        """
+        ranges, trim, definition = self.ranges, self.ranges.ledger.trim, self.ranges.definition
+        if not trim or not self.records or not definition.merging.cancels:
+            return ""
+        offsets, name = offsets_of(self.records.values()), f"CAST({ranges.hot_range}, 'String')"
+        selects = [
+            f"SELECT {name} AS _hp_range FROM {ranges.hot_table} "
+            f"WHERE {crossed(offsets, ranges.shard, '0')} AND {among(name, self.records)} "
+            f"GROUP BY _hp_range, {ranges.shard}, _part HAVING countIf({ranges.cold}) = 0"
+        ]
+        if definition.witnessed and definition.witnessed.optimized_at >= int(trim.begun_at):
+            places = looked_up({n: len(record.offsets) for n, record in self.records.items()})
+            present = (
+                f"SELECT {name} AS _hp_range FROM {ranges.hot_table} "
+                f"WHERE {begins_up_to(offsets, ranges.shard)} GROUP BY _hp_range "
+                f"HAVING uniqExact({place_sql(ranges.shard)}) = {places}"
+            )
+            selects.append(f"{listed(self.records)} WHERE _hp_range NOT IN ({present})")
+        return " UNION ALL ".join(selects)
 
     @property
     def served_parts(self) -> str:

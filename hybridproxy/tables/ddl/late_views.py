@@ -56,6 +56,7 @@ class LateRows:
         if any(self._conflicts(ranges).unmergeable for ranges in self.shown):
             return "SELECT 1"
         queries = [ranges.any_changed for ranges in self.shown]
+        queries += filter(None, (FoldingTrim(ranges).cancelled for ranges in self.shown))
         if len(queries) == 1:
             return queries[0]
         return " UNION ALL ".join(f"SELECT 1 FROM ({query})" for query in queries)

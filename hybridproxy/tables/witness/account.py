@@ -11,7 +11,7 @@ from hybridproxy.ledger.state import Ledger
 from hybridproxy.model import TableName
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.tables.definition import Definition
-from hybridproxy.tables.witness.attachments import attaches_parts
+from hybridproxy.tables.witness.attachments import attaches_parts, optimizes
 from hybridproxy.tables.witness.reach import bypass_of, lakes_of, reached_by
 from hybridproxy.tables.witness.record import Bypass, Witnessed
 from hybridproxy.tables.witness.testimony import Testimony, flush_log, hear
@@ -110,6 +110,8 @@ class Hearing:
         if attachments and attachments[-1].id != known.attachment:
             changes["attached_at"] = max(known.attached_at + 1, self.testimony.now)
             changes["attachment"] = attachments[-1].id
+        if optimized := [event.at for event in news if optimizes(event)]:
+            changes["optimized_at"] = max(known.optimized_at, *optimized)
         if len(now.uuids) >= len(known.uuids) or self._has_waited_enough(known):
             changes["uuids"] = now.uuids
         elif unknown := set(now.uuids) - set(known.uuids):

@@ -42,6 +42,15 @@ def attaches_parts(definition: Definition, event: Event) -> bool:
     return False
 
 
+def optimizes(event: Event) -> bool:
+    """Whether it forced a merge, which can take rows out of a table whose rows cancel."""
+    try:
+        commands = [] if event.is_mutation else parse_commands(event.text)
+    except SqlError:
+        return True
+    return any(command.kind.startswith("OPTIMIZE") for command in commands)
+
+
 def may_be_restored(definition: Definition, ledger: SourceLedger) -> bool:
     """Until a mover has looked. Without a query log, nothing rules it out."""
     witnessed = definition.witnessed

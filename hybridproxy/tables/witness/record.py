@@ -57,6 +57,7 @@ class Witnessed(BaseModel):
     has_log: bool = True
     attached_at: int = 0  # when parts were last attached or restored; it grows with each time
     attachment: str = ""  # the id of that event
+    optimized_at: int = 0  # when an OPTIMIZE last ended
     mutated_at: int = 0  # the last mutation of any kind. It is kept only where there is no log.
     bypasses: tuple[Bypass, ...] = ()
 
