@@ -64,10 +64,11 @@ async def _send(session: TrimSession, trim: Trim, names: Sequence[str]) -> None:
 async def _see_through(session: TrimSession, trim: Trim) -> set[str]:
     pair, freed = session.pair, set()
     for _ in range(1 + _RESENDS):
-        await session.keeping_alive(_wait(session, trim))
+        stuck = await session.keeping_alive(_wait(session, trim))
         aftermath = await session.keeping_alive(
             decide(pair, after_trim_of_folding(pair.ledger, pair.circumstances, trim))
         )
+        await _kill(session, stuck)  # only now, as their listing shows that they were sent
         freed |= aftermath.freed
         unfinished = {name: pair.ledger.ranges[name] for name in aftermath.unfinished}
         if (
@@ -88,29 +89,42 @@ async def _see_through(session: TrimSession, trim: Trim) -> set[str]:
     )
 
 
-async def _wait(session: TrimSession, trim: Trim) -> None:
-    """Wait for the table's mutations. Ours is killed once only crossed parts are left to it."""
+async def _wait(session: TrimSession, trim: Trim) -> list[tuple[Server, str]]:
+    """Wait for the table's mutations. Gives those of ours that have only crossed parts left."""
     table = session.pair.source.local
     offsets = offsets_of(session.pair.ledger.ranges[name] for name in trim.ranges)
-    ours = f"{table.condition('table')} AND NOT is_done AND position(command, {literal(_CROSSED)})"
     failing = (
         "SELECT DISTINCT mutation_id, arrayStringConcat(parts_to_do_names, ' ') "
-        f"FROM system.mutations WHERE {ours} AND position(latest_fail_reason, {literal(_CROSSED)})"
+        f"FROM system.mutations WHERE {table.condition('table')} AND NOT is_done "
+        f"AND position(command, {literal(_CROSSED)}) "
+        f"AND position(latest_fail_reason, {literal(_CROSSED)})"
     )
-
-    async def unfinished_on(server: Server) -> list[Mutation]:
-        for name, parts in await server.rows(failing):
-            if all(_spans_offset(server, part, offsets) for part in parts.split()):
-                kill = f"KILL MUTATION WHERE {ours} AND mutation_id = {literal(name)}"
-                await server.execute(kill, OWN_SETTINGS)
-        listed = map(Mutation.of, await server.rows(Mutation.select(table, "NOT is_done")))
-        return [replace(each, failure="") if _CROSSED in each.failure else each for each in listed]
+    stuck: list[tuple[Server, str]] = []
 
     async def unfinished() -> list[Mutation]:
-        return [each for server in session.servers for each in await unfinished_on(server)]
+        pending = []
+        stuck.clear()
+        for server in session.servers:
+            for name, parts in await server.rows(failing):
+                if all(_spans_offset(server, part, offsets) for part in parts.split()):
+                    stuck.append((server, name))
+            for each in map(Mutation.of, await server.rows(Mutation.select(table, "NOT is_done"))):
+                if _CROSSED not in each.failure:
+                    pending.append(each)
+                elif all(other is not server for other, _ in stuck):  # later ones are stuck too
+                    pending.append(replace(each, failure=""))
+        return pending
 
     say = session.run.progress.step
     await wait_until_done(table, unfinished, say, PATIENCE_SECONDS, "Nothing is lost.")
+    return stuck
+
+
+async def _kill(session: TrimSession, mutations: Sequence[tuple[Server, str]]) -> None:
+    ours = session.pair.source.local.condition("table")
+    for server, name in mutations:
+        statement = f"KILL MUTATION WHERE {ours} AND mutation_id = {literal(name)}"
+        await server.execute(statement, OWN_SETTINGS)
 
 
 def _spans_offset(server: Server, part: str, offsets: Offsets) -> bool:

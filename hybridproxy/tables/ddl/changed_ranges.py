@@ -248,10 +248,11 @@ class ChangedRanges:
     @property
     def emptied(self) -> str:
         """A SELECT of the ranges that were dropped, or whose rows have all cancelled out."""
-        if not self.definition.merging.cancels or not self.steady:
+        disputed = [n for n, each in self.ledger.ranges.items() if each.is_disputed and each.rows]
+        if not self.definition.merging.cancels or not (recorded := [*self.steady, *disputed]):
             return ""
         present = f"SELECT DISTINCT {self.hot_range} FROM {self.hot_table} WHERE {self.cold}"
-        return f"{listed(self.steady)} WHERE _hp_range NOT IN ({present})"
+        return f"{listed(recorded)} WHERE _hp_range NOT IN ({present})"
 
     def with_blocks(self, where: str, further: Mapping[str, tuple[str, str]]) -> str:
         """A SELECT of each range's count, `first_blocks` and `last_mutations`.
