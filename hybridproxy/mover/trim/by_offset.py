@@ -7,7 +7,6 @@ No insert changes which rows that names, so it needs no quiet moment.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Collection, Mapping
 
 from hybridproxy.clickhouse.servers import Server
@@ -92,9 +91,10 @@ async def send_deletes(
 def _looked_up(offsets: Mapping[str, int]) -> str:
     """The offset of a row's partition, or -1.
 
-    ClickHouse analyses a mutation for each part, and one long string costs a tenth of an array.
+    ClickHouse analyses a mutation anew for each part, and strings cost it far less than arrays.
     """
-    above = json.dumps(
-        {name: offset + 1 for name, offset in offsets.items()}, separators=(",", ":")
+    names, numbers = (
+        f"splitByChar(',', {literal(','.join(map(str, each)))})"
+        for each in (offsets.keys(), offsets.values())
     )
-    return f"(JSONExtractInt({literal(above)}, _partition_id) - 1)"
+    return f"transform(_partition_id, {names}, CAST({numbers}, 'Array(Int64)'), toInt64(-1))"
