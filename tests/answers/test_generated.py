@@ -84,3 +84,20 @@ def test_each_kind_of_guard_prunes(generated, layout, where, segments):
     sql = f"SELECT count(), sum(id) FROM db.g{layout} WHERE {where}"
     reply = hybrid.request(sql)
     assert (reply.text, reply.headers["x-hybrid-segments"]) == (stack.oracle.sql(sql), segments)
+
+
+@pytest.mark.slow
+def test_generated_queries_match_the_oracle_beside_late_rows(generated):
+    stack, hybrid, made = generated
+    schema, tally = next(each for each in made if each.move_to), collections.Counter()
+    for node, rows in [(stack.oracle, schema.name), (stack.initiator, f"{schema.name}__all")]:
+        again = f"SELECT * FROM db.{rows} WHERE day < '{schema.move_to}' AND id % 20 = 0"
+        node.sql(f"INSERT INTO db.{schema.name} {again}")
+    reply = hybrid.request(f"SELECT count() FROM db.{schema.name}")
+    assert reply.headers["x-hybrid-segments"] == "hot,cold,cold-late"
+    faults = [
+        compare(stack.oracle, hybrid, generate(schema, seed), tally, cached=seed % 2 == 0)
+        for seed in range(QUERIES_EACH, 2 * QUERIES_EACH)
+    ]
+    assert [fault for fault in faults if fault] == []
+    assert tally["cache hit"] > 0, tally
