@@ -18,7 +18,8 @@ from hybridproxy.tables.fence.fence import Fence, asking
 from hybridproxy.tables.fence.preflight import lacking_for_readers
 from hybridproxy.tables.fence.rules import GrantsQuery, Rules, SignedGrant, SignedPolicy, SignedRole
 from tests.mover.tiering import KEEPER, Tiering
-from tests.support.proxy import proxy
+from tests.support import releases
+from tests.support.proxy import proxy, run
 from tests.support.stack import account
 from tests.tables.published import published
 
@@ -240,3 +241,19 @@ def test_a_view_that_would_skip_a_policy_does_not_answer_for_a_table_in_place(ta
     with proxy(table.config() | {"tables": {"db.new": {"segments": segments}}}, table.folder) as on:
         assert on.sql(query, **login("odd")) == "50\n"
         assert "ACCESS_DENIED" in on.request(query, login("few")).text
+
+
+@pytest.mark.slow
+def test_a_policy_on_a_releases_typed_view_is_not_lost_to_the_first_generation(table):
+    [node], release = table.nodes, {"PYTHONPATH": str(releases.install("c01df16"))}
+    restart(node, "")
+    former = Tiering([node], "former", cluster="").create().fill()
+    words = former.arguments(["move", "hot_from", "2025-03-01"])
+    assert run(*words, env=release).returncode == 0
+    restart(node, filtered("odd", "former__cold", "id % 2"))
+    assert "is on former__cold" in former.run("maintain", fails=True)
+    cold = "SELECT count() FROM db.former WHERE day < '2025-03-01'"
+    assert node.sql(cold, **login("odd")) == "295\n"
+    restart(node, "")
+    former.run("maintain")
+    former.assert_right()
