@@ -20,11 +20,11 @@ def serve(tiered, folder, workers=1, **limits):
     return proxy(config, folder)
 
 
-@pytest.fixture(scope="module", params=[1, 3], ids=["one_worker", "three_workers"])
-def crowded(request, tiered, tmp_path_factory):
+@pytest.fixture(params=[1, 3], ids=["one_worker", "three_workers"])
+def crowded(request, tiered, tmp_path, queue_timeout):
     limits = {"max_concurrent_queries": 3, "max_concurrent_queries_per_user": 2}
-    limits |= {"max_queued_queries": 1, "queue_timeout": "3s"}
-    with serve(tiered, tmp_path_factory.mktemp("crowded"), request.param, **limits) as started:
+    limits |= {"max_queued_queries": 1, "queue_timeout": queue_timeout}
+    with serve(tiered, tmp_path, request.param, **limits) as started:
         yield started
 
 
@@ -53,6 +53,7 @@ def assert_refused(answer, status, code, *keys):
     assert all(f"(limits.{key})" in answer.text for key in keys), answer.text
 
 
+@pytest.mark.parametrize("queue_timeout", ["5m"])
 def test_one_user_cannot_take_every_place(tiered, crowded):
     node = tiered.initiator
     with occupied(node, crowded, "first"), ThreadPoolExecutor() as pool:
@@ -67,6 +68,7 @@ def test_one_user_cannot_take_every_place(tiered, crowded):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("queue_timeout", ["3s"])
 def test_a_full_house_still_takes_pings_and_kills(tiered, crowded):
     node = tiered.initiator
     with (
