@@ -59,14 +59,15 @@ class TrimSession:
 
     async def announce(self) -> None:
         """Views that show late rows must know that the trim's ranges are about to lose rows."""
-        if self.pair.source.merging.adds:
+        if self.run.definition.late_rows:
             await self.keeping_alive(self._outlast_earlier_views())
-        elif self.run.definition.late_rows:
-            await self.keeping_alive(self.run.follow())
 
     async def _outlast_earlier_views(self) -> None:
-        """Where rows fold, those serve a range with late rows from the hot table alone."""
-        await self.run.let_proxies_follow()
+        """A query of those reads the hot table several times, and must see no part go between."""
+        if self.pair.source.merging.adds:  # they serve a range with late rows from there alone
+            await self.run.let_proxies_follow()
+        else:
+            await self.run.follow()
         await wait_for_queries(self.pair, await self.pair.clickhouse.clock(), self.run.progress)
 
     async def is_in_lake(self, records: Mapping[str, RangeRecord]) -> bool:
