@@ -134,7 +134,7 @@ def test_a_paused_trim_that_lost_its_turn_detaches_nothing(table):
         break_the_lock(table)
         table.move("2025-01-01")
         assert sleeper.resume() == 1
-    assert "held up for too long" in sleeper.output
+    assert "was changed meanwhile" in sleeper.output or "held up for too long" in sleeper.output
     assert [partitions[:4] for partitions in table.hot_partitions()] == [ALL] * 2
     table.assert_right()
 

@@ -7,6 +7,7 @@ import pytest
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.embedded.node import wait_until
+from hybridproxy.ledger.encoding import decode
 from hybridproxy.mover.trim import straddling
 from hybridproxy.mover.trim.parts import PartRemover
 from hybridproxy.statements.marks import ACCOUNTED, OWN_STATEMENT
@@ -114,6 +115,20 @@ def test_a_late_row_merged_into_a_verified_part_undoes_the_trim_on_every_shard(t
     table.move("2025-03-01")
     table.trim()
     table.assert_right()
+
+
+@pytest.mark.slow
+def test_a_trim_whose_session_was_closed_detaches_nothing(tiering, monkeypatch):
+    table = tiering(cluster="").fill()
+
+    def close_session():
+        [source] = decode(table.iceberg().properties, "lake").sources.values()
+        table.sql("SELECT 1", session_id=source.trim.sessions[-1], close_session="1")
+
+    table.move("2025-02-01")
+    before(monkeypatch, "_detach", close_session)
+    assert "held up for too long" in table.trim(fails=True)
+    assert table.hot_partitions() == [ALL]
 
 
 @pytest.mark.slow
