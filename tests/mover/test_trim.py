@@ -123,7 +123,8 @@ def test_a_trim_whose_session_was_closed_detaches_nothing(tiering, monkeypatch):
 
     def close_session():
         [source] = decode(table.iceberg().properties, "lake").sources.values()
-        table.sql("SELECT 1", session_id=source.trim.sessions[-1], close_session="1")
+        session = {"session_id": source.trim.sessions[-1], "close_session": "1"}
+        table.sql("SELECT 1", user="keeper", password=PASSWORD, **session)
 
     table.move("2025-02-01")
     before(monkeypatch, "_detach", close_session)
