@@ -58,6 +58,7 @@ def main():
     options = parser.parse_args()
     print(f"Medians of {options.rounds}; {options.rows:,} rows, {options.late} late; {machine()}")
     with logs.server() as node:
+        node.sql("SYSTEM FLUSH LOGS")  # a new server has no query log until then
         alike = {"in_place": True, "keys": KEYS}
         none = logs.loaded(node, "logs_none", options.rows, **alike)
         late = logs.loaded(node, "logs_late", options.rows, catalog=none.catalog, **alike)
