@@ -92,7 +92,7 @@ def test_a_hot_query_is_sent_as_it_came_and_the_printed_grants_are_enough(table,
     query = f"SELECT count() FROM {NAME} WHERE day >= '2025-04-01'"
     login = {"user": "narrow", "password": "narrow"}
     assert hybrid.sql(query, query_id="hot", **login) == "300\n"
-    table.sql("SYSTEM FLUSH LOGS")
+    table.flush_log()
     assert (
         table.sql(
             "SELECT DISTINCT query FROM system.query_log WHERE query_id = 'hot' FORMAT TSVRaw"

@@ -45,7 +45,7 @@ def hybrid(table):
 def reads_files(table, hybrid, query):
     reply = hybrid.request(query.format(table.name), headers=FIRST_RUN)
     assert reply.text == table.sql(query.format(table.plain))
-    table.sql("SYSTEM FLUSH LOGS")
+    table.flush_log()
     logged = f"query_id = '{reply.headers['x-clickhouse-query-id']}' AND type = 'QueryFinish'"
     return "__source" in table.sql(f"SELECT tables FROM system.query_log WHERE {logged}")
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.answers.compare import route, same_answer
+from tests.support.query_log import flush_log
 
 EXACT = [
     "sumWithOverflow(status), sumKahan(score), sumCount(status), avgWeighted(status, status)",
@@ -51,7 +52,7 @@ def test_shards_send_partial_results_from_their_projections(tiered, hybrid):
     sql = "SELECT country, count(), sum(revenue) FROM db.events GROUP BY country"
     hybrid.sql(sql, query_id="from-projections")
     far = tiered.shards[1]
-    far.sql("SYSTEM FLUSH LOGS")
+    flush_log(far)
     sent, projections = far.sql(
         "SELECT result_rows, projections FROM system.query_log "
         "WHERE initial_query_id = 'from-projections' AND type = 'QueryFinish'"

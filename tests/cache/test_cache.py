@@ -11,6 +11,7 @@ from hybridproxy.embedded.node import wait_until
 from tests.answers.compare import same_answer
 from tests.support import stack
 from tests.support.proxy import proxy, run
+from tests.support.query_log import flush_log
 
 ROLLUP = "SELECT country, count(), uniq(user_id) FROM db.events GROUP BY 1 ORDER BY 1"
 _unique = itertools.count(1000)
@@ -38,7 +39,7 @@ def unseen(where="1"):
 
 
 def cold_rows_read(lake, query_id):
-    lake.initiator.sql("SYSTEM FLUSH LOGS")
+    flush_log(lake.initiator)
     return int(
         lake.initiator.sql(
             f"SELECT sum(read_rows) FROM system.query_log WHERE query_id LIKE '{query_id}%' "
@@ -162,7 +163,7 @@ def test_a_bulky_partial_is_packed_lightly(lake, cached, login):
     warm(lake, cached, sql, **login)
     query_id = f"bulky{next(_unique)}"
     assert outcome(lake, cached, sql, query_id=query_id, **login) == "hit"
-    lake.initiator.sql("SYSTEM FLUSH LOGS")
+    flush_log(lake.initiator)
     assert "LZ4" in lake.initiator.sql(
         f"SELECT query FROM system.query_log WHERE query_id = '{query_id}'"
     )

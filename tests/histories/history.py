@@ -399,7 +399,7 @@ class History:
                 if self._partition():
                     self._send(hybrid, self._draw(COMPARABLE))
                     assert self._rows(f"{table.local}_other") == self._rows(f"{table.plain}_other")
-                    table.on_shards("SYSTEM FLUSH LOGS query_log")
+                    table.flush_log()
                     self._check(hybrid)
         self._forget_deleted()
 
@@ -412,7 +412,7 @@ class History:
         cold = self._rows(table.plain, self._cold)
         with self._proxy() as hybrid:
             self._directly(self._draw(COMPARABLE))
-            table.on_shards("SYSTEM FLUSH LOGS query_log")
+            table.flush_log()
             if not self._check(hybrid, may_fail=True):
                 self.tally["conflict"] += 1
                 if self._run("resolve", "--keep", "hot")[0]:

@@ -218,7 +218,7 @@ def test_a_merge_that_cancels_all_exported_rows_does_not_pass_for_the_trim(
         table.fill(f"{ROWS.format(-1000)} WHERE number < 730")
         for each in (table.local, table.plain):
             table.sql(f"OPTIMIZE TABLE {each} FINAL")
-        table.sql("SYSTEM FLUSH LOGS query_log")
+        table.flush_log()
 
     async def cancel_and_ask(session, *arguments):
         monkeypatch.setattr(folding, "send_deletes", send)

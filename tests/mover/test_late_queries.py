@@ -87,7 +87,7 @@ def test_so_they_do_after_a_trim_but_restored_rows_are_not_taken_for_late(tierin
         table.insert(LATE)
         assert_cheap_and_right(table, hybrid)
         table.sql(f"ALTER TABLE {table.local} ATTACH PARTITION 202502 FROM {table.local}_backup")
-        table.sql("SYSTEM FLUSH LOGS")
+        table.flush_log()
         assert "conflict" in hybrid.request(CACHED.replace("$T", table.name)).text
 
 

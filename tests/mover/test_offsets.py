@@ -152,7 +152,7 @@ def test_the_log_tells_of_a_restore_of_one_row(tiering, in_place):
     table.trim()
     with proxy({**table.config(), **STEADY}, table.folder) as hybrid:
         table.sql(f"ALTER TABLE {table.local} ATTACH PARTITION ALL FROM {table.local}_backup")
-        table.sql("SYSTEM FLUSH LOGS query_log")
+        table.flush_log()
         assert "hybridproxy resolve" in hybrid.request(f"SELECT sum(id) FROM {table.name}").text
     assert "equal rows that were trimmed" in table.move("2025-03-01", fails=True)
     table.run("resolve", "--keep", "both")
@@ -176,7 +176,7 @@ def test_a_restore_after_a_trim_that_reached_one_shard_doubles_nothing(table, mo
     wait_until(lambda: table.sql(f"SELECT min(id) FROM {table.local}") == "140\n", "the mutation")
     table.assert_right()
     table.sql(f"ALTER TABLE {table.local} REPLACE PARTITION 202501 FROM {table.local}_backup")
-    table.sql("SYSTEM FLUSH LOGS query_log")
+    table.flush_log()
     table.publish()
     assert "hybridproxy resolve" in table.nodes[0].request(f"SELECT sum(id) FROM {table.view}").text
 

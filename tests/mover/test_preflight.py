@@ -10,6 +10,7 @@ from tests.mover.tiering import PASSWORD, Tiering
 from tests.support.native import driver
 from tests.support.programs import ROOT
 from tests.support.proxy import NATIVE, proxy, run, write_config
+from tests.support.query_log import flush_log
 from tests.support.stack import account
 
 TIMES = "day Date, at DateTime('Asia/Tokyo'), ms UInt64, days UInt8"
@@ -146,6 +147,6 @@ def test_init_of_a_database_and_check_need_only_the_documented_grants(tmp_path):
         assert done.returncode == 0, done.stderr
         assert "db.expiring, by day, with keep_total: 90 days" in done.stdout
         assert "db.odd: it has a TTL" in done.stdout
-        node.sql("SYSTEM FLUSH LOGS")
+        flush_log(node)
         checked = run("check", **options)
         assert (checked.returncode, checked.stderr) == (0, "")

@@ -38,11 +38,10 @@ def test_cold_rows_go_from_every_shard_and_no_password_is_logged(table):
     assert table.hot_partitions() == [ALL[2:]] * 2
     table.assert_right()
     assert "freed nothing" in table.trim()
-    table.sql("SYSTEM FLUSH LOGS")
+    table.flush_log()
     logged = table.sql("SELECT query, exception FROM system.query_log WHERE query LIKE '%url(%'")
     assert "DETACH PART" in logged
     last = table.shards[-1]
-    last.sql("SYSTEM FLUSH LOGS")
     ours = f"query_kind = 'Alter' AND has(tables, '{table.local}')"
     comments = last.sql(f"SELECT DISTINCT log_comment FROM system.query_log WHERE {ours}")
     assert comments == f"{OWN_STATEMENT}\n"

@@ -41,7 +41,7 @@ def directly(table, *statements):
         for node in table.shards:
             node.sql(statement.format(table.local), mutations_sync="1")
         table.sql(statement.format(table.plain), mutations_sync="1")
-    table.on_shards("SYSTEM FLUSH LOGS query_log")
+    table.flush_log()
 
 
 def assert_right(table, hybrid, query=TOTALS):

@@ -15,6 +15,7 @@ from hybridproxy.config.load import load
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
 from tests.support.proxy import write_config
+from tests.support.query_log import flush_log
 
 PASSWORD = "pass'word-of-the-keeper"
 KEEPER = f"<keeper><password>{PASSWORD}</password><networks><ip>127.0.0.1</ip></networks></keeper>"
@@ -96,6 +97,10 @@ class Tiering:
     def on_shards(self, statement):
         for node in self.shards:
             node.sql(statement)
+
+    def flush_log(self):
+        for node in self.shards:
+            flush_log(node)
 
     def alter(self, change):
         self.on_shards(f"ALTER TABLE {self.local} {change} SETTINGS mutations_sync = 1")
@@ -215,4 +220,4 @@ class Tiering:
             done.set()
             for thread in threads:
                 thread.join()
-        assert answers == {expected}
+        assert answers == {expected}, (expected, answers)

@@ -21,6 +21,7 @@ from tests.server.tables import SUM, config
 from tests.support import native
 from tests.support.native import CANCEL, END, PING, data, driver, logged_in, numbers, query, say
 from tests.support.proxy import NATIVE, proxy
+from tests.support.query_log import flush_log
 
 RIGHT = [(499500,)]
 PLANNED = b"numbers_old"  # what a routed query has in its text
@@ -50,7 +51,7 @@ def code_of(client, statement, *rows, **options):
 
 
 def texts_logged(node, query_id):
-    node.sql("SYSTEM FLUSH LOGS query_log")
+    flush_log(node)
     return node.sql(f"SELECT query FROM system.query_log WHERE query_id = '{query_id}'").encode()
 
 

@@ -10,6 +10,7 @@ from hybridproxy.embedded.node import wait_until
 from tests.mover.store import KEY, SECRET, Store
 from tests.support import stack
 from tests.support.proxy import proxy, run
+from tests.support.query_log import flush_log
 from tests.tables.lab import WHOLE
 
 pytestmark = pytest.mark.heavy
@@ -46,7 +47,7 @@ def on_s3(lab, store):
 
 def assert_no_secret(lab, *texts):
     for node in lab.stack.shards:
-        node.sql("SYSTEM FLUSH LOGS")
+        flush_log(node)
         texts += (
             node.sql("SELECT * FROM system.tables"),
             node.sql("SELECT * FROM system.query_log"),
