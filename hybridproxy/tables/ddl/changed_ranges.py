@@ -229,7 +229,10 @@ class ChangedRanges:
             return "0"
         trimming = self.offsets.keys() & self.trimmed_by_offset
         found = "concat(_hp_range, ' ', _hp_earlier, ' ', _hp_first, ' ', _hp_last)"
-        is_intact = among(found, _fingerprints(self.offsets))
+        # Parts that a trim detaches may come back during the query, with new numbers.
+        detaching = set(self.ledger.in_transit) - trimming
+        numbered = {name: each for name, each in self.offsets.items() if name not in detaching}
+        is_intact = among(found, _fingerprints(numbered))
         return f"({is_intact} OR {among('_hp_range', sorted(trimming))})"
 
     @property

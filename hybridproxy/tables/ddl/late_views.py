@@ -84,8 +84,10 @@ class LateRows:
         differing = "_hp_differences.1"
         differs = is_in("_hp_differences.2", f"{hashed} % {_ROW_BUCKETS}")
         copy = f"{hashed} AS _hp_hash, row_number() OVER (PARTITION BY _hp_hash) AS _hp_copy"
+        # A trim that is undone may attach parts after the survey. Their mirror is not `near`.
+        surveyed = f"{ranges.hot_rows(differing)} AND {ranges.near}"
         branches.append(
-            f"SELECT {names} FROM (SELECT {names}, {copy} {ranges.hot_rows(differing)} "
+            f"SELECT {names} FROM (SELECT {names}, {copy} {surveyed} "
             f"AND {differs}) WHERE (_hp_hash, _hp_copy) NOT IN "
             f"(SELECT {copy} {self._mirror_of(ranges, differing)} AND {differs})"
         )
