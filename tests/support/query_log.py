@@ -10,5 +10,6 @@ def flush_log(node):
     """Have the log show every statement that has been answered."""
     deadline, running = time.monotonic() + _PATIENCE_SECONDS, set(node.sql(_OTHERS).split())
     while running and time.monotonic() < deadline:
+        time.sleep(0.005)
         running &= set(node.sql(_OTHERS).split())
     node.sql("SYSTEM FLUSH LOGS query_log")
