@@ -157,6 +157,7 @@ def test_a_filter_that_every_file_passes_is_skipped_at_that_commit_alone(tiering
         assert table.sql(sent) == table.sql(query.format(table.plain))
 
 
+@pytest.mark.slow
 def test_the_predicates_column_is_read_only_for_rows_that_pass_the_filter(tiering):
     engine = "MergeTree PARTITION BY toYYYYMM(day) ORDER BY note"
     table = tiering(engine=f"{engine} SETTINGS min_bytes_for_wide_part = 0", keys=STEADY)

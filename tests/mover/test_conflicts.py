@@ -43,12 +43,9 @@ def status(table):
 
 @pytest.mark.parametrize(
     ("keep", "discarded", "old", "new"),
-    [
-        pytest.param("hot", 10, 0, 10, marks=pytest.mark.slow),
-        ("cold", 10, 10, 0),
-        pytest.param("both", 0, 10, 10, marks=pytest.mark.slow),
-    ],
+    [("hot", 10, 0, 10), ("cold", 10, 10, 0), ("both", 0, 10, 10)],
 )
+@pytest.mark.slow
 def test_rows_updated_after_their_export(table, keep, discarded, old, new):
     table.move("2025-03-01")
     table.on_shards(

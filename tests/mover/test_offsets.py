@@ -199,6 +199,7 @@ def test_block_numbers_tell_of_a_disk_that_has_gone_back(tiering, tmp_path):
     table.assert_right()
 
 
+@pytest.mark.slow
 def test_a_twin_that_arrives_during_a_move_back_is_not_taken_for_a_copy(tiering, monkeypatch):
     table = tiering(cluster="").fill()
     table.move("2025-02-01")

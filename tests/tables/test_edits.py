@@ -17,6 +17,7 @@ def refused_locks(lab):
     return int(lab.sql(f"SELECT sum(value) FROM system.errors WHERE name = '{name}'"))
 
 
+@pytest.mark.slow
 def test_safe_edits_apply_in_both_directions_under_readers(lab):
     lab.overlapping()
     served = lab.serve(lab.config())
@@ -48,7 +49,7 @@ def test_every_way_to_save_is_noticed(lab):
     ("value", "gainer", "rows", "lacks"),
     [
         ("2025-09-01", "cold", "toMonth(day) = 8", 310),
-        ("2025-04-01", "hot", "toMonth(day) IN (4, 5)", 610),
+        pytest.param("2025-04-01", "hot", "toMonth(day) IN (4, 5)", 610, marks=pytest.mark.slow),
     ],
 )
 def test_an_unsafe_edit_is_held_until_the_rows_are_there(lab, value, gainer, rows, lacks):
@@ -136,6 +137,7 @@ def test_a_broken_file_changes_nothing_and_is_reported(lab):
     assert served.table.revision == revision
 
 
+@pytest.mark.slow
 def test_a_new_source_is_verified_and_gets_a_new_object(lab):
     lab.table("hot", "day >= '2025-06-01'")
     wider = f"SELECT day, toInt64(id) AS id FROM ({DAYS})"

@@ -206,6 +206,7 @@ def test_each_account_gets_what_the_plain_table_gives_it(table):
         assert reply.status != 200 or reply.text == "0\n" or "__access__" in each, (name, each)
 
 
+@pytest.mark.slow
 def test_a_move_prints_the_grant_that_a_reader_of_the_table_alone_needs(table):
     [node] = table.nodes
     restart(node, account("app", "SELECT ON db.t_local"))

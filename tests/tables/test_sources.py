@@ -192,6 +192,7 @@ def test_lost_storage_fails_cold_reads_and_holds_edits(lab):
     assert lab.total() == WHOLE
 
 
+@pytest.mark.slow
 def test_a_catalog_that_is_down_holds_edits_and_leaves_reads_alone(lab):
     lab.table("hot")
     lab.lake(lab.days("day < '2025-08-01'"))
