@@ -7,6 +7,7 @@ crossed, which so keeps its rows, and cannot merge further until a mover has see
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -26,16 +27,19 @@ from hybridproxy.tables.offsets import crosses_block, up_to_block
 
 _CROSSED = "A merge has crossed a trim of hybridproxy. The next move or trim ends this mutation"
 _RESENDS = 2
+_CLOCKS_APART_SECONDS = 1
 
 
 async def delete_exported_parts(session: TrimSession, names: Collection[str]) -> set[str]:
     """Delete the recorded rows of those ranges whose parts are as exported, and return them."""
     pair = session.pair
-    # The servers' clocks may differ a little, and their logs have whole seconds.
-    begun_at = await pair.clickhouse.clock() - 1
+    # The log counts in seconds, and an OPTIMIZE that has ended by now is not one of this trim.
+    begun_at = int(await pair.clickhouse.clock()) + 1
     trim = Trim(ranges=sorted(names), where=pair.cold_predicate, by_offset=True, begun_at=begun_at)
     await session.begin(trim)
     await session.announce()
+    # One that ends before the next look needs no witness, on any server's clock.
+    await asyncio.sleep(begun_at + _CLOCKS_APART_SECONDS - await pair.clickhouse.clock())
     intact = await session.keeping_alive(decide(pair, with_exported_parts(pair.ledger, names)))
     if not intact:
         await session.commit(TrimEnded())
