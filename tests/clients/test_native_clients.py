@@ -3,6 +3,7 @@
 import pytest
 from clickhouse_driver import errors
 
+from hybridproxy.embedded.node import wait_until
 from tests.answers.compare import difference
 from tests.support import stack
 from tests.support.native import driver
@@ -35,10 +36,14 @@ def test_the_cache_serves_a_native_client(both, compression, first):
     statement = BY_COUNTRY.format("db.events")
     with driver(hybrid, compression=compression) as ours, driver(tiered.oracle) as plain:
         ours.execute(first)
-        assert ours.execute(statement) == plain.execute(statement)
         before = hits(hybrid)
-        assert ours.execute(statement) == plain.execute(statement)
-        assert hits(hybrid) == before + 1
+
+        def is_served_from_the_cache():
+            assert ours.execute(statement) == plain.execute(statement)
+            return hits(hybrid) > before
+
+        # The cache is off until a new proxy has read the lake's snapshot.
+        wait_until(is_served_from_the_cache, "a hit")
 
 
 def test_the_latest_rows_are_counted_before_they_are_shown(both):
