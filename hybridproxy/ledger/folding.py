@@ -37,9 +37,9 @@ def after_trim_of_folding(
     for name in trim.ranges:
         record, left = ledger.ranges[name], found.get(name)
         if name in cancelled:
-            if left:  # or else it is found to be emptied
-                why = "late rows may have cancelled exported ones while those were being deleted"
-                aftermath.events.append(TrimLeftUnclear(name, why))
+            # Even with no row left: the rows of a later move could stand where these did.
+            why = "late rows may have cancelled exported ones while those were being deleted"
+            aftermath.events.append(TrimLeftUnclear(name, why))
         elif not left:
             aftermath.events.append(RangeTrimmed(name, adds=True))
         elif _is_intact(left, record):

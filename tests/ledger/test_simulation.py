@@ -46,6 +46,14 @@ def test_a_further_export_does_not_hide_a_conflict():
     assert "changed" in play(PLAIN, [*exported, *swapped, ("move_on", 1, TO_THE_END)])
 
 
+def test_a_further_export_does_not_hide_that_a_folding_trim_was_unclear():
+    hot = [("insert", 2, 1, 2), ("insert", 2, 1, 1)]
+    exported = [("insert", 2, 0, 4), ("move_on", 1, TO_THE_END)]
+    unclear = [("trim", TO_A_COMMIT), ("merge", 0, 0), ("proceed", TO_THE_END)]
+    further = [("move_on", 1, TO_A_COMMIT), ("insert", 1, 0, -1)]
+    assert "interrupted" in play(SUMMING, [*hot, *exported, *unclear, *further])
+
+
 def take_restored_rows_for_late(self, need):
     yield from ()
     return need

@@ -2,7 +2,11 @@
 
 import time
 
-_OTHERS = "SELECT query_id FROM system.processes WHERE http_user_agent != 'hybridproxy'"
+# Of other clients than the proxy. The embedded engine's own statement never ends.
+_OTHERS = (
+    "SELECT query_id FROM system.processes WHERE http_user_agent != 'hybridproxy' "
+    "AND query NOT LIKE '%sleepEachRow(1) FROM system.numbers%'"
+)
 _PATIENCE_SECONDS = 2  # a statement that runs on for so long has not been answered
 
 
