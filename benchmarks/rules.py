@@ -13,61 +13,41 @@ from benchmarks import logs
 from benchmarks.race import checker, machine, print_table, race
 from hybridproxy.clickhouse.client import connect
 from hybridproxy.config.load import load
-from hybridproxy.planner import planner
-from hybridproxy.planner.rewrite import latest_rows, predicate_last, skip_predicate
+from hybridproxy.planner.rewrite import skip_predicate
 from hybridproxy.router.request import QueryRequest
 from hybridproxy.router.router import Router
 from hybridproxy.router.side_queries import OwnSideQueries
 from hybridproxy.tables.runtime.registry import Registry
 from tests.mover.tiering import Tiering
 
-BY_TIME = "MergeTree PARTITION BY toYYYYMM(time) ORDER BY time"
 HALF = "2025-04-01"
 
 
-def without_predicate_last():
-    rules = [each for each in planner.RULES.branch if each is not predicate_last.predicate_last]
-    return mock.patch.object(planner, "RULES", planner.RULES._replace(branch=rules))
+def without(module, function):
+    return lambda: mock.patch.object(module, function, return_value=None)
 
 
-def without(module, function, result=None):
-    return lambda: mock.patch.object(module, function, return_value=result)
-
-
-# By name: the table's engine, the query, and what turns the rule off.
+# By name: the query, and what turns the rule off.
 CASES = {
     "skip_predicate, in the lake": (
-        logs.ENGINE,
         "SELECT status, count() FROM $T GROUP BY status ORDER BY status",
         without(skip_predicate, "_skip_in_iceberg"),
     ),
     "skip_predicate, in the hot table": (
-        logs.ENGINE,
         "SELECT status, count() FROM $T GROUP BY status ORDER BY status",
         without(skip_predicate, "_skip_in_merge_tree"),
     ),
     "skip_predicate, for a projection": (
-        logs.ENGINE,
         logs.QUERIES["by projection"],
         without(skip_predicate, "_skip_in_merge_tree"),
-    ),
-    "predicate_last": (
-        logs.ENGINE,
-        "SELECT count() FROM $T WHERE path = '/api/items/25000'",
-        without_predicate_last,
-    ),
-    "latest_rows._unfiltered": (
-        BY_TIME,
-        "SELECT * FROM $T ORDER BY time DESC LIMIT 20",
-        without(latest_rows, "_unfiltered", ""),
     ),
 }
 
 
-def tiered(node, stem, engine, rows):
+def tiered(node, rows):
     """Half of its rows are in the lake alone."""
     options = {"cluster": "", "key": "time", "keys": {"trim_grace": "6s"}}
-    table = Tiering([node], stem, logs.COLUMNS, engine, **options).create()
+    table = Tiering([node], "logs", logs.COLUMNS, logs.ENGINE, **options).create()
     table.fill(logs.rows(rows))
     for each in (table.local, table.plain):
         node.sql(f"OPTIMIZE TABLE {each} FINAL")
@@ -102,12 +82,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=31)
     options, rows = parser.parse_args(), []
     with logs.server() as node:
-        tables = {
-            engine: tiered(node, f"logs{number}", engine, options.rows)
-            for number, engine in enumerate([logs.ENGINE, BY_TIME])
-        }
-        for name, (engine, query, turned_off) in CASES.items():
-            table = tables[engine]
+        table = tiered(node, options.rows)
+        for name, (query, turned_off) in CASES.items():
             statements = {"with": asyncio.run(first_attempt(table, query))}
             with turned_off():
                 statements["without"] = asyncio.run(first_attempt(table, query))

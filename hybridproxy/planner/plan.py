@@ -77,12 +77,6 @@ class Shortcut:
     plan: Plan
     question: str
     rows: int = 0  # 0 if its rows cannot be told from the result
-    counted: str = ""  # a still cheaper statement, which is right only if it gives `rows` rows
-
-    @property
-    def statement(self) -> str | None:
-        """What to send where the rows of the result are counted."""
-        return self.counted or self.plan.statement
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,6 @@ from hybridproxy.planner.restate.inline_views import inline_views
 from hybridproxy.planner.restate.sample_rows import sample_rows
 from hybridproxy.planner.restate.text_index import text_index
 from hybridproxy.planner.rewrite.latest_rows import latest_rows
-from hybridproxy.planner.rewrite.predicate_last import predicate_last
 from hybridproxy.planner.rewrite.pushdown_aggregation import (
     aggregates,
     is_distinct,
@@ -87,11 +86,9 @@ RULES = Rules(
         pushdown_cost,
         # For the Iceberg segments whose rows must still be read.
         read_stored,
-        # These change the filters of branches whose tables are now chosen. In Iceberg, only a
-        # branch of read_stored can skip one. Both expect the hot predicate to stand first, and
-        # predicate_last moves it.
+        # It changes the filters of branches whose tables are now chosen. In Iceberg, only a
+        # branch of read_stored can skip one.
         skip_predicate,
-        predicate_last,
         # Last, since a branch's final text is the key under which its result is remembered.
         cache_partials,
     ),
@@ -282,10 +279,7 @@ class Planner:
             is_whole_query = split.input.scope.select is bound.query.only_select()
             if not is_whole_query or not self.statement.returns_rows:
                 return Shortcut(cheaper, alone.question)
-            counted = ""
-            if alone.unfiltered:
-                counted = str(rewrite.edits.splice(also=[split.over(alone.unfiltered)]))
-            return Shortcut(cheaper, alone.question, alone.shown, counted)
+            return Shortcut(cheaper, alone.question, alone.shown)
         return None
 
     def _fallback(self, bound: Bound, kept: Kept, probes: Probes) -> Plan | None:

@@ -29,7 +29,7 @@ def explanation(plan: Plan, sql: str, caching: bool) -> str:
     if plan.error:
         return "\n".join([*lines, f"Refused: {plan.error.message}."])
     if shortcut := plan.shortcut:
-        cheaper = shortcut.statement
+        cheaper = shortcut.plan.statement
         lines.append(f"Tried first, on the first segment alone: {cheaper}")
     if plan.kind != "passthrough":
         lines.append(f"Cache: {_cache(plan) if caching else 'off, since cache.max_size is 0'}")

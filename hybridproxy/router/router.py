@@ -346,7 +346,7 @@ async def _with_shortcut(
     cheaper, settings = _attempts(shortcut.plan), planned.context.settings
     streams = any(settings.get(name, "0") != "0" for name in request.streaming_settings)
     if 0 < shortcut.rows <= _MAX_COUNTED_ROWS and request.repeatable and not streams:
-        counted = cheaper[0]._replace(statement=shortcut.statement, min_rows=shortcut.rows)
+        counted = cheaper[0]._replace(min_rows=shortcut.rows)
         return (counted, *_attempts(planned.plan))
     with contextlib.suppress(ClickHouseError):
         if await runner.rows(shortcut.question) == [[1]]:

@@ -11,13 +11,12 @@ import dataclasses
 
 from hybridproxy.model import Segment
 from hybridproxy.planner.analyze import resolved
-from hybridproxy.planner.operators import Branch, SegmentScan
+from hybridproxy.planner.operators import Branch
 from hybridproxy.planner.prune.domain import OrderedDomain, Range, domain_of
-from hybridproxy.planner.rewrite.scan import Scan, is_direct_merge_tree
+from hybridproxy.planner.rewrite.scan import Scan
 from hybridproxy.planner.rewrite.split import FirstAlone, Split
-from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.quote import identifier
-from hybridproxy.sql.splice import Sql, concat
+from hybridproxy.sql.splice import concat
 from hybridproxy.sql.types import parse_type
 
 MAX_ROWS = 100_000
@@ -52,27 +51,7 @@ def latest_rows(split: Split) -> None:
     narrowed = dataclasses.replace(first, where=f"({first.where}) AND {later}")
     some = Branch("1", source.rows(narrowed), f" LIMIT {rows}")
     question = f"SELECT count() = {rows} FROM ({some}){source.scope.settings.clause}"
-    unfiltered = _unfiltered(split, narrowed, column.name)
-    split.first_alone = FirstAlone(narrowed, question, unfiltered, shown)
-
-
-def _unfiltered(split: Split, narrowed: Segment, column: str) -> Sql:
-    """Read the table's last rows first and filter them after. Empty where that cannot be done.
-
-    At the end of a sorted table, a filter costs a quarter of the time.
-    """
-    source, scan, name = split.input, split.input.scan, split.input.qualifier
-    leading = unquote(narrowed.sorting_key.partition(",")[0] or "''")
-    if leading != column or not is_direct_merge_tree(narrowed):
-        return ""
-    if source.prewhere or source.where or scan.restrictions(narrowed, name):
-        return ""
-    predicate = scan.parse(narrowed.where)
-    assert predicate  # else the query would not have been split
-    names = set(map(identifier, resolved.columns_in(predicate.expr)))
-    head = concat(split.head, *(f", {identifier(name)}.{n} AS {n}" for n in sorted(names)))
-    last = Branch(head, SegmentScan(scan.relation(narrowed, name)), split.tail)
-    return concat("(", last, f") AS _hp_last WHERE {predicate.qualified('_hp_last')}")
+    split.first_alone = FirstAlone(narrowed, question, shown)
 
 
 def _latest_ordinal(scan: Scan, segment: Segment, column: str, domain: OrderedDomain) -> int | None:

@@ -33,7 +33,7 @@ class TopGroups(NamedTuple):
 class Aggregation(NamedTuple):
     """What the branches aggregate.
 
-    Written by pushdown_aggregation. Read by every branch rule but latest_rows and predicate_last.
+    Written by pushdown_aggregation. Read by every branch rule but latest_rows.
     """
 
     exports: Exports
@@ -61,7 +61,6 @@ class FirstAlone(NamedTuple):
 
     segment: Segment  # the first, narrowed to the rows that are later than all others
     question: str  # whether those fill the limit
-    unfiltered: Sql  # follows FROM: those rows, if they are the table's last; empty if no gain
     shown: int  # the rows of the result, if they do fill the limit
 
 
@@ -72,8 +71,8 @@ class SegmentReads:
     # Answered without reading all their rows. Written by read_statistics and read_rollup. Read by
     # read_rollup, pushdown_cost, read_stored, cache_partials and the planner.
     summarized: set[Segment] = field(default_factory=set)
-    # Of those, the ones that a rollup answers. Written by read_rollup. Read by skip_predicate,
-    # predicate_last and cache_partials.
+    # Of those, the ones that a rollup answers. Written by read_rollup. Read by skip_predicate
+    # and cache_partials.
     rolled_up: set[Segment] = field(default_factory=set)
     # Read from the Iceberg table itself. Written by read_stored. Read by skip_predicate and
     # cache_partials.
