@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from hybridproxy.ledger import questions
@@ -112,10 +112,12 @@ def after_trim_of_parts(
     trim: Trim,
     left: Sequence[PartRows],
     shards: Mapping[str, int],
-    *,
-    interrupted: bool,
+    seen: Mapping[str, Collection[str]],
 ) -> Aftermath:
-    """Judge by the parts that still hold cold rows. `shards` has one server of each."""
+    """Judge by the parts that still hold cold rows. `shards` has one server of each.
+
+    `seen` has, by server, the names of its parts, with those that were replaced a moment ago.
+    """
     found = Aftermath()
     occupied = {
         place(shards[part.server], part.name.partition("_")[0])
@@ -129,10 +131,11 @@ def after_trim_of_parts(
             continue
         survivors, unclear = Checksum(), False
         for part in left_in[name]:
-            if covered := [each for each in verified if _covers(part, each)]:
-                # Given time, a late twin of the deleted rows could have been merged into it.
-                is_old = _blocks(part)[1] <= max(_blocks(each)[1] for each in covered)
-                same = _sum([part]) == _sum(covered) and (is_old or not interrupted)
+            if covered := [each for each in verified if _holds(part, each)]:
+                # Or else late twins of the deleted rows could have been merged into it.
+                is_old = _blocks(part.name)[1] <= max(_blocks(each.name)[1] for each in covered)
+                has_escaped = all(_was_merged_first(each, seen[each.server]) for each in covered)
+                same = _sum([part]) == _sum(covered) and (is_old or has_escaped)
                 unclear |= not same or facts.merges
                 if part.server in shards:
                     survivors += _sum([part])
@@ -153,15 +156,34 @@ def _by_range(parts: Iterable[PartRows]) -> defaultdict[str, list[PartRows]]:
     return found
 
 
-def _blocks(part: PartRows) -> tuple[int, int]:
-    _, first, last, *_ = part.name.split("_")
+def _blocks(name: str) -> tuple[int, int]:
+    _, first, last, *_ = name.split("_")
     return int(first), int(last)
 
 
-def _covers(part: PartRows, other: PartRows) -> bool:
-    (first, last), (other_first, other_last) = _blocks(part), _blocks(other)
-    places = {(each.server, each.name.partition("_")[0]) for each in (part, other)}
-    return len(places) == 1 and first <= other_first and other_last <= last
+def _mutation(name: str) -> int:
+    """The number of the last mutation that a part has had, or 0."""
+    fields = name.split("_")
+    return int(fields[4]) if len(fields) > 4 else 0
+
+
+def _covers(name: str, other: str) -> bool:
+    (first, last), (other_first, other_last) = _blocks(name), _blocks(other)
+    is_same_partition = name.partition("_")[0] == other.partition("_")[0]
+    return is_same_partition and first <= other_first and other_last <= last
+
+
+def _holds(part: PartRows, other: PartRows) -> bool:
+    return part.server == other.server and _covers(part.name, other.name)
+
+
+def _was_merged_first(verified: PartRows, seen: Collection[str]) -> bool:
+    """Whether a merge took the part before any later mutation, which so did not find its name."""
+    version = max(_blocks(verified.name)[1], _mutation(verified.name))
+    return any(
+        name != verified.name and _covers(name, verified.name) and _mutation(name) <= version
+        for name in seen
+    )
 
 
 def _sum(parts: Iterable[PartRows]) -> Checksum:

@@ -57,7 +57,7 @@ class Mover:
         elif trim and trim.by_offset:
             yield from self._conclude_by_offset(trim)
         elif trim and trim.mutated:
-            yield from self._mutate(trim, interrupted=True)
+            yield from self._mutate(trim)
         elif trim:
             yield from self._conclude_detaching(trim)
         if self.ledger.restore:
@@ -265,15 +265,15 @@ class Mover:
             return
         trim = Trim(ranges=[name], where=world.cold, mutated=holding)
         yield from self.commit(events.TrimBegun(trim))
-        yield from self._mutate(trim, interrupted=False)
+        yield from self._mutate(trim)
 
-    def _mutate(self, trim, interrupted):
+    def _mutate(self, trim):
         verified = {(int(part.server), part.name) for part in trim.mutated}
         yield from self._delete(trim, lambda part, _: (part.shard, part.name) in verified)
         left, servers = self._part_rows(trim.ranges[0], trim.where), {str(s): s for s in SHARDS}
-        found = trims.after_trim_of_parts(
-            self.ledger, self.facts, trim, left, servers, interrupted=interrupted
-        )
+        listed = [*self.world.parts, *self.world.replaced]
+        seen = {str(s): {part.name for part in listed if part.shard == s} for s in SHARDS}
+        found = trims.after_trim_of_parts(self.ledger, self.facts, trim, left, servers, seen)
         yield from self.commit(*found.events, events.TrimEnded())
 
     def _detach(self, name, parts):

@@ -132,7 +132,8 @@ class History:
                 return
 
     def kill(self):
-        self.command = None
+        """Any time may pass before the next mover comes."""
+        self.command, self.world.replaced = None, []
 
     def delete(self, day, value):
         """A mutation that goes round the proxy. The ledger must notice it in exported rows."""

@@ -14,7 +14,7 @@ from tests.ledger.simulate import (
     play,
     simulate,
 )
-from tests.ledger.world import PLAIN, SUMMING, Table
+from tests.ledger.world import PLAIN, SUMMING, UNNUMBERED, Table
 
 
 def test_no_history_loses_or_repeats_a_row():
@@ -52,6 +52,29 @@ def test_a_further_export_does_not_hide_that_a_folding_trim_was_unclear():
     unclear = [("trim", TO_A_COMMIT), ("merge", 0, 0), ("proceed", TO_THE_END)]
     further = [("move_on", 1, TO_A_COMMIT), ("insert", 1, 0, -1)]
     assert "interrupted" in play(SUMMING, [*hot, *exported, *unclear, *further])
+
+
+def test_a_twin_that_merges_into_a_trimmed_part_is_not_taken_for_the_exported_row():
+    exported = [
+        ("insert", 1, 1, 1),
+        ("insert", 1, 0, 0),
+        ("merge", 0, 0),
+        ("move_on", 1, TO_THE_END),
+    ]
+    mutated = [("trim", TO_A_COMMIT), ("proceed", 1)]
+    twin = [("insert", 1, 0, 0), ("merge", 0, 0)]
+    assert "interrupted" in play(UNNUMBERED, [*exported, *mutated, *twin])
+
+
+def test_a_merge_that_comes_before_the_mutation_is_no_conflict():
+    exported = [
+        ("insert", 1, 1, 1),
+        ("insert", 1, 0, 0),
+        ("merge", 0, 0),
+        ("move_on", 1, TO_THE_END),
+    ]
+    merged = [("trim", TO_A_COMMIT), ("insert", 1, 1, 2), ("merge", 0, 0)]
+    assert "interrupted" not in play(UNNUMBERED, [*exported, *merged])
 
 
 def take_restored_rows_for_late(self, need):

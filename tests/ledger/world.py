@@ -110,6 +110,7 @@ class World:
         self.watermark = 0
         self.parts = []
         self.unfetched = []  # parts that only another replica has so far
+        self.replaced = []  # parts that a mutation has replaced, and that are still listed
         self.detached = []  # by a trim
         self.staged = []  # rows, by a move back
         self.trimmed = []  # parts, as a backup has them
@@ -177,6 +178,7 @@ class World:
         for parts in (self.parts, self.unfetched):
             for part in [each for each in parts if each.shard == shard and not fails_on(each)]:
                 parts.remove(part)
+                self.replaced.append(part)
                 doomed = ()
                 if part.partition == partition:
                     doomed = tuple(each for each in part.rows if is_doomed(part, *each))

@@ -44,7 +44,7 @@ async def delete_from_parts(
         await session.begin(trim)
         await session.announce()
         await _mutate(session, trim)
-        freed |= await _conclude(session, trim, interrupted=False)
+        freed |= await _conclude(session, trim)
     return freed
 
 
@@ -57,7 +57,7 @@ async def settle(session: TrimSession, trim: Trim) -> None:
         await _mutate(session, trim)
     # The mutation that the earlier mover sent may still be at work.
     await wait_for_mutations(pair.source, session.servers, session.run.progress)
-    await _conclude(session, trim, interrupted=True)
+    await _conclude(session, trim)
 
 
 async def _mutate(session: TrimSession, trim: Trim) -> None:
@@ -71,15 +71,33 @@ async def _mutate(session: TrimSession, trim: Trim) -> None:
     await mutation.wait(await session.alter_each(deletes))
 
 
-async def _conclude(session: TrimSession, trim: Trim, *, interrupted: bool) -> set[str]:
+async def _conclude(session: TrimSession, trim: Trim) -> set[str]:
     pair, servers = session.pair, session.servers
     left = await part_rows(pair, servers, trim.where, trim.ranges, hashed=True)
     counted = {server.name: server.shard for server in one_per_shard(servers)}
-    aftermath = after_trim_of_parts(
-        pair.ledger, pair.circumstances, trim, left, counted, interrupted=interrupted
-    )
+    seen = await _parts_seen(pair.source, servers, {part.name for part in left})
+    aftermath = after_trim_of_parts(pair.ledger, pair.circumstances, trim, left, counted, seen)
     await session.commit(*aftermath.events, TrimEnded())
     return aftermath.freed
+
+
+async def _parts_seen(
+    source: HotTable, servers: Sequence[Server], beside: Collection[str]
+) -> dict[str, set[str]]:
+    """By server, the parts in the partitions of those names, active or not.
+
+    The replicas of a Replicated table make the same parts, but one may fetch only the last.
+    """
+    partitions = among("partition_id", sorted({name.partition("_")[0] for name in beside}))
+    ours = source.local.condition("table")
+    select = f"SELECT name FROM system.parts WHERE {ours} AND {partitions}"
+    seen: dict[str, set[str]] = {server.name: set() for server in servers}
+    for server in servers:
+        names = {name for [name] in await server.rows(select)}
+        for other in servers:
+            if other is server or (source.replicated and other.shard == server.shard):
+                seen[other.name] |= names
+    return seen
 
 
 async def part_rows(
