@@ -36,7 +36,8 @@ class LateRowForms:
     def __init__(self, checks: SideChecks) -> None:
         self._checks = checks
         self._ruled_out: dict[tuple[TableName, int], Expiring[str]] = {}  # at which revision
-        self._checked: dict[TableName, tuple[str, list[str]]] = {}  # `unless`, and for which parts
+        # `unless`, and the parts for which it gave no row.
+        self._checked: dict[tuple[TableName, int], tuple[str, list[str]]] = {}
 
     async def simplest(self, table: HybridTable) -> HybridTable:
         for form in table.simpler:
@@ -66,11 +67,11 @@ class LateRowForms:
         if not form.parts:
             return answer == []
         # Parts never get their names back, so a check that comes after this list covers it.
-        name, seen = form.table.name, (form.unless, sorted(answer or []))
-        if answer and self._checked.get(name) == seen:
+        seen = form.unless, sorted(answer or [])
+        if answer and self._checked.get(_key(form)) == seen:
             return True
         objection = _objection(form)
         if (await self._checks.ask([objection])).get(objection) != []:
             return False
-        self._checked[name] = seen
+        self._checked[_key(form)] = seen
         return True

@@ -63,6 +63,14 @@ class AppendedRows(_Stored):
     where: str  # as `Segment.past_offsets`
     unless: str  # these two as in `Form`
     parts: str = ""
+    late_parts: str = ""  # a like query, of the other parts that hold cold rows
+
+    @property
+    def cold_parts(self) -> str:
+        """The `parts` of the form without late rows."""
+        if not self.late_parts:
+            return ""
+        return f"SELECT _hp_part FROM ({self.parts}) UNION ALL {self.late_parts}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -319,7 +327,8 @@ class Definition(_Stored):
         if not self.late_rows:
             return table
         questions = [segment.has_late_rows for segment in self.segments if segment.has_late_rows]
-        forms = [Form(table, _any_of(questions))]
+        appended = self.segments[-1].appended
+        forms = [Form(table, _any_of(questions), appended.cold_parts if appended else "")]
 
         def form_with(own: Sequence[Segment], suffix: str) -> HybridTable:
             revision = f"{table.revision}-{suffix}"
@@ -327,7 +336,7 @@ class Definition(_Stored):
                 table, segments=(*own, *failing), revision=revision, simpler=tuple(forms)
             )
 
-        if appended := self.segments[-1].appended:
+        if appended:
             hot, cold = segments
             late = replace(
                 hot,

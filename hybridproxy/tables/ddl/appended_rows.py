@@ -26,7 +26,10 @@ def appended_rows(ranges: ChangedRanges) -> AppendedRows | None:
         return AppendedRows(where="", unless=_any_came_back(ranges))
     # A partition that has no offset was not exported, or has been trimmed. All its rows are past.
     return AppendedRows(
-        where=ranges.past_offsets, unless=_any_differs(ranges), parts=_old_parts(ranges)
+        where=ranges.past_offsets,
+        unless=_any_differs(ranges),
+        parts=_old_parts(ranges),
+        late_parts=_late_parts(ranges),
     )
 
 
@@ -59,4 +62,12 @@ def _old_parts(ranges: ChangedRanges) -> str:
     return (
         f"SELECT {place_sql(ranges.shard, '_part')} AS _hp_part FROM {ranges.hot_table} "
         f"WHERE _part_offset = 0 AND {is_old} SETTINGS apply_deleted_mask = 0"
+    )
+
+
+def _late_parts(ranges: ChangedRanges) -> str:
+    """A query of the parts that hold late rows. It skips those that hold only exported rows."""
+    return (
+        f"SELECT DISTINCT {place_sql(ranges.shard, '_part')} AS _hp_part FROM {ranges.hot_table} "
+        f"WHERE {ranges.cold} AND {ranges.past_offsets}"
     )
