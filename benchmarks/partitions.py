@@ -24,8 +24,16 @@ def statements(node):
     return int(node.sql("SELECT sum(value) FROM system.events WHERE event = 'InitialQuery'"))
 
 
+def mutating(node, table):
+    """The seconds from the trim's mutation to the last part that it wrote, or 0."""
+    ours = f"WHERE concat(database, '.', table) = '{table.local}'"
+    sent = f"(SELECT minOrNull(create_time) FROM system.mutations {ours})"
+    select = f"SELECT ifNull(max(modification_time) - {sent}, 0) FROM system.parts {ours}"
+    return int(node.sql(select))
+
+
 def measure(node, stem, engine, layout, partitions):
-    """Gives the seconds and the statements of a move and a trim."""
+    """Gives the seconds of a move and a trim, their statements, and their mutation's seconds."""
     key, day, tenant = LAYOUTS[layout]
     engine = f"{engine} PARTITION BY {key} ORDER BY (tenant, day, id)"
     table = Tiering([node], stem, COLUMNS, engine, cluster="", start="2015-01-01").create()
@@ -45,8 +53,9 @@ def measure(node, stem, engine, layout, partitions):
         raise SystemExit(f"The trim of {stem} left rows.")
     if int(node.sql(f"SELECT sum(n) FROM {table.view}")) != rows:
         raise SystemExit(f"{stem} answers wrongly after its trim.")
+    in_clickhouse = mutating(node, table)
     node.sql(f"DROP TABLE {table.local} SYNC")
-    return seconds, sent
+    return seconds, sent, in_clickhouse
 
 
 def main():
@@ -58,15 +67,16 @@ def main():
     with logs.server() as node:
         measure(node, "warm_up", options.engine, "By day", 1)
         for number, layout in enumerate(LAYOUTS):
-            (short, fewer), (long, more) = (
+            (short, fewer, brief), (long, more, lengthy) = (
                 measure(node, f"t{number}x{count}", options.engine, layout, count)
                 for count in (few, many)
             )
             ratios.append(long / short)
             seconds = [f"{short:.1f}", f"{long:.1f}", f"{long / short:.1f}"]
-            results.append([layout, *seconds, f"{fewer:,} and {more:,}"])
+            results.append([layout, *seconds, f"{fewer:,} and {more:,}", f"{brief} and {lengthy}"])
     print(f"{machine()}\n")
     header = [f"Seconds for {few:,}", f"Seconds for {many:,}", "Times", "Statements"]
+    header.append("Seconds of the mutation")
     print_table(["Partition key", *header], results)
     if max(ratios) > MOST:
         raise SystemExit(f"A target is missed: at most {MOST} times the cost.")
