@@ -28,7 +28,8 @@ from hybridproxy.tables.column_identity import follow_columns
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.freshness import grace_ends_at, seconds_until_followed
-from hybridproxy.tables.publish.publisher import UNHEARD, Publisher
+from hybridproxy.tables.publish.publisher import Publisher
+from hybridproxy.tables.publish.witnesses import UNHEARD
 from hybridproxy.tables.validate.check import preview
 from hybridproxy.tables.witness.account import needs_witnesses
 from hybridproxy.tables.witness.conflicts import conflicts_of, witnessed_now

@@ -116,8 +116,9 @@ class ReplicaMetadata:
         """Look at all that a route rests on, in one statement."""
         serials = {_serial_of(view): [str(serial)] for view, serial in premises.serials}
         questions = [*serials, *map(question_of, premises.forms)]
-        for each in witnessed.values():
-            questions += sign_questions(each)
+        signs = {name: sign_questions(each) for name, each in witnessed.items()}
+        for asked in signs.values():
+            questions += asked
         if (premises.readable or premises.under_rights) and self._may_read_rights:
             questions += _RIGHTS
         if not questions:
@@ -137,7 +138,8 @@ class ReplicaMetadata:
             self._may_read_rights = False
         forms_hold = [await self.forms.holds(form, answers) for form in premises.forms]
         silent = [
-            await self.witnesses.are_silent(name, each, answers) for name, each in witnessed.items()
+            await self.witnesses.are_silent(name, witnessed[name], asked, answers)
+            for name, asked in signs.items()
         ]
         return Findings(
             self.policies.last,
@@ -148,8 +150,9 @@ class ReplicaMetadata:
         )
 
     async def hears_nothing_new(self, name: TableName, witnessed: Witnessed) -> bool:
-        answers = await self._checks.ask(sign_questions(witnessed))
-        return await self.witnesses.are_silent(name, witnessed, answers)
+        questions = sign_questions(witnessed)
+        answers = await self._checks.ask(questions)
+        return await self.witnesses.are_silent(name, witnessed, questions, answers)
 
     async def lets_unlisted_read(self, table: HybridTable, policies: list[Policy]) -> bool:
         """Whether the server shows rows to accounts that none of the table's policies names.

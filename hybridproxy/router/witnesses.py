@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.question import Question
 from hybridproxy.model import TableName
 from hybridproxy.router.side_checks import Answers
 from hybridproxy.tables.witness.record import Witnessed
-from hybridproxy.tables.witness.signs import sign_questions, signs_in
+from hybridproxy.tables.witness.signs import Signs, signs_in
 from hybridproxy.tables.witness.testimony import read_log, topology_in
 
 _LOG_LAG_SECONDS = 600  # an entry may be written this long after its time
@@ -31,20 +33,22 @@ class Witnesses:
         self._cursors: dict[TableName, _LogCursor] = {}
         self.suspects: set[TableName] = set()  # the last look found something new
 
-    async def are_silent(self, name: TableName, witnessed: Witnessed, answers: Answers) -> bool:
-        """`answers` are to the table's `sign_questions`, among others."""
-        silent = await self._are_silent(name, witnessed, answers)
+    async def are_silent(
+        self, name: TableName, witnessed: Witnessed, questions: Sequence[Question], answers: Answers
+    ) -> bool:
+        """`questions` are the table's `sign_questions`. `answers` are to those, among others."""
+        silent = False
+        if all(question in answers for question in questions):
+            rows = (row for question in questions for row in answers[question])
+            silent = await self._are_silent(name, witnessed, signs_in(witnessed, rows))
         if silent:
             self.suspects.discard(name)
         else:
             self.suspects.add(name)
         return silent
 
-    async def _are_silent(self, name: TableName, witnessed: Witnessed, answers: Answers) -> bool:
-        questions = sign_questions(witnessed)
-        if any(question not in answers for question in questions):
-            return False
-        ids, sizes = signs_in(witnessed, (row for each in questions for row in answers[each]))
+    async def _are_silent(self, name: TableName, witnessed: Witnessed, signs: Signs) -> bool:
+        ids, sizes = signs
         known = {*witnessed.uuids, *witnessed.front_uuids, *witnessed.events}
         is_gone = bool(witnessed.uuids) and ids.isdisjoint(witnessed.uuids)
         if is_gone or not ids <= known:

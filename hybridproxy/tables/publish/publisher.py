@@ -12,8 +12,6 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
-from hybridproxy.clickhouse.errors import ClickHouseError, brief
-from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.config.tables import TableConfig
 from hybridproxy.errors import command_line
 from hybridproxy.model import TableName
@@ -26,14 +24,14 @@ from hybridproxy.tables.freshness import outlasting, unused_at, with_term
 from hybridproxy.tables.publish import collector
 from hybridproxy.tables.publish.build import Build
 from hybridproxy.tables.publish.first_publication import first_publication
+from hybridproxy.tables.publish.witnesses import hold_hearing, is_swapped, with_testimony
 from hybridproxy.tables.validate.coverage import can_match
 from hybridproxy.tables.validate.expressions import Expressions
 from hybridproxy.tables.validate.grants import naming_grants
 from hybridproxy.tables.validate.verify import HeldError, handovers, held, verify
-from hybridproxy.tables.witness.account import Hearing, needs_witnesses
+from hybridproxy.tables.witness.account import Hearing
 from hybridproxy.tables.witness.record import Bypass
 
-UNHEARD = "changes that were made without the proxy cannot be checked"
 _RETREATS_KEPT = 20
 
 
@@ -83,7 +81,7 @@ class Publisher:
                 raise OvertakenError(name)
             witnessed = old.witnessed
             if any(bypass.kind == "replaced" for bypass in settled):
-                witnessed = (await _hearing(build, old)).afresh()
+                witnessed = (await hold_hearing(build, old)).afresh()
             still_open = tuple(bypass for bypass in old.bypasses if bypass not in settled)
             witnessed = witnessed.model_copy(update={"bypasses": still_open})
             return await self._refresh(build, old, old.but(witnessed=witnessed))
@@ -227,7 +225,7 @@ class Publisher:
     ) -> Definition:
         draft, hearing = draft or old, None
         if draft.witnessed:
-            hearing = await _hearing(build, draft)
+            hearing = await hold_hearing(build, draft)
             witnessed = await hearing.of_identity(draft, draft.witnessed)
             draft = draft.but(witnessed=witnessed)
             if witnessed.is_replaced:  # nothing is taken from a table that may be another
@@ -239,7 +237,7 @@ class Publisher:
 
     async def _resolve(self, build: Build, old: Definition | None, draft: Definition) -> Definition:
         before, draft = draft, await build.resolve(draft)
-        if old and old.in_place and draft != before and await _is_swapped(build, before):
+        if old and old.in_place and draft != before and await is_swapped(build, before):
             raise OvertakenError(draft.name)  # the columns that were read may be a stranger's
         if not old or (old.columns, old.declared) != (draft.columns, draft.declared):
             draft = draft.but(derived=await _expressions(build, draft).find_derived(draft))
@@ -279,7 +277,7 @@ class Publisher:
                 for key, each in new.watermarks.items()
             }
             new = new.but(watermarks=watermarks)
-        unheard, new = new.witnessed, await _witnessed(build, new.with_version(), hearing)
+        unheard, new = new.witnessed, await with_testimony(build, new.with_version(), hearing)
         if new.witnessed != unheard and not (new.witnessed and new.witnessed.is_replaced):
             new = await build.prepare(new)  # a late view's text rests on what was heard
         new = with_term(self.deployment.config, old, new, renews=from_file)
@@ -287,36 +285,6 @@ class Publisher:
             new = await _stamped(build, old, new)
         await build.switch(new)
         self.deployment.remember(new.name, [new])
-        return new
-
-
-async def _hearing(build: Build, definition: Definition) -> Hearing:
-    return await Hearing.hold([replica.clickhouse for replica in build.replicas], definition)
-
-
-async def _is_swapped(build: Build, definition: Definition) -> bool:
-    """Whether a table in place is by now another than the witnesses told of."""
-    if not definition.in_place or not (witnessed := definition.witnessed):
-        return False
-    select = f"SELECT toString(uuid) FROM system.tables WHERE {definition.name.condition()}"
-    for replica in build.replicas:
-        found = {uuid for [uuid] in await replica.clickhouse.rows(select, QUIET)}
-        if not found <= {*witnessed.uuids, *witnessed.front_uuids}:
-            return True
-    return False
-
-
-async def _witnessed(build: Build, new: Definition, hearing: Hearing | None) -> Definition:
-    """What cannot be judged at present stays unaccounted for, and so the proxies wait for it."""
-    if not needs_witnesses(new):
-        return new.but(witnessed=None)
-    if hearing and new.witnessed and new.witnessed.is_replaced:
-        return new
-    try:
-        hearing = hearing or await _hearing(build, new)
-        return new.but(witnessed=await hearing.outcome(new, build.ledgers(new)))
-    except ClickHouseError as error:
-        build.problems[str(new.name)] = f"{UNHEARD}: {brief(error)}"
         return new
 
 
