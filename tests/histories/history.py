@@ -268,10 +268,12 @@ class History:
     def trim(self):
         if self._kill("trim"):
             self._check()
-        if self._run("trim")[0]:
+        any_left = f"SELECT 1 FROM {self.table.hot} WHERE {self._cold} LIMIT 1"
+        status, said = self._run("trim")
+        if status or "late rows" in said:  # those stay until a move has carried them
             self._carry()
             self._must("trim")
-        assert not self.table.sql(f"SELECT 1 FROM {self.table.hot} WHERE {self._cold} LIMIT 1")
+        assert not self.table.sql(any_left), said
 
     def delete(self):
         where = self.pick.choice(
