@@ -6,15 +6,14 @@ it. After a kill it goes with the session: at once when the next command ends th
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import secrets
-import time
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, Code
+from hybridproxy.clickhouse.sessions import in_turn
 from hybridproxy.clickhouse.settings import EXACT, WRITING
 from hybridproxy.errors import HybridError
 
@@ -54,18 +53,11 @@ class Session(ClickHouse):
         self, statement: str, settings: Mapping[str, str] | None = None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         settings = {**(settings or {}), **self._session}
-        deadline = time.monotonic() + _LOCKED_SECONDS
         async with contextlib.AsyncExitStack() as stack:
-            while True:
-                try:
-                    response = self._connection.stream(statement, settings)
-                    chunks = await stack.enter_async_context(response)
-                    break
-                except ClickHouseError as error:
-                    if error.code != Code.SESSION_IS_LOCKED or time.monotonic() > deadline:
-                        raise
-                await asyncio.sleep(0.05)
-            yield chunks
+            yield await in_turn(
+                lambda: stack.enter_async_context(self._connection.stream(statement, settings)),
+                _LOCKED_SECONDS,
+            )
 
     async def end(self) -> None:
         """Drop its tables. If a statement keeps it busy, it ends by itself after that one."""
