@@ -55,10 +55,10 @@ def server(extra_config=""):
             yield node
 
 
-def loaded(node, stem, count, days=181, **options):
+def loaded(node, stem, count, days=181, engine=ENGINE, **options):
     """A hybrid table that is all hot, and a plain one with the same rows."""
     print(f"Loading {count:,} rows ...", file=sys.stderr)
-    table = Tiering([node], stem, COLUMNS, ENGINE, cluster="", key="time", **options).create()
+    table = Tiering([node], stem, COLUMNS, engine, cluster="", key="time", **options).create()
     table.fill(rows(count, days))
     for each in (table.local, table.plain):
         node.sql(f"OPTIMIZE TABLE {each} FINAL")
