@@ -13,6 +13,7 @@ from hybridproxy.clickhouse.topology import topology_of
 from hybridproxy.ledger.field_map import ColumnField, Conversion, FieldMap
 from hybridproxy.model import Column, TableName
 from hybridproxy.sql.ddl import parse_mutation
+from hybridproxy.sql.engines import is_replicated
 from hybridproxy.sql.lexer import SqlError
 from hybridproxy.sql.quote import literal, readable
 from hybridproxy.sql.types import Type, parse_type
@@ -38,13 +39,14 @@ class ColumnHistory:
     table_uuid: str = ""
     types: Mapping[str, str] = field(default_factory=dict)  # in the table that stores the rows
     mutations: Sequence[ColumnMutation] = ()
+    before_first: int = 0  # less than any mutation's number. A Replicated table counts from 0.
 
 
 async def history_of(clickhouse: ClickHouse, table: TableName) -> ColumnHistory:
     topology = await topology_of(clickhouse, table)
     ours = topology.local.condition("table")
     select = (
-        "SELECT toString(uuid) AS id, "
+        "SELECT toString(uuid) AS id, engine, "
         f"(SELECT groupArray([name, type]) FROM system.columns WHERE {ours}) AS types, "
         "(SELECT groupArray([mutation_id, command]) FROM system.mutations "
         f"WHERE {ours} AND {_COLUMN_MUTATION}) AS commands "
@@ -60,11 +62,12 @@ async def history_of(clickhouse: ClickHouse, table: TableName) -> ColumnHistory:
         found = []
     if not found:
         return ColumnHistory()
-    uuid, types, commands = found[0]
+    uuid, engine, types, commands = found[0]
     mutations = [_parsed(int(re.sub(r"\D", "", name)), command) for name, command in commands]
     spelled = await _as_described(clickhouse, {each.new_type for each in mutations} - {""})
     mutations = [replace(each, new_type=spelled.get(each.new_type, "")) for each in mutations]
-    return ColumnHistory(uuid, dict(types), sorted(mutations, key=lambda each: each.number))
+    mutations.sort(key=lambda each: each.number)
+    return ColumnHistory(uuid, dict(types), mutations, -1 if is_replicated(engine) else 0)
 
 
 def _parsed(number: int, text: str) -> ColumnMutation:
@@ -123,9 +126,9 @@ class Replay:
                 self._apply(mutation, follows_on)
         if history.table_uuid:
             numbers = [each.number for each in history.mutations]
-            if follows_on:
+            if follows_on and fields.mutation:
                 numbers.append(fields.mutation)
-            fields.mutation = max(numbers, default=0)
+            fields.mutation = max(numbers, default=history.before_first)
             fields.table_uuid, fields.counts_types = history.table_uuid, True
 
     def retype(self, name: str, new_type: str, default: str) -> None:

@@ -50,7 +50,8 @@ class Drops(BaseModel):
         for history in (hot, source):
             if history.table_uuid:
                 numbers = [each.number for each in history.mutations]
-                heard[history.table_uuid] = max([heard.get(history.table_uuid, 0), *numbers])
+                before = heard.get(history.table_uuid) or history.before_first
+                heard[history.table_uuid] = max([before, *numbers])
         still_stored = [name for name in +balance if any(_is_within(c, name) for c in stored)]
         return Drops(
             heard=heard, in_hot_table=tuple(sorted(still_stored)), in_source=tuple(sorted(-balance))
