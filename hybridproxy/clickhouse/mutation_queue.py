@@ -50,6 +50,21 @@ class Mutation:
         return f"mutation {self.id} of {table} on {self.server} ({self.parts_to_do:,} parts to do)"
 
 
+def yet_to_arrive(latest: Sequence[tuple[str, object, str]]) -> list[Mutation]:
+    """Each shard's last mutation, for its replicas that do not list it.
+
+    `latest` has each server's name, its shard and the last id that it lists.
+    """
+    newest: dict[object, str] = {}
+    for _, shard, mutation in latest:
+        newest[shard] = max(newest.get(shard, ""), mutation)
+    return [
+        Mutation(server, newest[shard], is_listed=False)
+        for server, shard, mutation in latest
+        if mutation < newest[shard]
+    ]
+
+
 async def wait_until_done(
     table: TableName,
     unfinished: Callable[[], Awaitable[Sequence[Mutation]]],

@@ -20,7 +20,7 @@ class Replicas:
         self._connect(upstream)
 
     def _connect(self, upstream: Upstream) -> None:
-        self._upstream = upstream
+        self.upstream = upstream
         # Sorted, so that every process takes its locks in one order.
         self.urls = sorted(upstream.urls)
         self.all = [connect(upstream, url) for url in self.urls]
@@ -38,7 +38,7 @@ class Replicas:
         return bool(self._hanging)
 
     async def reconfigure(self, upstream: Upstream) -> None:
-        if upstream != self._upstream:
+        if upstream != self.upstream:
             old = self.all
             self._connect(upstream)
             for replica in old:

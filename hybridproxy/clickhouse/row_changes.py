@@ -7,12 +7,11 @@ change has crossed the copy.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from hybridproxy.clickhouse.client import ClickHouse, connect
-from hybridproxy.clickhouse.mutation_queue import Mutation, wait_until_done
+from hybridproxy.clickhouse.mutation_queue import Mutation, wait_until_done, yet_to_arrive
 from hybridproxy.clickhouse.servers import SERVER_NAME
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.clickhouse.topology import Topology
@@ -85,14 +84,7 @@ class RowChanges:
             f"(SELECT max(mutation_id) FROM system.mutations WHERE {ours}) AS mutation "
             f"FROM system.replicas WHERE {ours}"
         )
-        newest: dict[str, str] = defaultdict(str)
-        for _, shard, mutation in latest:
-            newest[shard] = max(newest[shard], mutation or "")
-        pending = [
-            Mutation(server, newest[shard], is_listed=False)
-            for server, shard, mutation in latest
-            if (mutation or "") < newest[shard]
-        ]
+        pending = yet_to_arrive([(server, shard, last or "") for server, shard, last in latest])
         patches = await self._ask(
             f"SELECT {SERVER_NAME} AS server, new_part_name FROM system.replication_queue "
             f"WHERE {ours} AND type = 'GET_PART' AND startsWith(new_part_name, 'patch-') "

@@ -6,7 +6,6 @@ server's HTTP port, through url(), which hides the credentials from the query lo
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import urllib.parse
 from collections.abc import AsyncIterator, Mapping
@@ -14,6 +13,7 @@ from dataclasses import dataclass, field
 
 from hybridproxy.clickhouse.client import ClickHouse, connect
 from hybridproxy.clickhouse.errors import ClickHouseError, Code
+from hybridproxy.clickhouse.sessions import in_turn
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.clickhouse.topology import Topology
 from hybridproxy.config.server import Upstream
@@ -23,6 +23,11 @@ from hybridproxy.sql.quote import literal
 SERVER_NAME = "concat(hostName(), ':', toString(tcpPort()))"
 # url() reads no further than the status line.
 _TO_THE_END = {"wait_end_of_query": "1", "send_progress_in_http_headers": "0"}
+
+
+def url_of(scheme: str, host: str, port: int) -> str:
+    address = f"[{host}]" if ":" in host else host
+    return f"{scheme}://{address}:{port}"
 
 
 @dataclass
@@ -47,13 +52,7 @@ class Server:
 
     async def execute(self, statement: str, settings: Mapping[str, str]) -> None:
         """Returns when the statement has ended. In a session, it waits for the one before it."""
-        while True:
-            try:
-                return await self._send(statement, {**settings, **_TO_THE_END})
-            except ClickHouseError as error:
-                if error.cause != Code.SESSION_IS_LOCKED:
-                    raise
-            await asyncio.sleep(0.05)
+        await in_turn(lambda: self._send(statement, {**settings, **_TO_THE_END}))
 
     async def _send(self, statement: str, settings: Mapping[str, str]) -> None:
         if not self.url:
@@ -100,10 +99,9 @@ async def _through(initiator: ClickHouse, topology: Topology, upstream: Upstream
     for shard, host, native_port in members:
         # Replicas on one host differ by their ports; on separate hosts they share them.
         offered = {http for name, http in ports.items() if name.endswith(f":{native_port}")}
-        address = f"[{host}]" if ":" in host else host
         failure = "it has no HTTP port"
         for port in sorted(offered or set(ports.values())):
-            server = Server("", shard, initiator, f"{scheme}://{address}:{port}", headers)
+            server = Server("", shard, initiator, url_of(scheme, host, port), headers)
             try:
                 [[server.name]] = await server.rows(
                     f"SELECT {SERVER_NAME} FROM system.tables WHERE {topology.local.condition()}"

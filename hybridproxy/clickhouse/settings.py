@@ -19,6 +19,7 @@ PROMPT = {
 EXACT = {
     "skip_unavailable_shards": "0",
     "fallback_to_stale_replicas_for_distributed_queries": "0",
+    "load_balancing": "in_order",  # so that one statement sees no less than the one before
     "use_query_cache": "0",
     "final": "0",
     "apply_deleted_mask": "1",

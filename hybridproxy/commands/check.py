@@ -80,7 +80,7 @@ async def _check(path: Path, config: Config) -> list[_TableReport]:
         return _TableReport(problems, found.warnings + warnings, "\n".join(_lines(found)))
 
     async with Deployment(config) as deployment:
-        await deployment.survey([])
+        await deployment.survey_listed()
         return await each_table(config, check)
 
 

@@ -66,7 +66,7 @@ def command(config_path: Path, as_json: bool) -> None:
 
 async def _gather(path: Path, config: Config) -> list[TableStatus]:
     async with Deployment(config) as deployment:
-        await deployment.survey([])
+        await deployment.survey_listed()
         return await each_table(config, lambda name: _status(deployment, path, name))
 
 

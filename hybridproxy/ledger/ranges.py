@@ -19,6 +19,12 @@ def place(shard: int, partition: str) -> str:
     return f"{shard}/{partition}"
 
 
+def on_shard(offsets: Offsets, shard: int) -> dict[str, int]:
+    """Those of one shard, by partition."""
+    prefix = place(shard, "")
+    return {at.removeprefix(prefix): n for at, n in offsets.items() if at.startswith(prefix)}
+
+
 @dataclass(frozen=True)
 class Circumstances:
     """What holds for all ranges of a hot table, and is known without reading a row."""

@@ -37,7 +37,7 @@ async def resolve_all(
     """Without `keep`, it only finds the conflicts."""
     definition, dry_run = await published(deployment, name), dry_run or not keep
     if needs_witnesses(definition):
-        await flush_log(deployment.replicas.awake)
+        await flush_log(deployment.replicas_of(name).awake)
         definition = await witnessed_now(deployment, definition)
     if not definition.bypasses:
         return await resolve(deployment, name, keep, partition, progress, dry_run=dry_run)
@@ -78,7 +78,9 @@ async def _follow(run: MoverRun, bypass: Bypass) -> None:
 
 
 async def _deleted_rows(run: MoverRun, bypass: Bypass) -> str:
-    hearing = await Hearing.hold(run.deployment.replicas.awake, run.definition, since=bypass.at)
+    hearing = await Hearing.hold(
+        run.deployment.replicas_of(run.definition.name).awake, run.definition, since=bypass.at
+    )
     for event in hearing.testimony.events:
         if event.id == bypass.event:
             removed = " OR ".join(

@@ -12,7 +12,7 @@ from hybridproxy.clickhouse.topology import TableEngine, Topology, topology_of
 from hybridproxy.errors import UnmovableError
 from hybridproxy.model import Column, SkipIndex, TableName, digest
 from hybridproxy.mover.preflight.keys import follows_from_sorting_key
-from hybridproxy.sql.engines import is_merge_tree, is_replicated
+from hybridproxy.sql.engines import has_replication_log, is_merge_tree, is_replicated
 from hybridproxy.sql.lexer import tokens_of
 from hybridproxy.sql.quote import literal
 from hybridproxy.sql.types import parse_type
@@ -66,9 +66,13 @@ class HotTable:
         return is_replicated(self.engine.engine)
 
     @property
+    def has_replication_log(self) -> bool:
+        return has_replication_log(self.engine.engine)
+
+    @property
     def may_have_offsets(self) -> bool:
-        """Not where each replica would have to be known to number its rows alike."""
-        return not self.has_replicas
+        """Not where several servers each number the same rows for themselves."""
+        return self.has_replication_log or not self.has_replicas
 
     @property
     def trims_by_offset(self) -> bool:
@@ -133,6 +137,10 @@ class HotTable:
                 "merge into one could end up in different segments. Tier it by a column of its "
                 "ORDER BY",
             )
+
+
+def numbers_blocks(engine_full: str) -> bool:
+    return bool(_NUMBERED.search(engine_full))
 
 
 async def describe(
@@ -202,7 +210,7 @@ async def describe(
         ),
         aliases=tuple(column.name for column in columns if column.default_kind == "ALIAS"),
         nullable_key=nullable_key,
-        numbers_blocks=all(_NUMBERED.search(each.engine_full) for each in engines),
+        numbers_blocks=all(numbers_blocks(each.engine_full) for each in engines),
         has_replicas=is_replicated(engine.engine) or await _has_twins(clickhouse, topology),
         time_column=next((n for n in named if cores[n].is_date or cores[n].is_time), ""),
         uuids=tuple(sorted(shard[0] for shard in shards)),

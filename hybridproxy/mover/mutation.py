@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hybridproxy.clickhouse.mutation_queue import Mutation, wait_until_done
+from hybridproxy.clickhouse.mutation_queue import Mutation, wait_until_done, yet_to_arrive
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.errors import HybridError
 from hybridproxy.mover.hot_table import HotTable
@@ -26,6 +26,8 @@ OWN_SETTINGS = {
     "max_table_size_to_drop": "0",
 }
 PATIENCE_SECONDS = 3600
+# ClickHouse sets each command against each part, so more partitions than these share one.
+MAX_COMMANDS = 32
 _TRIM_MARK = "hybridproxy-trim-"
 
 
@@ -119,12 +121,26 @@ class OwnMutation:
 
     async def wait(self, receivers: Sequence[Server]) -> None:
         """Wait on the servers that were sent the mutation, and on their replicas."""
+        await self._wait_for(receivers, lambda _: True)
+
+    async def wait_until_listed(self, receivers: Sequence[Server]) -> None:
+        """Wait only until they have heard of it."""
+        await self._wait_for(receivers, lambda mutation: not mutation.is_listed)
+
+    async def _wait_for(
+        self, receivers: Sequence[Server], is_awaited: Callable[[Mutation], bool]
+    ) -> None:
         shards = {server.shard for server in receivers}
         replicas = [server for server in self.servers if server.shard in shards]
         awaited = replicas if self.source.replicated else receivers
+
+        async def unfinished() -> list[Mutation]:
+            pending = await self._unfinished({server.name: server for server in awaited})
+            return [mutation for mutation in pending if is_awaited(mutation)]
+
         await wait_until_done(
             self.source.local,
-            lambda: self._unfinished({server.name: server for server in awaited}),
+            unfinished,
             self.progress.step,
             PATIENCE_SECONDS,
             "It stays in ClickHouse's queue.",
@@ -156,6 +172,18 @@ class OwnMutation:
         return [Mutation.of([server.name, *row[1:]]) for row in rows]
 
 
+async def on_their_way(source: HotTable, servers: Sequence[Server]) -> list[Mutation]:
+    """The latest mutation of each shard, for each of its replicas that does not list it yet."""
+    if not source.replicated:
+        return []
+    select = (
+        f"SELECT max(mutation_id) FROM system.mutations WHERE {source.local.condition('table')}"
+    )
+    return yet_to_arrive(
+        [(each.name, each.shard, last) for each in servers for [last] in await each.rows(select)]
+    )
+
+
 async def wait_for_mutations(
     source: HotTable, servers: Sequence[Server], progress: Progress | None = None
 ) -> None:
@@ -163,7 +191,8 @@ async def wait_for_mutations(
 
     async def unfinished() -> list[Mutation]:
         select = Mutation.select(source.local, "NOT is_done")
-        return [Mutation.of(row) for server in servers for row in await server.rows(select)]
+        pending = await on_their_way(source, servers)  # first, or one could arrive in between
+        return pending + [Mutation.of(row) for s in servers for row in await s.rows(select)]
 
     say = (progress or Progress()).step
     await wait_until_done(source.local, unfinished, say, PATIENCE_SECONDS, "Nothing is lost.")

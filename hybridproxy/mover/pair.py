@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 
 from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.replicas import Replicas
+from hybridproxy.clickhouse.replication import wait_for_replicas
 from hybridproxy.clickhouse.row_changes import RowChanges
 from hybridproxy.clickhouse.servers import Server, servers_of
 from hybridproxy.errors import HybridError, command_line
@@ -43,8 +45,12 @@ class TierPair:
     _described: dict[str, SegmentSource] = field(default_factory=dict)
 
     @property
+    def replicas(self) -> Replicas:
+        return self.deployment.replicas_of(self.definition.name)
+
+    @property
     def clickhouse(self) -> ClickHouse:
-        return self.deployment.clickhouse
+        return self.replicas.answering
 
     @property
     def cold_predicate(self) -> str:
@@ -93,10 +99,16 @@ class TierPair:
         )
 
     def servers(self) -> AbstractAsyncContextManager[list[Server]]:
-        return servers_of(self.source.topology, self.clickhouse, self.deployment.config.upstream)
+        return servers_of(self.source.topology, self.clickhouse, self.replicas.upstream)
+
+    async def wait_for_replicas(self, say: Callable[[str], None]) -> None:
+        """Until every replica has the rows that any of them has now."""
+        if self.source.has_replication_log:
+            async with self.servers() as servers:
+                await wait_for_replicas(self.source.local, servers, say)
 
     def row_changes(self, ranges: Sequence[HotRange]) -> RowChanges:
-        source, upstream = self.source, self.deployment.config.upstream
+        source, upstream = self.source, self.replicas.upstream
         partitions = sorted({partition for one in ranges for partition in one.partitions})
         return RowChanges(self.clickhouse, source.topology, partitions, source.replicated, upstream)
 
@@ -159,7 +171,7 @@ async def pairs_of(
     deployment: Deployment, definition: Definition, *, intact: bool = True
 ) -> list[TierPair]:
     """Each lake with each of its feeders. With `intact`, one in conflict as a whole is refused."""
-    pairs, lakes = [], {}
+    pairs, lakes, replicas = [], {}, deployment.replicas_of(definition.name)
     for cold in definition.segments:
         if not cold.iceberg:
             continue
@@ -168,9 +180,9 @@ async def pairs_of(
             lakes[cold.iceberg] = IcebergTable(table) if table else None
         predicate = definition.predicates()[cold.name]
         for hot in feeders_of(definition, cold):
-            source = await describe(deployment.clickhouse, hot.table, definition.columns, predicate)
+            source = await describe(replicas.answering, hot.table, definition.columns, predicate)
             source = replace(source, column_mutation=cold.fields.mutation if cold.fields else 0)
-            if not source.topology.remote and len(deployment.config.upstream.urls) > 1:
+            if not source.topology.remote and len(replicas.urls) > 1:
                 source = replace(source, has_replicas=True)
             pairs.append(TierPair(deployment, definition, hot, cold, source, lakes[cold.iceberg]))
     if not intact:

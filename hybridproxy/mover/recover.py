@@ -22,6 +22,7 @@ from hybridproxy.mover.trim.settle import is_trim_unsettled, settle_trim
 async def recover(run: MoverRun) -> None:
     await run.take(_plan_ending_sessions(run))
     for pair in run.pairs:
+        await pair.wait_for_replicas(run.progress.step)
         await run.take(_plan_settling(run, pair))
         await catch_up(pair)
         await merge_trimmed(run, pair)

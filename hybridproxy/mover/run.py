@@ -171,8 +171,8 @@ async def mover_run(
     With `publishes`, a table that is not published yet gets so. Otherwise it is refused.
     With `after_grace`, the run begins once every proxy has had time to learn of the last change.
     """
-    await deployment.survey([name])  # which finds the replicas that answer
-    await check_upstream(deployment)
+    await deployment.survey(name)  # which finds the replicas that answer
+    await check_upstream(deployment, name)
     if dry_run:
         with naming_storage(deployment, name):
             definition = await _foreseen(deployment, name, publishes, intact)
@@ -215,7 +215,7 @@ async def _as_it_stands(
     """The published definition, with the query log written out for its witnesses."""
     known = await (deployment.read(name) if publishes else published(deployment, name))
     if known and needs_witnesses(known):
-        await flush_log(deployment.replicas.awake)
+        await flush_log(deployment.replicas_of(name).awake)
     return known
 
 

@@ -17,6 +17,11 @@ def is_replicated(engine: str) -> bool:
     return bool((found := _MERGE_TREE.fullmatch(engine)) and found[1])
 
 
+def has_replication_log(engine: str) -> bool:
+    """Replicated and not Shared: each replica follows a log in Keeper, and has parts of its own."""
+    return is_replicated(engine) and engine.startswith("Replicated")
+
+
 def merging_mode(engine: str) -> str:
     """Replacing, Summing and so on. Empty if merges change no row."""
     found = _MERGE_TREE.fullmatch(engine)

@@ -23,7 +23,7 @@ from hybridproxy.model import (
     digest,
     fields_of,
 )
-from hybridproxy.sql.engines import is_merge_tree, merging_mode
+from hybridproxy.sql.engines import has_replication_log, is_merge_tree, merging_mode
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.merging import Merging
 from hybridproxy.tables.predicates import columns_in
@@ -204,6 +204,11 @@ class Definition(_Stored):
     def in_place(self) -> bool:
         """Whether it bears the name of its first segment's own table."""
         return self.segments[0].table == self.name
+
+    @property
+    def is_replicated(self) -> bool:
+        """Whether the first segment's rows lie in a table whose replicas can be found."""
+        return has_replication_log(self.segments[0].engine)
 
     def with_version(self) -> Definition:
         """At version 2, older proxies leave it alone, and pass its queries to the view.

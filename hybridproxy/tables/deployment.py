@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Collection
 from typing import Self
 
 from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.discovery import with_replicas_of
 from hybridproxy.clickhouse.lock import Lock, locked
 from hybridproxy.clickhouse.replicas import Replicas
+from hybridproxy.clickhouse.settings import ANSWER_SECONDS
+from hybridproxy.config.fragments import parse_table_name
 from hybridproxy.config.schema import Config
+from hybridproxy.config.server import Upstream
+from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.commits import Commits
 from hybridproxy.model import TableName, digest
+from hybridproxy.readings import Expiring, from_now
 from hybridproxy.tables.ddl.objects import Inventory, definition_in, survey
 from hybridproxy.tables.definition import Definition, newest
 
 _LOCK_SECONDS = 120
+_DISCOVERY_SECONDS = 10
 
 
 class Deployment:
@@ -23,17 +31,65 @@ class Deployment:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.replicas = Replicas(config.upstream)
+        self.replicas = Replicas(config.upstream)  # those that the file lists
+        self._found: dict[TableName, Expiring[Replicas]] = {}
+        self._groups: dict[tuple[str, ...], Replicas] = {}  # by their URLs; tables share them
         self.commits = Commits(config)
         self._known: dict[TableName, Definition] = {}
 
     async def reconfigure(self, config: Config) -> None:
         self.config = self.commits.config = config
+        if config.upstream != self.replicas.upstream:
+            await self._close_groups()
         await self.replicas.reconfigure(config.upstream)
 
-    async def survey(self, names: Collection[TableName]) -> dict[str, Inventory]:
-        """By URL, of the replicas that answer. Raises if none does."""
+    def replicas_of(self, name: TableName) -> Replicas:
+        """The servers that get the table's objects, as the last survey or lock found them."""
+        found = self._found.get(name)
+        return found.value if found else self.replicas
+
+    async def survey(self, name: TableName) -> dict[str, Inventory]:
+        """By URL, of the table's replicas that answer. Raises if none does."""
+        await self._discover(name)
+        return await self.replicas_of(name).ask_all(lambda replica: survey(replica, [name]))
+
+    async def survey_listed(self, names: Collection[TableName] = ()) -> dict[str, Inventory]:
+        """The same for the replicas that the file lists."""
         return await self.replicas.ask_all(lambda replica: survey(replica, names))
+
+    async def _discover(self, name: TableName) -> None:
+        """If nothing can be learnt at present, the servers that were found before stay."""
+        known = self._found.get(name)
+        if (known and known.is_fresh) or not (table := self._replicated_source(name)):
+            return
+        found = self.replicas_of(name)
+        for seed in self.replicas.awake:
+            with contextlib.suppress(HybridError, TimeoutError):
+                async with asyncio.timeout(ANSWER_SECONDS):
+                    found = self._group(await with_replicas_of(table, self.replicas.upstream, seed))
+                self.replicas.answering = seed
+                break
+        self._found[name] = Expiring(found, from_now(_DISCOVERY_SECONDS))
+
+    def _replicated_source(self, name: TableName) -> TableName | None:
+        """The first segment's table, unless it is known to have no replicas."""
+        if definition := self._known.get(name):
+            return definition.segments[0].table if definition.is_replicated else None
+        table = self.config.hybrid_tables.get(name)
+        return parse_table_name(table.segments[0].source or "", name.database) if table else None
+
+    def _group(self, upstream: Upstream) -> Replicas:
+        urls = tuple(sorted(upstream.urls))
+        if list(urls) == self.replicas.urls:
+            return self.replicas
+        if urls not in self._groups:
+            self._groups[urls] = Replicas(upstream)
+        return self._groups[urls]
+
+    async def _close_groups(self) -> None:
+        groups, self._groups, self._found = self._groups, {}, {}
+        for group in groups.values():
+            await group.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -42,6 +98,7 @@ class Deployment:
         await self.close()
 
     async def close(self) -> None:
+        await self._close_groups()
         await self.replicas.close()
 
     @property
@@ -56,13 +113,13 @@ class Deployment:
         return definition
 
     async def read(self, name: TableName) -> Definition | None:
-        inventories = await self.survey([name])
+        inventories = await self.survey(name)
         return self.remember(name, [definition_in(each, name) for each in inventories.values()])
 
     async def read_all(self) -> list[Definition]:
         """Of the file's tables, those that are published."""
         names = list(self.config.hybrid_tables)
-        inventories = (await self.survey(names)).values()
+        inventories = (await self.survey_listed(names)).values()
         found = (self.remember(n, [definition_in(each, n) for each in inventories]) for n in names)
         return [definition for definition in found if definition]
 
@@ -72,16 +129,17 @@ class Deployment:
     async def pins(self, name: TableName) -> set[str]:
         """The Iceberg metadata files that the table's objects read, on any replica."""
         marks = (
-            each.mark for found in (await self.survey([name])).values() for each in found.values()
+            each.mark for found in (await self.survey(name)).values() for each in found.values()
         )
         return {mark.snapshot for mark in marks if mark and mark.owner == name and mark.snapshot}
 
     async def lagging(self, name: TableName) -> list[str]:
         """The replicas that are down, or whose view is not the current one."""
-        inventories = await self.survey([name])
+        inventories = await self.survey(name)
         found = {url: definition_in(inventory, name) for url, inventory in inventories.items()}
         current = self.remember(name, list(found.values()))
-        return [url for url in self.replicas.urls if not current or found.get(url) != current]
+        urls = self.replicas_of(name).urls
+        return [url for url in urls if not current or found.get(url) != current]
 
     @contextlib.asynccontextmanager
     async def lock(
@@ -89,5 +147,7 @@ class Deployment:
     ) -> AsyncIterator[Lock]:
         """Not re-entrant. Raises BusyError after `wait` seconds."""
         query_id = f"hybridproxy-{purpose}-{digest(name)}"
-        async with locked(self.replicas.awake, query_id, f"{name} ({purpose})", wait) as lock:
+        await self._discover(name)
+        replicas = self.replicas_of(name).awake
+        async with locked(replicas, query_id, f"{name} ({purpose})", wait) as lock:
             yield lock

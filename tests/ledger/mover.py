@@ -3,7 +3,7 @@
 A command is a generator that yields wherever another process may act, or this one may be killed.
 """
 
-from hybridproxy.ledger import events, folding, trims
+from hybridproxy.ledger import events, folding, sealing, trims
 from hybridproxy.ledger.assess import assess
 from hybridproxy.ledger.catch_up import CatchUp
 from hybridproxy.ledger.encoding import encode
@@ -175,9 +175,15 @@ class Mover:
         if not one or not record.offsets:
             return
         straddles = one.rows < sum(len(part.rows) for part in self.world.parts_of(name))
-        if not (is_retry or straddles or trims.has_grown(one, record)):
+        has_replicas = self.world.table.has_replicas
+        if not (is_retry or straddles or has_replicas or trims.has_grown(one, record)):
             return
+        if has_replicas and not self._is_sealed(name):
+            self.world.seal()
+            self.ledger.apply(*(yield from self.decide(trims.renamed_by_trim(self.ledger))))
         if (yield from self.review([name])).conflicts:
+            return
+        if has_replicas and not self._is_sealed(name):
             return
         for cut in (yield from self.decide(trims.as_recorded(self.ledger, self.facts, [one]))):
             if self.reads_back(cut):
@@ -187,6 +193,17 @@ class Mover:
                     trim, lambda p, block, to=cut.offsets: p.is_up_to(block, to)
                 )
                 yield from self._conclude_by_offset(trim)
+
+    def _is_sealed(self, name):
+        offsets, world = self.ledger.ranges[name].offsets, self.world
+        return all(
+            sealing.is_sealed(
+                offsets.get(f"{shard}/{name}", -1),
+                [(part.first, part.last) for part in world.parts_of(name, [shard])],
+                world.sealed[shard],
+            )
+            for shard in SHARDS
+        )
 
     def _free_folding(self, name):
         if name not in self.ledger.ranges:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hybridproxy.ledger import assess
+from hybridproxy.ledger import assess, sealing
 from hybridproxy.ledger.events import records
 from hybridproxy.ledger.state import RangeState
 from tests.ledger.simulate import (
@@ -14,7 +14,7 @@ from tests.ledger.simulate import (
     play,
     simulate,
 )
-from tests.ledger.world import PLAIN, SUMMING, UNNUMBERED, Table
+from tests.ledger.world import PLAIN, REPLICATED, SUMMING, UNNUMBERED
 
 
 def test_no_history_loses_or_repeats_a_row():
@@ -107,12 +107,13 @@ def test_a_merge_that_crosses_a_sent_trim_is_a_conflict_only_if_rows_are_gone(sh
     assert ("crossed" in seen, "interrupted" in seen) == (True, is_conflict)
 
 
-def test_offsets_would_lose_a_row_that_a_replica_fetches_late():
+def test_offsets_that_are_not_sealed_would_lose_a_row_that_a_replica_fetches_late(monkeypatch):
     exported = [("insert_elsewhere", 1, 0, 0), ("insert", 1, 0, 1), ("move_on", 1, TO_THE_END)]
     raced = [("insert", 1, 0, 2), ("trim", TO_A_COMMIT), ("fetch", 0), ("proceed", TO_THE_END)]
-    play(Table(has_replicas=True), [*exported, *raced])
+    play(REPLICATED, [*exported, *raced])
+    monkeypatch.setattr(sealing, "is_sealed", lambda *_: True)
     with pytest.raises(BrokenInvariantError, match="are lost"):
-        play(Table(has_replicas=True, has_offsets=True), [*exported, *raced])
+        play(REPLICATED, [*exported, *raced])
 
 
 def test_a_seed_gives_one_history():

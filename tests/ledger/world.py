@@ -27,7 +27,8 @@ class Table:
 
 
 PLAIN, UNNUMBERED = Table(has_offsets=True), Table()
-SUMMING, REPLICATED = Table(has_offsets=True, folds=True), Table(has_replicas=True)
+SUMMING = Table(has_offsets=True, folds=True)
+REPLICATED = Table(has_offsets=True, has_replicas=True)
 
 
 @functools.cache
@@ -117,6 +118,7 @@ class World:
         self.files = {}
         self.cancelled = set()  # ranges in which a merge left no cold row, since a trim began
         self.other_mutations = {}  # the last number, by shard
+        self.sealed = dict.fromkeys(SHARDS, 0)  # the same, of those that `seal` has waited for
         self.attached_at = 0  # what the witness of attachments says
         self._blocks = dict.fromkeys(SHARDS, 0)
         source = SourceLedger(partition_key="partition", predicate=self.cold)
@@ -187,6 +189,13 @@ class World:
                 if doomed:
                     taken.append(replace(part, rows=doomed))
         return taken
+
+    def seal(self):
+        """A mutation that changes no row. It is done when every earlier insert has arrived."""
+        self.parts, self.unfetched = [*self.parts, *self.unfetched], []
+        for shard in SHARDS:
+            self.delete(shard, None, None)
+            self.sealed[shard] = self._blocks[shard]
 
     def delete_by_hand(self, row):
         for shard in SHARDS:

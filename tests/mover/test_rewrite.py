@@ -167,6 +167,7 @@ def test_no_table_of_ours_joins_the_replicas_of_the_hot_one(settled):
     full = "ReplicatedMergeTree('/tables/a ORDER BY b', 'one') ORDER BY id SETTINGS x = 1"
     engine = source.engine._replace(engine="ReplicatedMergeTree", engine_full=full)
     source = dataclasses.replace(source, engine=engine)
-    assert staging_definition(source).endswith("ENGINE = MergeTree() ORDER BY id SETTINGS x = 1")
+    staging = staging_definition(source, ["'/own'", "'two'"])
+    assert staging.endswith("= ReplicatedMergeTree('/own', 'two') ORDER BY id SETTINGS x = 1")
     for purpose in Purpose:
         assert "/tables/" not in scratch_definition(source, source.columns, {}, purpose)

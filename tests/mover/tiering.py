@@ -60,6 +60,10 @@ class Tiering:
         self.sql(f"CREATE TABLE {self.plain} AS {self.local}")
         if self.cluster:
             self.distribute(self.sharding_key)
+        return self.with_files()
+
+    def with_files(self):
+        """Give it a catalog and the YAML file."""
         self.folder = self.nodes[0].folder
         self.catalog = self.catalog or {
             "type": "sql",

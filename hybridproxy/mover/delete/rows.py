@@ -120,4 +120,5 @@ async def _cold_matches(run: MoverRun, predicate: str) -> list[ColdMatches]:
 
 
 def _servers(run: MoverRun, source: HotTable) -> AbstractAsyncContextManager[list[Server]]:
-    return servers_of(source.topology, run.deployment.clickhouse, run.deployment.config.upstream)
+    replicas = run.deployment.replicas_of(run.definition.name)
+    return servers_of(source.topology, replicas.answering, replicas.upstream)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, brief
+from hybridproxy.clickhouse.replication import is_replicated_database
 from hybridproxy.clickhouse.settings import WRITING
 from hybridproxy.iceberg.storage import in_files, spellings
 from hybridproxy.model import TableName
@@ -42,14 +43,16 @@ async def build_derived(pair: TierPair, progress: Progress) -> bool:
     kinds = [kind for kind in KINDS.values() if kind.applies_to(pair.source.engine)]
     if not kinds or not commit.snapshot.files:
         return False
+    if await is_replicated_database(pair.clickhouse, pair.definition.name):
+        return False  # it would make the table on every replica, and fill it on one
     known = Functions(await pair.clickhouse.rows(functions.QUESTION))
     recipes = [recipe for kind in kinds for recipe in kind.recipes(pair.source.engine, known)]
     paths = [file.path for file in commit.snapshot.files]
-    inventories = await pair.deployment.survey([pair.definition.name])
+    inventories = await pair.deployment.survey(pair.definition.name)
     has_built = False
     for recipe in recipes:
         mark = mark_for(pair.definition, pair.cold, commit, recipe)
-        for replica in pair.deployment.replicas.all:
+        for replica in pair.replicas.all:
             inventory = inventories.get(replica.url)
             if inventory is None or mark.name in inventory:
                 continue

@@ -45,8 +45,8 @@ async def bring_back(
     await in_thread(lake.save)
     run.progress.step(f"Bringing rows back to {source.table}", total.rows)
     async with pair.servers() as servers:
-        staging = Staging(pair, servers, name)
-        await staging.create(run.progress.note)
+        staging = Staging(pair, servers, name, run.progress.note)
+        await staging.create()
         for select, checksum in lacking.values():
             await staging.load(select, key)
             run.progress.advance(checksum.rows)
@@ -86,7 +86,7 @@ async def finish_restore(run: MoverRun, pair: TierPair) -> None:
     assert pair.ledger.restore and pair.lake
     await run.let_proxies_follow()
     async with pair.servers() as servers:
-        await Staging(pair, servers, pair.ledger.restore.staging).hand_over()
+        await Staging(pair, servers, pair.ledger.restore.staging, run.progress.note).hand_over()
     pair.ledger.apply(StagingDropped())
     await in_thread(pair.lake.save)
 

@@ -31,6 +31,8 @@ Note = Callable[[Need, Batch], None]
 async def meet(transfer: Transfer, needs: Sequence[Need], where: str, note: Note) -> None:
     """Export what the ranges need. `note` updates the ledger for one need, just before its batch
     is committed."""
+    # A replica that lacked an exported row would take that for a conflict.
+    await transfer.pair.wait_for_replicas(transfer.progress.note)
     additions = _additions(transfer.pair, needs)
 
     async def lane() -> None:

@@ -40,7 +40,7 @@ class MoveChecks:
             due = due_value(found.definition, watermark, period, now, table.time_unit)
             target = found.definition.moved(watermark, due)
         past_retention(found.definition, table, now)
-        await check_upstream(deployment)
+        await check_upstream(deployment, name)
         await check_access(deployment, definition)
         faults, warnings = list[str](), list[str]()
         for pair in await pairs_of(deployment, definition):

@@ -39,7 +39,7 @@ async def losing_history(
 
     `partitions` are those that hold rows which will be trimmed.
     """
-    replicas = pair.deployment.replicas.awake
+    replicas = pair.replicas.awake
     lines = [line for replica in replicas for line in await _objects(pair, replica)]
     await _flush_logs(pair)
     accounts: dict[str, _Reads] = {}
@@ -96,7 +96,7 @@ async def _objects(pair: TierPair, replica: ClickHouse) -> list[str]:
 
 
 async def _flush_logs(pair: TierPair) -> None:
-    await flush_log(pair.deployment.replicas.awake)
+    await flush_log(pair.replicas.awake)
     if pair.source.topology.cluster:
         with contextlib.suppress(HybridError):  # a trim says by itself which it cannot reach
             async with pair.servers() as servers:

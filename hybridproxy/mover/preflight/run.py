@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
+from dataclasses import replace
 
 from hybridproxy.clickhouse.capabilities import has_grant
 from hybridproxy.clickhouse.client import connect
 from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError, brief
 from hybridproxy.clickhouse.lock import HOLD_SETTINGS
+from hybridproxy.clickhouse.replication import require_every_replica
 from hybridproxy.clickhouse.servers import SERVER_NAME
 from hybridproxy.clickhouse.settings import EXACT, QUIET
 from hybridproxy.errors import HybridError, UnmovableError
 from hybridproxy.iceberg import schema
+from hybridproxy.model import TableName
+from hybridproxy.mover.hot_table import numbers_blocks
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.sql.quote import literal, readable
 from hybridproxy.tables.deployment import Deployment
@@ -20,11 +24,10 @@ from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.validate.visibility import hidden_rows
 
 _CONNECTIONS = 8
-_MAX_DELAY_SECONDS = 60
 
 
-async def check_upstream(deployment: Deployment) -> None:
-    upstream = deployment.config.upstream
+async def check_upstream(deployment: Deployment, name: TableName) -> None:
+    upstream = deployment.replicas_of(name).upstream
 
     async def server_at(url: str) -> str:
         async with connect(upstream, url) as fresh:
@@ -38,8 +41,8 @@ async def check_upstream(deployment: Deployment) -> None:
         if len(names) > 1:
             raise HybridError(
                 f"{url} leads to several servers ({', '.join(sorted(names))}), as a load balancer "
-                "does. Locks and views are each server's own, so nothing is moved. List the "
-                "servers themselves under upstream.replicas."
+                "does, and they cannot be reached one by one. Locks and views are each server's "
+                "own, so nothing is moved. List the servers themselves under upstream.replicas."
             )
     for settings in (EXACT, HOLD_SETTINGS):
         try:
@@ -75,7 +78,10 @@ async def check_pair(pair: TierPair, predicate: str = "") -> None:
             f"a row policy hides {rows:,} of them from the account {user}. Run: CREATE ROW POLICY "
             f"hybridproxy ON {source.local.sql} USING 1 TO {readable(user)}",
         )
-    await _check_replicas(pair, predicate or pair.cold_predicate)
+    if source.has_replication_log:
+        await _check_replicated(pair)
+    else:
+        await _check_twins(pair, predicate or pair.cold_predicate)
 
 
 async def check_trim_rights(pair: TierPair) -> None:
@@ -88,31 +94,30 @@ async def check_trim_rights(pair: TierPair) -> None:
         pass
 
 
-async def _check_replicas(pair: TierPair, predicate: str) -> None:
-    """Whichever replica a query picks must hold the same cold rows."""
+async def _check_replicated(pair: TierPair) -> None:
+    """Also notes whether every replica numbers its blocks, since settings are each one's own."""
+    source = pair.source
+    engine = f"SELECT engine_full FROM system.tables WHERE {source.local.condition()}"
+    async with pair.servers() as servers:
+        await require_every_replica(source.local, servers)
+        engines = [text for server in servers for [text] in await server.rows(engine)]
+    pair.source = replace(source, numbers_blocks=all(map(numbers_blocks, engines)))
+
+
+async def _check_twins(pair: TierPair, predicate: str) -> None:
+    """Without a common log, whichever server a query picks must hold the same cold rows."""
     source, cluster = pair.source, pair.source.topology.cluster
-    replicas = len(pair.deployment.config.upstream.urls)
+    replicas = len(pair.replicas.urls)
     if cluster:
         most = f"SELECT max(replica_num) FROM system.clusters WHERE cluster = {literal(cluster)}"
         replicas = await pair.clickhouse.value(most, QUIET)
-    if replicas < 2 and not source.replicated:
+    if replicas < 2:
         return
     counts = (
         f"SELECT toString({source.hot_range_id}) AS _hp_range, toString(count()) "
         f"{source.merging.stored_rows(source.local.sql, predicate)} GROUP BY _hp_range"
     )
-    unwell = (
-        f"SELECT if(is_readonly, 'read-only', 'behind') FROM system.replicas WHERE "
-        f"{source.local.condition('table')} "
-        f"AND (is_readonly OR absolute_delay > {_MAX_DELAY_SECONDS})"
-    )
     async with pair.servers() as servers:
-        if source.replicated:
-            for server in servers:
-                if found := await server.rows(unwell):
-                    raise HybridError(
-                        f"{source.local} on {server.name} is {found[0][0]}. Nothing is moved."
-                    )
         for attempt in range(3):  # an insert may be on its way to the others
             await asyncio.sleep(attempt)
             held: dict[int, dict[str, set[tuple[str, ...]]]] = defaultdict(dict)

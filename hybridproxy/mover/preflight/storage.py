@@ -61,7 +61,7 @@ async def _read_back(
     own = pair.deployment.config.catalogs[pair.cold.iceberg.catalog]
     select = f"SELECT token FROM {parquet_function(location, properties, own)}"
     is_local = location.startswith(("/", "file:"))
-    for replica in pair.deployment.replicas.awake:
+    for replica in pair.replicas.awake:
         try:
             if is_local:
                 await _try_iceberg_local(replica, location)

@@ -1,4 +1,4 @@
-"""The definitions of tables that are made like the hot one. None of them is Replicated."""
+"""The definitions of tables that are made like the hot one."""
 
 from __future__ import annotations
 
@@ -54,8 +54,9 @@ def scratch_definition(
     )
 
 
-def staging_definition(source: HotTable) -> str:
-    """For a table whose parts become the hot table's own.
+def staging_definition(source: HotTable, replication: Sequence[str] = ()) -> str:
+    """For a table whose parts become the hot table's own. `replication` are the first arguments
+    of a Replicated engine: a path of its own in Keeper and the replica's name, or none.
 
     So it has every index, projection and disk of that table, and its TTL too: ClickHouse would
     schedule no expiry for a part that was written without one.
@@ -64,7 +65,8 @@ def staging_definition(source: HotTable) -> str:
     if source.replicated:
         tokens = tokens_of(engine)
         first_clause = tokens[outside_brackets(tokens, ("PARTITION", "PRIMARY", "ORDER"))]
-        engine = f"{source.merging.engine} {engine[first_clause.start :]}"
+        arguments = ", ".join([*replication, *source.merging.arguments])
+        engine = f"{source.engine.engine}({arguments}) {engine[first_clause.start :]}"
     return f"AS {source.local.sql} ENGINE = {engine}"
 
 

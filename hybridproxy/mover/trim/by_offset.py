@@ -11,18 +11,21 @@ from collections.abc import Callable, Collection, Mapping
 
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.ledger.events import TrimEnded
-from hybridproxy.ledger.ranges import offsets_of, place
+from hybridproxy.ledger.ranges import offsets_of, on_shard
 from hybridproxy.ledger.state import Trim
 from hybridproxy.ledger.trims import Aftermath, after_trim_by_offset, renamed_by_trim
-from hybridproxy.mover.mutation import OwnMutation, trim_mutation, wait_for_mutations
+from hybridproxy.mover.mutation import (
+    MAX_COMMANDS,
+    OwnMutation,
+    leaders,
+    trim_mutation,
+    wait_for_mutations,
+)
 from hybridproxy.mover.ranges.answers import decide
 from hybridproxy.mover.trim.session import TrimSession
 from hybridproxy.mover.trim.straddling import shard_fences
 from hybridproxy.sql.quote import literal
 from hybridproxy.tables.offsets import up_to_block
-
-# ClickHouse sets each command against each part, so more partitions than these share one.
-_MAX_COMMANDS = 32
 
 # The rows to delete, given their partition's offset, and what is true on their shard alone.
 Doomed = Callable[[str, str], str]
@@ -75,9 +78,8 @@ async def send_deletes(
     fences = await shard_fences(pair.source, session.servers)
 
     def commands(server: Server) -> str:
-        prefix, fence = place(server.shard, ""), fences.get(server.shard, "1")
-        own = {at.removeprefix(prefix): n for at, n in offsets.items() if at.startswith(prefix)}
-        if len(own) > _MAX_COMMANDS:
+        own, fence = on_shard(offsets, server.shard), fences.get(server.shard, "1")
+        if len(own) > MAX_COMMANDS:
             return f"DELETE WHERE {mutation.where(doomed(_looked_up(own), fence))}"
         deletes = []
         for partition, offset in own.items():
@@ -85,7 +87,8 @@ async def send_deletes(
             deletes.append(f"(DELETE IN PARTITION ID {literal(partition)} WHERE {where})")
         return ", ".join(deletes)
 
-    return await session.alter_each({server.name: commands(server) for server in session.servers})
+    receivers = leaders(pair.source, session.servers)
+    return await session.alter_each({server.name: commands(server) for server in receivers})
 
 
 def _looked_up(offsets: Mapping[str, int]) -> str:

@@ -18,7 +18,7 @@ from hybridproxy.ledger.events import TrimEnded, TrimLeftUnclear, TrimSent
 from hybridproxy.ledger.folding import after_trim_of_folding, with_exported_parts
 from hybridproxy.ledger.ranges import offsets_of, place
 from hybridproxy.ledger.state import Offsets, Trim
-from hybridproxy.mover.mutation import OWN_SETTINGS, PATIENCE_SECONDS, trim_mutation
+from hybridproxy.mover.mutation import OWN_SETTINGS, PATIENCE_SECONDS, on_their_way, trim_mutation
 from hybridproxy.mover.ranges.answers import decide
 from hybridproxy.mover.trim.by_offset import end_trim, send_deletes
 from hybridproxy.mover.trim.session import TrimSession
@@ -62,7 +62,9 @@ async def _send(session: TrimSession, trim: Trim, names: Sequence[str]) -> None:
 
     await session.commit(TrimSent(names))
     mutation = trim_mutation(session.pair.source, session.servers, session.run.progress)
-    await send_deletes(session, trim, mutation, doomed)
+    receivers = await send_deletes(session, trim, mutation, doomed)
+    if session.pair.source.replicated:
+        await session.keeping_alive(mutation.wait_until_listed(receivers))
 
 
 async def _see_through(session: TrimSession, trim: Trim) -> set[str]:
@@ -106,7 +108,7 @@ async def _wait(session: TrimSession, trim: Trim) -> list[tuple[Server, str]]:
     stuck: list[tuple[Server, str]] = []
 
     async def unfinished() -> list[Mutation]:
-        pending = []
+        pending = await on_their_way(session.pair.source, session.servers)
         stuck.clear()
         for server in session.servers:
             for name, parts in await server.rows(failing):

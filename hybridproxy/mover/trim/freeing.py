@@ -22,6 +22,7 @@ from hybridproxy.mover.trim.merges import holding_merges
 from hybridproxy.mover.trim.outcome import TrimOutcome
 from hybridproxy.mover.trim.parts import PartRemover
 from hybridproxy.mover.trim.read_back import ReadBack
+from hybridproxy.mover.trim.sealing import seal, unsealed
 from hybridproxy.mover.trim.session import Confirm, TrimSession
 from hybridproxy.mover.trim.straddling import delete_from_parts
 from hybridproxy.mover.trim.verify import Verified, Verifier
@@ -82,6 +83,7 @@ class Freeing:
         self.outcome.kept |= dict.fromkeys(sorted(pending), why)
 
     async def _free_unfolded(self, names: set[str], is_retry: bool) -> set[str]:
+        await self._seal(names)
         verified = await self._verify_by_offset(names, is_retry)
         freed: set[str] = set()
         if verified.rows:
@@ -90,8 +92,15 @@ class Freeing:
         names = names - self._count(verified, freed)
         return await self._free_by_parts(names) if names else names
 
+    async def _seal(self, names: Collection[str]) -> None:
+        if self.pair.source.has_offsets:
+            await seal(self.pair, self.session.servers, names, self.run.progress)
+
     async def _verify_by_offset(self, names: set[str], is_retry: bool) -> Verified:
-        """Of the ranges whose parts hold other rows too. Dropping whole parts costs less."""
+        """Of the ranges whose parts hold other rows too. Dropping whole parts costs less.
+
+        On a Replicated table it is of all, since a mutation reaches every replica by itself.
+        """
         if not self.pair.source.has_offsets:
             return Verified()
         records, ranges = self.pair.ledger.ranges, []
@@ -99,7 +108,8 @@ class Freeing:
             record = records.get(one.id)
             if not record or not record.offsets:
                 continue
-            if is_retry or one.id in self.straddling or has_grown(one, record):
+            is_mixed = is_retry or one.id in self.straddling or has_grown(one, record)
+            if is_mixed or self.pair.source.replicated:
                 ranges.append(one)
         return await self.verifier.up_to_offsets(ranges) if ranges else Verified()
 
@@ -116,12 +126,14 @@ class Freeing:
     async def _free_folding(self, names: set[str], _is_retry: bool) -> set[str]:
         """Make the lake hold what the present parts merge into, and delete those parts' rows."""
         pair, records = self.pair, self.pair.ledger.ranges
+        await self._seal(names)
         found = await self._review_folding(names)
         names = names - {conflict.range.id for conflict in found.conflicts}
         if needs := free_to_carry(pair, found.needs):
             await carry(self.run, pair, needs)
             await self.run.follow()
-        exported = set(await decide(pair, with_exported_parts(pair.ledger, names)))
+        sealed = names - await unsealed(pair, self.session.servers, names)
+        exported = set(await decide(pair, with_exported_parts(pair.ledger, sealed)))
         verified = await self.verifier.in_lake(
             [
                 replace(one, offsets=records[one.id].offsets, rows=records[one.id].rows)

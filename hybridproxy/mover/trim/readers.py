@@ -42,7 +42,7 @@ async def _running(pair: TierPair, begun_before: float) -> list[str]:
         f"WHERE elapsed > {age - 0.05:.3f} AND http_user_agent != 'hybridproxy'"
     )
     found = await pair.clickhouse.rows(pair.source.topology.on_every_server(select), EXACT)
-    upstream = pair.deployment.config.upstream
+    upstream = pair.replicas.upstream
     for url in upstream.urls:
         async with connect(upstream, url) as replica:
             found += await replica.rows(select, EXACT)

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from hybridproxy.clickhouse.replication import is_replicated_database
 from hybridproxy.clickhouse.servers import SERVER_NAME, Server
 from hybridproxy.ledger.events import TrimEnded
 from hybridproxy.ledger.state import PartRows, Trim
@@ -127,8 +128,7 @@ async def shard_fences(source: HotTable, servers: Sequence[Server]) -> dict[int,
     shards = {server.shard for server in servers}
     if len(shards) == 1:
         return {}
-    select = f"SELECT engine FROM system.databases WHERE name = {literal(source.local.database)}"
-    if await servers[0].rows(select) != [["Replicated"]]:
+    if not await is_replicated_database(servers[0], source.local):
         return {}
     return {
         shard: among(SERVER_NAME, (server.name for server in servers if server.shard == shard))

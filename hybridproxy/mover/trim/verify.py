@@ -18,6 +18,7 @@ from hybridproxy.mover.ranges.records import review
 from hybridproxy.mover.trim.census import take_census
 from hybridproxy.mover.trim.parts import ActiveParts, Parts
 from hybridproxy.mover.trim.read_back import ReadBack
+from hybridproxy.mover.trim.sealing import unsealed
 from hybridproxy.mover.trim.straddling import part_rows
 from hybridproxy.sql.quote import among
 
@@ -53,6 +54,10 @@ class Verifier:
             if one.id not in disputed and one.id not in late_rows:  # it was just confirmed whole
                 record = records[one.id]
                 recorded.append(replace(one, offsets=record.offsets, rows=record.rows))
+        if pair.source.replicated:  # a row may have come below an offset until it was sealed
+            still_open = await unsealed(pair, self.servers, {one.id for one in recorded})
+            sealed = [one for one in recorded if one.id not in still_open]
+            recorded = await decide(pair, as_recorded(pair.ledger, pair.circumstances, sealed))
         verified = await self.in_lake([one for one in recorded if one.offsets])
         verified.late_rows = late_rows
         return verified

@@ -35,6 +35,9 @@ _DDL_SETTINGS = {
     "flatten_nested": "0",  # the columns are declared as DESCRIBE gave them
     "max_query_size": str(2**26),
     "max_ast_elements": str(2**22),
+    # In a Replicated database. A replica that is down catches up by itself.
+    "distributed_ddl_output_mode": "none_only_active",
+    "distributed_ddl_task_timeout": "60",
 }
 
 
@@ -146,12 +149,18 @@ class ReplicaObjects:
     def __init__(self, clickhouse: ClickHouse, owner: TableName, lock: Lock) -> None:
         self.clickhouse, self.owner, self._lock = clickhouse, owner, lock
         self.inventory: Inventory = {}
+        self.shared_database = ""  # the Keeper path of the database, if it is a Replicated one
+        self.is_follower = False  # its tables and views come from another replica's statements
         self._policies: OwnPolicies | None = None
         # One id for all, so that a killed publisher's last statement ends before ours begin.
         self._in_turn = {"query_id": f"hybridproxy-ddl-{digest(owner)}"}
 
     async def open(self) -> None:
-        await self._run("SELECT 1", QUIET)
+        database = (
+            "SELECT extract(engine_full, '''([^'']*)''') FROM system.databases "
+            f"WHERE name = {literal(self.owner.database)} AND engine = 'Replicated' FORMAT TSVRaw"
+        )
+        self.shared_database = (await self._run(database, QUIET)).decode().strip()
         await drop_cache_table(self.clickhouse)
         self.inventory = await survey(self.clickhouse, [self.owner])
 
@@ -189,9 +198,7 @@ class ReplicaObjects:
 
     async def _create(self, kind: str, name: TableName, body: str, comment: str) -> None:
         verb = "CREATE OR REPLACE" if name in self.inventory else "CREATE"
-        await self._run(
-            f"{verb} {kind} {name.sql} {body} COMMENT {literal(comment)}", _DDL_SETTINGS
-        )
+        await self._change(f"{verb} {kind} {name.sql} {body} COMMENT {literal(comment)}")
         self.inventory[name] = Object(name, "View" if kind == "VIEW" else "", comment, 0)
 
     def holds_definition(self, name: TableName) -> bool:
@@ -221,7 +228,7 @@ class ReplicaObjects:
 
     async def drop(self, name: TableName) -> None:
         kind = "VIEW" if self.inventory.pop(name).engine == "View" else "TABLE"
-        await self._run(f"DROP {kind} IF EXISTS {name.sql}", _DDL_SETTINGS)
+        await self._change(f"DROP {kind} IF EXISTS {name.sql}")
         # ClickHouse keeps a policy when its table goes. With the last object, strays go too.
         is_last = not self.published and not self.marks()
         policies = [key for key in await self.own_policies() if is_last or key[0] == name]
@@ -231,18 +238,29 @@ class ReplicaObjects:
             if not is_denied(error):
                 raise
 
-    async def _run(self, statement: str, settings: Mapping[str, str]) -> None:
+    async def _change(self, ddl: str) -> None:
+        if not self.is_follower:
+            await self._run(ddl, _DDL_SETTINGS)
+
+    async def _run(self, statement: str, settings: Mapping[str, str]) -> bytes:
         settings = (await capabilities_of(self.clickhouse)).supported(settings)
         while True:
             self._lock.check()
             try:
-                await self.clickhouse.execute(statement, {**settings, **self._in_turn})
+                return await self.clickhouse.execute(statement, {**settings, **self._in_turn})
             except ClickHouseError as error:
                 if error.code != Code.QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING:
                     raise
                 await asyncio.sleep(0.02)
-            else:
-                return
+
+
+def choose_senders(replicas: Iterable[ReplicaObjects]) -> None:
+    """A Replicated database passes DDL on, so only the first of its replicas sends any."""
+    databases = set()
+    for replica in replicas:
+        replica.is_follower = replica.shared_database in databases
+        if replica.shared_database:
+            databases.add(replica.shared_database)
 
 
 def foreign(owner: TableName, found: Object, url: str) -> ForeignObjectError:

@@ -25,7 +25,7 @@ _MANAGERS = (
 async def check_access(deployment: Deployment, definition: Definition) -> None:
     """Raises TableError with the statements to run."""
     if any(segment.iceberg for segment in definition.segments):
-        for replica in deployment.replicas.awake:
+        for replica in deployment.replicas_of(definition.name).awake:
             with contextlib.suppress(UnreachableError):  # it serves nobody meanwhile
                 await _check_replica(replica, definition)
 

@@ -21,7 +21,7 @@ from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.column_history import history_of
 from hybridproxy.tables.ddl import lake, views
 from hybridproxy.tables.ddl.marks import Mark
-from hybridproxy.tables.ddl.objects import ReplicaObjects, check_names
+from hybridproxy.tables.ddl.objects import ReplicaObjects, check_names, choose_senders
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.derived.current import current_tables
 from hybridproxy.tables.errors import TableError
@@ -52,6 +52,7 @@ class Build:
     ) -> None:
         """`renew` recreates the Iceberg readers, whose credentials may have changed."""
         self.replicas = list(replicas)
+        choose_senders(self.replicas)
         self.problems: dict[str, str] = {}  # by segment name or replica URL; they may pass
         self._commits, self._calls, self._renew = commits, calls, renew
         self._sources: dict[tuple[ReplicaObjects, str], SegmentSource] = {}
@@ -155,6 +156,7 @@ class Build:
             for replica, source in found.items():
                 if source.problem:  # it is left as it was, and catches up later
                     self.replicas.remove(replica)
+                    choose_senders(self.replicas)
                     url = replica.clickhouse.url
                     self.problems[url] = f"segment {segment.name} on {url}: {source.problem}"
         elif problem := self.source(segment).problem:

@@ -198,7 +198,7 @@ class Publisher:
     @contextlib.asynccontextmanager
     async def _on_every_replica(self, name: TableName) -> AsyncIterator[list[ReplicaObjects]]:
         async with self.deployment.lock(name, "watermarks"), self._building(name) as (build, _):
-            if len(build.replicas) < len(self.deployment.replicas.urls):
+            if len(build.replicas) < len(self.deployment.replicas_of(name).urls):
                 raise TableError(name, "cannot be removed while a replica is down.")
             yield build.replicas
 
@@ -215,7 +215,7 @@ class Publisher:
                     build,
                     self.deployment.remember(name, [replica.published for replica in replicas]),
                 )
-                self.deployment.replicas.answering = build.clickhouse
+                self.deployment.replicas_of(name).answering = build.clickhouse
                 self.problems[name] = list(build.problems.values())
                 if not build.problems:
                     self.renew.discard(name)

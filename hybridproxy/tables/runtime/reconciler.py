@@ -15,6 +15,7 @@ from hybridproxy.clickhouse.lock import BusyError
 from hybridproxy.errors import HybridError
 from hybridproxy.sql.engines import is_lake
 from hybridproxy.tables.ddl.draft import functions_of
+from hybridproxy.tables.ddl.objects import definition_in
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.errors import ForeignObjectError, OvertakenError, TableError, located
 from hybridproxy.tables.publish.desired import DesiredState
@@ -31,6 +32,7 @@ from hybridproxy.tables.witness.conflicts import witnessed_now
 _log = logging.getLogger(__name__)
 _RETRY_SECONDS = 2
 _UNSEEN_SECONDS = 5
+_REPLICAS_SECONDS = 15
 _WITNESSES_SECONDS = 20
 _SIZES_SECONDS = 30
 _COLLECT_SECONDS = 60
@@ -75,7 +77,7 @@ class TableReconciler:
         self._followed = self._suspected = False
         self._unreadable: dict[str, str] = {}  # why, by segment
         self._probed_at = self._rested_at = -math.inf
-        jobs = "desired", "follow", "unseen", "witnesses", "sizes", "collect"
+        jobs = "desired", "follow", "unseen", "replicas", "witnesses", "sizes", "collect"
         self._paces = {job: _Pace() for job in jobs}
 
     @property
@@ -112,6 +114,8 @@ class TableReconciler:
             yield routine("unseen", self._look_at_unseen)
         if self._suspected and now - self._probed_at > _RETRY_SECONDS:
             yield Job((1, self._probed_at), (self, "probe"), self._probe)
+        if definition.is_replicated and paces["replicas"].is_due():
+            yield routine("replicas", self._look_at_replicas)
         if definition.witnessed and paces["witnesses"].is_due():
             yield routine("witnesses", self._hear_witnesses)
         if now > self._rested_at and paces["sizes"].is_due(self._sizes_inputs()):
@@ -217,6 +221,15 @@ class TableReconciler:
                     columns.append(await describe(self._publisher.deployment.clickhouse, what))
         self._unseen = columns or None
         pace.done(None, _UNSEEN_SECONDS)
+
+    async def _look_at_replicas(self) -> None:
+        """The observer watches only those that the file lists. Others may join, or come back."""
+        with contextlib.suppress(HybridError):
+            inventories = await self._publisher.deployment.survey(self.name)
+            found = [definition_in(each, self.name) for each in inventories.values()]
+            if any(each != self._definition for each in found):
+                self._paces["follow"].again_at = 0
+        self._paces["replicas"].done(None, _REPLICAS_SECONDS)
 
     async def _hear_witnesses(self) -> None:
         """The query log and other shards change with no trace in what the observer reads."""

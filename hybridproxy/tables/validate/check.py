@@ -37,15 +37,14 @@ class CheckResult:
 async def check_table(deployment: Deployment, name: TableName) -> CheckResult:
     """Raises HybridError for what `serve` would refuse, or could not read."""
     table = deployment.config.hybrid_tables[name]
-    inventories = await deployment.survey([name])
+    inventories = await deployment.survey(name)
     published, clickhouse = await deployment.read(name), deployment.clickhouse
     await capabilities_of(clickhouse)
     found = CheckResult(draft := outline(name, table, published, ()))
     for url, inventory in inventories.items():
         check_names(inventory, draft, url)
-    found.warnings += [
-        f"{url} does not answer." for url in deployment.replicas.urls if url not in inventories
-    ]
+    urls = deployment.replicas_of(name).urls
+    found.warnings += [f"{url} does not answer." for url in urls if url not in inventories]
     with naming_grants(deployment.config, name):
         await check_publishing_rights(clickhouse, deployment.config, name)
         if not await clickhouse.value(f"EXISTS DATABASE {identifier(name.database)}"):

@@ -19,7 +19,7 @@ async def witnessed_now(deployment: Deployment, definition: Definition) -> Defin
         return definition
     references = [segment.iceberg for segment in lakes_of(definition) if segment.iceberg]
     commits = [await deployment.commits.current(reference) for reference in references]
-    hearing = await Hearing.hold(deployment.replicas.awake, definition)
+    hearing = await Hearing.hold(deployment.replicas_of(definition.name).awake, definition)
     ledgers = [commit.ledger for commit in commits if commit]
     return definition.but(witnessed=await hearing.outcome(definition, ledgers))
 
