@@ -3,7 +3,7 @@ PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.1
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-storage test-lowest test-all lint bench schema
+.PHONY: demo test test-slow test-storage test-cluster test-lowest test-all lint bench schema
 
 demo: .venv/.demo
 	exec $(BIN)/hybridproxy demo $(ARGS)
@@ -17,6 +17,10 @@ test-slow: .venv/.dev
 test-storage: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -m heavy tests/mover/test_storage.py tests/tables/test_s3.py
 
+# It needs `clickhouse` on PATH, and ZooKeeper.
+test-cluster: .venv/.dev
+	$(BIN)/pytest -m heavy tests/cluster $(ARGS)
+
 # One test file for each library's use, on the lowest versions that pyproject.toml allows.
 # An older Pydantic spells the JSON schema differently, so the saved copy is not compared with it.
 test-lowest: .venv/.dev
@@ -28,7 +32,7 @@ test-lowest: .venv/.dev
 		--deselect tests/config/test_json_schema.py::test_the_saved_schema_is_current
 
 test-all: .venv/.heavy
-	$(BIN)/pytest -m 'heavy or not heavy' $(ARGS)
+	$(BIN)/pytest -m 'heavy or not heavy' --ignore tests/cluster $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

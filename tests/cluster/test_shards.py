@@ -1,0 +1,62 @@
+"""Two shards of two replicas are moved and trimmed while late rows arrive through every server."""
+
+import contextlib
+import itertools
+import threading
+
+import pytest
+
+pytestmark = pytest.mark.heavy
+SHARDS = 2
+COLUMNS = "day Date, id UInt64, n UInt64"
+ROWS = "SELECT toDate('2025-01-01') + intDiv(number, 10), number, 100000 FROM numbers(1200)"
+WATERMARK = "2025-03-15"
+
+
+@contextlib.contextmanager
+def trickle(table):
+    """Each late row has the key of an exported one."""
+    done, faults = threading.Event(), []
+
+    def write():
+        try:
+            for turn in itertools.count():
+                if done.wait(0.3):
+                    return
+                row = turn * 311 % 730
+                values = f"VALUES (toDate('2025-01-01') + {row // 10}, {row}, 1)"
+                table.add(values, on=turn % len(table.nodes))
+        except Exception as error:
+            faults.append(error)
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        yield
+    finally:
+        done.set()
+        writer.join()
+    assert faults == []
+
+
+@pytest.mark.parametrize(
+    ("engine", "in_replicated_database"),
+    [("MergeTree", False), ("ReplacingMergeTree", True), ("SummingMergeTree", True)],
+)
+def test_exported_rows_are_freed_under_a_trickle(replicated, engine, in_replicated_database):
+    table = replicated(
+        columns=COLUMNS,
+        engine=f"{engine} PARTITION BY toYYYYMM(day) ORDER BY (day, id)",
+        cluster="main",
+        in_replicated_database=in_replicated_database,
+    ).fill(ROWS)
+    with trickle(table):
+        table.move(WATERMARK)
+        table.trim()
+    exported = f"SELECT count() FROM {table.local} WHERE day < '{WATERMARK}' AND n >= 100000"
+    assert table.on_each(exported) == ["0"] * 4
+    table.assert_right_everywhere()
+    table.move(WATERMARK)
+    table.trim()
+    table.assert_freed_everywhere(WATERMARK)
+    table.assert_right_everywhere()
