@@ -5,7 +5,7 @@ native_listen: 0.0.0.0:9124
 admin_listen: 0.0.0.0:8125
 admin_token: ${ADMIN_TOKEN}
 upstream:
-  url: http://clickhouse:8123  # one server. List the others under `replicas`
+  url: http://clickhouse:8123  # one server. List the others under `replicas`, to spread queries
   user: hybridproxy
   password: ${CLICKHOUSE_PASSWORD}
 catalogs:
