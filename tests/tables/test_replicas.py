@@ -45,8 +45,7 @@ def test_a_replica_that_comes_back_catches_up(lab, twin):
     twin.stop()
     served.edit(w="2025-07-20")
     served.publishes(w="2025-07-20")
-    served.until(lambda: not served.registry.serves(twin.url))
-    assert served.registry.ready
+    served.until(lambda: served.registry.ready and not served.registry.serves(twin.url))
     assert lab.with_publisher(both(lab, twin), lambda p: p.deployment.lagging(lab.name)) == [
         twin.url
     ]
@@ -85,8 +84,7 @@ def test_a_replica_without_a_source_is_not_served(lab, twin):
     served = lab.serve(both(lab, twin))
     twin.sql(f"RENAME TABLE {lab.database}.cold TO {lab.database}.away")
     assert twin.url in served.refusal()
-    served.until(lambda: not served.registry.serves(twin.url))
-    assert served.registry.ready
+    served.until(lambda: served.registry.ready and not served.registry.serves(twin.url))
     assert not served.table.segments[1].missing
     twin.sql(f"RENAME TABLE {lab.database}.away TO {lab.database}.cold")
     served.until(lambda: served.registry.serves(twin.url))
