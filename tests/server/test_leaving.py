@@ -1,5 +1,6 @@
 """A client that leaves stops its query, and nobody else's."""
 
+import os
 import signal
 
 import pytest
@@ -65,6 +66,7 @@ def test_a_borrowed_id_does_not_kill_its_owner(tiered, hybrid, caller):
         serving(1)
         node.process.send_signal(signal.SIGSTOP)  # so that the borrower leaves before its refusal
         try:
+            os.waitpid(node.process.pid, os.WUNTRACED)  # its threads run on for a moment
             with wire.connected(hybrid, wire.head(query="SELECT 1", query_id=query_id, **caller)):
                 serving(2)
         finally:

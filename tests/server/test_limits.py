@@ -1,7 +1,7 @@
 """Past a limit, a quick refusal that names the key. Within it, nothing to notice."""
 
 import contextlib
-import time
+import select
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -125,10 +125,13 @@ def test_an_idle_connection_is_closed_but_not_a_waiting_one(strict):
 
 def test_headers_that_trickle(strict):
     with wire.connected(strict, b"GET / HTTP/1.1\r\n") as client:
-        for _ in range(10):
+        # It stops at the answer, soon after which the proxy closes and a write would fail.
+        for _ in range(50):
             client.sendall(b"X-More: 1\r\n")
-            time.sleep(0.2)
-        client.sendall(b"Host: test\r\n\r\n")
+            if select.select([client], [], [], 0.2)[0]:
+                break
+        else:
+            pytest.fail("each header bought more time")
         assert_refused(wire.reply(client), 408, 209, "slow_client_timeout")
 
 

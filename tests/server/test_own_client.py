@@ -124,6 +124,7 @@ def test_ca_file_stands_in_place_of_the_systems_authorities(tmp_path, monkeypatc
     authority.cert_pem.write_to_path(tmp_path / "system")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "system"))
     trustme.CA().cert_pem.write_to_path(ca_file)
+    os.utime(ca_file, (0, 0))  # the next may be as long, and come within one tick of the clock
 
     async def run():
         async with (

@@ -100,7 +100,7 @@ def test_a_write_is_never_retried(pair, balanced, start):
     for node in pair:
         node.sql("TRUNCATE db.written")
     with ThreadPoolExecutor() as pool:
-        answer = pool.submit(balanced.request, f"{start} {wire.slow(3)}", {"query_id": "write"})
+        answer = pool.submit(balanced.request, f"{start} {wire.slow(60)}", {"query_id": "write"})
         runner(pair, "write").stop()
     assert (answer.result().status, wire.code(answer.result())) == (502, 210)
     assert "may or may not have run" in answer.result().text

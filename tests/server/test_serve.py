@@ -20,8 +20,10 @@ def children(hybrid):
 
 
 def alive(pid):
-    status = Path(f"/proc/{pid}/status")
-    return status.exists() and "zombie" not in status.read_text()
+    try:
+        return "zombie" not in Path(f"/proc/{pid}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
 
 
 def test_both_listeners_default_to_loopback():
@@ -61,13 +63,14 @@ def test_a_taken_port(tmp_path, key, workers):
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_sigterm_drains(pair, tmp_path, workers):
     node = pair[0]
+    gate = node.folder / f"drained-{workers}"  # the queries last until a slow worker has started
     with proxy(config(node, workers=workers), tmp_path) as hybrid, wire.connected(hybrid) as idle:
         idle.sendall(wire.head(query="SELECT 1"))  # one that no worker has accepted is reset
         assert wire.reply(idle).text == "1\n"
         others = children(hybrid)
         clients = [socket.create_connection(("127.0.0.1", hybrid.port)) for _ in range(6)]
         for number, client in enumerate(clients):
-            client.sendall(wire.head(query=wire.slow(4), query_id=f"drained-{number}"))
+            client.sendall(wire.head(query=wire.held_until(gate), query_id=f"drained-{number}"))
         wait_until(lambda: hybrid.metric("hybridproxy_running_queries") == 6, "the queries")
         for pid in (hybrid.pid, *others):  # as systemd does
             os.kill(pid, signal.SIGTERM)
@@ -75,6 +78,7 @@ def test_sigterm_drains(pair, tmp_path, workers):
         assert hybrid.admin.answers("/healthz")
         assert wire.until_closed(idle) == b""
         assert not hybrid.answers()
+        gate.write_text("open")
         for client in clients:
             with client:
                 answer = wire.reply(client)

@@ -95,6 +95,12 @@ def slow(seconds, table=None):
     return f"SELECT sum(sleepEachRow(0.1)){also} FROM {rows} SETTINGS max_block_size = 1"
 
 
+def held_until(path):
+    """A query that answers 0 once that file, in its node's folder, has something in it."""
+    found = f"sleepEachRow(0.1) + length(file(materialize('{path.name}'), '')) > 0"
+    return f"SELECT 0 FROM numbers(3000) WHERE {found} LIMIT 1 SETTINGS max_block_size = 1"
+
+
 def runs(node, query_id):
     where = f"query_id = '{query_id}' AND NOT is_cancelled"
     return node.sql(f"SELECT count() FROM system.processes WHERE {where}") == "1\n"
