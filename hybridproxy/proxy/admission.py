@@ -70,16 +70,22 @@ class Admission:
             self._admit()
 
     def _take_place(self, ticket: int) -> bool:
-        # Counting first means that two workers that race for the last place cannot both win.
-        counters, limits = self._counters, self.limits
-        counters.count(ticket, 1)
-        if (
-            counters.total(_RUNNING) <= limits.max_concurrent_queries
-            and counters.total(ticket) <= limits.max_concurrent_queries_per_user
-        ):
+        # A query that is counted in vain, however briefly, could turn another worker's away.
+        if not self._has_room(ticket, 1):
+            return False
+        # Looking again after counting means that two workers cannot both win the last place.
+        self._counters.count(ticket, 1)
+        if self._has_room(ticket, 0):
             return True
-        counters.count(ticket, -1)
+        self._counters.count(ticket, -1)
         return False
+
+    def _has_room(self, ticket: int, further: int) -> bool:
+        counters, limits = self._counters, self.limits
+        return (
+            counters.total(_RUNNING) + further <= limits.max_concurrent_queries
+            and counters.total(ticket) + further <= limits.max_concurrent_queries_per_user
+        )
 
     async def _wait_in_queue(self, ticket: int) -> None:
         if self._counters.queued >= self.limits.max_queued_queries:
