@@ -20,13 +20,13 @@ from pathlib import Path
 from hybridproxy.errors import HybridError
 
 # The engine listens for as long as one query keeps running. It leaves when its parent does, which
-# it learns from the end of its standard input.
+# it learns from the end of its standard input. HTTP comes last, since an answer there means ready.
 _SERVE = """
 import os, sys, threading
 from chdb import _chdb
 threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0)), daemon=True).start()
 _chdb.query(
-    "SYSTEM START LISTEN HTTP; SYSTEM START LISTEN TCP;"
+    "SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP;"
     "SELECT sleepEachRow(1) FROM system.numbers SETTINGS max_block_size = 1 FORMAT Null",
     "TabSeparated", path="data")
 """
