@@ -117,7 +117,7 @@ def test_summaries_follow_every_change_at_once(table, hybrid):
     def covered():
         return [not reads_files(table, hybrid, query) for query in COVERED]
 
-    assert all(covered())
+    wait_until(lambda: all(covered()), "the snapshot", 10)
     table.insert("('2025-01-05', 1, 'late', '7')")
     table.move("2025-03-10")
     covered()

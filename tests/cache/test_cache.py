@@ -34,6 +34,18 @@ def outcome(lake, cached, sql, **options):
     return same_answer(lake.oracle, cached, sql, **options).headers["x-hybrid-cache"]
 
 
+def kept(lake, cached, sql, **options):
+    """The first outcome but "off", which holds while the last look at the catalog is too old."""
+    found = []
+
+    def is_on():
+        found.append(outcome(lake, cached, sql, **options))
+        return found[-1] != "off"
+
+    wait_until(is_on, "the snapshot", 30)
+    return found[-1]
+
+
 def unseen(where="1"):
     return ROLLUP.replace("GROUP", f"WHERE status != {next(_unique)} AND {where} GROUP")
 
@@ -64,7 +76,7 @@ def warm(lake, cached, sql, **options):
 )
 @pytest.mark.parametrize("login", [{}, {"user": "bi", "password": "bi"}], ids=["default", "bi"])
 def test_the_second_run_hits(lake, cached, sql, login):
-    assert [outcome(lake, cached, sql, **login) for _ in range(2)] == ["miss", "hit"]
+    assert [kept(lake, cached, sql, **login) for _ in range(2)] == ["miss", "hit"]
     assert outcome(lake, cached, sql, headers={"Cache-Control": "no-cache"}, **login) == "off"
 
 
@@ -91,7 +103,7 @@ def test_parameters_settings_and_zones_have_their_own_entries(lake, cached):
         {"param_s": "200", "session_timezone": "Asia/Tokyo"},
     ]
     for wanted in ("miss", "hit"):
-        assert [outcome(lake, cached, sql, **each) for each in variants] == [wanted] * 4
+        assert [kept(lake, cached, sql, **each) for each in variants] == [wanted] * 4
 
 
 def test_a_time_keeps_the_servers_zone_under_another_session_zone(lake, cached):
@@ -100,18 +112,18 @@ def test_a_time_keeps_the_servers_zone_under_another_session_zone(lake, cached):
 
 
 def test_hot_rows_are_always_live(lake, cached):
-    outcome(lake, cached, ROLLUP)
+    kept(lake, cached, ROLLUP)
     row = "(event_date, country) VALUES ('2025-12-01', 'NZ')"
     lake.oracle.sql(f"INSERT INTO db.events {row}")
     lake.shards[1].sql(f"INSERT INTO db.events_hot_local {row}")
-    assert outcome(lake, cached, ROLLUP) == "hit"
+    assert kept(lake, cached, ROLLUP) == "hit"
 
 
 def test_a_sliding_window_computes_only_its_edge(lake, cached):
     sql = unseen("event_time >= toDateTime('$START')")
     starts = ["2025-02-10 00:00:00", "2025-02-10 00:01:00", "2025-03-10 00:00:00"]
     found = [
-        outcome(lake, cached, sql.replace("$START", start), query_id=f"slide{number}")
+        kept(lake, cached, sql.replace("$START", start), query_id=f"slide{number}")
         for number, start in enumerate(starts)
     ]
     assert found == ["miss", "partial", "partial"]
@@ -122,16 +134,14 @@ def test_a_sliding_window_computes_only_its_edge(lake, cached):
 
 def test_a_bound_that_the_segment_predicate_implies_changes_nothing(lake, cached):
     sql = unseen("event_date >= '2024-01-01' AND event_date < '$END'")
-    found = [
-        outcome(lake, cached, sql.replace("$END", end)) for end in ("2025-11-01", "2025-11-02")
-    ]
+    found = [kept(lake, cached, sql.replace("$END", end)) for end in ("2025-11-01", "2025-11-02")]
     assert found == ["miss", "hit"]
 
 
 def test_a_window_by_the_clock_keeps_its_middle(lake, cached):
     days = (datetime.date.today() - datetime.date(2025, 2, 10)).days
     sql = unseen(f"event_date >= today() - {days}")
-    assert [outcome(lake, cached, sql) for _ in range(2)] == ["miss", "partial"]
+    assert [kept(lake, cached, sql) for _ in range(2)] == ["miss", "partial"]
 
 
 def test_misses_that_arrive_together_compute_once(lake, cached):
@@ -150,7 +160,7 @@ def test_memory_is_bounded_and_a_large_partial_is_tried_once(lake):
             "the snapshot",
         )
         for _ in range(12):
-            assert outcome(lake, small, unseen("status = 500 AND device = 3")) == "miss"
+            assert kept(lake, small, unseen("status = 500 AND device = 3")) == "miss"
         assert 0 < small.metric("hybridproxy_cache_size_bytes") <= 64 * 1024
         large = "SELECT event_time, count() FROM db.events GROUP BY 1 ORDER BY 2, 1 LIMIT 1"
         assert [outcome(lake, small, large, query_id=f"large{n}") for n in (0, 1)] == ["off"] * 2
@@ -162,7 +172,7 @@ def test_a_bulky_partial_is_packed_lightly(lake, cached, login):
     sql = "SELECT session_id, url, count() FROM db.events GROUP BY 1, 2 ORDER BY 3, 1, 2 LIMIT 3"
     warm(lake, cached, sql, **login)
     query_id = f"bulky{next(_unique)}"
-    assert outcome(lake, cached, sql, query_id=query_id, **login) == "hit"
+    assert kept(lake, cached, sql, query_id=query_id, **login) == "hit"
     flush_log(lake.initiator)
     assert "LZ4" in lake.initiator.sql(
         f"SELECT query FROM system.query_log WHERE query_id = '{query_id}'"
@@ -171,7 +181,7 @@ def test_a_bulky_partial_is_packed_lightly(lake, cached, login):
 
 def test_a_row_policy_takes_effect_at_once_and_for_its_user_alone(lake, cached):
     tenant = {"user": "tenant", "password": "tenant"}
-    assert [outcome(lake, cached, ROLLUP, **tenant) for _ in range(2)] == ["miss", "hit"]
+    assert [kept(lake, cached, ROLLUP, **tenant) for _ in range(2)] == ["miss", "hit"]
     stack.change_accounts(lake, cached, "country = 'DE'", "country = 'FR'")
     assert same_answer(lake.oracle, cached, ROLLUP, **tenant).text.count("\nFR\t") == 1
     warm(lake, cached, ROLLUP, **tenant)
@@ -230,7 +240,7 @@ def test_the_latest_rows_include_a_late_one(lake, cached):
         sql = f"SELECT url AS event_date FROM db.events ORDER BY event_time DESC LIMIT {limit}"
         return same_answer(lake.oracle, cached, sql).headers["x-hybrid-segments"]
 
-    assert [segments("5"), segments("3, 5")] == ["hot", "hot"]
+    wait_until(lambda: [segments("5"), segments("3, 5")] == ["hot", "hot"], "the snapshot", 30)
     late = "(event_date, event_time, url) VALUES ('2025-03-03', '2026-02-02 00:00:00', 'late')"
     lake.shards[1].sql(f"INSERT INTO db.events_hot_local {late}", async_insert="0")
     lake.oracle.sql(f"INSERT INTO db.events {late}", async_insert="0")

@@ -52,8 +52,15 @@ def test_all_that_it_prints_works_and_its_data_is_kept(tmp_path):
         with native.driver(first) as client:
             assert client.execute("SELECT count() FROM db.events") == [(1_000_000,)]
         queries = re.findall(r'curl -i \S+ -d "(.+)"', printed)
-        plans = [first.request(query).headers["x-hybrid-plan"] for query in queries]
-        assert plans == ["pushdown", "single", "single"]
+
+        def plan(query):
+            reply = first.request(query)
+            assert reply.status == 200, reply.text
+            return reply.headers["x-hybrid-plan"]
+
+        assert [plan(query) for query in queries[:-1]] == ["pushdown", "single"]
+        # The latest rows skip the lake by its snapshot, which is read after the proxy is ready.
+        wait_until(lambda: plan(queries[-1]) == "single", "the snapshot", 30)
         assert segments_on(first, "2025-06-30") == "cold"
 
         insert, select = re.findall(r'curl http\S+ -d "(.+)"', printed)

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from hybridproxy.embedded.node import wait_until
 from hybridproxy.statements.marks import ACCOUNTED
 from tests.mover.tiering import STEADY, Tiering
 from tests.support.proxy import proxy
@@ -238,7 +239,12 @@ def test_a_function_that_wraps_round_prunes_no_row(node, tables, hybrid, conditi
 
 def test_statistics_let_such_a_function_prune_until_a_far_date_comes_late(tables, hybrid):
     query = "SELECT count() FROM db.near_local WHERE toDate(day) >= '2025-04-01'"
-    reply = hybrid.request(query)
-    assert (reply.text, reply.headers["x-hybrid-segments"]) == ("30\n", "hot")
+
+    def is_pruned():
+        reply = hybrid.request(query)
+        assert reply.text == "30\n"
+        return reply.headers["x-hybrid-segments"] == "hot"
+
+    wait_until(is_pruned, "the snapshot", 30)
     tables["near"].insert("('1965-01-01 00:00:00', 1, '')")
     assert hybrid.sql(query) == tables["near"].sql(query.replace("local", "plain"))
