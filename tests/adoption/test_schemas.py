@@ -173,6 +173,12 @@ def test_keep_hot_on_a_time_that_is_an_integer(tiering, unit):
         table_keys={"keep_hot": "10 days", "time_unit": unit},
     ).fill(f"SELECT toUInt32(toDateTime(today() - number)) * {scale} FROM numbers(40)")
     hot = f"SELECT total_rows FROM system.tables WHERE name = '{table.stem}_local'"
+    midnights = f"SELECT today() - toDate(toDateTime(intDiv(max(at), {scale}))) FROM {table.plain}"
+
+    def is_trimmed():
+        """If midnight has passed since the insert, the move may have taken one more day."""
+        return int(table.sql(hot)) in (11, 11 - int(table.sql(midnights)))
+
     with proxy(table.config(), table.folder):
-        wait_until(lambda: table.sql(hot) == "11\n", "the move and the trim")
+        wait_until(is_trimmed, "the move and the trim")
     table.assert_right()

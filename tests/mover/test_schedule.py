@@ -19,6 +19,13 @@ RECENT = "SELECT today() - number, number, '' FROM numbers(120)"
 OFTEN = {"trim_grace": "3s", "move_interval": "2s"}
 
 
+def assert_30_days_are_hot(table):
+    """If midnight has passed since the insert, the move may have taken one more day."""
+    moved = table.iceberg().scan().count()
+    midnights = int(table.sql(f"SELECT today() - max(day) FROM {table.plain}"))
+    assert moved in (89, 89 + midnights)
+
+
 def due(kind, value, count, unit):
     watermark = Watermark.of(value, parse_type(kind), "Europe/Berlin")
     definition = SimpleNamespace(
@@ -61,7 +68,7 @@ def test_two_proxies_move_trim_and_carry_late_rows_with_no_write_to_the_file(tie
     with proxy(table.config(), table.folder) as one, proxy(table.config(), table.folder) as two:
         text = one.config.read_text()
         wait_until(lambda: table.sql(old) == "0\n", "the trim", 180)
-        assert table.iceberg().scan().count() == 89
+        assert_30_days_are_hot(table)
         table.assert_right()
         table.insert("(today() - 100, 100, '')")
         wait_until(lambda: table.sql(old) == "0\n", "the late row to be moved and trimmed", 180)
@@ -91,7 +98,7 @@ def test_keep_hot_moves_trims_and_maintains_and_the_lake_keeps_every_row(tiering
     table = tiering(cluster="", start="2001-01-01", table_keys={"keep_hot": "30 days"}).fill(RECENT)
     with proxy(table.config(), table.folder) as hybrid:
         wait_until(lambda: "removed 0 rows past keep_total" in hybrid.log.read_text(), "upkeep")
-    assert table.iceberg().scan().count() == 89
+    assert_30_days_are_hot(table)
     table.assert_right()
 
 
