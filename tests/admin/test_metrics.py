@@ -21,20 +21,31 @@ def test_queries_are_counted_by_plan_and_segment(watched):
 
     assert count("segment_queries_total", table=watched.table, segment="cold") == 0
     by_country = f"SELECT country, count() FROM {watched.table} GROUP BY country"
-    watched.sql(by_country)
-    watched.sql(by_country)
+    outcomes = []
+
+    def hits():
+        reply = watched.request(by_country)
+        assert reply.status == 200, reply.text
+        outcomes.append(reply.headers["x-hybrid-cache"])
+        assert [each for each in outcomes if each != "off"] in ([], ["miss"], ["miss", "hit"])
+        return outcomes[-1] == "hit"
+
+    # The cache is off until the lake's snapshot is known, which may be after the sizes are.
+    wait_until(hits, "a hit")
+    runs = len(outcomes)
     watched.sql(f"SELECT count() FROM {watched.table} WHERE event_date >= '2025-12-01'")
     watched.sql(f"SELECT url FROM {watched.table} FORMAT Null")
     watched.sql("SELECT 1")
     assert watched.request("SELECT nothing").status == 404
-    wait_until(lambda: count("queries_total") == 6, "all six")
+    wait_until(lambda: count("queries_total") == runs + 4, "all queries")
 
-    assert count("queries_total", plan="pushdown") == 2
+    assert count("queries_total", plan="pushdown") == runs
     assert count("query_duration_seconds_count", plan="single") == 1
     assert count("query_errors_total") == count("query_errors_total", plan="passthrough") == 1
-    assert count("planning_duration_seconds_count") == 4
+    assert count("planning_duration_seconds_count") == runs + 2
     assert count("step_downs_total", plan="union") == 1
-    assert [count("segment_queries_total", segment=s) for s in ("hot", "cold")] == [4, 3]
+    assert count("segment_queries_total", segment="hot") == runs + 2
+    assert count("segment_queries_total", segment="cold") == runs + 1
     assert [count("segment_pruned_total", segment=s) for s in ("hot", "cold")] == [0, 1]
     assert count("cache_requests_total", outcome="hit") == 1
     assert count("cache_size_bytes") > 0

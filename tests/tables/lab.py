@@ -73,11 +73,19 @@ class Served:
         self.save()
 
     def until(self, holds):
+        """Gives the value that ended the wait. A snapshot, for one, may be gone a moment later."""
+        found = None
+
+        def look():
+            nonlocal found
+            found = holds()
+            return found
+
         try:
-            wait_until(holds, "the registry", 60)
+            wait_until(look, "the registry", 60)
         except Exception as error:
             raise AssertionError(f"{self.registry.status} {self.error!r}") from error
-        return holds()
+        return found
 
     def reconcile(self):
         """Returns when the registry has done all that it sees fit to do, and seen the result."""

@@ -1,5 +1,6 @@
 """Lakes on a real S3 server: secrets, commits, the Cluster functions, and an outage."""
 
+import contextlib
 import re
 
 import pytest
@@ -81,7 +82,10 @@ def test_check_leads_to_a_named_collection_which_keeps_the_secret_out_of_the_dat
             "SELECT metadata_path FROM system.databases WHERE name = database()"
         ).split()
         folder = lab.stack.initiator.folder / "data" / path
-        return "".join(file.read_text() for file in folder.glob("*.sql"))
+        while True:
+            # CREATE OR REPLACE goes through a temporary table, whose file may be listed and gone.
+            with contextlib.suppress(FileNotFoundError):
+                return "".join(file.read_text() for file in folder.glob("*.sql"))
 
     assert SECRET in definitions()
     advice = run("check", "--config", served.path).stderr
