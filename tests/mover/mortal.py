@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 
+import psutil
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.io.pyarrow import PyArrowFileIO
@@ -16,6 +17,7 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from hybridproxy.cli import main
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.commands import delete, maintain, move, resolve, trim  # noqa: F401 - loaded once, in the fork server
+from hybridproxy.embedded.node import wait_until
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.writer import DataFiles
 from tests.support.forks import CONTEXT
@@ -42,6 +44,9 @@ class Mortal:
         return "signal after" in self.output
 
     def resume(self):
+        # It tells of the signal before it stops, and a SIGCONT in between would be lost.
+        process = psutil.Process(self.process.pid)
+        wait_until(lambda: process.status() == psutil.STATUS_STOPPED, "the command to stop")
         os.kill(self.process.pid, signal.SIGCONT)
         return self.wait()
 

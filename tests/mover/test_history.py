@@ -265,7 +265,10 @@ def test_a_predicate_that_makes_no_sense_changes_nothing(settled, where, message
 
 
 @pytest.mark.slow
-def test_serve_compacts_removes_old_rows_and_expires_snapshots(tiering):
+def test_serve_compacts_removes_old_rows_and_expires_snapshots(tiering, nodes):
+    # The test and the proxy must count their 90 days from the same one.
+    stays_today = "SELECT toDate(now() + 180) = today()"
+    wait_until(lambda: nodes[0].sql(stays_today) == "1\n", "midnight to pass", 200)
     table = tiering(cluster="", start="2001-01-01").fill(
         "SELECT today() - number, number, '' FROM numbers(200)"
     )

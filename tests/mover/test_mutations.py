@@ -1,5 +1,7 @@
 """No export overtakes a mutation, and a mover's own is done only when it is listed so."""
 
+import contextlib
+
 import pytest
 
 from hybridproxy.clickhouse import mutation_queue
@@ -15,9 +17,12 @@ DELETE = "ALTER TABLE {} DELETE WHERE id % 10 = 1"
 UPDATE = "UPDATE {} SET note = 'changed' WHERE id % 10 = 1"
 
 
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(mutation_queue, "STANDSTILL_SECONDS", 0.5)
+@contextlib.contextmanager
+def impatient():
+    """Only while merges are stopped: a busy server takes longer than this to start a mutation."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mutation_queue, "STANDSTILL_SECONDS", 0.5)
+        yield
 
 
 def queue(table, statement):
@@ -48,10 +53,12 @@ def after(monkeypatch, owner, name, action):
 @pytest.mark.parametrize(
     "statement", [DELETE, pytest.param("DELETE FROM {} WHERE id % 10 = 1", marks=slow)]
 )
-def test_a_move_waits_for_a_mutation_that_another_shard_has_queued(table, impatient, statement):
+def test_a_move_waits_for_a_mutation_that_another_shard_has_queued(table, statement):
     table.on_shards(f"SYSTEM STOP MERGES {table.local}")
     queue(table, statement)
-    assert f"for mutation mutation_5.txt of {table.local}" in table.move("2025-03-01", fails=True)
+    with impatient():
+        said = table.move("2025-03-01", fails=True)
+    assert f"for mutation mutation_5.txt of {table.local}" in said
     assert not table.stored_files()
     drain(table)
     table.move("2025-03-01")
@@ -85,26 +92,28 @@ def test_a_mutation_of_other_rows_does_not_hold_the_move_up(tiering, monkeypatch
 
 
 @slow
-def test_a_late_row_is_not_carried_past_its_delete(tiering, impatient):
+def test_a_late_row_is_not_carried_past_its_delete(tiering):
     table = tiering(cluster="").fill()
     table.move("2025-02-01")
     table.trim()
     table.insert("('2025-01-05', 7001, 'late')")
     table.on_shards(f"SYSTEM STOP MERGES {table.local}")
     queue(table, "ALTER TABLE {} DELETE WHERE id = 7001")
-    assert "for mutation" in table.move("2025-02-01", fails=True)
+    with impatient():
+        assert "for mutation" in table.move("2025-02-01", fails=True)
     drain(table)
     table.move("2025-02-01")
     table.assert_right()
 
 
 @slow
-def test_a_trim_whose_mutation_stands_still_or_is_killed_says_so(tiering, impatient, monkeypatch):
+def test_a_trim_whose_mutation_stands_still_or_is_killed_says_so(tiering, monkeypatch):
     engine = "MergeTree ORDER BY id SETTINGS enable_block_number_column = 0"
     table = tiering(engine=engine, cluster="").fill()
     table.move("2025-02-01")
     table.on_shards(f"SYSTEM STOP MERGES {table.local}")
-    assert "It stays in ClickHouse's queue" in table.trim(fails=True)
+    with impatient():
+        assert "It stays in ClickHouse's queue" in table.trim(fails=True)
     kill = f"KILL MUTATION WHERE table = '{table.stem}_local'"
     after(monkeypatch, OwnMutation, "_unfinished", lambda: table.sql(kill))
     assert "before it was seen to be done" in table.trim(fails=True)

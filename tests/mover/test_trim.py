@@ -8,9 +8,10 @@ import pytest
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.ledger.encoding import decode
-from hybridproxy.mover.trim import straddling
+from hybridproxy.mover.trim import readers, straddling
 from hybridproxy.mover.trim.parts import PartRemover
 from hybridproxy.statements.marks import ACCOUNTED, OWN_STATEMENT
+from tests.mover.mortal import Mortal
 from tests.mover.tiering import PASSWORD
 
 ALL = ["202501", "202502", "202503", "202504"]
@@ -232,12 +233,24 @@ def test_it_waits_for_the_grace(tiering):
     table = tiering(keys={"trim_grace": "5s"}).fill()
     started = time.monotonic()
     table.move("2025-03-01")
-    assert "for every proxy to learn" in table.trim()
+    assert "freed 2 partitions" in table.trim()
     assert time.monotonic() - started > 5
 
 
 @pytest.mark.slow
-def test_it_waits_for_a_query_that_began_earlier_through_another_view(table):
+def test_it_says_that_it_waits_for_the_grace(tiering):
+    table = tiering(cluster="").fill()
+    table.move("2025-03-01")
+    # A short one can be over before the trim has started.
+    table.path.write_text(table.path.read_text().replace("trim_grace: 0s", "trim_grace: 1h"))
+    trimmer, said = Mortal(table, "trim"), "for every proxy to learn"
+    wait_until(lambda: said in trimmer.output or not trimmer.process.is_alive(), "the notice")
+    assert said in trimmer.output
+    assert table.hot_partitions() == [ALL]
+
+
+@pytest.mark.slow
+def test_it_waits_for_a_query_that_began_earlier_through_another_view(table, monkeypatch):
     table.move("2025-02-01")
     table.sql(f"CREATE VIEW db.dashboard AS SELECT * FROM {table.name}")
     slow = (
@@ -248,16 +261,23 @@ def test_it_waits_for_a_query_that_began_earlier_through_another_view(table):
     reader.start()
     wait_until(lambda: "slow" in table.sql("SELECT query_id FROM system.processes"), "the query")
     table.move("2025-03-01")
-    seen = []
+    running, seen, kill = readers._running, [], "KILL QUERY WHERE query_id = 'slow' SYNC"
 
-    def end_it():
-        seen.append(table.hot_partitions())
-        table.sql("KILL QUERY WHERE query_id = 'slow'")
+    async def end_it_at_the_third_look(*arguments):
+        found = await running(*arguments)
+        if "slow" in found and len(seen) < 3:
+            seen.append(table.hot_partitions())
+            if len(seen) == 3:
+                table.sql(kill)
+        return found
 
-    threading.Timer(5, end_it).start()
-    assert "Waiting for query slow" in table.trim()
-    reader.join()
-    assert seen == [[ALL] * 2]
+    monkeypatch.setattr(readers, "_running", end_it_at_the_third_look)
+    try:
+        assert "Waiting for query slow" in table.trim()
+    finally:
+        table.nodes[0].request(kill)  # which is refused if the query has ended
+        reader.join()
+    assert seen == [[ALL] * 2] * 3
     assert table.hot_partitions() == [ALL[2:]] * 2
 
 
