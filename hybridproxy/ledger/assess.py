@@ -173,7 +173,12 @@ class _RangeAssessor:
             return True
         # A trim may have reached only some shards, of which rows that are known by offset and
         # never compared give no sign.
-        return bool(need.after) and self._facts.may_be_restored
+        return bool(need.after) and (self._facts.may_be_restored or bool(self._freed_alone(need)))
+
+    def _freed_alone(self, need: Need) -> dict[str, int]:
+        """The offsets of such a trim, on the shards that it emptied and that have rows again."""
+        places = self._one.offsets.keys() - need.after.keys()
+        return {where: block for where, block in self._ledger.freed.items() if where in places}
 
     def _has_reappeared(self) -> bool:
         """Whether the hot rows are exactly those that once vanished."""
@@ -213,6 +218,8 @@ class _RangeAssessor:
             return need
         # Rows with the numbers of trimmed ones come back with a disk that has gone back.
         has_freed_rows = questions.HasFreedRows(one, record.already_cold, self._ledger.freed)
+        if not record.already_cold:
+            has_freed_rows = questions.HasFreedRows(one, "1", self._freed_alone(need))
         if self._facts.may_be_restored or (yield from ask(has_freed_rows)):
             cause = (
                 f"{repeated:,} of its hot rows equal rows that were trimmed. Either a restore has "

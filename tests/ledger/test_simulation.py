@@ -40,6 +40,12 @@ def test_a_disk_that_goes_back_is_noticed_after_a_trim_in_two_goes():
     assert "restored" in play(PLAIN, [*exported, *carried, *crossed, ("revert_disk", 0)])
 
 
+def test_a_disk_that_goes_back_is_noticed_after_a_trim_that_reached_one_shard():
+    exported = [("insert", 2, 0, 1), ("insert", 1, 0, 0), ("move_on", 2, TO_THE_END)]
+    cut_short = [("trim", TO_A_COMMIT), ("proceed", 1), ("kill",), ("move_on", 0, TO_THE_END)]
+    assert "restored" in play(REPLICATED, [*exported, *cut_short, ("revert_disk", 0)])
+
+
 def test_a_further_export_does_not_hide_a_conflict():
     exported = [("insert", 1, 0, 0), ("insert", 1, 1, 1), ("move_on", 1, TO_THE_END)]
     swapped = [("insert", 1, 0, 2), ("delete", 0, 0)]
