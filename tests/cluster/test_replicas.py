@@ -2,21 +2,15 @@
 
 import pytest
 
-from hybridproxy.clickhouse import mutation_queue, replication
 from hybridproxy.embedded.node import wait_until
 from tests.mover.mortal import Mortal
+from tests.mover.tiering import impatient
 from tests.support.proxy import proxy, write_config
 from tests.support.tcp import relay
 
 pytestmark = pytest.mark.heavy
 SHARDS = 1
 LATE = "VALUES ('2025-01-05', 40, '40'), ('2025-02-05', 9001, 'late')"
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    for module in (replication, mutation_queue):
-        monkeypatch.setattr(module, "STANDSTILL_SECONDS", 2)
 
 
 @pytest.mark.parametrize("in_replicated_database", [False, True])
@@ -42,10 +36,10 @@ def test_a_table_lives_its_life_behind_a_load_balancer(replicated, in_replicated
     assert table.on_each(f"SHOW TABLES FROM {table.stem}") == ["events"] * 2
 
 
-def test_a_delete_waits_for_the_replica_that_lacks_its_row(replicated, impatient):
+def test_a_delete_waits_for_the_replica_that_lacks_its_row(replicated):
     table = replicated().fill()
     table.move("2025-02-01")
-    with table.without("FETCHES", on=0):
+    with table.without("FETCHES", on=0), impatient():
         table.add("VALUES ('2025-04-01', 7777, 'erase me')", on=1)
         said = table.run("delete", "--where", "id = 7777", fails=True)
     assert f":{table.nodes[0].tcp_port} to catch up" in said
@@ -54,12 +48,12 @@ def test_a_delete_waits_for_the_replica_that_lacks_its_row(replicated, impatient
     table.assert_right_everywhere()
 
 
-def test_a_trim_does_not_end_before_a_replica_has_heard_of_it(replicated, impatient):
+def test_a_trim_does_not_end_before_a_replica_has_heard_of_it(replicated):
     engine = "SummingMergeTree ORDER BY (day, id, note)"
     table = replicated(columns="day Date, id UInt64, note String, n UInt8 DEFAULT 1", engine=engine)
     table.fill("(day, id, note) SELECT toDate('2025-01-01') + number, number, '' FROM numbers(90)")
     table.move("2025-02-01")
-    with table.without("PULLING REPLICATION LOG", on=1):
+    with table.without("PULLING REPLICATION LOG", on=1), impatient():
         assert f":{table.nodes[1].tcp_port}" in table.trim(fails=True)
         table.add("VALUES ('2025-01-02', 1, '', 5)")
     table.assert_right_everywhere()

@@ -1,10 +1,8 @@
 """Two shards of two replicas are moved and trimmed while late rows arrive through every server."""
 
-import contextlib
-import itertools
-import threading
-
 import pytest
+
+from tests.support.background import repeating
 
 pytestmark = pytest.mark.heavy
 SHARDS = 2
@@ -13,30 +11,15 @@ ROWS = "SELECT toDate('2025-01-01') + intDiv(number, 10), number, 100000 FROM nu
 WATERMARK = "2025-03-15"
 
 
-@contextlib.contextmanager
 def trickle(table):
     """Each late row has the key of an exported one."""
-    done, faults = threading.Event(), []
 
-    def write():
-        try:
-            for turn in itertools.count():
-                if done.wait(0.3):
-                    return
-                row = turn * 311 % 730
-                values = f"VALUES (toDate('2025-01-01') + {row // 10}, {row}, 1)"
-                table.add(values, on=turn % len(table.nodes))
-        except Exception as error:
-            faults.append(error)
+    def write(turn):
+        row = turn * 311 % 730
+        values = f"VALUES (toDate('2025-01-01') + {row // 10}, {row}, 1)"
+        table.add(values, on=turn % len(table.nodes))
 
-    writer = threading.Thread(target=write)
-    writer.start()
-    try:
-        yield
-    finally:
-        done.set()
-        writer.join()
-    assert faults == []
+    return repeating(write, 0.3)
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,13 @@
 import contextlib
 import itertools
 import re
-import threading
 
 import pytest
 
 from hybridproxy.mover.trim import folding
 from hybridproxy.mover.trim.session import TrimSession
 from tests.mover.mortal import Mortal
+from tests.support.background import repeating
 
 COLUMNS = "day Date, id UInt64, n Int64"
 ORDER = "ORDER BY (day, id)"
@@ -65,38 +65,21 @@ def trickle(table, write, total):
     """Each `write` adds 1 to `total`. A reader checks every answer against the writes so far."""
     table.publish()
     select = f"SELECT {total} FROM {table.view}"
-    done, faults, start = threading.Event(), [], int(table.sql(select))
+    start = int(table.sql(select))
     begun = acknowledged = 0
 
-    def write_next():
+    def write_next(_):
         nonlocal begun, acknowledged
         begun += 1
         write(begun * 311 % 730, begun)
         acknowledged += 1
 
-    def read():
+    def read(_):
         least = start + acknowledged
         assert least <= int(table.sql(select)) <= start + begun
 
-    def repeat(work, pause):
-        try:
-            while not done.wait(pause):
-                work()
-        except Exception as error:
-            faults.append(error)
-
-    threads = [
-        threading.Thread(target=repeat, args=job) for job in [(write_next, 0.1), (read, 0.5)]
-    ]
-    for thread in threads:
-        thread.start()
-    try:
+    with repeating(write_next, 0.1), repeating(read, 0.5):
         yield
-    finally:
-        done.set()
-        for thread in threads:
-            thread.join()
-    assert faults == []
 
 
 @pytest.mark.slow

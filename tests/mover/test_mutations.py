@@ -1,28 +1,18 @@
 """No export overtakes a mutation, and a mover's own is done only when it is listed so."""
 
-import contextlib
-
 import pytest
 
-from hybridproxy.clickhouse import mutation_queue
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.mover.mutation import OwnMutation
 from hybridproxy.mover.transfer import Batch
 from hybridproxy.tables.publish import publisher
+from tests.mover.tiering import impatient
 
 slow = pytest.mark.slow
 MONTHLY = "MergeTree PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
 PATCHABLE = f"{MONTHLY} SETTINGS enable_block_number_column = 1, enable_block_offset_column = 1"
 DELETE = "ALTER TABLE {} DELETE WHERE id % 10 = 1"
 UPDATE = "UPDATE {} SET note = 'changed' WHERE id % 10 = 1"
-
-
-@contextlib.contextmanager
-def impatient():
-    """Only while merges are stopped: a busy server takes longer than this to start a mutation."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(mutation_queue, "STANDSTILL_SECONDS", 0.5)
-        yield
 
 
 def queue(table, statement):

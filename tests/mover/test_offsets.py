@@ -1,9 +1,6 @@
 """Rows that keep arriving below the watermark stop neither a move nor a trim."""
 
-import contextlib
-import itertools
 import shutil
-import threading
 
 import pytest
 
@@ -12,36 +9,22 @@ from hybridproxy.errors import HybridError
 from hybridproxy.mover.move import back
 from hybridproxy.mover.trim.session import TrimSession
 from tests.mover.tiering import DAYS, STEADY
+from tests.support.background import repeating
 from tests.support.proxy import proxy
 
 KEYS = "PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
 
 
-@contextlib.contextmanager
 def trickle(table, fresh_keys=True):
     """Its rows fall into every month, on each shard."""
-    done, failures = threading.Event(), []
 
-    def write():
-        try:
-            for number in itertools.count():
-                row = number * 310 % 1200
-                key = 10_000 + number if fresh_keys else row
-                day = f"toDate('2025-01-01') + {row // 10}"
-                table.insert(f"({day}, {key}, 'late {number}')", shard=row % 2 % len(table.shards))
-                if done.wait(0.1):
-                    return
-        except Exception as error:
-            failures.append(error)
+    def write(number):
+        row = number * 310 % 1200
+        key = 10_000 + number if fresh_keys else row
+        day = f"toDate('2025-01-01') + {row // 10}"
+        table.insert(f"({day}, {key}, 'late {number}')", shard=row % 2 % len(table.shards))
 
-    writer = threading.Thread(target=write)
-    writer.start()
-    try:
-        yield
-    finally:
-        done.set()
-        writer.join()
-    assert failures == []
+    return repeating(write, 0.1)
 
 
 def first_rows_left(table):

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from pyiceberg.catalog import load_catalog
 
 from hybridproxy.cli import main
+from hybridproxy.clickhouse import mutation_queue, replication
 from hybridproxy.config.load import load
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
@@ -29,6 +30,15 @@ STEADY = {"trim_grace": "6s"}
 def slow(*values):
     """Parameters that are left to `make test-slow`."""
     return [pytest.param(each, marks=pytest.mark.slow) for each in values]
+
+
+@contextlib.contextmanager
+def impatient():
+    """Only while a server is told to stand still: a busy one takes longer than this to start."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (mutation_queue, replication):
+            patch.setattr(module, "STANDSTILL_SECONDS", 0.5)
+        yield
 
 
 @dataclass
