@@ -12,6 +12,10 @@ class Question(NamedTuple):
     value: str  # an expression of type String
     source: str  # from FROM on
 
+    @property
+    def reads_system_table(self) -> bool:
+        return self.source.startswith("FROM system.")
+
 
 def in_one_statement(questions: Sequence[Question]) -> str:
     """A SELECT whose rows are a question's position and one of its strings.

@@ -34,8 +34,11 @@ class SideChecks:
         return await self._readings[key].read()
 
     async def _fetch(self, questions: Sequence[Question]) -> Answers:
+        settings = _SETTINGS
+        if all(question.reads_system_table for question in questions):
+            settings = {**settings, "max_threads": "1"}  # starting more costs more than the reads
         try:
-            rows = await self._server.rows(in_one_statement(questions), _SETTINGS)
+            rows = await self._server.rows(in_one_statement(questions), settings)
         except ClickHouseError:
             if len(questions) == 1:
                 return {}
