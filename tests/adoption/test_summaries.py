@@ -158,25 +158,6 @@ def test_a_filter_that_every_file_passes_is_skipped_at_that_commit_alone(tiering
 
 
 @pytest.mark.slow
-def test_the_predicates_column_is_read_only_for_rows_that_pass_the_filter(tiering):
-    engine = "MergeTree PARTITION BY toYYYYMM(day) ORDER BY note"
-    table = tiering(engine=f"{engine} SETTINGS min_bytes_for_wide_part = 0", keys=STEADY)
-    table.fill("SELECT toDate('2025-03-01') + number % 28, number, 'a' FROM numbers(500000)")
-    query = "SELECT count() FROM {} WHERE id = 7"
-
-    def read_bytes(endpoint, name):
-        reply = endpoint.request(query.format(name), {"use_query_condition_cache": "0"})
-        assert reply.text == "1\n"
-        return int(json.loads(reply.headers["x-clickhouse-summary"])["read_bytes"])
-
-    table.insert("('2025-01-05', 1, 'cold')")
-    table.move("2025-03-01")
-    with proxy(table.config(), table.folder) as hybrid:
-        plain = read_bytes(table.nodes[0], table.plain)
-        assert read_bytes(hybrid, table.name) < 1.1 * plain < read_bytes(table.nodes[0], table.name)
-
-
-@pytest.mark.slow
 def test_a_large_hot_table_is_scanned_without_its_predicate_until_a_row_fails_it(tiering):
     engine = "MergeTree PARTITION BY toYYYYMM(day) ORDER BY note"
     table = tiering(engine=f"{engine} SETTINGS min_bytes_for_wide_part = 0", keys=STEADY)

@@ -220,7 +220,7 @@ def test_a_merge_that_cancels_all_exported_rows_does_not_pass_for_the_trim(
 @pytest.mark.slow
 def test_a_trim_is_no_reason_to_doubt_a_key_that_cancels_elsewhere(tiering, monkeypatch):
     """Its mutation renames the parts of the ranges that later steps free."""
-    monkeypatch.setattr("hybridproxy.mover.trim.by_offset._MAX_COMMANDS", 0)
+    monkeypatch.setattr("hybridproxy.mover.trim.by_offset.MAX_COMMANDS", 0)
     monkeypatch.setattr("hybridproxy.mover.trim.planning._STEP_BYTES", 0)
     table = summing(tiering)
     add(table, 700, -1000)
