@@ -1,11 +1,8 @@
-import itertools
-
 import pytest
 
 from tests.cluster.replicated import Replicated
 from tests.cluster.servers import cluster
-
-_numbers = itertools.count()
+from tests.mover.tiering import making
 
 
 @pytest.fixture(scope="module")
@@ -17,14 +14,5 @@ def servers(request, tmp_path_factory):
 
 @pytest.fixture
 def replicated(servers):
-    made = []
-
-    def make(**options):
-        made.append(Replicated(servers, f"c{next(_numbers)}x", **options).create())
-        return made[-1]
-
-    yield make
-    for table in made:
-        for child in table.children:
-            child.kill()
-        table.drop()
+    with making(Replicated, servers) as make:
+        yield make

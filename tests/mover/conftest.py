@@ -1,11 +1,7 @@
-import itertools
-
 import pytest
 
 from hybridproxy.embedded.node import running, shards
-from tests.mover.tiering import KEEPER, Tiering
-
-_numbers = itertools.count()
+from tests.mover.tiering import KEEPER, Tiering, making
 
 
 @pytest.fixture(scope="package")
@@ -25,17 +21,8 @@ def nodes(tmp_path_factory):
 @pytest.fixture
 def tiering(nodes):
     """Makes a hybrid table of its own, all hot and empty, with no Iceberg table yet."""
-    made = []
-
-    def make(**options):
-        made.append(Tiering(nodes, f"t{next(_numbers)}x", **options).create())
-        return made[-1]
-
-    yield make
-    for table in made:
-        for child in table.children:
-            child.kill()
-        table.drop()
+    with making(Tiering, nodes) as make:
+        yield make
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +26,7 @@ DAYS = (
 )
 # For tests of plans. With less, a busy machine makes the definition stale, and the view answers.
 STEADY = {"trim_grace": "6s"}
+_numbers = itertools.count()
 
 
 def slow(*values):
@@ -39,6 +41,22 @@ def impatient():
         for module in (mutation_queue, replication):
             patch.setattr(module, "STANDSTILL_SECONDS", 0.5)
         yield
+
+
+@contextlib.contextmanager
+def making(kind, nodes):
+    """Yields a maker of such tables. They are dropped at the end, and their commands killed."""
+    made = []
+
+    def make(**options):
+        made.append(kind(nodes, f"t{next(_numbers)}x", **options).create())
+        return made[-1]
+
+    yield make
+    for table in made:
+        for child in table.children:
+            child.kill()
+        table.drop()
 
 
 @dataclass

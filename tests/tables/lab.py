@@ -17,6 +17,7 @@ from hybridproxy.model import TableName
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
 from hybridproxy.tables.runtime.registry import Registry
+from tests.support.background import repeating
 
 DAYS = "SELECT toDate('2025-01-01') + intDiv(number, 10) AS day, number AS id FROM numbers(3650)"
 WHOLE = "3650\t6659425\n"
@@ -207,18 +208,7 @@ class Lab:
     @contextlib.contextmanager
     def readers(self, expected=WHOLE):
         """The view answers rightly all through the block."""
-        answers, done = set(), threading.Event()
-
-        def read():
-            while not answers or not done.is_set():
-                query = f"SELECT count(), sum(id) FROM {self.name}"
-                answers.add(self.stack.initiator.request(query).text)
-
-        thread = threading.Thread(target=read)
-        thread.start()
-        try:
+        answers, query = set(), f"SELECT count(), sum(id) FROM {self.name}"
+        with repeating(lambda _: answers.add(self.stack.initiator.request(query).text), 0):
             yield
-        finally:
-            done.set()
-            thread.join()
         assert answers == {expected}
