@@ -7,14 +7,16 @@ import pytest
 
 from hybridproxy.embedded.node import wait_until
 from tests.server import wire
+from tests.support.proxy import proxy
+from tests.support.tcp import relay
 
 # A read-only account may use neither numbers() nor SETTINGS.
 ENDLESS = "SELECT sum(sipHash64(a.url, b.url)) FROM db.events_hot_local a, db.events_hot_local b"
 BI = {"user": "bi", "password": "bi"}
 
 
-def leave(node, proxy, query_id, request):
-    with wire.connected(proxy, request):
+def leave(node, hybrid, query_id, request):
+    with wire.connected(hybrid, request):
         wait_until(lambda: wire.runs(node, query_id), "the query to start")
     assert wire.logged(node, "exception_code", query_id) == "394\n"
 
@@ -73,3 +75,27 @@ def test_a_borrowed_id_does_not_kill_its_owner(tiered, hybrid, caller):
             node.process.send_signal(signal.SIGCONT)
         wait_until(lambda: hybrid.metric("hybridproxy_running_queries") < 2, "the proxy", 20)
         assert wire.runs(node, query_id)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("caller", [{}, BI])
+def test_a_borrowed_id_that_is_refused_late_does_not_kill_its_owner(tiered, tmp_path, caller):
+    node, query_id = tiered.initiator, f"late-{caller.get('user')}"
+    request = wire.head(query=ENDLESS, query_id=query_id, **caller)
+    with (
+        relay(node.port) as network,
+        proxy({"upstream": {"url": f"http://127.0.0.1:{network.port}"}}, tmp_path) as hybrid,
+    ):
+
+        def serving(count):
+            wait_until(lambda: hybrid.metric("hybridproxy_running_queries") == count, "the proxy")
+
+        with wire.connected(hybrid, request):
+            wait_until(lambda: wire.runs(node, query_id), "the query to start")
+            network.delay = 1  # longer than the proxy waits before its first KILL
+            with wire.connected(hybrid, request):
+                serving(2)
+            serving(1)
+            assert wire.runs(node, query_id)
+            network.delay = 0
+        wait_until(lambda: not wire.runs(node, query_id), "the owner's query to be killed")

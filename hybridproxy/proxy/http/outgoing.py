@@ -32,7 +32,7 @@ def _headers(request: Request, without: Container[bytes]) -> bytes:
     if earlier := request.headers.getall("X-Forwarded-For", None):
         forwarded = encoded(", ".join(earlier)) + b", " + forwarded
     # By this the query log tells our callers from those of any other proxy.
-    referer = encoded(request.headers.get("Referer", "") + RELAYED_MARK)
+    referer = encoded(request.headers.get("Referer", "") + request.tag + RELAYED_MARK)
     return b"%bX-Forwarded-For: %b\r\nReferer: %b\r\n" % (b"".join(lines), forwarded, referer)
 
 

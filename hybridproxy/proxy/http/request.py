@@ -6,6 +6,7 @@ import base64
 import contextlib
 import hashlib
 import re
+import secrets
 from collections.abc import AsyncIterator
 from urllib.parse import unquote_to_bytes
 
@@ -55,6 +56,8 @@ class Request:
         self.chose_id = bool(given)
         # ClickHouse drops control characters in an id, and KILL QUERY must name the result.
         self.query_id = _LINE_BREAKS.sub(b"", given) if given else new_query_id()
+        # Another query may bear an id that the caller chose. Its Referer has no such tag.
+        self.tag = f"#{secrets.token_hex(8)}" if given else ""
         self.session = self.first.get(b"session_id")
         self.user = self._user()
 
