@@ -16,6 +16,7 @@ from benchmarks.race import machine, print_table, race
 from benchmarks.relay import row
 from benchmarks.relay_peers import megabytes, nginx_stream, node_and_proxy
 from hybridproxy.proxy.sockets import allow_many_files
+from tests.server.wire import blocks
 from tests.support import native
 from tests.support.native import END, logged_in, query
 from tests.support.proxy import NATIVE
@@ -48,22 +49,48 @@ def download(size, client):
 
 
 def megabyte_of_strings(shortest, longest):
+    """A block. Its strings are cut from one text, so they compress about as logs do."""
     chance, values, size = random.Random(0), [], 0
+    text = chance.randbytes(2**14).hex().encode()
     while size < 2**20:
-        values.append(native.text(b"x" * chance.randint(shortest, longest)))
+        start = chance.randrange(len(text) - longest)
+        values.append(native.text(text[start : start + chance.randint(shortest, longest)]))
         size += len(values[-1])
-    return native.data(native.block(len(values), line=("String", b"".join(values))))
+    return native.block(len(values), line=("String", b"".join(values)))
 
 
-def upload(packet, size, client):
-    insert = query("INSERT INTO db.sink VALUES", async_insert=0, send_profile_events=0)
-    client.sendall(insert + END)
+def upload(block, size, client, table="db.sink", compressed=False):
+    packet, last = (
+        native.data(blocks(each, "lz4", 2**20) if compressed else each)
+        for each in (block, native.block())
+    )
+    settings = {"async_insert": 0, "send_profile_events": 0, "network_compression_method": "none"}
+    client.sendall(query(f"INSERT INTO {table} VALUES", compressed=compressed, **settings) + last)
     native.until(client, b"\x06String")
     for _ in range(size):
         client.sendall(packet)
-    client.sendall(END + native.PING)
+    client.sendall(last + native.PING)
     answer = native.until(client, native.END_OF_STREAM + native.PONG, at_end=True)
     assert b"Exception" not in answer, answer
+
+
+def transfers(node, size):
+    """By title. db.sink keeps nothing, so there the network is all that an insert waits for."""
+    node.sql("CREATE TABLE db.lines (line String) ORDER BY ()")
+    node.sql("SYSTEM STOP MERGES db.lines")
+    long, short = megabyte_of_strings(500, 1500), megabyte_of_strings(0, 40)
+
+    def store(client):
+        upload(short, size, client, "db.lines")
+        node.sql("TRUNCATE TABLE db.lines")
+
+    return {
+        "result": functools.partial(download, size),
+        "insert, strings of 1 KB": functools.partial(upload, long, size),
+        "insert, strings of 1 KB, LZ4": functools.partial(upload, long, size, compressed=True),
+        "insert, strings of 20 bytes": functools.partial(upload, short, size),
+        "insert, strings of 20 bytes, into MergeTree": store,
+    }
 
 
 def timed(endpoints, action, rounds, warm_up=1):
@@ -109,15 +136,7 @@ def measure(size, rounds, connections):
         added = 1000 * (small["proxy"] - small["direct"])
         figures = [f"{1000 * seconds:.2f}" for seconds in small.values()]
         rows = [["`SELECT 1`, ms", *figures, f"{added:.2f} more", "at most 1", verdict(added <= 1)]]
-        for title, action in {
-            "result": functools.partial(download, size),
-            "insert, strings of 1 KB": functools.partial(
-                upload, megabyte_of_strings(500, 1500), size
-            ),
-            "insert, strings of 20 bytes": functools.partial(
-                upload, megabyte_of_strings(0, 40), size
-            ),
-        }.items():
+        for title, action in transfers(node, size).items():
             rows.append(row(f"{size} MB {title}, s", timed(ends, action, rounds), 1, "nginx", 1.5))
         peak = megabytes(hybrid.pid, "VmHWM")
         rows.append(

@@ -33,9 +33,13 @@ def head_of(frame: bytes) -> FrameHead:
     return FrameHead(codec, _CHECKSUM_SIZE + packed_size, plain_size)
 
 
+def is_whole(frame: bytes) -> bool:
+    return _checksum(frame[_CHECKSUM_SIZE:]) == frame[:_CHECKSUM_SIZE]
+
+
 def unpack(frame: bytes) -> bytes:
     """Raises ValueError if the frame is damaged."""
-    if _checksum(frame[_CHECKSUM_SIZE:]) != frame[:_CHECKSUM_SIZE]:
+    if not is_whole(frame):
         raise ValueError("a block's checksum does not match")
     head, data = head_of(frame), frame[HEAD_SIZE:]
     try:

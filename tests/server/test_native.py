@@ -14,7 +14,7 @@ from hybridproxy.proxy.native.handshake import read_hello
 from hybridproxy.proxy.native.link import Link
 from hybridproxy.proxy.native.ports import NativeAddress
 from hybridproxy.proxy.native.query import read_query
-from hybridproxy.proxy.native.wire import reader_of
+from hybridproxy.proxy.native.wire import WireError, reader_of
 from hybridproxy.proxy.upstream.replica import Replica
 from tests.server import wire
 from tests.server.tables import SUM, config
@@ -160,6 +160,23 @@ def test_a_query_that_is_sent_ahead_of_time_is_routed(served, pair, before, name
     assert PLANNED in texts_logged(pair[0], query_id)
 
 
+@pytest.mark.parametrize("end", ["block", "cancel"])
+def test_a_query_behind_long_compressed_rows_is_routed(served, pair, end):
+    table, query_id = f"db.framed_{end}", f"behind-frames-{end}"
+    pair[0].sql(f"CREATE TABLE {table} (n UInt64) ORDER BY n")
+    block, last = numbers(*range(20_000)), data(frames.pack(native.block()))
+    pieces = [frames.pack(block[at : at + 30]) for at in range(2**17, len(block), 30)]
+    assert {piece[0] for piece in pieces} & {2, 3, 4, 7}  # their checksums start like packets
+    rows = data(b"".join([frames.pack(block[: 2**17]), *pieces]))
+    insert = query(f"INSERT INTO {table} VALUES", compressed=True, async_insert=0) + last
+    with logged_in(served) as client:
+        client.sendall(insert + rows * 3 + {"block": last, "cancel": CANCEL}[end])
+        client.sendall(query(SUM, query_id=query_id) + END + say("end"))
+        assert struct.pack("<Q", 499500) in native.until(client, b"endend")
+    assert PLANNED in texts_logged(pair[0], query_id)
+    assert pair[0].sql(f"SELECT count() FROM {table}") == {"block": "60000\n", "cancel": "0\n"}[end]
+
+
 def test_rows_that_look_like_packets_are_rows(served, pair):
     pair[0].sql("CREATE TABLE db.lookalikes (s String) ORDER BY ()")
     value = END + query(SUM) + END + CANCEL + b"\x01\x00" + native.block() + b"\x05"
@@ -221,6 +238,20 @@ def test_cancel_and_leaving_stop_the_query(served, pair, statement):
         wait_until(lambda: not wire.runs(pair[0], query_id), "the query to stop", 30)
 
 
+async def abandoned(node, setting, statement):
+    """A link whose session has that setting, and whose query was dropped midway."""
+    address = NativeAddress(f"tcp://127.0.0.1:{node.tcp_port}", None)
+    hello = await read_hello(reader_of(native.hello()))
+    link = await Link.open(Replica(node.url, None), address, hello)
+    link.write(native.text("") + query(f"SET {setting}") + END)
+    await link.reader.skip_past(native.END_OF_STREAM)
+    running = query(statement, partial_result_on_first_cancel=1)
+    link.write(running + END)
+    await link.reader.skip(20)
+    link.abandon(await read_query(reader_of(running[1:]), native.REVISION, Limits()))
+    return link
+
+
 @pytest.mark.parametrize(
     "statement",
     [
@@ -233,15 +264,7 @@ def test_an_answer_can_be_dropped_midway_and_the_session_kept(pair, statement):
     """As the proxy does when a premise of the route fails."""
 
     async def drop():
-        address = NativeAddress(f"tcp://127.0.0.1:{pair[0].tcp_port}", None)
-        hello = await read_hello(reader_of(native.hello()))
-        link = await Link.open(Replica(pair[0].url, None), address, hello)
-        link.write(native.text("") + query("SET max_threads = 3") + END)
-        await link.reader.skip_past(native.END_OF_STREAM)
-        running = query(statement, partial_result_on_first_cancel=1)
-        link.write(running + END)
-        await link.reader.skip(20)
-        link.abandon(await read_query(reader_of(running[1:]), native.REVISION, Limits()))
+        link = await abandoned(pair[0], "max_threads = 3", statement)
         await link.ready()
         await link.ping()
         link.write(query("SELECT throwIf(getSetting('max_threads') = 3, 'it is kept')") + END)
@@ -249,6 +272,47 @@ def test_an_answer_can_be_dropped_midway_and_the_session_kept(pair, statement):
         link.close()
 
     asyncio.run(asyncio.wait_for(drop(), 120))
+
+
+def test_a_link_is_closed_if_the_end_of_a_dropped_answer_never_comes(pair, monkeypatch):
+    monkeypatch.setattr("hybridproxy.proxy.native.link._AFTER_ERROR_SECONDS", 0.05)
+
+    async def drop():
+        link = await abandoned(pair[0], "max_query_size = 20", "SELECT 1")
+        with pytest.raises(WireError, match="cannot be found"):
+            await link.ready()
+        assert link.closed
+
+    asyncio.run(asyncio.wait_for(drop(), 120))
+
+
+def test_no_answer_follows_one_that_was_cut_short(served):
+    """Each of its blocks ends as an answer does, and the next query is sent ahead of time."""
+    looks_ended = "".join(f"{byte:02x}" for byte in b"\x01\x00" + native.block() + b"\x05")
+    statement = (
+        f"SELECT concat(repeat('x', 400000), unhex('{looks_ended}')) FROM system.numbers "
+        "WHERE NOT sleepEachRow(0.1)"
+    )
+    with logged_in(served) as client:
+        client.sendall(query(statement, max_block_size=1) + END)
+        client.sendall(say("end"))
+        assert b"endend" not in native.until_closed(client)
+
+
+def test_a_cancelled_answer_reaches_the_client_to_its_end(served):
+    """Each of its pieces ends in the number of EndOfStream."""
+    endless = query("SELECT repeat('\\x05', 1000) FROM system.numbers", max_block_size=20_000)
+    with logged_in(served) as client:
+        client.sendall(endless + END)
+        native.until(client, b"\x05" * 1000)
+        client.sendall(CANCEL + say("end"))
+        tail = b""
+        while b"endend" not in tail:
+            piece = client.recv(2**20)
+            assert piece
+            tail = tail[-(2**16) :] + piece
+    next_header = b"\x01\x00" + native.BLOCK_INFO + b"\x01\x00" + native.text("repeat('end', 2)")
+    assert native.END_OF_STREAM + next_header in tail and b"_hp_" not in tail
 
 
 def test_errors_leave_the_connection_usable(served):

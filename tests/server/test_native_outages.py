@@ -11,6 +11,7 @@ from clickhouse_driver import errors
 from hybridproxy.clickhouse.errors import UnreachableError
 from hybridproxy.config.server import Upstream
 from hybridproxy.embedded.node import EmbeddedNode, Endpoint, free_port, running, wait_until
+from hybridproxy.proxy import frames
 from hybridproxy.proxy.native.handshake import read_hello
 from hybridproxy.proxy.native.link import Link
 from hybridproxy.proxy.native.ports import NativePorts
@@ -173,14 +174,20 @@ def test_a_client_that_stalls_is_dropped(pair, tmp_path):
         logged_in(hybrid) as idle,
         logged_in(hybrid) as writer,
         logged_in(hybrid) as reader,
+        logged_in(hybrid) as resting,
     ):
+        last = native.data(frames.pack(native.block()))
+        resting.sendall(query("INSERT INTO FUNCTION null('n UInt64') VALUES", compressed=True))
+        resting.sendall(last + native.data(frames.pack(native.numbers(*range(20_000)))))
         writer.sendall(insert)
         reader.sendall(query("SELECT * FROM system.numbers", query_id="unread") + END)
         reader.recv(1)
         for client in (silent, writer):
             assert b"limits.slow_client_timeout" in native.until_closed(client)
         wait_until(lambda: not wire.runs(pair[0], "unread"), "the unread query to stop")
-        wait_until(lambda: running_queries(hybrid) == 0, "both places to be free")
+        resting.sendall(last + say("done"))  # it was between blocks
+        assert b"Exception" not in native.until(resting, b"donedone")
+        wait_until(lambda: running_queries(hybrid) == 0, "all places to be free")
         idle.sendall(say("here"))
         native.until(idle, b"herehere")
 

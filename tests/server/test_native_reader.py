@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import random
 
 import pytest
@@ -122,6 +123,32 @@ def test_a_block_is_passed_on_to_its_last_byte_and_no_further(blocks):
         assert passed_on(packed + behind, revision, True, chance) == packed, seed
 
 
+def frame_that(fits, size):
+    """Tries contents until the checksum suits."""
+    frames_of_that_size = (frames.pack(b"%0*d" % (size, n)) for n in itertools.count())
+    return next(filter(fits, frames_of_that_size))
+
+
+def test_frames_and_packets_that_look_like_each_other_are_told_apart():
+    opaque = frames.pack(native.block(1, u=("AggregateFunction(uniq, UInt8)", b"")))
+    last = native.data(frames.pack(native.block()))
+    like_a_frame = frame_that(lambda f: frames.head_of(native.data(f)).is_within(2**30), 9)
+    like_packets = [
+        frame_that(lambda frame, first=first: frame[0] == first and 80 < frame[1] < 128, size)
+        for first in (2, 3, 4, 7)
+        for size in (6, 300)
+    ]
+    # Behind what would be a table's name, this one holds a whole frame but for its checksum.
+    inner = bytes(100) + bytes(16) + frames.pack(b"inner")[16:]
+    candidates = (frames.pack(inner + b"%d" % n) for n in itertools.count())
+    like_packets.append(next(each for each in candidates if each.startswith(bytes([2, 123]))))
+    for seed, frame in enumerate(like_packets):
+        for behind in (last, native.CANCEL + native.query("SELECT 1")):
+            passed = passed_on(opaque + frame + behind, 54460, True, random.Random(seed))
+            assert passed == opaque + frame, seed
+    assert passed_on(opaque + native.data(like_a_frame), 54460, True, random.Random(0)) == opaque
+
+
 def test_a_damaged_block_is_read_or_refused_but_never_more(blocks):
     refused = 0
     for seed in range(600):
@@ -137,6 +164,12 @@ def test_a_damaged_block_is_read_or_refused_but_never_more(blocks):
         except (WireError, OpaqueError):
             refused += 1
     assert 100 < refused < 600
+
+
+@pytest.mark.parametrize("kind", ["LowCardinality(Nullable)", "JSON('a)"])
+def test_a_type_that_cannot_be_read_is_refused(kind):
+    with pytest.raises(OpaqueError):
+        passed_on(native.block(1, c=(kind, b"\x02" + bytes(99))), 54460, False, random.Random(0))
 
 
 def test_strings_of_any_lengths_are_counted_exactly():

@@ -8,8 +8,9 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 
 from hybridproxy.clickhouse.errors import Code
-from hybridproxy.proxy.core import HEAD_SIZE, kind_of
+from hybridproxy.proxy.core import HEAD_SIZE
 from hybridproxy.proxy.errors import ProxyError
+from hybridproxy.proxy.heads import rest_is_rows
 from hybridproxy.proxy.http import decoding, forms
 from hybridproxy.proxy.http.request import Request
 from hybridproxy.sql.statements import awaits_data
@@ -117,8 +118,9 @@ async def _read_head(
     try:
         async with contextlib.aclosing(plain_body(request, arriving())) as pieces:
             async for piece in pieces:
+                fills_head = len(head) <= HEAD_SIZE < len(head) + len(piece)
                 head += piece
-                if len(head) > HEAD_SIZE and kind_of(start + head[:HEAD_SIZE]) == "insert":
+                if fills_head and rest_is_rows(start + head[: HEAD_SIZE + 1]):
                     long_bodies.discard(request)
                     return bytes(head[:HEAD_SIZE]), False
                 check_room(len(head))

@@ -184,13 +184,21 @@ class Answer:
         self._client_goes_on = self._client_is_up_to_date = True
         self._link.inbox.wake()
 
-    async def pipe_until_client_goes_on(self) -> None:
+    async def pipe_rest(self) -> None:
         """What was taken for the end may have been rows that look like it."""
+        link = self._link
 
         async def is_over() -> bool:
             return self._client_goes_on and self._tail.may_be_an_end
 
-        await self._pipe(is_over)
+        await asyncio.sleep(0)  # so that a packet is seen that came together with Cancel
+        if not self._client_goes_on:
+            await self._pipe(is_over)
+        elif self.is_cancelled:  # it may have gone on ahead of time, which shows nothing
+            link.abandon(self._query)
+            link.throttle = self._client.until_writable
+            await link.pass_abandoned_to(self._client.write)
+            link.throttle = None
 
     async def _note_outcome(self) -> bool:
         tail = self._tail
@@ -207,6 +215,7 @@ class Answer:
         if start := self._take_packet():
             client.write(start)
             self._tail.add(start)
+            self._client_is_up_to_date = False
         while link.has_bytes or not await is_over():
             if link.has_bytes:
                 self.has_ended = self._client_is_up_to_date = False

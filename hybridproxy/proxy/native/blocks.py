@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from typing import Any
 
 from hybridproxy.proxy import frames
 from hybridproxy.proxy.native.columns import OpaqueError, read_layout
+from hybridproxy.proxy.native.framing import MAX_HELD_FRAME, peek_frame_head, skip_frames
 from hybridproxy.proxy.native.protocol import FromClient, Since
 from hybridproxy.proxy.native.wire import (
     MAX_ITEMS,
     MAX_ROWS,
     MAX_TYPE,
-    MAX_VALUE,
     Reader,
     WireError,
     string,
     varint,
 )
 
-MAX_UNPACKED_FRAME = 2**24  # a longer one is passed on as it comes, so that memory stays flat
 _FRAME_SIZE = 2**20
 _PLAIN_INFO = b"\x01\x00\x02\xff\xff\xff\xff\x00"  # no overflow rows, and no bucket
 _INFO_FIELD_SIZES = {1: 1, 2: 4}
-_LONE_BYTE_SECONDS = 1
 
 
 def block_head(columns: int, rows: int) -> bytes:
@@ -93,8 +90,8 @@ class BlockReader:
         return type_name
 
     async def _next_frame(self) -> bytes:
-        head = _frame_head(await self._outer.peek(frames.HEAD_SIZE))
-        if not head.is_within(MAX_UNPACKED_FRAME):
+        head = await peek_frame_head(self._outer)
+        if not head.is_within(MAX_HELD_FRAME):
             raise OpaqueError("a very long frame")
         if self._frames_read:
             await asyncio.sleep(0)  # let the other clients go on
@@ -103,13 +100,6 @@ class BlockReader:
             return frames.unpack(await self._outer.take(head.size))
         except ValueError as error:
             raise WireError(f"a compressed frame is damaged: {error}") from None
-
-
-def _frame_head(data: bytes) -> frames.FrameHead:
-    head = frames.head_of(data)
-    if not head.is_within(MAX_VALUE):
-        raise WireError(f"a compressed frame is damaged, or over {MAX_VALUE:,} bytes")
-    return head
 
 
 async def skip_client_block(reader: Reader, revision: int, is_compressed: bool) -> bool:
@@ -121,35 +111,6 @@ async def skip_client_block(reader: Reader, revision: int, is_compressed: bool) 
     except OpaqueError:
         if not is_compressed:
             raise
-        await _skip_frames(reader)
+        await skip_frames(reader)
         return False
     return not block.columns
-
-
-async def _skip_frames(reader: Reader) -> None:
-    """Frames tell their own length, so a compressed block can be passed without its types.
-
-    None is marked as the last. What follows a frame is another if it is not one of the packets
-    that can come next.
-    """
-    while not await _is_at_packet(reader):
-        await reader.skip(_frame_head(await reader.peek(frames.HEAD_SIZE)).size)
-
-
-async def _is_at_packet(reader: Reader) -> bool:
-    """A frame starts with its checksum, whose first byte may be the number of a packet."""
-    [first] = await reader.peek(1)
-    if first in (FromClient.DATA, FromClient.SCALAR):
-        name_size = (await reader.peek(2))[1]
-        if name_size >= 0x80:
-            return False
-        start = await reader.peek(2 + name_size + frames.HEAD_SIZE)
-        name, head = start[2 : 2 + name_size], frames.head_of(start[2 + name_size :])
-        return all(byte >= 0x20 for byte in name) and head.is_within(MAX_VALUE)
-    if first in (FromClient.CANCEL, FromClient.PING):
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LONE_BYTE_SECONDS):
-                head = frames.head_of(await reader.peek(frames.HEAD_SIZE))
-                return not head.is_within(MAX_VALUE)
-        return True
-    return False

@@ -216,7 +216,10 @@ async def read_layout(reader: Reader, type_name: bytes) -> Layout:
     """Read what precedes the values of a column that has rows. Raises OpaqueError."""
     if plain := _PLAIN.get(decoded(type_name.partition(b"(")[0])):
         return plain
-    return await _layout(reader, _parsed(decoded(type_name)), 0)
+    try:
+        return await _layout(reader, _parsed(decoded(type_name)), 0)
+    except (ValueError, IndexError, RecursionError):
+        raise OpaqueError("a type whose name cannot be read") from None
 
 
 def _parsed(type_name: str) -> Type:
@@ -224,10 +227,7 @@ def _parsed(type_name: str) -> Type:
     depth = within(max(itertools.accumulate(steps), default=0), _MAX_DEPTH, "the nesting of a type")
     if depth * len(type_name) > _MAX_PARSING:
         raise OpaqueError("a type whose name is both long and deep")
-    try:
-        return parse_type(type_name)
-    except (ValueError, IndexError, RecursionError):
-        raise OpaqueError("a type whose name cannot be read") from None
+    return parse_type(type_name)
 
 
 async def _layout(reader: Reader, kind: Type, depth: int) -> Layout:

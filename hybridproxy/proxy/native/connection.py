@@ -22,7 +22,7 @@ from hybridproxy.proxy.native.links import Links
 from hybridproxy.proxy.native.protocol import PING, PONG, FromClient, FromServer
 from hybridproxy.proxy.native.query import read_query
 from hybridproxy.proxy.native.replies import exception_packet, skip_tables_status
-from hybridproxy.proxy.native.uploads import WITH_BLOCK, ExternalTables, skip_block_packet
+from hybridproxy.proxy.native.uploads import WITH_BLOCK, ExternalTables, skip_rows_packet
 from hybridproxy.proxy.native.wire import MAX_ITEMS, ClosedError, Reader, WireError, within
 
 log = logging.getLogger(__name__)
@@ -183,13 +183,14 @@ class NativeConnection(Client):
         if not exchange or not exchange.takes_rows:
             raise WireError("a block was sent that no INSERT has asked for")
         self._uploading_to = link = caller.link
+        is_compressed = exchange.query.is_compressed
+        # Behind a frame it may be between blocks, where ClickHouse's receive_timeout applies.
+        self._in_packet = not is_compressed
         self._reader.copy_to(link.write)
-        uploaded = await skip_block_packet(
-            self._reader, link.revision, exchange.query.is_compressed
-        )
+        is_last = await skip_rows_packet(self._reader, link.revision, is_compressed)
         self._reader.copy_to(None)
         self._uploading_to = None
-        if uploaded.is_last:
+        if is_last:
             exchange.takes_rows = False
 
     async def _pong(self, caller: Caller) -> None:

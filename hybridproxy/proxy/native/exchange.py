@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from hybridproxy.proxy import errors
 from hybridproxy.proxy.core import HEAD_SIZE, Core, QueryRun, kind_of
+from hybridproxy.proxy.heads import rest_is_rows
 from hybridproxy.proxy.native.answer import Answer, Recipient
 from hybridproxy.proxy.native.caller import Caller, may_change_session
 from hybridproxy.proxy.native.link import Link
@@ -46,7 +47,7 @@ class Exchange:
         self._text, self._rest = query.text, b""
         self._kind = kind_of(query.text)
         self._is_insert = self._kind == "insert"
-        if self._is_insert:  # its rows may stand in the text, and are no matter for the router
+        if rest_is_rows(query.text):  # which are no matter for the router
             self._text, self._rest = query.text[:HEAD_SIZE], query.text[HEAD_SIZE:]
         self._statement = decoded(self._text)
         self._parameters = {
@@ -57,7 +58,6 @@ class Exchange:
         self._is_sent = False  # an attempt is with ClickHouse, so a Cancel goes there
         self._is_cancelled = tables.is_cancelled
         self._work: asyncio.Timeout | None = None
-        self._client_goes_on = False
         self._status = 0
 
     @property
@@ -74,15 +74,20 @@ class Exchange:
         try:
             await self._answer_and_record()
             self.is_running = False
-            may_have_more = not self.is_broken and not self._client_goes_on
-            if self._answer and self._answer.is_piped and may_have_more:
+            if self._answer and self._answer.is_piped and not self.is_broken:
                 self._changed.set()
-                await self._answer.pipe_until_client_goes_on()
+                await self._confirm_end(self._answer)
         except WireError:
             self.is_broken = True
         finally:
             self.is_running = False
             self._changed.set()
+
+    async def _confirm_end(self, answer: Answer) -> None:
+        """Raises WireError if the answer was cut short. No other may be sent behind it then."""
+        await answer.pipe_rest()
+        async with self._caller.turn:
+            await self._caller.link.ready()
 
     async def _answer_and_record(self) -> None:
         caller = self._caller
@@ -130,7 +135,6 @@ class Exchange:
             self._work.reschedule(0)
 
     def client_goes_on(self) -> None:
-        self._client_goes_on = True
         if self._answer:
             self._answer.client_goes_on()
 

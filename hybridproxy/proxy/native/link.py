@@ -10,7 +10,7 @@ from typing import cast
 
 from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError
 from hybridproxy.proxy.client import BUFFER
-from hybridproxy.proxy.native.blocks import EMPTY_BLOCK, data_packet
+from hybridproxy.proxy.native.blocks import EMPTY_BLOCK, block_head, data_packet
 from hybridproxy.proxy.native.columns import OpaqueError
 from hybridproxy.proxy.native.flow import Inbox
 from hybridproxy.proxy.native.handshake import Hello, read_server_hello
@@ -21,7 +21,6 @@ from hybridproxy.proxy.native.protocol import (
     PONG,
     STAGE_COMPLETE,
     FromServer,
-    Since,
 )
 from hybridproxy.proxy.native.query import Query
 from hybridproxy.proxy.native.replies import WITH_ROWS, open_block, read_exception, skip_report
@@ -30,6 +29,7 @@ from hybridproxy.proxy.upstream.replica import Replica
 from hybridproxy.proxy.upstream.tcp import connect, keep_alive
 
 _LOGIN_SECONDS = 15
+_AFTER_ERROR_SECONDS = 5
 
 
 class LoginError(ClickHouseError):
@@ -51,7 +51,7 @@ class Link(asyncio.Protocol):
         # Awaited before more is read, by whoever passes the answer on to a slow client.
         self.throttle: Callable[[], Awaitable[None]] | None = None
         self.end_is_guessed = False  # of the last answer
-        self._marker = b""  # what was abandoned ends with the answer that holds this
+        self._marker = b""  # how the answer starts that follows what was abandoned
 
     @classmethod
     async def open(cls, replica: Replica, address: NativeAddress, hello: Hello) -> Link:
@@ -110,7 +110,7 @@ class Link(asyncio.Protocol):
         column has a name that nothing else can hold.
         """
         name = f"_hp_{secrets.token_hex(16)}".encode()
-        self._marker = name + string(b"UInt8")
+        self._marker = bytes([FromServer.DATA]) + string(b"") + block_head(1, 0) + string(name)
         last = query._replace(
             query_id=b"",
             settings=(),
@@ -144,16 +144,34 @@ class Link(asyncio.Protocol):
 
     async def _skip_abandoned(self) -> None:
         reader, revision = self.reader, self.revision
-        await reader.skip_past(self._marker)
-        if revision >= Since.CUSTOM_SERIALIZATION:
-            await reader.byte()
+        await self.pass_abandoned_to(lambda _: None)
         with contextlib.suppress(OpaqueError):  # then the rest is out of turn
             while (kind := await reader.byte()) != FromServer.END_OF_STREAM:
                 if kind in WITH_ROWS:
                     await (await open_block(reader, revision, False)).skip_columns()
                 else:
                     await skip_report(reader, kind, revision)
-        self._marker = b""
+        self._marker, self.end_is_guessed = b"", False
+
+    async def pass_abandoned_to(self, sink: Callable[[bytes], None]) -> None:
+        """Read the rest of what was abandoned, to its last byte. Raises WireError."""
+        loop = asyncio.get_running_loop()
+
+        def pass_on(piece: bytes) -> None:
+            sink(piece)
+            # The server may refuse the small query too, as when too many are running.
+            if b"DB::Exception" in piece and not patience.expired():
+                patience.reschedule(loop.time() + _AFTER_ERROR_SECONDS)
+
+        try:
+            async with asyncio.timeout(None) as patience:
+                self.reader.copy_to(pass_on)
+                await self.reader.skip_to(self._marker)
+                self.reader.flush()
+        except TimeoutError:
+            raise WireError("the end of a cancelled answer cannot be found") from None
+        finally:
+            self.reader.sink = None
 
     async def _receive(self) -> bytes:
         if self.throttle:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from hybridproxy.proxy import errors
 from hybridproxy.proxy.native.blocks import skip_client_block
 from hybridproxy.proxy.native.columns import OpaqueError
+from hybridproxy.proxy.native.framing import peek_frame_head, skip_frames
 from hybridproxy.proxy.native.protocol import FromClient
 from hybridproxy.proxy.native.wire import MAX_ITEMS, Reader, WireError, within
 from hybridproxy.sql.text import decoded
@@ -16,6 +17,7 @@ from hybridproxy.sql.text import decoded
 WITH_BLOCK = (FromClient.DATA, FromClient.SCALAR)
 _IN_MEMORY = 2**20
 _PIECE_SIZE = 2**18
+_MAX_UNPACKED_ROWS = 2**16  # bytes of an insert's block. A longer one is passed by its frames.
 
 
 class Uploaded(NamedTuple):
@@ -27,12 +29,26 @@ async def skip_block_packet(reader: Reader, revision: int, is_compressed: bool) 
     """Read a Data or Scalar packet. Raises ProxyError if its end cannot be told."""
     await reader.byte()
     table = await reader.string()
+    return Uploaded(table, await _skip_block(reader, revision, is_compressed))
+
+
+async def skip_rows_packet(reader: Reader, revision: int, is_compressed: bool) -> bool:
+    """The same for the rows of an INSERT. Tells whether it was the empty block."""
+    await reader.byte()
+    await reader.string()
+    if is_compressed and (first := await peek_frame_head(reader)).plain_size > _MAX_UNPACKED_ROWS:
+        await reader.skip(first.size)
+        await skip_frames(reader)
+        return False
+    return await _skip_block(reader, revision, is_compressed)
+
+
+async def _skip_block(reader: Reader, revision: int, is_compressed: bool) -> bool:
     try:
-        is_last = await skip_client_block(reader, revision, is_compressed)
+        return await skip_client_block(reader, revision, is_compressed)
     except OpaqueError as error:
         advice = "Its end cannot be told. Turn compression on, as with --compression 1"
         raise errors.not_served(f"an uncompressed block with {error}", advice) from None
-    return Uploaded(table, is_last)
 
 
 class ExternalTables:

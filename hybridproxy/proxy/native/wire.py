@@ -149,11 +149,15 @@ class Reader:
             await self.fetch()
         self._at += count
 
-    async def skip_past(self, marker: bytes) -> None:
+    async def skip_to(self, marker: bytes) -> None:
         while (found := self._data.find(marker, self._at)) < 0:
             self._at = max(self._at, len(self._data) - len(marker) + 1)
             await self.fetch()
-        self._at = found + len(marker)
+        self._at = found
+
+    async def skip_past(self, marker: bytes) -> None:
+        await self.skip_to(marker)
+        self._at += len(marker)
 
     async def skip_strings(self, count: int) -> None:
         while count:
