@@ -21,10 +21,14 @@ _PYTHON = {
 _NODE = {"node": ["@clickhouse/client@1"], "dbmate": ["dbmate@2"]}
 
 
-def call(*command, cwd=None, **env):
-    """Run a program to its end, and return its output."""
+def attempt(*command, cwd=None, **env):
     environment = os.environ | {name: str(value) for name, value in env.items()}
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+def call(*command, **options):
+    """Run a program to its end, and return its output."""
+    done = attempt(*command, **options)
     assert done.returncode == 0, f"{command}:\n{done.stdout[-4000:]}\n{done.stderr[-4000:]}"
     return done.stdout
 

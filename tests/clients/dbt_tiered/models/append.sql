@@ -1,0 +1,2 @@
+{{ config(incremental_strategy='append') }}
+SELECT * FROM {{ ref('feed') }}

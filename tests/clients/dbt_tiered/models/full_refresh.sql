@@ -1,0 +1,2 @@
+{{ config(full_refresh=true) }}
+SELECT * FROM {{ ref('feed') }}
