@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from hybridproxy.errors import HybridError
@@ -23,6 +24,18 @@ class StorageError(HybridError):
 
 
 def start(work: Callable[[], T]) -> asyncio.Future[T]:
+    return asyncio.wrap_future(_started(work))
+
+
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """Blocks for no longer than that. Work that is given up may still take effect."""
+    result = _started(work)
+    if not wait([result], seconds).done:
+        raise TimeoutError(f"no answer in {seconds:.0f} s")
+    return result.result()
+
+
+def _started(work: Callable[[], T]) -> Future[T]:
     """In a daemon thread, since a call to storage that is down must not hold up the exit."""
     result: Future[T] = Future()
 
@@ -33,8 +46,8 @@ def start(work: Callable[[], T]) -> asyncio.Future[T]:
         except Exception as error:
             result.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(result)
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    return result
 
 
 async def in_thread(

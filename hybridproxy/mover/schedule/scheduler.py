@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 60
+# Short turns come one after another. A long or a stuck one lets the next begin beside it.
+_ALONE_SECONDS = 10.0
+_AT_ONCE = 4
 
 
 class Scheduler:
@@ -34,23 +37,37 @@ class Scheduler:
         self.states: dict[TableName, MoverState] = {}
         self._due: dict[TableName, float] = {}
         self._trim_next: set[TableName] = set()
+        self._known: dict[TableName, str] = {}  # the policies that `_due` and `_done` are for
+        self._turns: dict[TableName, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
         """For ever; cancel to stop."""
-        policies: dict[TableName, str] = {}
-        while True:
-            known, policies = policies, self._policies()
-            self.states = {name: self.states.get(name, MoverState()) for name in policies}
-            for name, policy in policies.items():
-                if known.get(name) != policy:
-                    self._due[name], self._done[name] = 0, None
-                if (
-                    name in self._registry.tables
-                    and self._due[name] <= time.monotonic()
-                    and self._may_start()
-                ):
-                    await self._take_turn(name)
-            await asyncio.sleep(0.5)
+        try:
+            while True:
+                await self._start_due_turns()
+                await asyncio.sleep(0.5)
+        finally:
+            for turn in self._turns.values():
+                turn.cancel()
+            await asyncio.gather(*self._turns.values(), return_exceptions=True)
+
+    async def _start_due_turns(self) -> None:
+        policies, running = self._policies(), self._running()
+        self.states = {name: self.states.get(name, MoverState()) for name in [*policies, *running]}
+        self._known = {name: each for name, each in self._known.items() if name in policies}
+        for name, policy in policies.items():
+            if name in running:
+                continue
+            if self._known.get(name) != policy:
+                self._known[name], self._due[name], self._done[name] = policy, 0, None
+            is_due = name in self._registry.tables and self._due[name] <= time.monotonic()
+            if is_due and len(self._running()) < _AT_ONCE and self._may_start():
+                self._turns[name] = asyncio.create_task(self._take_turn(name))
+                await asyncio.wait([self._turns[name]], timeout=_ALONE_SECONDS)
+
+    def _running(self) -> list[TableName]:
+        self._turns = {name: turn for name, turn in self._turns.items() if not turn.done()}
+        return list(self._turns)
 
     def _policies(self) -> dict[TableName, str]:
         tables = self._registry.config.hybrid_tables
