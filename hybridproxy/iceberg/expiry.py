@@ -23,6 +23,7 @@ from pyiceberg.utils.properties import property_as_bool
 
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.manifests import reference_to
+from hybridproxy.iceberg.side_files import listed
 from hybridproxy.iceberg.storage import spellings
 from hybridproxy.iceberg.table import FILE_PREFIX, ContendedError, IcebergTable, StagedChange
 from hybridproxy.ledger.lake_events import ExpiryEnded, ExpiryRefused, SnapshotsExpired
@@ -163,7 +164,7 @@ def delete_old_metadata(
     needed = {*pinned, table.metadata_location, *live.metadata}
     names = {path.rpartition("/")[2] for path in needed}
     folder = table.metadata_location.rpartition("/")[0]
-    for location, name, file in lake.listed(folder, r".*\.(metadata\.json|avro)$"):
+    for location, name, file in listed(table.io, folder, r".*\.(metadata\.json|avro)$"):
         limit = min(before, now - _IN_FLIGHT_SECONDS) if name[1] == "avro" else before
         if file.base_name not in names and file.mtime and file.mtime.timestamp() < limit:
             lake.delete(location)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.conversions import from_bytes
 from pyiceberg.manifest import DataFile as IcebergFile
 from pyiceberg.manifest import DataFileContent, ManifestEntry
@@ -72,7 +73,9 @@ class CommitReader:
             fields={f.field_id: StoredField(f.name, f.doc or "") for f in schema.fields},
             ledger=decode(table.properties, ".".join(table.name())),
             deletes_metadata=property_as_bool(
-                table.properties, TableProperties.METADATA_DELETE_AFTER_COMMIT_ENABLED, False
+                table.properties,
+                TableProperties.METADATA_DELETE_AFTER_COMMIT_ENABLED,
+                default=not isinstance(table.catalog, MetastoreCatalog),  # as Lakekeeper does
             ),
         )
 

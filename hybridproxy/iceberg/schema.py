@@ -32,7 +32,7 @@ from hybridproxy.iceberg.encoding import (
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.ledger.field_map import EXACT_SUFFIX, NOTE, ColumnField, FieldMap
 from hybridproxy.ledger.lake_events import FieldsChanged
-from hybridproxy.model import Column, SkipIndex, TableName
+from hybridproxy.model import Column, SkipIndex, TableName, digest
 from hybridproxy.sql.lexer import tokens_of, unquote
 from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.types import parse_type
@@ -46,6 +46,7 @@ _PROPERTIES = {
 }
 # Virtual columns and aliases that our statements need, and that a column of the name would hide.
 _RESERVED = re.compile(r"_path|_part|_partition_id|_part_offset|_shard_num|_hp_.*")
+_COMMENT_LENGTH = 255  # Glue takes no longer one, nor one of several lines
 _PROMOTIONS = [(ice.IntegerType(), ice.LongType()), (ice.FloatType(), ice.DoubleType())]
 
 
@@ -286,9 +287,17 @@ def _fields(
     kind = parse_type(column.type)
     types = split_types(kind) or [iceberg_type(kind, binary=column.name in binary, ids=ids)]
     return [
-        ice.NestedField(next(ids), name + suffix, stored, not kind.nullable, NOTE + column.type)
+        ice.NestedField(next(ids), name + suffix, stored, not kind.nullable, _comment(column))
         for suffix, stored in zip(("", EXACT_SUFFIX), types, strict=False)
     ]
+
+
+def _comment(column: Column) -> str:
+    """The ledger has the whole type. An abridged one still marks the two fields of one column,
+    since no other column has its digest, and a type of an unknown name needs two."""
+    if len(NOTE + column.type) <= _COMMENT_LENGTH and column.type.isprintable():
+        return NOTE + column.type
+    return f"{NOTE}Abridged({parse_type(column.type).name}, '{digest(column.name)}')"
 
 
 def _widened(field: ice.NestedField, column: Column) -> ice.IcebergType | None:

@@ -53,7 +53,7 @@ class Commit:
     ancestry: Ancestry
     fields: Mapping[int, StoredField]  # the top level of the schema, by id
     ledger: Ledger
-    deletes_metadata: bool  # other writers remove older metadata files as they commit
+    deletes_metadata: bool  # the catalog or other writers may remove older metadata files
 
     def named(self, fields: FieldMap | None) -> Commit:
         """With its facts under the names of the columns, in place of the fields' own."""

@@ -7,18 +7,19 @@ import copy
 import itertools
 import re
 import secrets
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from pyarrow.fs import FileInfo, FileSelector
 from pyiceberg.exceptions import CommitFailedException
-from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.serializers import ToOutputFile
-from pyiceberg.table import StaticTable, Table, Transaction
+from pyiceberg.table import StaticTable, Table, TableProperties, Transaction
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+from pyiceberg.table.snapshots import Operation, Summary
 from pyiceberg.table.update import (
+    AddSnapshotUpdate,
     AssertCurrentSchemaId,
     AssertRefSnapshotId,
     AssertTableUUID,
@@ -31,19 +32,18 @@ from pyiceberg.table.update import (
 )
 
 from hybridproxy.errors import HybridError
+from hybridproxy.iceberg import side_files
 from hybridproxy.iceberg.manifests import ancestry_of, live_files, reference_to
+from hybridproxy.iceberg.turn import Pulse, superseded, turn_at
+from hybridproxy.iceberg.turn import SupersededError as SupersededError
 from hybridproxy.ledger.encoding import PROPERTY, decode, encode
 from hybridproxy.ledger.lake_events import Committed, RunBegun, RunEnded
-from hybridproxy.ledger.state import Ledger
+from hybridproxy.ledger.state import Holder, Ledger
 
 FILE_PREFIX = "hybridproxy-"
 _COMMIT_ATTEMPTS = 8
 _REQUESTS_AT_ONCE = 16
 _PREVIEW = r"(v\d{24}|00000-00000000-0000-4000-8000-\w+)\.metadata\.json"
-
-
-class SupersededError(HybridError):
-    """Another mover has committed since this one read the ledger."""
 
 
 class ContendedError(HybridError):
@@ -68,10 +68,29 @@ class StagedChange:
     removed: Sequence[str] = ()
     read: Contents | None = None  # from which the removed files' rows were rewritten
     requirements: tuple[TableRequirement, ...] = ()  # beside those of every commit
+    compacts: bool = False
 
 
 def _stands_at(reference: str, snapshot: int | None) -> AssertRefSnapshotId:
     return AssertRefSnapshotId.model_validate({"ref": reference, "snapshot-id": snapshot})
+
+
+def _as_replace(update: TableUpdate) -> TableUpdate:
+    """PyIceberg makes no such snapshot itself. It differs from an overwrite in name alone."""
+    if not isinstance(update, AddSnapshotUpdate) or not update.snapshot.summary:
+        return update
+    summary = Summary(Operation.REPLACE, **update.snapshot.summary.additional_properties)
+    return AddSnapshotUpdate(snapshot=update.snapshot.model_copy(update={"summary": summary}))
+
+
+def _values_in(files: Iterable[DataFile]) -> Counter[int]:
+    """By field, how many are not NULL. Under 0, the rows."""
+    values: Counter[int] = Counter()
+    for file in files:
+        values[0] += file.record_count
+        values.update(dict(file.value_counts or {}))
+        values.subtract(dict(file.null_value_counts or {}))
+    return values
 
 
 class IcebergTable:
@@ -82,6 +101,9 @@ class IcebergTable:
         self.run = secrets.token_hex(6)
         self._batches = itertools.count()
         self._stored = encode(self.ledger)
+        self.turn = turn_at(table.catalog.name, self.name)
+        if self.turn:
+            self.turn.check(self.name, self.ledger.token)
 
     @property
     def is_changed(self) -> bool:
@@ -117,15 +139,24 @@ class IcebergTable:
         """See what other writers have committed. Raises if that ends this run."""
         self.table.refresh()
         if decode(self.table.properties, self.name).token != self.ledger.token:
-            raise self._superseded()
+            raise superseded(self.name)
         self._check_ancestry()
 
     def begin(self) -> None:
-        """Shut earlier runs out, and delete what they wrote but never committed."""
+        """Take the turn, which shuts earlier runs out, and delete what they never committed."""
         if self.run in self.ledger.runs:
             return
-        self.ledger.apply(RunBegun(self.run))
+        if not self.ledger.exports and not side_files.is_local(self.table.location()):
+            self._try_storage()
+        holder = None
+        if self.turn:
+            # As a batch that is never committed, it is swept away after a kill.
+            pulse = f"{self.stem(self.new_batch())}pulse.parquet"
+            holder = Holder(run=self.run, servers=self.turn.servers, pulse=pulse)
+        self.ledger.apply(RunBegun(self.run, holder))
         self.commit()
+        if self.turn:
+            self.turn.pulses.append(self._pulse(pulse))
         self._sweep_others()
 
     def save(self) -> None:
@@ -139,6 +170,8 @@ class IcebergTable:
         """Commit the ledger and drop the tag, once every batch of this run is committed."""
         if self.ledger.runs.keys() - {self.run}:
             self.begin()
+        if self.turn:
+            self.turn.stop_pulses()
         if self.is_changed:
             self.ledger.apply(RunEnded(self.run))
             self.commit()
@@ -171,8 +204,13 @@ class IcebergTable:
         added: Sequence[DataFile] = (),
         removed: Sequence[str] = (),
         read: Contents | None = None,
+        compacts: bool = False,
     ) -> StagedChange:
-        """A snapshot. It is refused if it would undo what another writer did since `read`."""
+        """A snapshot. It is refused if it would undo what another writer did since `read`.
+
+        One that `compacts` is a `replace`, which incremental readers pass over, unless the new
+        files have values of a column that the old ones lacked.
+        """
         now = self.contents() if removed else None
         if now and read and (now.deletes - read.deletes or set(removed) - now.data.keys()):
             raise HybridError(
@@ -188,7 +226,10 @@ class IcebergTable:
                 assert now
                 snapshot.delete_data_file(now.data[path])
         staged = self.staged(transaction)
-        return StagedChange(staged.updates, staged.parent, added, removed, read)
+        updates = staged.updates
+        if compacts and now and _values_in(added) == _values_in(now.data[p] for p in removed):
+            updates = tuple(map(_as_replace, updates))
+        return StagedChange(updates, staged.parent, added, removed, read, compacts=compacts)
 
     def preview(self, change: StagedChange) -> str:
         """Write a metadata file with the change in it. Its version and its time are old, so a
@@ -221,6 +262,8 @@ class IcebergTable:
                 assert head
                 exported = reference_to(head)
             successor = self.ledger.successor(FILE_PREFIX + secrets.token_hex(8), exported)
+            if self.turn:
+                self.turn.tokens.add(successor.token)
             try:
                 self.table.catalog.commit_table(self.table, *self._fenced(change, successor))
                 refusal = None
@@ -233,35 +276,31 @@ class IcebergTable:
                 self._stored = encode(self.ledger)
                 return
             if token != self.ledger.token or refusal is None:
-                raise self._superseded()
+                raise superseded(self.name)
             if attempt == _COMMIT_ATTEMPTS or (change and change.added is None):
                 raise ContendedError(f"Other writers keep changing {self.name}: {refusal}")
             if change:
-                change = self.stage(change.added or (), change.removed, change.read)
-
-    def listed(self, folder: str, pattern: str) -> list[tuple[str, re.Match[str], FileInfo]]:
-        """The files whose names match. Iceberg's own FileIO cannot list."""
-        io = PyArrowFileIO(self.table.io.properties)
-        scheme, host, path = io.parse_location(folder, io.properties)
-        selector = FileSelector(path, allow_not_found=True)
-        return [
-            (f"{folder}/{file.base_name}", name, file)
-            for file in io.fs_by_scheme(scheme, host).get_file_info(selector)
-            if (name := re.match(pattern, file.base_name))
-        ]
+                change = self.stage(
+                    change.added or (), change.removed, change.read, change.compacts
+                )
 
     def delete(self, location: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            self.table.io.delete(location)
+        side_files.delete(self.table.io, location)
+
+    def _try_storage(self) -> None:
+        """Before the first export, so that no row goes where it could never be deleted."""
+        location, _ = side_files.write_probe(self.table.io, self._folder("check"))
+        self.delete(location)
+
+    def _pulse(self, location: str) -> Pulse:
+        def beat() -> None:
+            side_files.write(self.table.io, location, {"beat": secrets.token_hex(8)})
+
+        return Pulse(beat, lambda: self.delete(location))
 
     def _check_ancestry(self) -> None:
         if self.ledger.snapshot and not ancestry_of(self.table).has(self.ledger.snapshot):
             raise HybridError(f"{self.name} has been rolled back. See: hybridproxy status")
-
-    def _superseded(self) -> SupersededError:
-        return SupersededError(
-            f"Another mover has taken over {self.name}, so this one stops. Nothing is lost."
-        )
 
     def _fenced(
         self, change: StagedChange | None, ledger: Ledger
@@ -285,7 +324,11 @@ class IcebergTable:
             )
             reference = {"ref-name": ledger.token, "type": SnapshotRefType.TAG, "snapshot-id": head}
             updates.append(SetSnapshotRefUpdate.model_validate(reference))
-        updates.append(SetPropertiesUpdate(updates={PROPERTY: encode(ledger)}))
+        properties = {PROPERTY: encode(ledger)}
+        # A view reads one metadata file. Unless told, Lakekeeper deletes it 100 commits later.
+        if TableProperties.METADATA_DELETE_AFTER_COMMIT_ENABLED not in metadata.properties:
+            properties[TableProperties.METADATA_DELETE_AFTER_COMMIT_ENABLED] = "false"
+        updates.append(SetPropertiesUpdate(updates=properties))
         return tuple(requirements), tuple(updates)
 
     def _folder(self, run: str) -> str:
@@ -298,10 +341,11 @@ class IcebergTable:
             self._sweep(run, keep=committed)
 
     def _sweep(self, run: str, keep: Sequence[int] = (), only: int | None = None) -> None:
-        for location, name, _ in self.listed(self._folder(run), rf"{FILE_PREFIX}{run}-(\d+)-"):
+        io, pattern = self.table.io, rf"{FILE_PREFIX}{run}-(\d+)-"
+        for location, name, _ in side_files.listed(io, self._folder(run), pattern):
             if int(name[1]) not in keep and only in (None, int(name[1])):
                 self.delete(location)
         if only is None:  # a batch deletes its own, and another's may be in use
             folder = self.table.metadata_location.rpartition("/")[0]
-            for location, _, _ in self.listed(folder, _PREVIEW):
+            for location, _, _ in side_files.listed(io, folder, _PREVIEW):
                 self.delete(location)

@@ -10,6 +10,7 @@ from hybridproxy.ledger.field_map import FieldMap
 from hybridproxy.ledger.state import (
     VERSION,
     Deletion,
+    Holder,
     LastMove,
     Ledger,
     SnapshotRef,
@@ -25,9 +26,10 @@ from hybridproxy.model import TableName
 @dataclass(frozen=True)
 class RunBegun:
     run: str
+    holder: Holder | None = None
 
     def happen(self, ledger: Ledger) -> None:
-        ledger.runs[self.run] = []
+        ledger.runs[self.run], ledger.holder = [], self.holder
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class RunEnded:
 
     def happen(self, ledger: Ledger) -> None:
         ledger.runs.pop(self.run, None)
+        if ledger.holder and ledger.holder.run == self.run:
+            ledger.holder = None
 
 
 @dataclass(frozen=True)

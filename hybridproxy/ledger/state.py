@@ -207,12 +207,21 @@ class SnapshotRef(NamedTuple):
     at_ms: int
 
 
+class Holder(BaseModel):
+    """The run that has the turn."""
+
+    run: str
+    servers: list[str]  # on which it holds the table's lock in ClickHouse
+    pulse: str  # a file that it rewrites every few seconds
+
+
 class Ledger(BaseModel):
     version: Literal[1, 2, 3] = VERSION  # as it was last stored
     # Each commit replaces it. During a run it names a tag, which the next commit demands.
     token: str = ""
     # Runs that may have left files behind, each with the batches that it did commit.
     runs: dict[str, list[int]] = {}
+    holder: Holder | None = None
     owner: TableName | None = None
     sources: dict[str, SourceLedger] = {}  # by hot table
     last_move: LastMove | None = None

@@ -50,6 +50,7 @@ class Batch:
     added: dict[str, Checksum] = field(default_factory=dict)  # by range, as read back
     removed: int = 0
     abandoned: bool = False
+    compacts: bool = False  # it only puts the same rows into other files
     note: Callable[[], None] = lambda: None
     read: Contents | None = None
     origin: OddValues | None = None  # of the new rows
@@ -236,7 +237,7 @@ class Transfer:
             batch.note()
             return
         try:
-            change = await in_thread(lake.stage, added, removed, batch.read)
+            change = await in_thread(lake.stage, added, removed, batch.read, batch.compacts)
             preview = await in_thread(lake.preview, change)
             try:
                 await self._verify(batch, preview)

@@ -6,10 +6,12 @@ import time
 import pytest
 
 from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.servers import SERVER_NAME
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.ledger.encoding import decode
 from hybridproxy.mover.trim import readers, straddling
 from hybridproxy.mover.trim.parts import PartRemover
+from hybridproxy.mover.trim.session import session_on
 from hybridproxy.statements.marks import ACCOUNTED, OWN_STATEMENT
 from tests.mover.mortal import Mortal
 from tests.mover.tiering import PASSWORD
@@ -123,7 +125,8 @@ def test_a_trim_whose_session_was_closed_detaches_nothing(tiering, monkeypatch):
 
     def close_session():
         [source] = decode(table.iceberg().properties, "lake").sources.values()
-        session = {"session_id": source.trim.sessions[-1], "close_session": "1"}
+        own = session_on(table.sql(f"SELECT {SERVER_NAME}").strip(), source.trim.sessions[-1])
+        session = {"session_id": own, "close_session": "1"}
         table.sql("SELECT 1", user="keeper", password=PASSWORD, **session)
 
     table.move("2025-02-01")

@@ -38,6 +38,7 @@ async def compact(run: MoverRun, pair: TierPair) -> int:
     groups = await groups_to_compact(pair)  # making the schema follow may have rewritten files
     for group in groups:
         async with naming_damage(pair), transfer.batch("1") as batch:
+            batch.compacts = True
             await batch.rewrite([file.file_path for file in group])
         run.progress.advance(sum(file.record_count for file in group))
     return sum(map(len, groups))

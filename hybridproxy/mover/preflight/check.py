@@ -88,8 +88,8 @@ async def _lake_warnings(pair: TierPair) -> list[str]:
     warnings = [alarm(pair.definition.name, each) for each in pair.lake.ledger.deletions]
     if (await pair.commit()).deletes_metadata:
         warnings.append(
-            f"{pair.cold.label} has write.metadata.delete-after-commit.enabled. Another writer "
-            "may then delete the metadata file that the view reads, and queries fail until "
-            "`serve` follows. Unset that property."
+            f"Another writer's commits to {pair.cold.label} may delete the metadata file that the "
+            "view reads, and queries then fail until `serve` follows. Set the Iceberg table's "
+            "property write.metadata.delete-after-commit.enabled to false."
         )
     return warnings

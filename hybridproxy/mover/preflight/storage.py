@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Mapping
 
 from hybridproxy.clickhouse.client import ClickHouse
@@ -34,22 +33,25 @@ async def check_storage(pair: TierPair) -> list[str]:
         catalog = await in_thread(open_catalog, config, name)
         folder = own.get("warehouse", "").rstrip("/")
         must_write = not side_files.places_tables_itself(catalog)
-        if not folder.startswith(("/", "file:")) and "://" not in folder:
+        if not side_files.is_local(folder) and "://" not in folder:
             return [f"catalog {name} names no storage, so none is tried until a table exists."]
         io = await in_thread(side_files.warehouse_io, catalog, folder)
-    token = secrets.token_hex(8)
-    location = f"{folder}/{FILE_PREFIX}check-{token}.parquet"
     try:
-        await in_thread(side_files.write, io, location, {"token": token})
+        location, token = await in_thread(
+            side_files.write_probe, io, f"{folder}/{FILE_PREFIX}check"
+        )
         try:
             await _read_back(pair, io.properties, location, token)
         finally:
             await in_thread(side_files.delete, io, location)
     except StorageError as error:
         cause = without_secrets(error.cause, {**io.properties, **own})
-        problem = f"hybridproxy cannot write and delete a file in {folder}: {cause}"
+        problem = f"hybridproxy cannot list, write and delete files in {folder}: {cause}"
         if must_write:
-            raise _fault(pair, f"{problem}\nMend the keys or the warehouse of {name}.") from None
+            advice = f"Mend the keys or the warehouse of {name}."
+            if side_files.is_denied(error.cause):
+                advice += f" {side_files.RIGHTS}"
+            raise _fault(pair, f"{problem}\n{advice}") from None
         return [problem]
     return []
 
@@ -60,7 +62,7 @@ async def _read_back(
     assert pair.cold.iceberg
     own = pair.deployment.config.catalogs[pair.cold.iceberg.catalog]
     select = f"SELECT token FROM {parquet_function(location, properties, own)}"
-    is_local = location.startswith(("/", "file:"))
+    is_local = side_files.is_local(location)
     for replica in pair.replicas.awake:
         try:
             if is_local:

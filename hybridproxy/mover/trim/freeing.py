@@ -26,6 +26,7 @@ from hybridproxy.mover.trim.sealing import seal, unsealed
 from hybridproxy.mover.trim.session import Confirm, TrimSession
 from hybridproxy.mover.trim.straddling import delete_from_parts
 from hybridproxy.mover.trim.verify import Verified, Verifier
+from hybridproxy.tables.ddl.objects import Object
 
 _ATTEMPTS = 4
 
@@ -196,8 +197,21 @@ class Freeing:
         await self.run.follow()
         if self.run.definition.changed_at != definition.changed_at:
             raise HybridError(f"{definition.name} was changed during the trim. Trim again.")
-        if lagging := await deployment.lagging(definition.name):
+        if lagging := await deployment.lagging(definition.name) or await self._with_other_view():
             raise HybridError(
                 f"{lagging[0]} is down or serves an older definition of {definition.name}, so it "
                 "may still read the hot rows. Trim again when it has caught up."
             )
+
+    async def _with_other_view(self) -> list[str]:
+        """Another proxy may have published on a server that we reach only through the cluster."""
+        definition, found = self.pair.definition, []
+        view = f"SELECT comment FROM system.tables WHERE {definition.view.condition()}"
+        for server in self.session.servers:
+            if not server.url:  # `lagging` has asked it
+                continue
+            for [comment] in await server.rows(view):
+                other = Object(definition.view, "View", comment, 0).definition
+                if other and other.layout() != definition.layout():
+                    found.append(server.name)
+        return found

@@ -14,6 +14,7 @@ from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.ledger.events import Event, TrimBegun, TrimSessionOpened
 from hybridproxy.ledger.state import RangeRecord, Trim
+from hybridproxy.model import digest
 from hybridproxy.mover.damage import DamagedFilesError, naming_damage
 from hybridproxy.mover.mutation import OWN_SETTINGS, on_each
 from hybridproxy.mover.pair import TierPair
@@ -48,7 +49,7 @@ class TrimSession:
         assert lake and trim
         earlier, self._id = list(trim.sessions), f"hybridproxy-{secrets.token_hex(8)}"
         await in_thread(lake.begin)
-        await on_each(self.servers, lambda s: s.execute("SELECT 1", self._settings(check=False)))
+        await on_each(self.servers, lambda s: s.execute("SELECT 1", self._settings(s, check=False)))
         await self.commit(TrimSessionOpened(self._id))
         await on_each(self.servers, lambda server: _close(server, earlier))
 
@@ -82,8 +83,9 @@ class TrimSession:
     async def alter(self, server: Server, commands: str) -> None:
         """Without commands, it only keeps the session alive."""
         statement = f"ALTER TABLE {self.pair.source.local.sql} {commands}"
+        settings = self._settings(server, check=True)
         try:
-            await server.execute(statement if commands else "SELECT 1", self._settings(check=True))
+            await server.execute(statement if commands else "SELECT 1", settings)
         except ClickHouseError as error:
             if error.cause != Code.SESSION_NOT_FOUND:
                 raise
@@ -120,10 +122,10 @@ class TrimSession:
         finally:
             task.cancel()
 
-    def _settings(self, *, check: bool) -> dict[str, str]:
+    def _settings(self, server: Server, *, check: bool) -> dict[str, str]:
         return {
             **OWN_SETTINGS,
-            "session_id": self._id,
+            "session_id": session_on(server.name, self._id),
             "session_timeout": str(_SESSION_SECONDS),
             "session_check": str(int(check)),
             "allow_drop_detached": "1",
@@ -134,6 +136,12 @@ class TrimSession:
         }
 
 
+def session_on(server: str, session: str) -> str:
+    """Each has its own, so that a load balancer cannot hand one's statement to another."""
+    return f"{session}-{digest(server)}"
+
+
 async def _close(server: Server, sessions: Iterable[str]) -> None:
     for session in sessions:
-        await server.execute("SELECT 1", {"session_id": session, "close_session": "1"})
+        settings = {"session_id": session_on(server.name, session), "close_session": "1"}
+        await server.execute("SELECT 1", settings)

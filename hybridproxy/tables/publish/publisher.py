@@ -2,6 +2,7 @@
 
 Two locks keep them apart. "objects" is brief, and covers reading and changing the objects.
 "watermarks" also covers the verification of a change, so that no trim can fall in between.
+Both are each server's own, so a change is also given up if a ledger changes under its verification.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from dataclasses import dataclass, field
 
 from hybridproxy.config.tables import TableConfig
 from hybridproxy.errors import command_line
+from hybridproxy.iceberg.turn import turn_at
 from hybridproxy.model import TableName
 from hybridproxy.tables.ddl.draft import functions_of, outline
 from hybridproxy.tables.ddl.objects import ReplicaObjects
@@ -141,6 +143,7 @@ class Publisher:
                     new = await build.prepare(opened)
                 if not old or old.layout() == new.layout():
                     return await self._publish(build, old, new, from_file=bool(change.table))
+                tokens = _tokens(build, new)
             if not force:
                 self.steps[name] = "ClickHouse to compare the rows that change segments"
                 with naming_grants(self.deployment.config, name):
@@ -154,6 +157,9 @@ class Publisher:
                 new = await self._draft(build, name, current, change)
                 if not force:
                     _hold_during_outage(build, current, new)
+                # A mover on other servers is not kept out by their locks.
+                if _tokens(build, new) != tokens and not force:
+                    raise OvertakenError(name)
                 new = await build.prepare(new)
                 from_file = bool(change.table)
                 return await self._publish(build, current, new, change.by_move, from_file=from_file)
@@ -306,6 +312,17 @@ def _hold_during_outage(build: Build, old: Definition, new: Definition) -> None:
         advice = command_line("trim", old.name)
         fault = f"may lose rows to a trim that was cut short. Finish it: {advice}"
         raise held(old, new, new.segments[0], fault, advise=False)
+
+
+def _tokens(build: Build, draft: Definition) -> list[str]:
+    """Those of the ledgers. Raises if the caller is a mover, and another has taken its turn."""
+    tokens = []
+    for segment in draft.segments:
+        if (lake := segment.iceberg) and (commit := build.source(segment).commit):
+            tokens.append(commit.ledger.token)
+            if turn := turn_at(lake.catalog, lake.table):
+                turn.check(lake.table, commit.ledger.token)
+    return tokens
 
 
 def _as_recorded(build: Build, draft: Definition) -> Definition | None:
