@@ -1,5 +1,6 @@
 """S3, with a SQL catalog and with a REST catalog."""
 
+import re
 import signal
 
 import pytest
@@ -10,6 +11,7 @@ from tests.mover.mortal import Mortal
 from tests.mover.store import KEY, REGION, SECRET, Store
 from tests.mover.tiering import KEEPER, Tiering
 from tests.support.duck import duck
+from tests.support.programs import ROOT
 from tests.support.proxy import proxy, write_config
 
 pytestmark = pytest.mark.heavy
@@ -86,6 +88,35 @@ def test_duckdb_reads_the_same_rows_after_a_delete_and_after_upkeep(table, store
     table.run("maintain")
     compare()
     assert len(list(table.iceberg().scan().plan_files())) == 2
+
+
+def test_the_manuals_examples_read_the_lake(store, tiering, monkeypatch, capsys):
+    catalog = {"type": "rest", "uri": store.catalog_url, "warehouse": "s3://warehouse/"}
+    table = tiering(
+        columns="event_date Date, user_id UInt64, url String",
+        engine="MergeTree ORDER BY event_date",
+        key="event_date",
+        cluster="",
+        catalog={**catalog, **store.properties},
+    ).fill()
+    table.move("2025-01-10")
+    table.move("2025-03-01")
+    table.run("maintain")
+    page = (ROOT / "docs/lake.md").read_text()
+    for shown, real in {
+        "http://catalog:8181": store.catalog_url,
+        "s3:9000": f"127.0.0.1:{store.ports['s3.port']}",
+        "lake.events": f"lake.{table.stem}",
+        "'S3_KEY'": repr(KEY),
+        "'S3_SECRET'": repr(SECRET),
+    }.items():
+        page = page.replace(shown, real)
+    monkeypatch.setenv("S3_KEY", KEY)
+    monkeypatch.setenv("S3_SECRET", SECRET)
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert capsys.readouterr().out.split() == ["310", "310"]
+    [statements] = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
+    assert duck("httpfs").execute(statements).fetchall() == [(310,)]
 
 
 def test_a_named_collection_keeps_the_keys_out_of_the_tables(store, tmp_path):
