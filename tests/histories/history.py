@@ -73,6 +73,8 @@ class _Patient(Tiering):
 
 
 class History:
+    kind = Tiering  # of its table
+
     def __init__(self, nodes, stem, seed, patient=False):
         self.patient = patient
         self.pick = pick = random.Random(seed)
@@ -83,7 +85,7 @@ class History:
         engine += f" PARTITION BY {pick.choice(PARTITIONS)} ORDER BY (day, id)"
         if "Aggregating" in engine:
             engine += " SETTINGS allow_dimensions_outside_sorting_key = 1"
-        self.table = table = (_Patient if patient else Tiering)(
+        self.table = table = (_Patient if patient else self.kind)(
             nodes,
             stem,
             columns=f"day Date, id UInt32, v {value}, sign Int8, gone UInt8, {carried}, "
