@@ -16,19 +16,22 @@ from hybridproxy.clickhouse.capabilities import capabilities_of
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, Code, is_denied
 from hybridproxy.clickhouse.lock import Lock
+from hybridproxy.clickhouse.servers import SERVER_NAME
+from hybridproxy.clickhouse.sessions import in_turn
 from hybridproxy.clickhouse.settings import QUIET, S3_RETRIES
 from hybridproxy.model import TableName, digest
 from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.quote import literal
 from hybridproxy.tables.ddl.marks import MARK, Mark
 from hybridproxy.tables.definition import Definition, newest
-from hybridproxy.tables.errors import ForeignObjectError, TableError
+from hybridproxy.tables.errors import ForeignObjectError, OvertakenError, TableError
 from hybridproxy.tables.fence import own_policies
 from hybridproxy.tables.fence.own_policies import OwnPolicies
 
 _WRITTEN_MARK = f" COMMENT ('{MARK}.*')$"
 # system.tables leaves the comment of an Iceberg table out, but its CREATE statement has it.
 _COMMENT = f"if(comment != '', comment, extract(create_table_query, {literal(_WRITTEN_MARK)}))"
+_SWITCH_ATTEMPTS = 5
 _DDL_SETTINGS = {
     "iceberg_delete_data_on_drop": "0",
     "s3_retry_attempts": S3_RETRIES,  # a table keeps those of the request that created it
@@ -151,6 +154,7 @@ class ReplicaObjects:
         self.inventory: Inventory = {}
         self.shared_database = ""  # the Keeper path of the database, if it is a Replicated one
         self.is_follower = False  # its tables and views come from another replica's statements
+        self._server = ""
         self._policies: OwnPolicies | None = None
         # One id for all, so that a killed publisher's last statement ends before ours begin.
         self._in_turn = {"query_id": f"hybridproxy-ddl-{digest(owner)}"}
@@ -158,9 +162,12 @@ class ReplicaObjects:
     async def open(self) -> None:
         database = (
             "SELECT extract(engine_full, '''([^'']*)''') FROM system.databases "
-            f"WHERE name = {literal(self.owner.database)} AND engine = 'Replicated' FORMAT TSVRaw"
+            f"WHERE name = {literal(self.owner.database)} AND engine = 'Replicated'"
         )
-        self.shared_database = (await self._run(database, QUIET)).decode().strip()
+        found = await self._run(
+            f"SELECT {SERVER_NAME}, ifNull(({database}), '') FORMAT TSVRaw", QUIET
+        )
+        self._server, self.shared_database = found.decode().removesuffix("\n").split("\t", 1)
         await drop_cache_table(self.clickhouse)
         self.inventory = await survey(self.clickhouse, [self.owner])
 
@@ -193,12 +200,42 @@ class ReplicaObjects:
             await self._create(kind, name, body, mark.comment)
 
     async def switch(self, definition: Definition, body: str) -> None:
-        """Replace the hybrid view. From this statement on, the definition is published here."""
-        await self._create("VIEW", definition.view, body, MARK + definition.model_dump_json())
+        """Replace the hybrid view. From this statement on, the definition is published here.
 
-    async def _create(self, kind: str, name: TableName, body: str, comment: str) -> None:
+        It is a compare-and-swap, since the lock can be lost unnoticed. All who would publish this
+        serial open the same session with their look at the view. The first statement closes it,
+        and the others demand it.
+        """
+        name = digest(self.owner, self._server, definition.serial)
+        session = {"session_id": f"hybridproxy-switch-{name}", "session_timeout": "20"}
+        once = {**session, "session_check": "1", "close_session": "1"}
+        comment = MARK + definition.model_dump_json()
+        for _ in range(_SWITCH_ATTEMPTS):
+            await self._refuse_newer(definition, session)
+            try:
+                if self.is_follower:  # a rival may have chosen this one to send its statement
+                    await self._run("SELECT 1", {**QUIET, **once})
+                await self._create("VIEW", definition.view, body, comment, once)
+                return
+            except ClickHouseError as error:
+                if error.code not in (Code.SESSION_NOT_FOUND, Code.SESSION_IS_LOCKED):
+                    raise
+        raise OvertakenError(self.owner)
+
+    async def _refuse_newer(self, definition: Definition, session: Mapping[str, str]) -> None:
+        view = definition.view
+        look = f"SELECT comment FROM system.tables WHERE {view.condition()} FORMAT RawBLOB"
+        comment = await in_turn(lambda: self._run(look, {**QUIET, **session}))
+        found = Object(view, "View", comment.decode(errors="replace"), 0).definition
+        is_news = found not in (definition, self.published)
+        if found and is_news and found.serial >= definition.serial:
+            raise OvertakenError(self.owner)
+
+    async def _create(
+        self, kind: str, name: TableName, body: str, comment: str, session: Mapping[str, str] = {}
+    ) -> None:
         verb = "CREATE OR REPLACE" if name in self.inventory else "CREATE"
-        await self._change(f"{verb} {kind} {name.sql} {body} COMMENT {literal(comment)}")
+        await self._change(f"{verb} {kind} {name.sql} {body} COMMENT {literal(comment)}", session)
         self.inventory[name] = Object(name, "View" if kind == "VIEW" else "", comment, 0)
 
     def holds_definition(self, name: TableName) -> bool:
@@ -238,9 +275,9 @@ class ReplicaObjects:
             if not is_denied(error):
                 raise
 
-    async def _change(self, ddl: str) -> None:
+    async def _change(self, ddl: str, session: Mapping[str, str] = {}) -> None:
         if not self.is_follower:
-            await self._run(ddl, _DDL_SETTINGS)
+            await self._run(ddl, {**_DDL_SETTINGS, **session})
 
     async def _run(self, statement: str, settings: Mapping[str, str]) -> bytes:
         settings = (await capabilities_of(self.clickhouse)).supported(settings)
