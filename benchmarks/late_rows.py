@@ -2,7 +2,7 @@
 
 Two tables hold the same rows, and are moved and trimmed alike. One then gets the late rows.
 
-python -m benchmarks.late_rows [--rows N] [--late N] [--rounds N] [--replacing]
+python -m benchmarks.late_rows [--rows N] [--late N] [--rounds N] [--engine NAME]
 """
 
 import argparse
@@ -14,19 +14,21 @@ from tests.support.proxy import proxy
 
 MODES = {"first run": {"Cache-Control": "no-cache"}, "repeated": None}
 COLD_DAYS = 151
-REPLACING = f"Replacing{logs.ENGINE} SETTINGS deduplicate_merge_projection_mode = 'rebuild'"
+REBUILD = "SETTINGS deduplicate_merge_projection_mode = 'rebuild'"
 KEYS = {"trim_grace": "6s"}  # with less, a proxy spends its time confirming the definition
 
 
 def add_late_rows(table, count):
     for target in (table.local, table.plain):
         table.sql(f"INSERT INTO {target} {logs.rows(count, COLD_DAYS)}")
-    if table.engine == REPLACING:  # as the view does
+    if table.engine != logs.ENGINE:  # cold rows are served merged
         table.sql(f"OPTIMIZE TABLE {table.plain} FINAL")
 
 
 def compare(node, hybrid, tables, query, headers, rounds):
     """The median seconds of each table. Every answer is checked against its plain twin."""
+    if tables["late"].engine.startswith("Summing"):  # before the trim, its parts are not merged
+        query += " SETTINGS final = 1"
     contenders = {
         name: logs.asking(hybrid, query, table.name, headers) for name, table in tables.items()
     }
@@ -58,14 +60,14 @@ def main():
     parser.add_argument("--rows", type=int, default=3_000_000)
     parser.add_argument("--late", type=int, default=90)
     parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--replacing", action="store_true", help="in a ReplacingMergeTree")
+    parser.add_argument("--engine", choices=["Replacing", "Summing"], help="not a plain MergeTree")
     options = parser.parse_args()
     print(f"Medians of {options.rounds}; {options.rows:,} rows, {options.late} late; {machine()}")
     with logs.server() as node:
         node.sql("SYSTEM FLUSH LOGS")  # a new server has no query log until then
         alike = {"in_place": True, "keys": KEYS}
-        if options.replacing:
-            alike["engine"] = REPLACING
+        if options.engine:
+            alike["engine"] = f"{options.engine}{logs.ENGINE} {REBUILD}"
         none = logs.loaded(node, "logs_none", options.rows, **alike)
         late = logs.loaded(node, "logs_late", options.rows, catalog=none.catalog, **alike)
         tables, config = {"none": none, "late": late}, none.config()

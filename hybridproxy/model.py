@@ -115,9 +115,11 @@ class Segment(SegmentFacts):
     source: TableName | None = None
     underlying: tuple[TableName, ...] = ()  # what `relation` reads, when it is a view
     late: bool = False  # its snapshot does not tell what it gives, as when it holds late rows
-    # Of late rows that are read from the first segment's table: what tells them from the exported
-    # ones there, over virtual columns. Empty if none of those is left.
-    past_offsets: str = ""
+    # What its rows meet besides `where`, such as late rows beside exported ones. It prunes nothing,
+    # and may name virtual columns.
+    restriction: str = ""
+    rows: str = ""  # a subquery that is read in place of `relation`
+    stamp: str = ""  # of a `late` one: equal whenever it gives the same rows, if that can be told
     final: str = ""  # true of the rows that FINAL shows, where `relation` cannot take FINAL
 
 

@@ -167,7 +167,7 @@ async def describe(
         )
     if len({(each.engine, each.partition_key, each.sorting_key) for each in engines}) > 1:
         raise UnmovableError(table, f"its shards disagree on the engine or the keys of {local}")
-    merging = Merging.of(engine.keys, columns)
+    merging = Merging.of(engine.keys, columns, zone=shards[0][1])
     if merging.mode == "Graphite":
         why = "rows that have moved would no longer be rolled up"
         raise UnmovableError(table, f"it is a {engine.engine}, and {why}")

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from cachetools import LRUCache
 
 from hybridproxy.clickhouse.errors import NOT_AUTHENTICATED, ClickHouseError, Code
-from hybridproxy.model import Dependent, HybridTable, TableName
+from hybridproxy.model import Dependent, Form, HybridTable, TableName
 from hybridproxy.planner.context import Context, SegmentKey
 from hybridproxy.planner.fall_back import unplanned
 from hybridproxy.planner.functions import Functions
@@ -60,6 +60,7 @@ class Planned:
     policies: list[Policy] | None  # what the plan takes them to be
     published: Mapping[TableName, HybridTable]  # of which `context` may have a simpler form
     block_format: str  # of the partial results that the caller's front end can hand back
+    forms: Mapping[TableName, Form]  # those simpler forms
 
 
 class Planning:
@@ -93,6 +94,7 @@ class Planning:
         """Plan the query. Raises ClickHouseError if the caller's credentials are refused."""
         context = self.context_of(request, request.parameters)
         published = context.tables
+        forms: dict[TableName, Form] = {}
         caller, policies = None, await metadata.policies.latest()
         try:
             caller = await self.callers.identify(request, runner, await metadata.quotas())
@@ -102,11 +104,12 @@ class Planning:
             if request.in_session or len(published) > 1:
                 context = self.context_of(request, params, caller.database)
                 published = context.tables
+            for name, table in published.items():
+                if form := await metadata.forms.simplest(table):
+                    forms[name] = form
             context = dataclasses.replace(
                 context,
-                tables={
-                    name: await metadata.forms.simplest(table) for name, table in published.items()
-                },
+                tables={**published, **{name: form.table for name, form in forms.items()}},
                 database=caller.database,
                 settings=caller.settings,
                 caching=caching and not caller.metered,
@@ -123,7 +126,9 @@ class Planning:
             context = dataclasses.replace(context, doubts=dict.fromkeys(published, doubt))
             if not context.database:  # so a bare name may be any database's
                 plan = await compute(request.text, lambda: unplanned(request.text, context, doubt))
-                return Planned(plan, context, caller, policies, published, runner.block_format)
+                return Planned(
+                    plan, context, caller, policies, published, runner.block_format, forms
+                )
         plan = await self._cached_plan(request, context, caller, runner)
         in_place = any(table.in_place for table in published.values())
         if runner.in_session and plan.bare_names and not plan.as_it_came:
@@ -138,7 +143,7 @@ class Planning:
                 plan = await self._cached_plan(request, context, caller, runner)
         if in_place and policies and caller:
             plan = without_open_views(plan, policies, context.tables.values(), caller)
-        return Planned(plan, context, caller, policies, published, runner.block_format)
+        return Planned(plan, context, caller, policies, published, runner.block_format, forms)
 
     async def _complete_context(
         self,

@@ -72,7 +72,7 @@ class ReplicaMetadata:
         self.witnesses = Witnesses(server)
         self.rights = KnownRights(server)
         self._checks = SideChecks(server)
-        self.forms = LateRowForms(self._checks)
+        self.forms = LateRowForms(server, self._checks)
         self._may_read_rights = True
         self._quotas: Recent[list[Policy]] = Recent(_QUOTAS_SECONDS)
         self._turn = asyncio.Lock()

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from cachetools import LRUCache
 
@@ -34,6 +34,7 @@ from hybridproxy.router.waiting import until_accounted, until_defined, until_loo
 from hybridproxy.sql.statements import StatementKind, classify, read_statement
 from hybridproxy.sql.text import encoded
 from hybridproxy.tables.access import policies_on
+from hybridproxy.tables.forms import KeyedForm
 from hybridproxy.tables.runtime.registry import Registry
 
 _REFRESH_SECONDS = 5
@@ -89,13 +90,16 @@ class Router:
                 if error := await until_accounted(self._registry, metadata, name):
                     return _refusal(error)
             planned = await self._planning.plan(request, runner, metadata, caching)
+        cold = _cold_tables(planned) if planned.plan.kind != "view" else set()
+        if renewed := await metadata.forms.renew(planned.published[name] for name in cold):
+            planned = await self._planning.plan(request, runner, metadata, caching)
         if _lagging_views(planned):
             planned = await self._once_policies_are_carried(request, runner, metadata, caching)
         plan, seconds = planned.plan, time.perf_counter() - started
         plan = await checked(plan, request.text, runner)
         if plan.as_it_came and self._registry.is_confirmed:
             return Route(_attempts(plan), planning_seconds=seconds)
-        attempts, premises = _attempts(plan), _premises(request, planned, self._registry)
+        attempts, premises = _attempts(plan), _premises(request, planned, self._registry, renewed)
         if plan.kind == "passthrough" or not plan.reads or plan.error:
             alters = not plan.error and classify(request.text) == "alter"
             first = premises._replace(before_sending=True)
@@ -270,21 +274,27 @@ def _searchable(request: QueryRequest) -> bytes:
     return encoded("\n".join([request.text, *request.parameters.values()]))
 
 
-def _premises(request: QueryRequest, planned: Planned, registry: Registry) -> Premises:
+def _premises(
+    request: QueryRequest, planned: Planned, registry: Registry, renewed: Collection[TableName]
+) -> Premises:
+    """The late keys of the `renewed` tables were found after the query had come."""
     context = planned.context
     tables = {n: t for n, t in planned.published.items() if n not in context.doubts}
     cold = _cold_tables(planned) if planned.plan.kind != "view" else set()
-    forms = [
-        form
-        for name in sorted(cold & tables.keys())
-        for form in tables[name].simpler
-        if form.table is context.tables[name]
-    ]
+    forms = []
+    for name in sorted(cold & tables.keys() & planned.forms.keys()):
+        form = planned.forms[name]
+        if isinstance(form, KeyedForm):
+            needs_check = name not in renewed or form.found_in is None
+        else:
+            needs_check = bool(form.unless)
+        if needs_check:
+            forms.append(form)
     return Premises(
         planned.policies,
         {name: table.revision for name, table in tables.items()},
         serials=tuple((t.view, t.serial) for n, t in tables.items() if n in cold and t.has_movers),
-        forms=tuple(form for form in forms if form.unless),
+        forms=tuple(forms),
         witnessed=tuple(_in_lakes(request, planned)),
         under_rights=_under_rights(planned, registry),
     )

@@ -14,7 +14,6 @@ from hybridproxy.ledger.field_map import FieldMap
 from hybridproxy.ledger.state import SnapshotRef
 from hybridproxy.model import (
     Column,
-    Form,
     HybridTable,
     Segment,
     SegmentFacts,
@@ -25,6 +24,7 @@ from hybridproxy.model import (
 )
 from hybridproxy.sql.engines import has_replication_log, is_merge_tree, merging_mode
 from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.forms import AppendedRows, LateLake, with_forms
 from hybridproxy.tables.merging import Merging
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.source_columns import Drops
@@ -55,22 +55,6 @@ class Dispute(_Stored):
 
     where: str
     message: str
-
-
-class AppendedRows(_Stored):
-    """How a plan can read late rows from the hot table itself."""
-
-    where: str  # as `Segment.past_offsets`
-    unless: str  # these two as in `Form`
-    parts: str = ""
-    late_parts: str = ""  # a like query, of the other parts that hold cold rows
-
-    @property
-    def cold_parts(self) -> str:
-        """The `parts` of the form without late rows."""
-        if not self.late_parts:
-            return ""
-        return f"SELECT _hp_part FROM ({self.parts}) UNION ALL {self.late_parts}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -229,7 +213,7 @@ class Definition(_Stored):
 
     @property
     def merging(self) -> Merging:
-        return Merging.of(self.segments[0], self.columns)
+        return Merging.of(self.segments[0], self.columns, self.timezone)
 
     @property
     def hot_tables(self) -> list[TableName]:
@@ -310,7 +294,7 @@ class Definition(_Stored):
         table = HybridTable(
             self.name,
             self.columns,
-            tuple(segments),
+            (*segments, *self.disputed_segments(), *failing),
             f"{self.serial}-{digest(self.model_dump_json())}",
             {name: watermark.value for name, watermark in self.watermarks.items()},
             self.derived,
@@ -327,49 +311,12 @@ class Definition(_Stored):
             has_movers=any(segment.verified for segment in self.segments),
             objects=frozenset(self.objects() - users_own | retired),
         )
-        failing = [*self.disputed_segments(), *failing]
-        table = replace(table, segments=(*segments, *failing))
-        if not self.late_rows:
-            return table
-        questions = [segment.has_late_rows for segment in self.segments if segment.has_late_rows]
-        appended = self.segments[-1].appended
-        forms = [Form(table, _any_of(questions), appended.cold_parts if appended else "")]
-
-        def form_with(own: Sequence[Segment], suffix: str) -> HybridTable:
-            revision = f"{table.revision}-{suffix}"
-            return replace(
-                table, segments=(*own, *failing), revision=revision, simpler=tuple(forms)
-            )
-
-        if appended:
-            hot, cold = segments
-            late = replace(
-                hot,
-                name=f"{cold.name}-late",
-                where=cold.where,
-                late=True,
-                past_offsets=appended.where,
-            )
-            with_late = form_with([hot, cold, late], "appended")
-            forms.append(Form(with_late, appended.unless, appended.parts))
-        return form_with(self._with_late_views(segments), "late")
-
-    def _with_late_views(self, segments: Sequence[Segment]) -> list[Segment]:
-        """A late view is a further segment or, where rows merge, stands for the whole lake."""
-        own, further = [], []
-        for published, segment in zip(self.segments, segments, strict=True):
-            if not published.late_view:
-                own.append(segment)
-                continue
-            late = replace(
-                segment, relation=published.late_view, late=True, stored={}, derived_tables=()
-            )
-            if self.merging.mode:
-                own.append(late)
-            else:
-                own.append(segment)
-                further.append(replace(late, name=f"{segment.name}-late"))
-        return [*own, *further]
+        lakes = [
+            LateLake(each.name, each.late_view, each.has_late_rows, each.appended)
+            for each in self.segments
+            if each.late_view
+        ]
+        return with_forms(table, lakes, self.merging) if lakes else table
 
     def disputed_segments(self) -> list[Segment]:
         """They serve no row, and fail the queries that cannot be pruned of them."""
@@ -383,13 +330,6 @@ class Definition(_Stored):
             for each in self.segments
             if each.dispute
         ]
-
-
-def _any_of(questions: Sequence[str]) -> str:
-    """A query that gives a row if one of these does."""
-    if len(questions) == 1:
-        return questions[0]
-    return " UNION ALL ".join(f"SELECT 1 FROM ({each})" for each in questions)
 
 
 def newest(found: Iterable[Definition | None], known: Definition | None) -> Definition | None:

@@ -6,13 +6,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hybridproxy.clickhouse.table_functions import TableFunction
-from hybridproxy.model import Column, EngineKeys
+from hybridproxy.model import Column, EngineKeys, TableName
 from hybridproxy.sql.engines import merging_mode
+from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.handover import FIRST_BLOCK
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.substitution import in_server_zone
+
+# With a caller's other values a merge would fail, as it does if `readonly` forbids these.
+USUAL_SETTINGS = (
+    "empty_result_for_aggregation_by_empty_set = 0, aggregate_functions_null_for_empty = 0, "
+    "enable_global_with_statement = 1"
+)
+
+
+def without_final(select: str, table: TableName) -> str:
+    """The caller's `final` would hide the very rows and parts that tell of a change."""
+    message = (
+        f"{table} cannot show late rows to an account that has both "
+        "final = 1 and readonly = 1. Give it readonly = 2"
+    )
+    honoured = f"throwIf(getSetting('final'), {literal(message)}) = 0"
+    return f"SELECT * FROM ({select}) WHERE {honoured} SETTINGS final = 0"
 
 
 def key_elements(key: str) -> tuple[str, ...]:
@@ -30,15 +47,17 @@ class Merging:
     columns: tuple[Column, ...]  # the stored ones
     sorting_key: tuple[str, ...]
     partition_key: tuple[str, ...]
+    zone: str  # the server's
 
     @classmethod
-    def of(cls, keys: EngineKeys, columns: Sequence[Column]) -> Merging:
+    def of(cls, keys: EngineKeys, columns: Sequence[Column], zone: str) -> Merging:
         return cls(
             mode=merging_mode(keys.engine),
             arguments=keys.engine_arguments,
             columns=tuple(column for column in columns if column.default_kind != "ALIAS"),
             sorting_key=key_elements(keys.sorting_key),
             partition_key=key_elements(keys.partition_key),
+            zone=zone,
         )
 
     @property
@@ -82,8 +101,29 @@ class Merging:
         return f"hex(sipHash128(formatRow('RowBinary', {self._key_values})))"
 
     @property
+    def key_hash(self) -> str:
+        """A UInt64, never NULL, that is much quicker to compute for each row than `key`."""
+        types = {column.name: parse_type(column.type) for column in self.columns}
+        values = []
+        for element in self.sorting_key:
+            value = element if unquote(element) in types else self.in_server_zone(element)
+            if any(types[name].nullable for name in columns_in(element) & types.keys()):
+                value = f"ifNull(cityHash64({value}), 1)"
+            values.append(value)
+        return f"cityHash64({', '.join(values) or 0})"
+
+    @property
     def _key_values(self) -> str:
-        return in_server_zone(", ".join(self.sorting_key), self.columns) or "0"
+        return self.in_server_zone(", ".join(self.sorting_key)) or "0"
+
+    def in_server_zone(self, key: str) -> str:
+        return in_server_zone(key, self.columns, self.zone)
+
+    def as_final_has_it(self, select: str) -> str:
+        """Without the `hidden` rows, for a caller who has the setting `final`."""
+        if not self.hidden:
+            return select
+        return f"SELECT * FROM ({select}) WHERE NOT (getSetting('final') AND {self.hidden})"
 
     def stored_rows(self, table: str, where: str, parts: str = "") -> str:
         """FROM and WHERE, for the rows that a full merge of the table would keep.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from hybridproxy.model import Column
 from hybridproxy.sql.lexer import tokens_of, unquote
-from hybridproxy.sql.quote import identifier
+from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.types import parse_type
 
 
@@ -19,10 +19,13 @@ def substituted(expression: str, replacements: Mapping[str, str]) -> str:
     return expression
 
 
-def in_server_zone(key: str, columns: Iterable[Column]) -> str:
-    """A table's key as the table computes it, whatever the caller's session_timezone."""
+def in_server_zone(key: str, columns: Iterable[Column], zone: str) -> str:
+    """A table's key as the table computes it, whatever the caller's session_timezone.
+
+    `zone` is the server's. On a Distributed table, serverTimezone() is no constant.
+    """
     zoned = {
-        column.name: f"toTimeZone({identifier(column.name)}, serverTimezone())"
+        column.name: f"toTimeZone({identifier(column.name)}, {literal(zone)})"
         for column in columns
         if (kind := parse_type(column.type).core).is_time and not kind.zone
     }

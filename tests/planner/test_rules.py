@@ -84,15 +84,15 @@ def test_a_branch_that_reads_a_volatile_alias_is_not_cached(sql, policy, is_cach
     assert bool(found.reuse) == is_cached
 
 
-def plan_with_late_rows(sql, past_offsets):
-    late = replace(HOT, name="cold-late", where=COLD.where, late=True, past_offsets=past_offsets)
+def plan_with_late_rows(sql, restriction):
+    late = replace(HOT, name="cold-late", where=COLD.where, late=True, restriction=restriction)
     table = HybridTable(NAME, COLUMNS, (HOT, COLD, late), "1")
     context = Context({NAME: table}, FUNCTIONS, database="db")
     return Planner(sql, context).plan(Probes(lambda _: None)).statement.replace("`", "")
 
 
 def test_late_rows_share_the_hot_branch_once_the_exported_ones_are_gone():
-    statement = plan_with_late_rows("SELECT count() AS n FROM t", past_offsets="")
+    statement = plan_with_late_rows("SELECT count() AS n FROM t", restriction="")
     assert statement.count("db.hot") == 1
     assert "db.hot AS t WHERE (1)" in statement
 

@@ -47,10 +47,9 @@ def _cut(split: Split, segment: Segment, live: Branch) -> Reusable | str:
     """Cut the branch into a middle and an edge, or give the reason why nothing can be kept."""
     scan, settings = split.input.scan, split.input.scope.settings
     snapshot = scan.snapshot(segment)
-    assert snapshot is not None
     if reason := settings.against_caching() or _why_it_may_vary(split, segment, live):
         return reason
-    if segment not in split.reads.rolled_up:
+    if snapshot and segment not in split.reads.rolled_up:
         found = windows_of(split, segment, live, snapshot)
     elif any(expr.traits & resolved.CLOCK for expr in split.input.filters):
         return _BY_THE_CLOCK
@@ -60,9 +59,9 @@ def _cut(split: Split, segment: Segment, live: Branch) -> Reusable | str:
         return _BY_THE_CLOCK
     follows_clock = any(map(_follows_clock, found.windows))
     middle: Middle | None = None
-    all_files = digest(snapshot, [snapshot.metadata_location])
+    all_files = digest(snapshot, [snapshot.metadata_location]) if snapshot else segment.stamp
     edge: Edge | None = Edge(str(live), all_files, follows_clock)
-    if found.slicing:
+    if snapshot and found.slicing:
         whole, cut_into = found.evaluate(split)
         column = found.column(split, segment)
         if whole:
@@ -77,8 +76,7 @@ def _cut(split: Split, segment: Segment, live: Branch) -> Reusable | str:
         return _BY_THE_CLOCK
     describe = f"DESCRIBE ({live.where()}){settings.clause}"
     # Handed back, such a column would take the session's zone, where a table's keeps the server's.
-    zones = ("", scan.context.server_timezone)
-    if split.computed_on and settings.get("session_timezone") not in zones:
+    if split.computed_on and not scan.is_in_server_zone:
         if not (described := split.input.probes.ask(describe)):
             return "ClickHouse did not tell the partial result's types"
         kinds = [parse_type(kind) for name, kind, *_ in described if name in split.computed_on]

@@ -160,7 +160,8 @@ def _check_joins(branch: BranchInput) -> None:
     for source in scope.select.sources[1:]:
         if isinstance(source, ArrayJoin):
             renames = [item for item in source.items if not isinstance(item, Alias)]
-            is_filtered = branch.prewhere or branch.scan.restrictions(branch.scan.segments[0], "t")
+            scan = branch.scan
+            is_filtered = branch.prewhere or any(scan.restrictions(s, "t") for s in scan.segments)
             if is_in_subquery or (renames and is_filtered) or not _are_bare_columns(renames, scope):
                 raise NotApplicableError("join", "this ARRAY JOIN cannot go into the segments")
         elif not source.join or not can_go_into_branches(source.join, scope):

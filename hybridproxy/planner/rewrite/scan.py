@@ -5,7 +5,7 @@ events FINAL PREWHERE p WHERE w   ->   events_hot AS events FINAL PREWHERE p WHE
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fractions import Fraction
 
 from hybridproxy.model import HybridTable, Segment, Snapshot
@@ -16,9 +16,11 @@ from hybridproxy.planner.context import Context
 from hybridproxy.planner.operators import Expression, SegmentScan
 from hybridproxy.planner.plan import NotApplicableError, QueryError
 from hybridproxy.sql.engines import is_merge_tree, merging_mode
-from hybridproxy.sql.lexer import tokens_of
+from hybridproxy.sql.lexer import tokens_of, unquote
 from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.splice import Sql, concat
+
+_LONG_CONDITION = 4096  # characters
 
 
 def is_direct_merge_tree(segment: Segment) -> bool:
@@ -33,13 +35,14 @@ def _fraction(text: str) -> Fraction | None:
         return None
 
 
-def _with_qualified_virtuals(condition: str, qualifier: str) -> str:
+def _with_qualified_names(condition: str, columns: Collection[str], qualifier: str) -> str:
     """An alias or a joined table could otherwise lend a name such as `_part` its own meaning."""
     for token in reversed(tokens_of(condition)):
-        if token.kind == "word" and token.text.startswith("_"):
-            condition = (
-                f"{condition[: token.start]}{identifier(qualifier)}.{condition[token.start :]}"
-            )
+        before, after = condition[: token.start], condition[token.end :]
+        if token.kind not in ("word", "quoted") or before.endswith(".") or after.startswith("("):
+            continue
+        if token.text.startswith("_") or unquote(token.text) in columns:
+            condition = f"{before}{identifier(qualifier)}.{token.text}{after}"
     return condition
 
 
@@ -78,6 +81,11 @@ class Scan:
     def distributed(self) -> bool:
         return any(segment.distributed for segment in self.segments)
 
+    @property
+    def is_in_server_zone(self) -> bool:
+        zone = self.mention.scope.settings.get("session_timezone")
+        return zone in ("", self.context.server_timezone)
+
     def column_type(self, name: str) -> str:
         return next(column.type for column in self.table.columns if column.name == name)
 
@@ -86,9 +94,9 @@ class Scan:
         return self.context.snapshot(self.table, segment)
 
     def is_cacheable(self, segment: Segment) -> bool:
-        if not self.context.caching or self.is_empty or segment.late:
+        if not self.context.caching or self.is_empty:
             return False
-        return self.snapshot(segment) is not None
+        return bool(segment.stamp) if segment.late else self.snapshot(segment) is not None
 
     def error(self) -> QueryError | None:
         """Why the mention cannot be answered at all, if that is so."""
@@ -119,7 +127,10 @@ class Scan:
 
     def relation(self, segment: Segment, qualifier: str) -> str:
         """The segment's table as it stands after FROM, with any FINAL and SAMPLE."""
-        text = f"{segment.relation.sql} AS {identifier(qualifier)}"
+        if segment.rows and not self.is_in_server_zone:
+            # Unlike a table's, the times that it computes would take the session's zone.
+            raise NotApplicableError("setting", "session_timezone is set")
+        text = f"{segment.rows or segment.relation.sql} AS {identifier(qualifier)}"
         # Rows in Iceberg were final when they were exported.
         if self.source.final and segment.direct and merging_mode(segment.engine):
             text += " FINAL"
@@ -131,13 +142,18 @@ class Scan:
         """The condition that keeps a branch to the rows which its segment serves."""
         if self.is_empty:
             return "0"
-        found = self.parse(segment.where)
-        if not found:
-            return f"{segment.where}\n"
+        return self._condition(segment.where, qualifier) or f"{segment.where}\n"
+
+    def _condition(self, text: str, qualifier: str) -> Expression | None:
+        if not (found := self.parse(text)):
+            return None
         return Expression(found.expr, found.qualified(qualifier), found.edits.source)
 
-    def restrictions(self, segment: Segment, qualifier: str) -> list[str]:
-        """Conditions beside the predicate: the row policy, SAMPLE, FINAL and the offsets."""
+    def restrictions(self, segment: Segment, qualifier: str) -> list[Sql]:
+        """Conditions beside the predicate: the row policy, SAMPLE, FINAL and the segment's own."""
+        return [*self._of_the_caller(segment, qualifier), *self._own(segment, qualifier)]
+
+    def _of_the_caller(self, segment: Segment, qualifier: str) -> list[str]:
         found = self._sample(segment, qualifier) or []
         if text := self.context.policies.get(self.table.name):
             policy = self.parse(text)
@@ -145,9 +161,15 @@ class Scan:
             found.insert(0, policy.qualified(qualifier))
         if self.source.final and segment.final and (shown := self.parse(segment.final)):
             found.append(shown.qualified(qualifier))
-        if segment.past_offsets:
-            found.append(_with_qualified_virtuals(segment.past_offsets, qualifier))
         return found
+
+    def _own(self, segment: Segment, qualifier: str) -> list[Sql]:
+        if not (text := segment.restriction):
+            return []
+        is_worth_parsing = not segment.direct and len(text) < _LONG_CONDITION
+        if is_worth_parsing and (condition := self._condition(text, qualifier)):
+            return [condition]
+        return [_with_qualified_names(text, {c.name for c in self.table.columns}, qualifier)]
 
     def read(
         self, segment: Segment, name: str, prewhere: list[Sql], where: list[Sql], joins: Sql = ""
@@ -155,14 +177,14 @@ class Scan:
         """The FROM and the filters of a branch that reads the segment under the alias `name`."""
         tables = concat(self.relation(segment, name), joins)
         predicate = self.predicate(segment, name)
-        restrictions = self.restrictions(segment, name)
+        first, own = self._of_the_caller(segment, name), self._own(segment, name)
         is_filtered = self.context.policies.get(self.table.name, "1") != "1"
         if prewhere and is_filtered and not self.table.in_place:
             raise NotApplicableError("row_policy", "PREWHERE would act before the row policy")
         if is_direct_merge_tree(segment):
-            return SegmentScan(tables, prewhere, [predicate, *restrictions, *where])
-        # Parquet's reader filters in this order, and nearly every row passes the predicate.
-        return SegmentScan(tables, [], [*restrictions, *prewhere, *where, predicate])
+            return SegmentScan(tables, prewhere, [predicate, *first, *own, *where])
+        # Parquet's reader filters in this order, and nearly every row passes the last two.
+        return SegmentScan(tables, [], [*first, *prewhere, *where, *own, predicate])
 
     def sample_factor(self) -> float:
         size = _fraction(self.source.sample[0]) if self.source.sample else None

@@ -126,7 +126,7 @@ class Split:
             return False
         if scan.table.name not in scan.context.summarized or scan.is_empty:
             return False
-        if settings.get("session_timezone") not in ("", scan.context.server_timezone):
+        if not scan.is_in_server_zone:
             return False
         if source.joined or scan.source.final or scan.source.sample or settings.on("final"):
             return False

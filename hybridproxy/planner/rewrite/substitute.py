@@ -43,6 +43,8 @@ def can_inline(mention: TableExpression, scan: Scan, words: Collection[str]) -> 
     scope, select = mention.scope, mention.scope.select
     if len(scan.segments) > 1 or len(select.sources) > 1 or select.unusual or not scan.movable:
         return False
+    if scan.segments[0].rows:  # a subquery hides no MATERIALIZED column from `*`
+        return False
     outside = [node.name for node in scope.withs if isinstance(node, Alias)]
     taken = (*scope.aliases, *outside, *(mention.columns or ()))
     if mention.qualifier in taken or _virtual_columns(mention, words):

@@ -17,9 +17,10 @@ def whole_hot_table(table: HybridTable, survivors: Survivors) -> Survivors:
     """With one segment, under the first one's name, in place of those two."""
     hot = table.segments[0]
     late = next((each for each in survivors if each.late and each.relation == hot.relation), None)
-    if not late or late.past_offsets or hot not in survivors:
+    if not late or late.restriction or hot not in survivors:
         return survivors
-    where = f"({hot.where}) OR ({late.where})" if table.allow_gaps else "1"
+    is_everything = not table.allow_gaps and sum(not each.late for each in table.segments) == 2
+    where = "1" if is_everything else f"({hot.where}) OR ({late.where})"
     implied = [expr for expr in survivors[hot] if expr in survivors[late]]
     others = {segment: each for segment, each in survivors.items() if segment not in (hot, late)}
     return {replace(hot, where=where, late=True): implied, **others}

@@ -149,7 +149,7 @@ class Partials:
                 self._too_large[shape] = True
                 return None
             # If the snapshot moved meanwhile, there is no telling which one was read.
-            if self._current(*where) != planned.context.snapshots[where]:
+            if self._current(*where) != planned.context.snapshots.get(where):
                 return None
             return native
 

@@ -18,7 +18,6 @@ from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.handover import FIRST_BLOCK, LAST_MUTATION, mirrored
 from hybridproxy.tables.offsets import past, shard_sql, up_to
 from hybridproxy.tables.predicates import columns_in
-from hybridproxy.tables.substitution import in_server_zone
 from hybridproxy.tables.validate.checksum import PARTS_STAMP
 from hybridproxy.tables.witness.attachments import may_be_restored
 
@@ -103,7 +102,7 @@ class ChangedRanges:
     def hot_range(self) -> str:
         if self.ledger.by_partition:
             return "_partition_id"
-        return in_server_zone(self.ledger.partition_key, self.definition.columns)
+        return self.definition.merging.in_server_zone(self.ledger.partition_key)
 
     @property
     def lake_range(self) -> str:
@@ -157,8 +156,8 @@ class ChangedRanges:
     def lake_rows(self, lake: str, names: str) -> str:
         """FROM and WHERE, for the lake's rows of these ranges, which must be changed ones."""
         within = f"{self.cold} AND {is_in(names, self.lake_range)}"
-        if self._time_key:  # unlike a range's name, it lets ClickHouse skip files
-            within += f" AND {self._time_key} BETWEEN {self.survey.time_keys}"
+        if self.time_key:  # unlike a range's name, it lets ClickHouse skip files
+            within += f" AND {self.time_key} BETWEEN {self.survey.time_keys}"
         return f"FROM {lake} WHERE {within}"
 
     @property
@@ -170,7 +169,7 @@ class ChangedRanges:
     def scalar(self) -> str:
         """For a WITH clause."""
         time = self._time or "0"
-        key = in_server_zone(self._time_key, self.definition.columns) or "0"
+        key = self.definition.merging.in_server_zone(self.time_key) or "0"
         bounds = {
             "_hp_min_time": ("min", time),
             "_hp_max_time": ("max", time),
@@ -190,7 +189,7 @@ class ChangedRanges:
             bounds["_hp_freed"] = "sum", f"ifNull({freed} AND ({self.at_trimmed_times}), 0)"
         if self.offsets:
             bounds["_hp_earlier"] = "sum", up_to(self.all_offsets, self.shard)
-        select = f"SELECT {', '.join(findings)} FROM ({self._changed(bounds)})"
+        select = f"SELECT {', '.join(findings)} FROM ({self.changed(bounds)})"
         return f"({select}) AS {self.survey.name}"
 
     @cached_property
@@ -243,7 +242,7 @@ class ChangedRanges:
             within = replace(self, predicate=recorded).any_changed
             beyond = f"FROM {self.hot_table} WHERE {self.cold} AND {negated(recorded)} LIMIT 1"
             return f"SELECT _hp_range FROM ({within}) UNION ALL SELECT '' {beyond}"
-        changed = f"{self._changed({})} LIMIT 1"
+        changed = f"{self.changed({})} LIMIT 1"
         if not self.emptied:
             return changed
         return f"SELECT _hp_range FROM ({changed}) UNION ALL {self.emptied}"
@@ -282,7 +281,8 @@ class ChangedRanges:
             "GROUP BY _hp_range"
         )
 
-    def _changed(self, further: Mapping[str, tuple[str, str]]) -> str:
+    def changed(self, further: Mapping[str, tuple[str, str]]) -> str:
+        """A SELECT of the ranges that are not as recorded. `further` is as in `with_blocks`."""
         stamped = {name: record for name, record in self.records.items() if record.stamp}
         if stamped and not self.definition.merging.mode:
             found = "concat(_hp_range, ' ', _hp_rows, ' ', _hp_first, ' ', _hp_last)"
@@ -312,7 +312,7 @@ class ChangedRanges:
         return ""
 
     @cached_property
-    def _time_key(self) -> str:
+    def time_key(self) -> str:
         """The element of the ranges' key that follows from that column alone."""
         names = {column.name for column in self.definition.columns}
         for element in self.definition.merging.partition_key:

@@ -194,11 +194,12 @@ def with_late_rows(
         return segment
     late = _late_rows(draft, segment, source)
     is_shown = bool(late.shown) and _shows_late_rows(draft, source)
+    unmerged = bool(late.unmerged_files)
     return segment.but(
         dispute=None,
         has_late_rows=late.are_waiting if is_shown else "",
-        appended=appended_rows(late.shown[0]) if is_shown else None,
-        unmerged=bool(late.unmerged_files),
+        appended=appended_rows(late.shown) if is_shown and not unmerged else None,
+        unmerged=unmerged,
     )
 
 

@@ -12,21 +12,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from hybridproxy.iceberg.storage import in_files
-from hybridproxy.sql.quote import among, literal
+from hybridproxy.sql.quote import among
 from hybridproxy.tables.ddl.changed_ranges import ChangedRanges, is_in
 from hybridproxy.tables.ddl.folding_trim import FoldingTrim
 from hybridproxy.tables.ddl.range_conflicts import RangeConflicts
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.feeders import can_show_late_rows
+from hybridproxy.tables.merging import USUAL_SETTINGS, without_final
 from hybridproxy.tables.validate.checksum import row_hash
 
 _ROW_BUCKETS = 2**16
 _KEY_BUCKETS = 2**20
-# With a caller's other values the view would fail, as it does if `readonly` forbids these.
-_USUAL_SETTINGS = (
-    "empty_result_for_aggregation_by_empty_set = 0, aggregate_functions_null_for_empty = 0, "
-    "enable_global_with_statement = 1"
-)
 
 
 @dataclass(frozen=True)
@@ -127,9 +123,8 @@ class LateRows:
         merging = self.definition.merging
         if not self.lake:
             stored = (merging.stored_rows(each.hot_table, each.cold) for each in self.shown)
-            return self._without_final(
-                " UNION ALL ".join(f"SELECT {merging.names} {s}" for s in stored)
-            )
+            rows = " UNION ALL ".join(f"SELECT {merging.names} {s}" for s in stored)
+            return without_final(rows, self.definition.name)
         if not with_hot:
             return " UNION ALL ".join(self._merging(f"FROM {self.lake} WHERE 1", [], []))
         lake, scalars, touched, newer, failing = f"FROM {self.lake} WHERE 1", [], [], [], []
@@ -151,7 +146,7 @@ class LateRows:
             conflicts = self._conflicts(ranges)
             failing.append(conflicts.failing_branch(conflicts.changed_keys))
         branches = [*self._merging(lake, touched, newer), *failing]
-        return self._without_final(self._union(scalars, branches))
+        return without_final(self._union(scalars, branches), self.definition.name)
 
     def _merging(self, lake: str, touched: Sequence[str], newer: Sequence[str]) -> list[str]:
         """Two SELECTs: the lake's rows that no newer row touches, and the others merged with those.
@@ -178,17 +173,8 @@ class LateRows:
         """Of those branches that are not empty."""
         return (
             f"WITH {', '.join(scalars)} SELECT {self.definition.merging.names} "
-            f"FROM ({' UNION ALL '.join(filter(None, branches))}) SETTINGS {_USUAL_SETTINGS}"
+            f"FROM ({' UNION ALL '.join(filter(None, branches))}) SETTINGS {USUAL_SETTINGS}"
         )
-
-    def _without_final(self, select: str) -> str:
-        """The caller's `final` would hide the very rows and parts that tell of a change."""
-        message = (
-            f"{self.definition.name} cannot show late rows to an account that has both "
-            "final = 1 and readonly = 1. Give it readonly = 2"
-        )
-        honoured = f"throwIf(getSetting('final'), {literal(message)}) = 0"
-        return f"SELECT * FROM ({select}) WHERE {honoured} SETTINGS final = 0"
 
 
 def _may_share_keys(ranges: ChangedRanges) -> str:

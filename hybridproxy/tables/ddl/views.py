@@ -91,9 +91,7 @@ def lake_view(
     definition: Definition, segment: SegmentDefinition, select: str, fence: RowFilter
 ) -> str:
     """Of an Iceberg segment, under the hot table's access rules and its meaning of `final`."""
-    if hidden := definition.merging.hidden:
-        select = f"SELECT * FROM ({select}) WHERE NOT (getSetting('final') AND {hidden})"
-    select = fence.around(select, definition.columns)
+    select = fence.around(definition.merging.as_final_has_it(select), definition.columns)
     definition = definition.but(columns=fence.declared(definition.columns))
     return _view(definition, _with_settings(select, definition, segment), bool(segment.access))
 
