@@ -78,6 +78,7 @@ NOT_ABOUT_THE_STATEMENT = NOT_AUTHENTICATED.union(
 
 # Once rows have been sent, a failure can only be told at the end of the body.
 _LATE_FAILURE = re.compile(rb"__exception__\r?\n\w+\r?\n(Code: (\d+)\..*?)\r?\n\d+ \w+", re.DOTALL)
+_NAME = re.compile(r"\(([A-Z][A-Z0-9_]{2,60})\) \(version ")
 _TRAILER = re.compile(
     r"(?:[.:] (?:In scope|[Ww]hile (?:executing|processing))| \(version ).*", re.S
 )
@@ -105,6 +106,13 @@ def late_failure(tail: bytes) -> ClickHouseError | None:
     """The error at the end of a body that was cut short."""
     found = _LATE_FAILURE.search(tail)
     return ClickHouseError(int(found[2]), found[1].decode(errors="replace")) if found else None
+
+
+def error_name(message: str, code: int = 0) -> str:
+    """Such as CANNOT_PARSE_TEXT. Unlike the message, it quotes no value."""
+    if names := _NAME.findall(message):
+        return str(names[-1])
+    return Code(code).name if code in set(Code) else f"error {code}"
 
 
 def is_denied(error: Exception) -> bool:

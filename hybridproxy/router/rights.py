@@ -13,6 +13,7 @@ from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 from hybridproxy.tables.access import RIGHTS_CHANGED
+from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.runtime.registry import Registry
 
 _PATIENCE_SECONDS = 30
@@ -25,6 +26,20 @@ def is_guarded(registry: Registry, name: TableName) -> bool:
         return False
     definition, _ = registry.published(name)
     return definition.has_policies or any(segment.access for segment in definition.segments)
+
+
+async def is_closed(server: ClickHouse, definition: Definition) -> bool:
+    """Whether its objects fail, since they were made for other grants or row policies."""
+    fenced = [segment.relation for segment in definition.segments if segment.access]
+    questions = [f"SELECT 1 FROM {relation.sql} LIMIT 1" for relation in fenced]
+    if definition.guard:
+        questions.append(f"SELECT open FROM {definition.guard.sql}")
+    try:
+        for question in questions:
+            await server.execute(question, QUIET)
+    except ClickHouseError as error:
+        return brief(error).startswith(RIGHTS_CHANGED)
+    return False
 
 
 class KnownRights:
@@ -63,13 +78,4 @@ class KnownRights:
         if not is_guarded(registry, name):
             return False
         definition, _ = registry.published(name)
-        fenced = [segment.relation for segment in definition.segments if segment.access]
-        questions = [f"SELECT 1 FROM {relation.sql} LIMIT 1" for relation in fenced]
-        if definition.guard:
-            questions.append(f"SELECT open FROM {definition.guard.sql}")
-        try:
-            for question in questions:
-                await self._server.execute(question, QUIET)
-        except ClickHouseError as error:
-            return brief(error).startswith(RIGHTS_CHANGED)
-        return False
+        return await is_closed(self._server, definition)
