@@ -16,6 +16,7 @@ import aiohttp
 from clickhouse_connect import common
 from clickhouse_connect.driver.asyncclient import AsyncClient
 from clickhouse_connect.driver.exceptions import DatabaseError
+from clickhouse_connect.driver.external import ExternalData
 
 from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError, late_failure
 from hybridproxy.clickhouse.settings import QUIET
@@ -102,7 +103,10 @@ class ClickHouse:
 
     @contextlib.asynccontextmanager
     async def stream(
-        self, statement: str, settings: Mapping[str, str] | None = None
+        self,
+        statement: str,
+        settings: Mapping[str, str] | None = None,
+        tables: ExternalData | None = None,
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Yield the result's chunks. Reading them raises if the result is cut short."""
         if (client := self._client.current()) not in self._open:
@@ -113,7 +117,9 @@ class ClickHouse:
         # The library sends only UTF-8. Other bytes stand in quotes, where \xFF means the same.
         text = statement.encode(errors="surrogateescape").decode(errors="backslashreplace")
         try:
-            result = await client.raw_stream(text, settings=dict(settings or {}))
+            result = await client.raw_stream(
+                text, settings=dict(settings or {}), external_data=tables
+            )
         except DatabaseError as error:
             if found := _REFUSAL.match(str(error)):
                 raise ClickHouseError(error.code or 0, found[1] or "") from None

@@ -113,7 +113,10 @@ def _show(console: Console, table: TableStatus) -> None:
         console.print(f"  Late rows: {table.late_rows:,}")
     if move := table.last_move:
         when = _when(move.at)
-        console.print(f"  Last move: {move.watermark} to {move.value}, {move.rows:,} rows, {when}")
+        rows = f"{move.rows:,} rows"
+        if move.restored_rows:
+            rows = f"{move.restored_rows:,} rows brought back"
+        console.print(f"  Last move: {move.watermark} to {move.value}, {rows}, {when}")
     if table.freed_bytes:
         console.print(f"  Freed: {decimal(table.freed_bytes)}")
     if table.last_upkeep:

@@ -187,6 +187,7 @@ class LastMove(BaseModel):
     watermark: str
     value: str
     rows: int
+    restored_rows: int = 0
 
 
 class UnconfirmedMove(BaseModel):

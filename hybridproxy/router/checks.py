@@ -34,9 +34,7 @@ def is_plain_insert(request: QueryRequest, tables: Mapping[TableName, HybridTabl
 
 async def checked(plan: Plan, text: str, runner: ProbeRunner) -> Plan:
     """The plan, or a refusal in its place."""
-    error = (
-        await _syntax_error(text, runner) if plan.unparsed else await _failed_check(plan, runner)
-    )
+    error = await syntax_error(text, runner) if plan.unparsed else await _failed_check(plan, runner)
     return Plan("view", error=error, reads=False) if error else plan
 
 
@@ -52,7 +50,7 @@ async def _failed_check(plan: Plan, runner: ProbeRunner) -> QueryError | None:
     return None
 
 
-async def _syntax_error(text: str, runner: ProbeRunner) -> QueryError | None:
+async def syntax_error(text: str, runner: ProbeRunner) -> QueryError | None:
     """ClickHouse's own words for a typo say more than ours. This only parses the text."""
     try:
         await runner.rows(f"SELECT empty(formatQuery({literal(text)}))")

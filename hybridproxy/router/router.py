@@ -20,8 +20,9 @@ from hybridproxy.planner.fall_back import unplanned
 from hybridproxy.planner.plan import NotApplicable, Plan, QueryError
 from hybridproxy.router.cache.partials import Partials, cache_keys
 from hybridproxy.router.callers import may_read
-from hybridproxy.router.checks import checked, is_plain_insert
+from hybridproxy.router.checks import checked, is_plain_insert, syntax_error
 from hybridproxy.router.explanation import explanation
+from hybridproxy.router.original import with_original
 from hybridproxy.router.planning import Planned, Planning, compute
 from hybridproxy.router.policies import is_ahead_of_views
 from hybridproxy.router.probe_runner import ProbeRunner
@@ -118,6 +119,7 @@ class Router:
         # A statement that is given up lingers a moment, and would take the next one's turn.
         if runner.in_turn and (premises.forms or premises.serials or premises.witnessed):
             premises = premises._replace(before_sending=True)
+        attempts = with_original(attempts, request.text, planned.context.settings)
         return Route(attempts, premises, planning_seconds=seconds)
 
     async def _once_policies_are_carried(
@@ -207,6 +209,8 @@ class Router:
         own = OwnSideQueries(metadata.server, settings)
         request = QueryRequest(sql, own, database=database, identity="explain", replica=url)
         caching = self._has_cache()
+        if typo := await syntax_error(sql, ProbeRunner(request)):
+            raise HybridError(f"{typo.message.rstrip('. ')}. ({typo.name})")
         await metadata.policies.read()
         planned = await self._planning.plan(request, ProbeRunner(request), metadata, caching)
         if not planned.plan.error:  # ClickHouse says what is wrong with it, without running it

@@ -217,7 +217,13 @@ class _Move:
         if not rows and outcome.value == outcome.former:
             return
         now = await self.run.deployment.clickhouse.clock()
-        last = LastMove(at=now, watermark=self.watermark, value=outcome.value, rows=rows)
+        last = LastMove(
+            at=now,
+            watermark=self.watermark,
+            value=outcome.value,
+            rows=rows,
+            restored_rows=outcome.restored_rows,
+        )
         for pair in self.run.with_lakes:
             assert pair.lake
             pair.lake.ledger.apply(MoveFinished(last))

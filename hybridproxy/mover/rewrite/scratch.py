@@ -11,6 +11,8 @@ import secrets
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
+from clickhouse_connect.driver.external import ExternalData
+
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, Code
 from hybridproxy.clickhouse.sessions import in_turn
@@ -50,12 +52,17 @@ class Session(ClickHouse):
 
     @contextlib.asynccontextmanager
     async def stream(
-        self, statement: str, settings: Mapping[str, str] | None = None
+        self,
+        statement: str,
+        settings: Mapping[str, str] | None = None,
+        tables: ExternalData | None = None,
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         settings = {**(settings or {}), **self._session}
         async with contextlib.AsyncExitStack() as stack:
             yield await in_turn(
-                lambda: stack.enter_async_context(self._connection.stream(statement, settings)),
+                lambda: stack.enter_async_context(
+                    self._connection.stream(statement, settings, tables)
+                ),
                 _LOCKED_SECONDS,
             )
 

@@ -108,6 +108,10 @@ _ENCODINGS: dict[str, Callable[[], _Decoder]] = {
 }
 
 
+def decoder_for(encoding: str) -> _Decoder | None:
+    return _ENCODINGS[encoding]() if encoding in _ENCODINGS else None
+
+
 async def decode(
     pieces: AsyncIterator[bytes], encoding: str, native: bool
 ) -> AsyncGenerator[bytes]:

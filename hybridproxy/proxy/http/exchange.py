@@ -91,7 +91,7 @@ class _Exchange:
         finally:
             long_bodies.discard(request)
             if is_query:
-                query.record(writer.status)
+                query.record(writer.status, writer.error)
 
     @property
     def replicas(self) -> list[Replica]:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from urllib.parse import quote
 
+from hybridproxy.clickhouse.errors import error_name
 from hybridproxy.proxy import errors
 from hybridproxy.proxy.http import error_response
+from hybridproxy.proxy.http.ending import Ending, may_end_in_an_error
 from hybridproxy.proxy.http.request import Request
 from hybridproxy.proxy.upstream.framing import Head
 from hybridproxy.router.retry import Failure
 from hybridproxy.router.route import PASSTHROUGH
 
+_TAIL = 2**15
 _EXPOSE = b"Access-Control-Expose-Headers: X-Hybrid-Plan,X-Hybrid-Segments,X-Hybrid-Cache\r\n"
 # ClickHouse's own default, so that a page can read the proxy's errors as it reads ClickHouse's.
 _ALLOW = (
@@ -33,6 +36,14 @@ class ResponseWriter:
         self.withheld = False
         self._head_done = False
         self._end = b""
+        self._ending: Ending | None = None
+        self._latest = self._earlier = b""  # the last two pieces of the body
+        self._failure = ""
+
+    @property
+    def error(self) -> str:
+        """The name of the error that the client was told, whatever the status was."""
+        return self._failure or (self._ending.error if self._ending else "")
 
     def progress(self, status_line: bytes, lines: bytes) -> None:
         if not self.status:
@@ -52,11 +63,20 @@ class ResponseWriter:
         self.status, self._head_done = head.status, True
         if not (head.chunked or head.length is not None or last):
             self._client.reusable = False  # only the connection's end tells the body's
-        self.more(b"%b%b\r\n%b" % (head.lines, self._own_headers(), data), last)
+        if may_end_in_an_error(head):
+            self._ending = Ending(head)
+            self._ending.add(data)
+        self._write(b"%b%b\r\n%b" % (head.lines, self._own_headers(), data), last)
 
     def more(self, data: bytes, last: bool) -> None:
         if self.withheld:
             return
+        if self._ending:
+            self._ending.add(data)
+        self._write(data, last)
+
+    def _write(self, data: bytes, last: bool) -> None:
+        self._earlier, self._latest = self._latest, data
         if last and self.holds_end:
             self._end = data
         else:
@@ -67,6 +87,10 @@ class ResponseWriter:
             self._client.write(self._end)
 
     def fail(self, error: errors.ProxyError) -> None:
+        # ClickHouse tells a late error at the end of the body, and then closes the connection.
+        tail = (self._earlier + self._latest)[-_TAIL:].decode(errors="replace")
+        told = tail.partition("__exception__")[2]
+        self._failure = error_name(told or str(error), error.code)
         body = error_response.body(error)
         lines = (
             error_response.headers(error)

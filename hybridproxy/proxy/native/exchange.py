@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 from collections.abc import Collection
 
+from hybridproxy.clickhouse.errors import error_name
 from hybridproxy.proxy import errors
 from hybridproxy.proxy.core import HEAD_SIZE, Core, QueryRun, kind_of
 from hybridproxy.proxy.heads import rest_is_rows
@@ -58,7 +59,7 @@ class Exchange:
         self._is_sent = False  # an attempt is with ClickHouse, so a Cancel goes there
         self._is_cancelled = tables.is_cancelled
         self._work: asyncio.Timeout | None = None
-        self._status = 0
+        self._status = self._code = 0
 
     @property
     def is_between_packets(self) -> bool:
@@ -108,7 +109,7 @@ class Exchange:
             self._work = None
             self._leave_own_link()
             self._tables.close()
-            run.record(self._status)
+            run.record(self._status, error_name("", self._code) if self._code else "")
 
     async def _end_cancelled(self) -> None:
         async with self._caller.turn:
@@ -117,7 +118,7 @@ class Exchange:
         self._client.write(END_OF_STREAM)
 
     def _fail(self, error: errors.ProxyError) -> None:
-        self._status = error.status
+        self._status, self._code = error.status, error.code
         if self.is_between_packets:
             self._client.write(exception_packet(error))
         # What is left of rows on their way, in either direction, cannot be told from a query.
@@ -213,6 +214,7 @@ class Exchange:
             elif not answer.has_ended:
                 link.close()
         if answer.responded:
+            self._code = answer.error_code
             self._status = errors.status_of(answer.error_code) if answer.error_code else _OK
             if not answer.error_code:  # after an error, ClickHouse still reads the rest
                 self.takes_rows = False

@@ -17,6 +17,7 @@ class Move:
     watermark: str
     value: str
     rows: int
+    restored_rows: int = 0  # that came back from the lake
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,31 @@ class Choice:
     effect: str
     discarded_rows: int
     command: str
+    added_rows: int | None = None  # to the lake; None if that is not known beforehand
 
     @classmethod
-    def of(cls, name: TableName, partition: str, keep: str, effect: str, rows: int) -> Choice:
+    def of(
+        cls,
+        name: TableName,
+        partition: str,
+        keep: str,
+        effect: str,
+        rows: int,
+        added_rows: int | None = None,
+    ) -> Choice:
         which = ["--partition", partition] if partition else []
-        return cls(keep, effect, rows, command_line("resolve", name, *which, "--keep", keep))
+        command = command_line("resolve", name, *which, "--keep", keep)
+        return cls(keep, effect, rows, command, added_rows)
+
+    def counts(self, discards: str = "discards", adds: str = "adds") -> str:
+        lost = f"That {discards} {self.discarded_rows:,} rows"
+        if self.added_rows is None:
+            return f"{lost}."
+        return f"{lost}, and {adds} {self.added_rows:,} to the lake."
 
     @property
     def text(self) -> str:
-        return f"Keep {self.keep}: {self.effect}. That discards {self.discarded_rows:,} rows."
+        return f"Keep {self.keep}: {self.effect}. {self.counts()}"
 
 
 @dataclass(frozen=True)
@@ -53,9 +70,14 @@ class Conflict:
     def heading(self) -> str:
         if not self.range:
             return f"Conflict: {self.cause}."
+        first, *others = self.range.split(",")  # as `by_cause` joins them
+        where, whose = f"partition {first}", "its"
+        if others:
+            where = f"{len(others) + 1:,} partitions, from {first} to {others[-1]}"
+            whose = "their"
         return (
-            f"Conflict in partition {self.range}: {self.cause}. The hot table holds "
-            f"{self.hot_rows:,} of its rows, and the lake {self.cold_rows:,}."
+            f"Conflict in {where}: {self.cause}. The hot table holds "
+            f"{self.hot_rows:,} of {whose} rows, and the lake {self.cold_rows:,}."
         )
 
     @property

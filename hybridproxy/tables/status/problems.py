@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from hybridproxy.tables.errors import ready_to_paste, split_commands
+from hybridproxy.tables.status.conflicts import by_cause
 from hybridproxy.tables.status.model import TableStatus
 
 Tone = Literal["bad", "warn"]
@@ -39,7 +40,7 @@ class Problem(NamedTuple):
 
 def problems_of(table: TableStatus, path: Path) -> Iterator[Problem]:
     name = table.name
-    for conflict in table.conflicts:
+    for conflict in by_cause(table.conflicts):
         yield Problem.of("bad", "Conflict", f"{name}: {conflict.text}", path)
     # A conflict of the whole table is the cause of its other faults.
     if all(conflict.range for conflict in table.conflicts):
