@@ -89,6 +89,7 @@ def transfers(node, size):
         "insert, strings of 1 KB": functools.partial(upload, long, size),
         "insert, strings of 1 KB, LZ4": functools.partial(upload, long, size, compressed=True),
         "insert, strings of 20 bytes": functools.partial(upload, short, size),
+        "insert, strings of 20 bytes, LZ4": functools.partial(upload, short, size, compressed=True),
         "insert, strings of 20 bytes, into MergeTree": store,
     }
 
