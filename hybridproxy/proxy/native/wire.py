@@ -16,6 +16,9 @@ MAX_VALUE = 2**30  # a string in a column, or a compressed frame. ClickHouse has
 _MAX_VARINT_BYTES = 10
 _STEPS = tuple(range(1, 0x81))  # from a string to the next, by the byte that is its length
 _BATCH = (None,) * 128
+_BATCH_OF_LONGER = (None,) * 16
+# By the second byte of a length: what it adds to the first, for the step past both and the string.
+_HIGH_STEPS = tuple((byte << 7) - 0x80 + 2 for byte in range(0x80))
 
 Source = Callable[[], Awaitable[bytes]]
 
@@ -163,6 +166,7 @@ class Reader:
         while count:
             count -= self._skip_strings_of_one_length(count)
             count -= self._skip_short_strings(count)
+            count -= self._skip_longer_strings(count)
             count -= self._skip_whole_strings(count)
             if count:  # the next is very long, or goes on in another piece
                 await self.skip(await self.length(MAX_VALUE, "a string"))
@@ -197,8 +201,23 @@ class Reader:
                 passed += len(_BATCH)
         return passed
 
+    def _skip_longer_strings(self, count: int) -> int:
+        """The same for lengths that take one byte or two."""
+        data, at, high_steps = self._data, self._at, _HIGH_STEPS
+        passed = 0
+        with contextlib.suppress(IndexError):
+            while count - passed >= len(_BATCH_OF_LONGER):
+                for _ in _BATCH_OF_LONGER:
+                    size = data[at]
+                    at += size + (1 if size < 0x80 else high_steps[data[at + 1]])
+                if at > len(data):
+                    break
+                self._at = at
+                passed += len(_BATCH_OF_LONGER)
+        return passed
+
     def _skip_whole_strings(self, count: int) -> int:
-        """Pass strings of under 16 KiB, as far as this piece holds them. Gives how many."""
+        """Pass the rest of those, as far as this piece holds them. Gives how many."""
         data, at = self._data, self._at
         start, passed = at, 0
         try:
