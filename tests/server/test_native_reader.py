@@ -176,7 +176,14 @@ def test_strings_of_any_lengths_are_counted_exactly():
     for seed in range(200):
         chance = random.Random(seed)
         sizes = chance.choice(
-            [[0], [36], [0, 1, 5], [3, 7] * 200 + [128], [127, 128, 16383, 16384, 2]]
+            [
+                [0],
+                [36],
+                [0, 1, 5],
+                [3, 7] * 200 + [128],
+                [1, 127, 128, 300],
+                [127, 128, 16383, 16384, 2],
+            ]
         )
         count = chance.randint(1, 60 if 16384 in sizes else 1500)
         values = [chance.randbytes(chance.choice(sizes)) for _ in range(count)]
