@@ -21,6 +21,7 @@ _COMMANDS = {
     "move": "Export rows to Iceberg, verify them, and advance a watermark.",
     "trim": "Free the hot rows that Iceberg is verified to hold.",
     "resolve": "Show a table's conflicts, or settle them.",
+    "statements": "Show the statements that reach cold rows, give one up, or undo it.",
     "delete": "Delete rows from every segment.",
     "maintain": "Compact the lake, and remove old rows and snapshots.",
     "remove": "Drop what was published for a table.",

@@ -145,6 +145,8 @@ class HybridTable:
     computed_columns: frozenset[str] = frozenset()
     # Columns from which cold rows compute what MATERIALIZE COLUMN wrote into the hot ones.
     materialized_from: frozenset[str] = frozenset()
+    takes_statements: bool = False  # a mover can carry them out on its cold rows
+    is_changing: bool = False  # one has yet to reach them
     serial: int = 0  # of the publication
     has_movers: bool = False  # they write its lake
     objects: frozenset[TableName] = frozenset()  # those that were created for it

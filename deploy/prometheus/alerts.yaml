@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: "{{ $labels.table }} has a conflict. See hybridproxy resolve."
 
+      - alert: HybridproxyStatementFailing
+        expr: max by (table) (hybridproxy_failing_statements) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A statement has not reached all cold rows of {{ $labels.table }}.
+
       - alert: HybridproxyTableAlarm
         expr: max by (table) (hybridproxy_alarms) > 0
         for: 30m

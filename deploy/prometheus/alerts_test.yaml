@@ -190,7 +190,15 @@ tests:
         values: 0 1x40
       - series: hybridproxy_alarms{table="db.t"}
         values: 0 1x40
+      - series: hybridproxy_failing_statements{table="db.t"}
+        values: 0 1x40
     alert_rule_test:
+      - alertname: HybridproxyStatementFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, table: db.t}
+            exp_annotations:
+              summary: A statement has not reached all cold rows of db.t.
       - {alertname: HybridproxyConflict, eval_time: 2m, exp_alerts: []}
       - alertname: HybridproxyConflict
         eval_time: 12m

@@ -38,6 +38,7 @@ class Code(enum.IntEnum):
     CANNOT_DECOMPRESS = 271
     ALL_CONNECTION_TRIES_FAILED = 279
     TOO_MANY_BYTES = 307
+    UNFINISHED = 341
     SUPPORT_IS_DISABLED = 344
     SESSION_NOT_FOUND = 372
     SESSION_IS_LOCKED = 373
@@ -90,6 +91,14 @@ class ClickHouseError(HybridError):
     def __init__(self, code: int, message: str, status: int = 500) -> None:
         super().__init__(message.strip())
         self.code, self.status = code, status
+
+    @property
+    def name(self) -> str:
+        """That of its code, as ClickHouse ends its message with it."""
+        names = re.findall(r"\. \(([A-Z][A-Z_0-9]+)\)", str(self))
+        if self.code in set(Code):
+            return Code(self.code).name
+        return names[-1] if names else Code.STD_EXCEPTION.name
 
     @property
     def cause(self) -> int:

@@ -17,6 +17,7 @@ from hybridproxy.commands.options import config_option
 from hybridproxy.config.load import load, locate
 from hybridproxy.mover.report import report
 from hybridproxy.mover.schedule.scheduler import Scheduler
+from hybridproxy.mover.statements.finisher import Finisher
 from hybridproxy.observability import logs
 from hybridproxy.observability.admin.app import create_app
 from hybridproxy.observability.metrics import Monitor
@@ -107,7 +108,8 @@ class _Service:
             self._supervisor.run(lambda: self._registry.config, self._on_worker_message)
         )
         try:
-            await self._worker.run(listening, self._scheduler.run())
+            finisher = Finisher(self._registry, self._worker.router.launcher)
+            await self._worker.run(listening, self._scheduler.run(), finisher.run())
             await workers
         finally:
             workers.cancel()

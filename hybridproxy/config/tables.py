@@ -217,6 +217,11 @@ class TableConfig(TablePolicies):
         return _period(self.keep_total) if self.keep_total else None
 
     @property
+    def snapshots_kept(self) -> float:
+        """For how many seconds."""
+        return 7 * 86_400 if self.keep_snapshots is None else self.keep_snapshots
+
+    @property
     def has_upkeep(self) -> bool:
         """Whether `serve` runs `maintain`."""
         return bool(self.keep_hot or self.keep_total) or self.keep_snapshots not in (None, math.inf)

@@ -78,11 +78,17 @@ class Layout:
 
     @classmethod
     def of(
-        cls, source: Exportable, table: Table, fields: FieldMap, others: Mapping[int, str] = {}
+        cls,
+        source: Exportable,
+        table: Table,
+        fields: FieldMap,
+        others: Mapping[int, str] = {},
+        without: Collection[str] = (),
     ) -> Layout:
         """`others` are the ClickHouse types of further fields, which rewritten rows keep."""
         stored, items = {field.field_id: field for field in table.schema().fields}, {}
-        for column in source.columns:
+        columns = [column for column in source.columns if column.name not in without]
+        for column in columns:
             field, name = fields.columns[column.name], identifier(column.name)
             kind = parse_type(column.type)
             if field.readable in stored:
@@ -101,7 +107,7 @@ class Layout:
             if re.match(r"bloom_filter|set\b", index.type)
             for token in tokens_of(index.expression)
         }
-        filtered = (fields.columns[c.name].id for c in source.columns if c.name in indexed)
+        filtered = (fields.columns[c.name].id for c in columns if c.name in indexed)
         return cls(
             source,
             Schema(*(stored[number] for number in items)),

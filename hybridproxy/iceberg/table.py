@@ -57,6 +57,12 @@ class Contents:
     data: dict[str, DataFile]
     deletes: frozenset[str]
 
+    @classmethod
+    def of(cls, live: Iterable[DataFile]) -> Contents:
+        files = list(live)
+        data = {file.file_path: file for file in files if file.content == DataFileContent.DATA}
+        return cls(data, frozenset(file.file_path for file in files) - data.keys())
+
 
 @dataclass(frozen=True)
 class StagedChange:
@@ -115,9 +121,10 @@ class IcebergTable:
         table = self.table
         if metadata not in ("", table.metadata_location):
             table = StaticTable.from_metadata(metadata, table.io.properties)
-        files = list(live_files(table, table.current_snapshot()))
-        data = {file.file_path: file for file in files if file.content == DataFileContent.DATA}
-        return Contents(data, frozenset(file.file_path for file in files) - data.keys())
+        return Contents.of(live_files(table, table.current_snapshot()))
+
+    def contents_at(self, snapshot_id: int) -> Contents:
+        return Contents.of(live_files(self.table, self.table.snapshot_by_id(snapshot_id)))
 
     def missized_files(self) -> dict[str, str]:
         """What is wrong with each data file that is missing, or not of its manifest's size."""
@@ -141,6 +148,11 @@ class IcebergTable:
         if decode(self.table.properties, self.name).token != self.ledger.token:
             raise superseded(self.name)
         self._check_ancestry()
+
+    def forget_uncommitted(self) -> None:
+        """Take the ledger back to its last commit."""
+        self.refresh()
+        self.ledger = decode(self.table.properties, self.name)
 
     def begin(self) -> None:
         """Take the turn, which shuts earlier runs out, and delete what they never committed."""

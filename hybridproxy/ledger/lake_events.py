@@ -18,7 +18,10 @@ from hybridproxy.ledger.state import (
     Trimmed,
     UnconfirmedMove,
 )
+from hybridproxy.ledger.statements import Statement
 from hybridproxy.model import TableName
+
+_STATEMENTS_KEPT = 16  # of those that are done, for the witnesses and for an undo
 
 # Runs and commits
 
@@ -90,16 +93,6 @@ class FilesAltered:
 
     def happen(self, ledger: Ledger) -> None:
         ledger.altered.setdefault(self.statement, []).extend(self.paths)
-
-
-@dataclass(frozen=True)
-class AlterationEnded:
-    """Its record has ended, so nobody will run the statement again."""
-
-    statement: str
-
-    def happen(self, ledger: Ledger) -> None:
-        ledger.altered.pop(self.statement, None)
 
 
 @dataclass(frozen=True)
@@ -245,6 +238,35 @@ class DiskFreed:
 
     def happen(self, ledger: Ledger) -> None:
         ledger.freed_bytes += self.size
+
+
+# Statements
+
+
+@dataclass(frozen=True)
+class StatementRecorded:
+    """It is new, or has got on."""
+
+    statement: Statement
+
+    def happen(self, ledger: Ledger) -> None:
+        statement = self.statement
+        by_id = {each.id: each for each in ledger.statements} | {statement.id: statement}
+        done = [each.id for each in by_id.values() if not each.is_pending]
+        ledger.statements = [e for e in by_id.values() if e.id not in done[:-_STATEMENTS_KEPT]]
+        if not statement.is_half_done:
+            kept = ledger.altered.items()
+            ledger.altered = {key: files for key, files in kept if not key.startswith(statement.id)}
+
+
+@dataclass(frozen=True)
+class StatementAbandoned:
+    """ClickHouse has not run it."""
+
+    id: str
+
+    def happen(self, ledger: Ledger) -> None:
+        ledger.statements = [each for each in ledger.statements if each.id != self.id]
 
 
 # Deletions. Each is known by its identity, since two may be equal.

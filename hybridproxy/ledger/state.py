@@ -16,6 +16,7 @@ from typing import Annotated, Final, Literal, NamedTuple, Protocol
 from pydantic import BaseModel, ConfigDict, Field
 
 from hybridproxy.ledger.field_map import FieldMap
+from hybridproxy.ledger.statements import Statement
 from hybridproxy.model import Checksum, TableName
 
 # A mover that does not know a field would drop it, so each release that adds some counts this up.
@@ -235,6 +236,7 @@ class Ledger(BaseModel):
     accepted: float = 0  # when an operator last accepted a lake that had gone back
     fields: FieldMap | None = None
     deletions: list[Deletion] = []
+    statements: list[Statement] = []  # the oldest first, and of those that are done only a few
     # By the id of a statement under way, the files that have had it, and must not have it again.
     altered: dict[str, list[str]] = {}
     erasures: int = 0
@@ -252,6 +254,10 @@ class Ledger(BaseModel):
     def deleting(self) -> bool:
         """Whether a delete may have reached some segments and not others."""
         return any(each.stage != "copies" for each in self.deletions)
+
+    @property
+    def pending(self) -> list[Statement]:
+        return [each for each in self.statements if each.is_pending]
 
     def successor(self, token: str, exported: SnapshotRef | None) -> Ledger:
         """What a commit stores. `exported` is its snapshot, if it changes data."""

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from hybridproxy.errors import HybridError, command_line
+from collections.abc import Collection
+
+from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.catalog import load_table
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.ledger.lake_events import LakeEmptied
 from hybridproxy.model import TableName
-from hybridproxy.mover.delete.rows import delete_cold_rows
 from hybridproxy.mover.lock import mover_lock
-from hybridproxy.mover.pair import pairs_of
+from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.progress import Progress
-from hybridproxy.mover.recover import recover
+from hybridproxy.mover.recover import recover_ranges
 from hybridproxy.mover.resolve import Resolution, resolve
 from hybridproxy.mover.run import MoverRun, published
-from hybridproxy.tables.definition import Definition
+from hybridproxy.mover.statements.follow import follow
+from hybridproxy.mover.statements.unfinished import finish_half_done, finish_statements
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
-from hybridproxy.tables.witness.account import Hearing, needs_witnesses
-from hybridproxy.tables.witness.conflicts import conflict_of, witnessed_now
-from hybridproxy.tables.witness.reach import as_of, lakes_of, row_effects
+from hybridproxy.tables.witness.account import needs_witnesses
+from hybridproxy.tables.witness.conflicts import conflict_of, conflicts_of, witnessed_now
+from hybridproxy.tables.witness.reach import lakes_of
 from hybridproxy.tables.witness.record import Bypass
 from hybridproxy.tables.witness.testimony import flush_log
 
@@ -39,10 +41,10 @@ async def resolve_all(
     if needs_witnesses(definition):
         await flush_log(deployment.replicas_of(name).awake)
         definition = await witnessed_now(deployment, definition)
-    if not definition.bypasses:
+    if not (disputed := definition.disputed_bypasses):
         return await resolve(deployment, name, keep, partition, progress, dry_run=dry_run)
     found = Resolution()
-    chosen = [b for b in definition.bypasses if found.choose(conflict_of(name, b), keep, partition)]
+    chosen = [b for b in disputed if found.choose(conflict_of(name, b), keep, partition)]
     found.settled, found.open = list(dict.fromkeys(found.settled)), list(dict.fromkeys(found.open))
     if dry_run or not chosen:
         return found
@@ -51,51 +53,37 @@ async def resolve_all(
         if not set(chosen) <= set(definition.bypasses):
             raise HybridError(f"{name} was changed meanwhile. Run the command again.")
         run = MoverRun(deployment, definition, [], progress, check_lock)
-        if keep == "hot":
-            for bypass in chosen:
-                await _follow(run, bypass)
-        definition = await Publisher(deployment).dismiss(name, chosen)
-    if definition.bypasses:
-        found.open = [conflict_of(name, bypass) for bypass in definition.bypasses]
+        if keep == "hot" and chosen[0].kind != "replaced":
+            await _follow(run, chosen)
+            definition = run.definition
+        else:
+            if keep == "hot":
+                await _empty_lakes(run)
+            definition = await Publisher(deployment).dismiss(name, chosen)
+    if definition.disputed_bypasses:
+        found.open = conflicts_of(definition)
+        found.settled = [each for each in found.settled if each[0] not in found.open]
         return found
-    # Rows in handover are the ledger's matter. These two choices speak of them too.
-    passes_on = keep == "both" or (keep == "hot" and any(b.kind == "updated" for b in chosen))
-    rest = await resolve(deployment, name, keep if passes_on else None, None, progress)
+    # Rows in handover are the ledger's matter. That choice speaks of them too.
+    rest = await resolve(deployment, name, keep if keep == "both" else None, None, progress)
     found.open = rest.open
     return found
 
 
-async def _follow(run: MoverRun, bypass: Bypass) -> None:
-    """Do to the lake what was done to the hot table. No row has moved since."""
-    if bypass.kind == "replaced":
-        await _empty_lakes(run)
-    elif bypass.kind == "deleted":
-        predicate = await _deleted_rows(run, bypass)
-        run.pairs = await pairs_of(run.deployment, run.definition)
-        await recover(run)
-        await delete_cold_rows(run, predicate)
-        await run.finish()
-
-
-async def _deleted_rows(run: MoverRun, bypass: Bypass) -> str:
-    hearing = await Hearing.hold(
-        run.deployment.replicas_of(run.definition.name).awake, run.definition, since=bypass.at
-    )
-    for event in hearing.testimony.events:
-        if event.id == bypass.event:
-            removed = " OR ".join(
-                f"({each.removes})" for each in row_effects(run.definition, event)
-            )
-            return f"(({removed}) AND ({_served(as_of(run.definition, event.at))}))"
-    name = run.definition.name
-    raise HybridError(
-        f"ClickHouse no longer has the statement that changed {name}, so nothing was deleted. "
-        f"Delete those rows yourself, after: {command_line('resolve', name, '--keep', 'cold')}"
-    )
-
-
-def _served(definition: Definition) -> str:
-    return " OR ".join(f"({definition.predicates()[each.name]})" for each in lakes_of(definition))
+async def _follow(run: MoverRun, chosen: Collection[Bypass]) -> None:
+    """Do to the lake what was done to the hot table, in that order. No row has moved since."""
+    await run.observe_intact()
+    for pair in run.pairs:
+        await check_pair(pair)
+    await recover_ranges(run)
+    await finish_half_done(run)
+    while (witnessed := run.definition.witnessed) and witnessed.bypasses:
+        if not witnessed.can_be_followed and witnessed.bypasses[0] not in chosen:
+            break
+        await follow(run, witnessed.oldest)
+    if not run.definition.bypasses:
+        await finish_statements(run)
+    await run.finish()
 
 
 async def _empty_lakes(run: MoverRun) -> None:

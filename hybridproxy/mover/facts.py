@@ -29,7 +29,7 @@ async def move_facts(deployment: Deployment, definition: Definition, late: int |
         if conflict := await table_conflict(pair):
             if conflict not in conflicts:
                 conflicts.append(conflict)
-        elif not pair.cold.missing:
+        elif not pair.cold.missing and not definition.pending:
             rows, found = await _assessed(pair, pairs)
             late, conflicts = (late or 0) + rows, conflicts + found
         alarms += [*await ttl_problems(pair), *hold_alarms(pair)]

@@ -6,6 +6,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from hybridproxy.clickhouse.mutation_queue import Mutation, wait_until_done, yet_to_arrive
 from hybridproxy.clickhouse.servers import Server
@@ -184,15 +185,15 @@ async def on_their_way(source: HotTable, servers: Sequence[Server]) -> list[Muta
     )
 
 
+async def unfinished_mutations(source: HotTable, servers: Sequence[Server]) -> list[Mutation]:
+    select = Mutation.select(source.local, "NOT is_done")
+    pending = await on_their_way(source, servers)  # first, or one could arrive in between
+    return pending + [Mutation.of(row) for s in servers for row in await s.rows(select)]
+
+
 async def wait_for_mutations(
     source: HotTable, servers: Sequence[Server], progress: Progress | None = None
 ) -> None:
     """Wait until no server lists an unfinished mutation of the table, whoever sent it."""
-
-    async def unfinished() -> list[Mutation]:
-        select = Mutation.select(source.local, "NOT is_done")
-        pending = await on_their_way(source, servers)  # first, or one could arrive in between
-        return pending + [Mutation.of(row) for s in servers for row in await s.rows(select)]
-
-    say = (progress or Progress()).step
+    unfinished, say = partial(unfinished_mutations, source, servers), (progress or Progress()).step
     await wait_until_done(source.local, unfinished, say, PATIENCE_SECONDS, "Nothing is lost.")

@@ -16,17 +16,24 @@ from hybridproxy.mover.ranges.records import catch_up
 from hybridproxy.mover.rewrite.scratch import Session
 from hybridproxy.mover.rewrite.staging import drop_staging
 from hybridproxy.mover.run import MoverRun
+from hybridproxy.mover.statements.unfinished import plan_unfinished_statements
 from hybridproxy.mover.trim.settle import is_trim_unsettled, settle_trim
 
 
-async def recover(run: MoverRun) -> None:
+async def recover(run: MoverRun, *, waits: bool = True) -> None:
+    """Unless it `waits`, a statement may be left that only awaits the hot table's mutation."""
+    await recover_ranges(run)
+    await run.take(plan_unfinished_statements(run, waits=waits))
+    await run.take(plan_unfinished_deletions(run))
+
+
+async def recover_ranges(run: MoverRun) -> None:
     await run.take(_plan_ending_sessions(run))
     for pair in run.pairs:
         await pair.wait_for_replicas(run.progress.step)
         await run.take(_plan_settling(run, pair))
         await catch_up(pair)
         await merge_trimmed(run, pair)
-    await run.take(plan_unfinished_deletions(run))
 
 
 def _plan_ending_sessions(run: MoverRun) -> list[Step]:

@@ -34,7 +34,7 @@ async def remove(
         deployment.config.find_table(str(name))  # a mistyped name gets its suggestion
         raise HybridError(f"{name} is not published, so there is nothing to drop.")
     lakes = [segment.iceberg for segment in definition.segments if segment.iceberg]
-    if not lakes:
+    if not lakes or definition.is_vacant:
         objects, dropping = await _plan_withdrawal(deployment, name)
         await take([dropping], progress, dry_run)
         return objects

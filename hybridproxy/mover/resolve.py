@@ -5,23 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import partial
 
-from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.catalog import open_catalog
 from hybridproxy.iceberg.recovery import accept_current, return_to
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.ledger.events import (
-    EmptinessAccepted,
-    HotRowsAccepted,
     MergesAbandoned,
-    RecordOpened,
 )
 from hybridproxy.ledger.field_map import ColumnField
 from hybridproxy.ledger.lake_events import FieldsChanged
-from hybridproxy.ledger.ranges import Need, RangeConflict
-from hybridproxy.ledger.state import RangeRecord
 from hybridproxy.model import TableName
-from hybridproxy.mover.conflicts import at_stake, describe_conflicts, table_conflict
-from hybridproxy.mover.move.late_rows import carry, merge_trimmed
+from hybridproxy.mover.conflicts import describe_conflicts, table_conflict
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.plan import Plan, Step
 from hybridproxy.mover.preflight.run import check_pair
@@ -29,7 +22,7 @@ from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.ranges.records import review
 from hybridproxy.mover.recover import recover
 from hybridproxy.mover.run import MoverRun, mover_run
-from hybridproxy.sql.quote import among
+from hybridproxy.mover.settling import settle
 from hybridproxy.tables.ddl.lake import identified
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
@@ -83,37 +76,6 @@ async def resolve(
                     text = f"Settling partition {each.range.id} with --keep {keep}"
                     steps.append(Step(text, partial(settle, run, pair, each, keep)))
         return await run.carry_out(Plan(steps, found))
-
-
-async def settle(run: MoverRun, pair: TierPair, conflict: RangeConflict, keep: str) -> None:
-    one, ledger, merging = conflict.range, pair.ledger, pair.source.merging
-    comparison, theirs = await pair.comparison(), at_stake(pair, conflict)
-    hot = await comparison.total(comparison.hot([one]))
-    record = ledger.ranges.get(one.id) or RangeRecord(already_cold=pair.cold_predicate)
-    if keep == "hot":
-        await carry(run, pair, [Need("replace", one, hot.rows, theirs)])
-        return
-    if keep == "all":
-        await carry(run, pair, [Need("copy", one, hot.rows, record)])
-        return
-    if keep == "both" and merging.replaces:
-        while keys := await (await pair.comparison()).winning_keys(one):
-            await carry(
-                run, pair, [Need("upsert", one, len(keys), record, among(merging.key, keys))]
-            )
-    elif keep == "both":
-        found = await comparison.difference(one, comparison.cold([one]))
-        if (late := found.only_hot).rows:
-            ledger.apply(RecordOpened(one.id, record))
-            need = Need("top up", one, late.rows, RangeRecord(), found.where, late)
-            if not await carry(run, pair, [need]):
-                raise HybridError(f"Partition {one.id} keeps changing. Run it again.")
-    if not one.rows:
-        ledger.apply(EmptinessAccepted(one.id, merging.adds))
-        await merge_trimmed(run, pair)
-        return
-    columns, discarded = pair.source.hashed_columns, merging.adds or keep == "cold"
-    ledger.apply(HotRowsAccepted(one.id, record, hot, columns, theirs.already_cold, discarded))
 
 
 async def _settle_table(run: MoverRun, pair: TierPair, conflict: Conflict, keep: str) -> None:

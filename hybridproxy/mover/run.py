@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from hybridproxy.clickhouse.lock import BusyError
 from hybridproxy.errors import HybridError
-from hybridproxy.iceberg import schema
+from hybridproxy.iceberg import aside, schema
 from hybridproxy.iceberg.catalog import open_catalog
 from hybridproxy.iceberg.table import IcebergTable, SupersededError
 from hybridproxy.iceberg.threads import in_thread
@@ -23,6 +23,7 @@ from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.plan import Outcome, Plan, Step, take
 from hybridproxy.mover.preflight.run import check_upstream
 from hybridproxy.mover.progress import Progress
+from hybridproxy.mover.succession import needs_succession, settle_names
 from hybridproxy.mover.transfer import Transfer
 from hybridproxy.tables.column_identity import follow_columns
 from hybridproxy.tables.definition import Definition
@@ -97,7 +98,9 @@ class MoverRun:
         """Makes the Iceberg table fit the hot one first, or creates it."""
         source, clickhouse = pair.source, pair.clickhouse
         binary = await schema.binary_columns(clickhouse, source, pair.fields if pair.lake else None)
-        lake = pair.lake or await self._create(pair, binary)
+        lake = pair.lake
+        if not lake or not lake.table.current_snapshot():
+            lake = await self._create(pair, binary)
         if not (fields := pair.fields):
             hot, commit = self.definition.segments[0].table, await pair.commit()
             fields = (await follow_columns(clickhouse, hot, source.columns, None, commit)).fields
@@ -123,6 +126,10 @@ class MoverRun:
         assert reference
         catalog = await in_thread(open_catalog, self.deployment.config, reference.catalog)
         table = await in_thread(schema.create, catalog, reference.table, pair.source, binary)
+        if not table.current_snapshot():
+            table = await in_thread(aside.in_a_folder_of_its_own, catalog, table)
+        if pair.lake and pair.lake.table.metadata.table_uuid == table.metadata.table_uuid:
+            return pair.lake
         lake = IcebergTable(table)
         if table.current_snapshot():
             raise SupersededError(f"Another writer has just created {lake.name}. Move again.")
@@ -180,6 +187,8 @@ async def mover_run(
             await _observe(run, intact)
             yield run
         return
+    if (known := await deployment.read(name)) and needs_succession(deployment, known):
+        await settle_names(deployment, [name], progress, wait=wait)
     while True:
         async with mover_lock(deployment, name, progress, wait=wait) as check_lock:
             definition = await _brought_up_to_date(deployment, name, publishes)
@@ -228,7 +237,10 @@ async def _brought_up_to_date(
     for problem in publisher.problems[name]:
         if problem.startswith(UNHEARD):
             raise HybridError(f"{name}: {problem}.")
-    _refuse_bypasses(definition)
+    if definition.is_vacant:
+        raise HybridError(f"{name}: {publisher.problems[name][0]}.")
+    if not definition.is_half_done:  # that is finished first
+        refuse_bypasses(definition)
     return definition
 
 
@@ -240,11 +252,11 @@ async def _foreseen(
     if not intact:
         return await published(deployment, name)
     if known:
-        _refuse_bypasses(await witnessed_now(deployment, known))
+        refuse_bypasses(await witnessed_now(deployment, known))
     return await preview(deployment, name)
 
 
-def _refuse_bypasses(definition: Definition) -> None:
+def refuse_bypasses(definition: Definition) -> None:
     """Rows that moved now could no longer be told from those that the change did not reach."""
     if conflicts := conflicts_of(definition):
         raise HybridError("\n".join(conflict.text for conflict in conflicts))

@@ -29,7 +29,7 @@ from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.ranges.comparison import Comparison
 from hybridproxy.mover.rewrite.like_hot import Purpose, scratch_definition
 from hybridproxy.mover.rewrite.scratch import Scratch, Session, scratch_table
-from hybridproxy.sql.quote import negated
+from hybridproxy.sql.quote import identifier, negated
 
 
 def _paths(exported: Exported) -> list[str]:
@@ -106,11 +106,12 @@ class Batch:
 
     @contextlib.asynccontextmanager
     async def through_scratch(
-        self, paths: list[str], purpose: Purpose, kept: str = ""
+        self, paths: list[str], purpose: Purpose, kept: str = "", unstored: Sequence[str] = ()
     ) -> AsyncIterator[Scratch]:
         """Load the files into a scratch table, and replace them by what the block leaves in it.
 
-        Beside the hot table's columns it has each row's `_path`, and other engines' fields.
+        Beside the hot table's columns it has each row's `_path`, and other engines' fields. The
+        `unstored` columns are computed from their defaults, there and in the new files.
         """
         comparison, source = self.comparison, self.comparison.source
         others = {f"_hp_other_{number}": kind for number, kind in comparison.other_fields.items()}
@@ -120,8 +121,12 @@ class Batch:
         async with self.transfer.scratch(purpose, further) as scratch:
             await scratch.load(f"{names}, _hp_read", f"SELECT {names}, {source.hash} {rows}")
             await self._check_loaded(scratch, paths, is_whole=not kept)
+            if unstored and purpose is Purpose.COMPUTE:
+                await scratch.alter(", ".join(f"CLEAR COLUMN {identifier(c)}" for c in unstored))
             yield scratch
-            exported = await self._export(scratch.session, scratch.rows, comparison.other_fields)
+            exported = await self._export(
+                scratch.session, scratch.rows, comparison.other_fields, without=unstored
+            )
         self.rewritten.append((paths, exported))
 
     async def _check_loaded(self, scratch: Scratch, paths: list[str], is_whole: bool) -> None:
@@ -147,11 +152,12 @@ class Batch:
         rows: str,
         others: Mapping[int, str] = {},
         *,
+        without: Sequence[str] = (),
         by_month: bool = False,
         is_progress: bool = False,
     ) -> Exported:
         lake, source, fields = self.transfer.lake, self.comparison.source, self.transfer.fields
-        layout = Layout.of(source, lake.table, fields, others)
+        layout = Layout.of(source, lake.table, fields, others, without)
         stem = f"{lake.stem(self.number)}{next(self._exports)}-"
         files = DataFiles(lake.table, layout.schema, stem, layout.bloom_filters)
         statement = layout.select(rows, source.hash, by_month=by_month)

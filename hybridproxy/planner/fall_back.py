@@ -93,7 +93,7 @@ def unplanned(text: str, context: Context, why_not: NotApplicable) -> Plan:
     judged = plan_commands(text, blind, unasked, len(text) < MAX_LENGTH, statement.query_at)
     if judged.error:
         return judged
-    if judged.statement or judged.checks:
+    if judged.statement or judged.checks or judged.changes or judged.restatement:
         message = f"This change cannot be checked against cold rows: {why_not.detail}"
         return Plan("view", error=QueryError("NOT_IMPLEMENTED", f"{message}\nNothing was done"))
     if statement.query_at is None:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from hybridproxy.model import PlanKind, TableName
 from hybridproxy.planner.caching.reuse import Reuse
+from hybridproxy.statements.work import ColdChange
 
 Reason = Literal[
     "syntax",
@@ -56,6 +57,7 @@ class QueryError:
 
     name: str  # of a ClickHouse error code
     message: str
+    code: int = 0  # for a name that `Code` lacks
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,23 @@ class Check:
     def if_it_fails(self, reason: str) -> QueryError:
         message = f"{self.error.message}. A look at the cold rows failed: {reason}"
         return QueryError(self.error.name, message)
+
+
+@dataclass(frozen=True)
+class Change:
+    """What a mover must do for one table's cold rows, and what is asked of the caller first."""
+
+    cold: ColdChange
+    grants: tuple[str, ...]  # that the caller must hold
+    looks: tuple[str, ...] = ()  # if there are some, and each gives 0, there is nothing to do
+    trial: str = ""  # a query that fails unless the caller may read all that the statement does
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """A piece of a statement that is the answer to a side query."""
+
+    question: str
 
 
 @dataclass(frozen=True)
@@ -91,7 +110,16 @@ class Plan:
     reuse: Reuse | None = None
     not_reusable: str = "no partial result of an Iceberg segment is computed"
     checks: tuple[Check, ...] = ()
-    guarded: bool = False  # it changes a tiered table, so it rests on which rows are cold just now
+    changes: tuple[Change, ...] = ()
+    is_async: bool = False  # ClickHouse answers before it has changed the rows
+    # If there are any pieces, the statement that they make is planned in place of this one.
+    restatement: tuple[str | Evaluated, ...] = ()
+    # The tables whose columns it changes. Their views follow at once, and their lakes afterwards.
+    new_columns: tuple[TableName, ...] = ()
+    converts: bool = False  # it does more to those than to add one
+    only_rows: bool = False  # it leaves every definition as it is
+    # The tiered tables that it changes, so that it rests on which of their rows are cold just now.
+    guarded: tuple[TableName, ...] = ()
     unparsed: bool = False  # `error` is for a text that ClickHouse may not understand either
     summarized: tuple[tuple[TableName, str], ...] = ()  # segments whose rows it does not read
     as_it_came: bool = False  # it reads only the hot rows of a table in place, so needs no rewrite

@@ -97,6 +97,7 @@ RULES = Rules(
 _MAX_RESTATED = 16
 _WORST_FIRST: tuple[PlanKind, ...] = ("union", "pushdown", "single")
 _BESIDE = NotApplicable("syntax", "it runs beside a query")
+_WAITS = NotApplicable("shape", "it replaces a tiered table")
 _NO_RULE = NotApplicable(
     "shape", "no aggregation, DISTINCT or LIMIT stands directly over the table"
 )
@@ -159,9 +160,8 @@ class Planner:
         text = f"{text[: target.start]}{(first.source or first.relation).sql}{text[target.end :]}"
         if plan.kind != "passthrough":
             return dataclasses.replace(plan, statement=text)
-        return Plan(
-            "single", text, (Verdict(table.name, first.name, True, "it takes the inserts"),)
-        )
+        verdict = Verdict(table.name, first.name, True, "it takes the inserts")
+        return dataclasses.replace(plan, kind="single", statement=text, verdicts=(verdict,))
 
     def _plan_statement(self, probes: Probes) -> Plan:
         bound, query_at = self._bound, self.statement.query_at
@@ -170,12 +170,26 @@ class Planner:
         judged = plan_commands(self._text, self._context, probes, self._complete, query_at)
         if judged.error or query_at is None:
             return judged
+        if judged.changes and not judged.statement:
+            return self._plan_waiting_query(judged)
         plan = self._plan_query(probes)
         if judged.statement or judged.checks:  # of a command that runs beside the query
             if plan.kind == "passthrough":
                 return judged
             return unplanned(self._text, self._context, _BESIDE)
         return dataclasses.replace(plan, guarded=judged.guarded)
+
+    def _plan_waiting_query(self, judged: Plan) -> Plan:
+        """For CREATE OR REPLACE TABLE ... AS SELECT. It waits for its turn, and rows may move."""
+        bound = self._bound
+        if not isinstance(bound, Bound) or bound.dependents:
+            return unplanned(self._text, self._context, _WAITS)
+        if refused := refuse_hidden(bound, self._context):
+            return refused
+        if not bound.mentions:
+            return judged
+        view = self._view(bound, _WAITS)
+        return dataclasses.replace(view, changes=judged.changes, guarded=judged.guarded)
 
     def _plan_query(self, probes: Probes) -> Plan:
         bound, context = self._bound, self._context

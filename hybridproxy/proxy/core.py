@@ -17,10 +17,10 @@ from hybridproxy.proxy.hosts.gate import HostGate
 from hybridproxy.proxy.upstream.balancer import Balancer
 from hybridproxy.proxy.upstream.kill_target import find_target
 from hybridproxy.proxy.upstream.replica import Replica
-from hybridproxy.router.attempts import AttemptLoop, RefusedError, ReplicaLostError
+from hybridproxy.router.attempts import AttemptLoop, ReplicaLostError
 from hybridproxy.router.route import Attempt
 from hybridproxy.router.router import Router
-from hybridproxy.router.session import Session
+from hybridproxy.router.session import RefusedError, Session
 from hybridproxy.sql.statements import StatementKind, classify
 from hybridproxy.sql.text import decoded
 

@@ -16,9 +16,12 @@ _STATUS: dict[int, int] = {
 class ProxyError(Exception):
     """Ends a request with a response that is shaped like one of ClickHouse's errors."""
 
-    def __init__(self, status: int, code: Code, message: str, by: str = "hybridproxy: ") -> None:
+    def __init__(
+        self, status: int, code: int, message: str, by: str = "hybridproxy: ", name: str = ""
+    ) -> None:
+        """`name` is that of the code, if `Code` may lack it."""
         super().__init__(by + message)
-        self.status, self.code = status, code
+        self.status, self.code, self.name = status, code, name or Code(code).name
 
 
 def malformed(what: str) -> ProxyError:
@@ -87,15 +90,15 @@ def internal() -> ProxyError:
 
 
 def of_query(error: QueryError) -> ProxyError:
-    code = Code[error.name]
-    return ProxyError(status_of(code), code, error.message, by="")
+    code = error.code or Code[error.name]
+    return ProxyError(status_of(code), code, error.message, by="", name=error.name)
 
 
 def relayed(error: ClickHouseError) -> ProxyError:
     """What ClickHouse said to a side query, as the answer to the statement."""
-    code = Code(error.code) if error.code in set(Code) else Code.STD_EXCEPTION
-    text = str(error).partition("DB::Exception: ")[2].rsplit(f" ({code.name})", 1)[0]
-    return ProxyError(status_of(code, error.status), code, text or str(error), by="")
+    code, name = error.code or Code.STD_EXCEPTION, error.name
+    text = str(error).partition("DB::Exception: ")[2].rsplit(f" ({name})", 1)[0]
+    return ProxyError(status_of(code, error.status), code, text or str(error), by="", name=name)
 
 
 def status_of(code: int, otherwise: int = 500) -> int:

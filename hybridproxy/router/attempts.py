@@ -8,24 +8,18 @@ from collections.abc import Sequence
 from typing import Generic
 
 from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError
-from hybridproxy.planner.plan import NotApplicable, QueryError
+from hybridproxy.planner.plan import NotApplicable
+from hybridproxy.router.carrying_out import carry_out, write_columns
 from hybridproxy.router.request import QueryRequest
 from hybridproxy.router.retry import Failure, Situation, Step, decide
 from hybridproxy.router.route import PASSTHROUGH, Attempt, Route
 from hybridproxy.router.router import Router
-from hybridproxy.router.session import R, Sending, Session
+from hybridproxy.router.session import R, RefusedError, Sending, Session
 
 log = logging.getLogger(__name__)
 
 _KEEPS_CHANGING = NotApplicable("stale", "row policies or the definition keep changing")
 _PLANNING_FAILED = NotApplicable("error", "planning failed; see the proxy's log")
-
-
-class RefusedError(Exception):
-    """The statement cannot be answered rightly, and was not sent."""
-
-    def __init__(self, error: QueryError) -> None:
-        self.error = error
 
 
 class ReplicaLostError(Exception):
@@ -93,11 +87,18 @@ class AttemptLoop(Generic[R]):
         has_next = len(self._attempts) > 1 or self._has_other_replica()
         alters = self.route.alters
         sending = Sending(attempt, self._step, has_next, alters, confirm, self._prepare_retry)
+        session, work = self._session, self.route.work
         try:
-            return await self._session.send(replica, sending)
+            if not work:
+                return await session.send(replica, sending)
+            launcher = self._router.launcher
+            failure = await carry_out(launcher, work, self._query_id, session, replica, sending)
         finally:
             if alters:
                 await self._router.catch_up()
+        if not failure and not session.has_failed():
+            await write_columns(launcher, work, session)
+        return failure
 
     async def _plan(self, request: QueryRequest) -> Route:
         router = self._router

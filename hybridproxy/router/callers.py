@@ -162,6 +162,6 @@ def named_columns(table: HybridTable, text: str) -> list[str]:
 
 async def _has_grants(grants: Sequence[str], runner: ProbeRunner) -> bool:
     try:
-        return await runner.is_true(f"CHECK GRANT {', '.join(grants)}")
+        return await runner.is_granted(", ".join(grants))
     except ClickHouseError:
         return False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hybridproxy.planner.plan import Plan
+from hybridproxy.planner.plan import Change, Plan
 
 _KINDS = {
     "passthrough": "no hybrid table is read",
@@ -38,12 +38,27 @@ def explanation(plan: Plan, sql: str, caching: bool) -> str:
 
 def _of_a_change(plan: Plan, sql: str) -> str:
     """The checks are not run, since their answers tell of rows."""
-    if not plan.checks:
+    if plan.changes:
+        lines = [line for change in plan.changes for line in _of_cold_rows(change)]
+    elif not plan.checks:
         lines = ["Plan: passthrough (no cold row has to be rewritten)"]
     else:
         lines = ["Plan: passthrough, if a look at the cold rows finds none that it concerns"]
         lines.append(f"Otherwise: {plan.checks[0].error.message}.")
     return "\n".join([*lines, "Statement:", plan.statement or sql])
+
+
+def _of_cold_rows(change: Change) -> list[str]:
+    cold = change.cold
+    lines = [f"Plan: {cold.kind} is recorded, and carried out on the cold rows of {cold.table} too"]
+    if change.looks:
+        lines.append("Unless a look at the cold rows finds none that it concerns")
+    if cold.brings_back:
+        lines.append(f"First the hot table gets back the partitions with: {cold.brings_back}")
+    lines += [f"The lake gets: {alteration.command}" for alteration in cold.alterations]
+    if cold.successors is not None:
+        lines.append("The lake goes wherever the table goes")
+    return lines
 
 
 def _cache(plan: Plan) -> str:

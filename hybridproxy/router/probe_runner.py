@@ -38,9 +38,9 @@ class ProbeRunner:
         async with self._turn:
             return await self._side_queries.rows(query, _MAX_RESULT)
 
-    async def is_true(self, statement: str) -> bool:
+    async def is_granted(self, grants: str) -> bool:
         async with self._turn:
-            return await self._side_queries.is_true(statement)
+            return await self._side_queries.is_granted(grants)
 
     async def blocks(self, query: str, settings: str, limit: int) -> bytes:
         async with self._turn:

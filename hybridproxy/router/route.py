@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, Code
 from hybridproxy.model import Form, PlanKind, TableName
 from hybridproxy.planner.plan import QueryError
+from hybridproxy.statements.work import ColdChange
 from hybridproxy.tables.access import Policy
 
 CacheOutcome = Literal["hit", "partial", "miss", "off"]
@@ -48,11 +49,21 @@ class Premises(NamedTuple):
     before_sending: bool = False  # otherwise the first attempt may run meanwhile
 
 
+class Work(NamedTuple):
+    """What a statement leaves to movers. The fields are those of its `Plan`."""
+
+    changes: tuple[ColdChange, ...]
+    is_async: bool
+    new_columns: tuple[TableName, ...]
+    converts: bool
+
+
 class Route(NamedTuple):
     attempts: tuple[Attempt, ...]  # the cheapest first; the first to succeed is the result
     premises: Premises | None = None
     alters: bool = False  # await `Router.catch_up` before the response ends
     planning_seconds: float = 0.0  # side queries that read rows are not planning
+    work: Work | None = None
 
 
 PASSTHROUGH = Route((Attempt("passthrough"),))

@@ -15,11 +15,13 @@ from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
+from hybridproxy.mover.statements.launcher import Launcher
 from hybridproxy.planner.caching.reuse import Reuse
 from hybridproxy.planner.fall_back import unplanned
 from hybridproxy.planner.plan import NotApplicable, Plan, QueryError
 from hybridproxy.router.cache.partials import Partials, cache_keys
 from hybridproxy.router.callers import may_read
+from hybridproxy.router.changes import restated, work_for_movers
 from hybridproxy.router.checks import checked, is_plain_insert, syntax_error
 from hybridproxy.router.explanation import explanation
 from hybridproxy.router.original import with_original
@@ -29,9 +31,9 @@ from hybridproxy.router.probe_runner import ProbeRunner
 from hybridproxy.router.replica_metadata import ReplicaMetadata
 from hybridproxy.router.request import QueryRequest
 from hybridproxy.router.rights import is_guarded
-from hybridproxy.router.route import PASSTHROUGH, Attempt, Premises, Route
+from hybridproxy.router.route import PASSTHROUGH, Attempt, Premises, Route, Work
 from hybridproxy.router.side_queries import OwnSideQueries
-from hybridproxy.router.waiting import until_accounted, until_defined, until_looked
+from hybridproxy.router.waiting import StatementWaits, until_accounted, until_defined, until_looked
 from hybridproxy.sql.statements import StatementKind, classify, read_statement
 from hybridproxy.sql.text import encoded
 from hybridproxy.tables.access import policies_on
@@ -48,6 +50,8 @@ class Router:
     def __init__(self, registry: Registry, workers: int = 1) -> None:
         self._registry, self._workers = registry, workers
         self._planning = Planning(registry)
+        self.launcher = Launcher(lambda: registry.config)
+        self._waits = StatementWaits(registry, self.launcher.is_busy)
         self._partials = Partials(0, registry.snapshot)
         self._erasures = 0
         self._upstream: Upstream | None = None
@@ -66,7 +70,8 @@ class Router:
     def concerns(self, text: bytes, kind: StatementKind, in_session: bool = False) -> bool:
         """False spares a front end the routing. `text` is the statement and its parameters."""
         registry = self._registry
-        if not registry.has_learnt or any(encoded(n.name) in text for n in registry.undefined):
+        unsettled = (*registry.undefined, *registry.vacant)
+        if not registry.has_learnt or any(encoded(name.name) in text for name in unsettled):
             return True
         hidden = in_session and b"Identifier" in text  # the session may hold the name
         return kind == "alter" or hidden or registry.names.occur_in(text)
@@ -83,7 +88,7 @@ class Router:
         runner, metadata = ProbeRunner(request), self._metadata_of(request.replica)
         caching = self._has_cache() and not request.no_cache
         planned = await self._planning.plan(request, runner, metadata, caching)
-        if planned.plan.guarded:  # a mover may have made rows cold since the last look
+        if planned.plan.guarded and not planned.plan.only_rows:  # rows may be cold by now
             await self.catch_up()
             planned = await self._planning.plan(request, runner, metadata, caching)
         if suspects := metadata.witnesses.suspects.intersection(_in_lakes(request, planned)):
@@ -91,6 +96,14 @@ class Router:
                 if error := await until_accounted(self._registry, metadata, name):
                     return _refusal(error)
             planned = await self._planning.plan(request, runner, metadata, caching)
+        if await self._waits.before(planned.plan, _in_lakes(request, planned)):
+            if error := await until_defined(self._registry, request):
+                return _refusal(error)
+            planned = await self._planning.plan(request, runner, metadata, caching)
+        if error := self._waits.obstacle_to(planned.plan):
+            return _refusal(error)
+        if planned.plan.restatement:
+            return await self._route_restated(request, planned.plan, runner)
         cold = _cold_tables(planned) if planned.plan.kind != "view" else set()
         if renewed := await metadata.forms.renew(planned.published[name] for name in cold):
             planned = await self._planning.plan(request, runner, metadata, caching)
@@ -102,11 +115,8 @@ class Router:
             return Route(_attempts(plan), planning_seconds=seconds)
         attempts, premises = _attempts(plan), _premises(request, planned, self._registry, renewed)
         if plan.kind == "passthrough" or not plan.reads or plan.error:
-            alters = not plan.error and classify(request.text) == "alter"
-            first = premises._replace(before_sending=True)
-            return Route(
-                attempts, first if plan.verdicts or first.witnessed else None, alters, seconds
-            )
+            route = _route_as_a_whole(request, plan, premises, seconds)
+            return await _with_work(route, plan, runner)
         if not runner.metered and (shortcut := await _with_shortcut(request, planned, runner)):
             attempts = shortcut
         elif plan.reuse and (
@@ -121,6 +131,16 @@ class Router:
             premises = premises._replace(before_sending=True)
         attempts = with_original(attempts, request.text, planned.context.settings)
         return Route(attempts, premises, planning_seconds=seconds)
+
+    async def _route_restated(
+        self, request: QueryRequest, plan: Plan, runner: ProbeRunner
+    ) -> Route:
+        text = await restated(plan.restatement, runner)
+        if isinstance(text, QueryError):
+            return _refusal(text)
+        route = await self.route(dataclasses.replace(request, text=text))
+        attempts = (each._replace(statement=each.statement or text) for each in route.attempts)
+        return route._replace(attempts=tuple(attempts))
 
     async def _once_policies_are_carried(
         self, request: QueryRequest, runner: ProbeRunner, metadata: ReplicaMetadata, caching: bool
@@ -219,6 +239,7 @@ class Router:
         return explanation(planned.plan, sql, caching)
 
     async def close(self) -> None:
+        await self.launcher.close()
         for metadata in (*self._metadata.values(), *self._retired):
             await metadata.server.close()
 
@@ -274,6 +295,26 @@ def _refusal(error: QueryError) -> Route:
     return Route((Attempt("view", error=error),))
 
 
+def _route_as_a_whole(
+    request: QueryRequest, plan: Plan, premises: Premises, seconds: float
+) -> Route:
+    """For a statement that cannot be taken back once it is sent, or is not sent at all."""
+    alters = not (plan.error or plan.only_rows) and classify(request.text) == "alter"
+    is_needed = plan.verdicts or plan.guarded or premises.witnessed
+    first = premises._replace(before_sending=True) if is_needed else None
+    return Route(_attempts(plan), first, alters, seconds)
+
+
+async def _with_work(route: Route, plan: Plan, runner: ProbeRunner) -> Route:
+    changes = await work_for_movers(plan.changes, runner)
+    if isinstance(changes, QueryError):
+        return _refusal(changes)
+    if not changes and not plan.new_columns:
+        return route
+    work = Work(changes, plan.is_async, plan.new_columns, plan.converts)
+    return route._replace(work=work)
+
+
 def _searchable(request: QueryRequest) -> bytes:
     return encoded("\n".join([request.text, *request.parameters.values()]))
 
@@ -294,10 +335,12 @@ def _premises(
             needs_check = bool(form.unless)
         if needs_check:
             forms.append(form)
+    resting_on = [table for name, table in tables.items() if name in cold]
+    resting_on += [planned.published[name] for name in planned.plan.guarded]
     return Premises(
         planned.policies,
         {name: table.revision for name, table in tables.items()},
-        serials=tuple((t.view, t.serial) for n, t in tables.items() if n in cold and t.has_movers),
+        serials=tuple((table.view, table.serial) for table in resting_on if table.has_movers),
         forms=tuple(forms),
         witnessed=tuple(_in_lakes(request, planned)),
         under_rights=_under_rights(planned, registry),
@@ -313,7 +356,9 @@ def _under_rights(planned: Planned, registry: Registry) -> tuple[TableName, ...]
 
 def _in_lakes(request: QueryRequest, planned: Planned) -> list[TableName]:
     """The tables whose cold rows the statement reads, by either name."""
-    cold = _cold_tables(planned)
+    cold, plan = _cold_tables(planned), planned.plan
+    if plan.checks or plan.changes or plan.new_columns:
+        cold.update(plan.guarded)
     return [
         name
         for name, table in planned.context.tables.items()

@@ -5,9 +5,17 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple, Protocol, TypeVar
 
+from hybridproxy.planner.plan import QueryError
 from hybridproxy.router.request import QueryRequest
 from hybridproxy.router.retry import Failure, Step
 from hybridproxy.router.route import Attempt
+
+
+class RefusedError(Exception):
+    """The statement cannot be answered rightly. The client gets this error in its place."""
+
+    def __init__(self, error: QueryError) -> None:
+        self.error = error
 
 
 class Replica(Protocol):
@@ -40,6 +48,7 @@ class Sending(NamedTuple):
     confirm: Callable[[], Awaitable[bool]] | None
     # Given ClickHouse's error code or too few rows, whether to keep that from the client.
     withhold: Callable[[Failure | int], bool]
+    holds_all: bool = False  # until then, the client must still be able to get an error
 
 
 class Session(Protocol[R]):
@@ -63,6 +72,12 @@ class Session(Protocol[R]):
         """Run the attempt and relay its answer. Gives a failure that `withhold` was not told."""
 
     def circumstances(self) -> Circumstances: ...
+
+    def has_failed(self) -> bool:
+        """Whether ClickHouse gave an error for the last attempt, which had `holds_all`."""
+
+    def show_progress(self, rows_done: int, rows_total: int) -> None:
+        """Called now and then while a mover works, for a client that wants signs of life."""
 
     def finish(self) -> None:
         """Write the end of the answer, if it was held."""

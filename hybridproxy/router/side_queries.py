@@ -39,8 +39,8 @@ class SideQueries(Protocol):
     async def rows(self, query: str, limit: int) -> Rows:
         """The result's values, as JSON would have them."""
 
-    async def is_true(self, statement: str) -> bool:
-        """Whether the statement answers 1. It serves CHECK GRANT, which takes no FORMAT."""
+    async def is_granted(self, grants: str) -> bool:
+        """What CHECK GRANT says. A request that is read-only lacks the rights to change things."""
 
     async def blocks(self, query: str, settings: str, limit: int) -> bytes:
         """The result as an `ExternalTable` holds it. Several of these may be joined into one."""
@@ -60,8 +60,8 @@ class TextSideQueries(abc.ABC):
             return json_rows(body)
         return []
 
-    async def is_true(self, statement: str) -> bool:
-        return (await self.run(statement, _MAX_ANSWER)).strip() == b"1"
+    async def is_granted(self, grants: str) -> bool:
+        return (await self.run(f"CHECK GRANT {grants}", _MAX_ANSWER)).strip() == b"1"
 
     async def blocks(self, query: str, settings: str, limit: int) -> bytes:
         return await self.run(f"{query}{settings} FORMAT Native", limit)

@@ -66,6 +66,7 @@ class Command:
     body_at: int = 0  # where the definition of an object that is created begins
     query_at: int | None = None  # where the query of a table or view that is created begins
     # These belong to the statement.
-    on_cluster: bool = False
+    cluster: str = ""  # the name after ON CLUSTER
+    is_parallel: bool = False  # PARALLEL WITH joins it to another
     settings: dict[str, str] = field(default_factory=dict)
     run_as: str = ""  # the account after EXECUTE AS

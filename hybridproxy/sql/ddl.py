@@ -34,6 +34,8 @@ def parse_commands(text: str, params: Mapping[str, str] | None = None) -> list[C
     commands = parser.statement()
     while not parser.finished and parser.accept("PARALLEL", "WITH"):
         commands += parser.statement()
+        for command in commands:
+            command.is_parallel = True
     parser.expect_end()
     return commands
 
@@ -48,7 +50,7 @@ def parse_mutation(text: str) -> list[Command]:
 
 class _StatementParser(AlterParser):
     finished = False  # the rest of the text holds no further statement, and was not read
-    _on_cluster = False
+    _on_cluster = ""
 
     def expect_end(self) -> None:
         if self.finished:
@@ -59,7 +61,7 @@ class _StatementParser(AlterParser):
             raise self.unexpected()
 
     def statement(self) -> list[Command]:
-        start, self._on_cluster = self.token.start, False
+        start, self._on_cluster = self.token.start, ""
         run_as = ""
         if self.accept("EXECUTE", "AS"):
             run_as = unquote(self.take().text)
@@ -71,7 +73,7 @@ class _StatementParser(AlterParser):
             if not command.end:
                 command.start = start
                 command.end = len(self.text) if self.finished else self.end
-            command.on_cluster = self._on_cluster
+            command.cluster = self._on_cluster
             command.settings = settings
             command.run_as = run_as
         return commands
@@ -132,8 +134,9 @@ class _StatementParser(AlterParser):
 
     def _cluster(self) -> None:
         if self.accept("ON", "CLUSTER"):
-            self._on_cluster = True
-            self._operand()
+            name = self._operand()
+            written = self.text[name.start : name.end]
+            self._on_cluster = name.parts[0] if isinstance(name, Name) else unquote(written)
 
     def _entity(self, verb: str) -> list[Command]:
         for words in _ENTITIES:

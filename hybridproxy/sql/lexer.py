@@ -95,3 +95,8 @@ def unquote(text: str) -> str:
 
 def tokens_of(text: str) -> list[Token]:
     return list(tokenize(text))[:-1]
+
+
+def columns_in(expression: str) -> set[str]:
+    """Every name in it, and so every column."""
+    return {unquote(t.text) for t in tokens_of(expression) if t.kind in ("word", "quoted")}

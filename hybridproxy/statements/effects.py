@@ -16,9 +16,6 @@ from hybridproxy.statements.partitions import partition_id, rows_of
 from hybridproxy.statements.verdicts import RULES, Reach
 from hybridproxy.statements.volatility import Dependence, NatureOf, depends_on
 
-# These keep the rows elsewhere, or put others in their place.
-_DO_MORE_THAN_DELETE = ("ALTER DETACH", "ALTER MOVE", "ALTER REPLACE")
-
 
 @dataclass(frozen=True)
 class Effect:
@@ -29,7 +26,6 @@ class Effect:
     predicate: str = "1"  # true of every row that it reaches, and perhaps of more
     steady: str = "1"  # the same, without the conditions that are volatile
     removes: str = ""  # true of exactly the rows that leave the table. Empty if none is known.
-    deletes: str = ""  # the same, if `hybridproxy delete` with it does all that the command does
     # Unless this is empty, `predicate` may since have become true of other rows.
     depends_on: frozenset[Dependence] = frozenset()
     column: str = ""  # of a command on one column
@@ -117,8 +113,8 @@ def effect_of(
     wide, exact, steady = [], [], []
     if command.partitions:
         pairs = [rows_of(text, partition, partition_key) for partition in command.partitions]
-        wide.append(_joined("OR", [pair[0] for pair in pairs]))
-        exact.append(_joined("OR", [pair[1] for pair in pairs]))
+        wide.append(joined("OR", [pair[0] for pair in pairs]))
+        exact.append(joined("OR", [pair[1] for pair in pairs]))
         steady += wide
     if command.where:
         where = _over_columns(text, command.where, partition_key)
@@ -129,14 +125,13 @@ def effect_of(
                 steady.append(_over_columns(text, each, partition_key))
     if _is_lightweight_delete(text, command):
         reach = Reach.DELETES
-    removes = _joined("AND", exact) if reach is Reach.DELETES else ""
+    removes = joined("AND", exact) if reach is Reach.DELETES else ""
     return Effect(
         command.kind,
         reach,
-        predicate=_joined("AND", wide),
-        steady=_joined("AND", steady),
+        predicate=joined("AND", wide),
+        steady=joined("AND", steady),
         removes=removes,
-        deletes="" if command.kind.startswith(_DO_MORE_THAN_DELETE) else removes,
         depends_on=frozenset(depends_on(command.where, nature_of) if command.where else ()),
         column=command.column.name if command.column else "",
     )
@@ -153,8 +148,8 @@ def _expiry(text: str, command: Command, rules: list[TtlRule]) -> Effect:
             terms = [f"({moment}) <= now()", f"toInt64({moment}) != 0"]  # zero means never
             if rule.where:
                 terms.append(text[rule.where.start : rule.where.end])
-            expired.append(_joined("AND", terms))
-    predicate = _joined("OR", expired)
+            expired.append(joined("AND", terms))
+    predicate = joined("OR", expired)
     return Effect(
         command.kind,
         Reach.COLUMN if command.column else Reach.EXPIRY,
@@ -190,8 +185,8 @@ def _over_columns(text: str, where: Node, partition_key: str) -> str:
     return str(edits.splice(where.start, where.end))
 
 
-def _joined(operator: str, predicates: list[str]) -> str:
-    """Empty if any of them is."""
+def joined(operator: str, predicates: list[str]) -> str:
+    """The predicates under AND or OR. Empty if any of them is."""
     if not all(predicates):
         return ""
     if len(predicates) > 1:

@@ -4,3 +4,12 @@
 ACCOUNTED = "notEmpty('accounted for by hybridproxy')"
 # The `log_comment` of a partition statement that a mover sends.
 OWN_STATEMENT = "hybridproxy mover"
+
+
+def recorded(statement_id: str) -> str:
+    """In place of ACCOUNTED, for a statement that reaches cold rows.
+
+    It counts only while the ledger has that record. So one that arrives after its record was
+    given up is followed like any other.
+    """
+    return f"notEmpty('hybridproxy statement {statement_id}')"

@@ -23,6 +23,7 @@ class Reach(enum.Enum):
     DELETES = enum.auto()  # those of its predicate and partitions
     REWRITES = enum.auto()  # the same, but they stay, with other values
     COPIES = enum.auto()  # those of its partitions, part by part
+    ATTACHES = enum.auto()  # it adds parts beside them, which must not pass for a restore
     DETACHED = enum.auto()  # it works on detached parts, and a trim's may be among them
     COLUMN = enum.auto()  # it changes a column's definition
     EXPIRY = enum.auto()  # it changes when rows expire
@@ -30,7 +31,7 @@ class Reach(enum.Enum):
 
 
 class Rule(NamedTuple):
-    """A command with a reach is refused where it would reach a cold row, and else has `verdict`."""
+    """Where a command reaches a cold row, `ways.py` says how it is carried out, if it is."""
 
     verdict: Verdict
     reach: Reach = Reach.NOTHING
@@ -55,6 +56,7 @@ _KEEP_TOTAL = (
     "Set keep_total in the file to the same time, and then send the statement straight to "
     "ClickHouse"
 )
+_TABLES_FIRST = "First drop {tables} by itself, or rename it into another database"
 _APPEND = "Give the view APPEND, or another table to write to"
 _AFTER_TRIM = "Let hybridproxy trim finish, and then send the statement straight to ClickHouse"
 _ENTITIES = (
@@ -77,10 +79,10 @@ RULES: dict[str, Rule] = {
     # Partitions
     **_each(Rule(_CHANGES, Reach.DELETES), "ALTER DROP PARTITION", "ALTER DROP PART"),
     **_each(Rule(_CHANGES, Reach.DELETES), "ALTER DETACH PARTITION", "ALTER DETACH PART"),
-    "ALTER MOVE PARTITION TO TABLE": Rule(_CHANGES, Reach.DELETES),
+    "ALTER MOVE PARTITION TO TABLE": Rule(_CHANGES, Reach.DELETES, Reach.ATTACHES),
     "ALTER MOVE PART TO SHARD": Rule(_CHANGES, Reach.DELETES),
     "ALTER REPLACE PARTITION": Rule(_CHANGES, Reach.DELETES, Reach.COPIES, _COPY_BY_QUERY),
-    "ALTER ATTACH PARTITION FROM": Rule(_CHANGES, other=Reach.COPIES, instead=_COPY_BY_QUERY),
+    "ALTER ATTACH PARTITION FROM": Rule(_CHANGES, Reach.ATTACHES, Reach.COPIES, _COPY_BY_QUERY),
     **_each(
         Rule(_CHANGES, Reach.DETACHED, instead=_AFTER_TRIM),
         *("ALTER ATTACH PARTITION", "ALTER ATTACH PART"),
@@ -117,8 +119,10 @@ RULES: dict[str, Rule] = {
     # The table itself
     **_each(Rule(_CHANGES, Reach.TABLE), "DROP TABLE", "DETACH TABLE", "REPLACE TABLE"),
     **_each(Rule(_CHANGES, Reach.TABLE, Reach.TABLE), "RENAME TABLE", "EXCHANGE TABLES"),
-    **_each(Rule(_CHANGES, Reach.TABLE), "DROP DATABASE", "DETACH DATABASE", "RENAME DATABASE"),
-    **_each(Rule(_CHANGES, Reach.TABLE), "TRUNCATE DATABASE"),  # it drops the tables
+    **_each(
+        Rule(_CHANGES, Reach.TABLE, instead=_TABLES_FIRST),
+        *(f"{verb} DATABASE" for verb in ("DROP", "DETACH", "RENAME", "TRUNCATE")),
+    ),
     **_each(_HARMLESS, "UNDROP TABLE", "ATTACH TABLE", "ATTACH DATABASE", "CREATE DATABASE"),
     # Copies
     "CREATE TABLE CLONE AS": Rule(_READS, other=Reach.COPIES, instead=_COPY_BY_QUERY),

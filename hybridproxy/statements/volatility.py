@@ -27,7 +27,7 @@ _VOLATILE = re.compile(
     r"|FQDN|uptime|version|timezone|file|uuid|user|session_user|database|schema|displayName",
     re.IGNORECASE,
 )
-_MEMBERSHIP = re.compile(r"(global)?(not)?(null)?in", re.IGNORECASE)
+MEMBERSHIP = re.compile(r"(global)?(not)?(null)?in", re.IGNORECASE)
 
 
 def depends_on(expression: str | Node, nature_of: NatureOf | None = None) -> set[Dependence]:
@@ -49,7 +49,7 @@ def depends_on(expression: str | Node, nature_of: NatureOf | None = None) -> set
 
 
 def _of_call(call: Call, nature_of: NatureOf | None) -> Dependence | None:
-    if _MEMBERSHIP.fullmatch(call.name) and call.args:
+    if MEMBERSHIP.fullmatch(call.name) and call.args:
         return "subquery" if isinstance(bare(call.args[-1]), Name) else None
     if call.operator:
         return None

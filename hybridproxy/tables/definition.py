@@ -12,6 +12,7 @@ from hybridproxy.config.fragments import fill
 from hybridproxy.config.tables import IcebergRef
 from hybridproxy.ledger.field_map import FieldMap
 from hybridproxy.ledger.state import SnapshotRef
+from hybridproxy.ledger.statements import Statement
 from hybridproxy.model import (
     Column,
     HybridTable,
@@ -28,6 +29,7 @@ from hybridproxy.tables.forms import AppendedRows, LateLake, with_forms
 from hybridproxy.tables.merging import Merging
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.source_columns import Drops
+from hybridproxy.tables.succession import Former, Parting
 from hybridproxy.tables.watermarks import Watermark
 from hybridproxy.tables.witness.record import Bypass, Witnessed
 
@@ -85,7 +87,7 @@ class SegmentDefinition(SegmentFacts):
     access: str = ""
     closed_reader: bool = False
     generation: str = ""  # a digest of its views and its reader, in their names
-    unmerged: bool = False  # its view merges carried rows into older ones
+    unmerged: bool = False  # its view merges carried rows into older ones, or hides a mirror
     has_late_rows: str = ""  # a query, where late rows are visible
     appended: AppendedRows | None = None
 
@@ -166,6 +168,12 @@ class Definition(_Stored):
     # When a segment other than Iceberg gained rows: the time, its name and its new predicate.
     retreats: tuple[tuple[float, str, str], ...] = ()
     witnessed: Witnessed | None = None  # of the hot table, once it has rows in a lake
+    statements: tuple[Statement, ...] = ()  # as the ledger has them
+    # See `succession.py`.
+    parting: Parting | None = None
+    former: tuple[Former, ...] = ()
+    is_vacant: bool = False  # no table that can be tiered has the name
+    home: TableName | None = None  # the entry that keeps it up, if the file has none for its name
 
     @model_validator(mode="before")
     @classmethod
@@ -210,6 +218,39 @@ class Definition(_Stored):
     def bypasses(self) -> tuple[Bypass, ...]:
         """The changes that went round the proxy, and that nobody has resolved."""
         return self.witnessed.bypasses if self.witnessed else ()
+
+    @property
+    def takes_statements(self) -> bool:
+        """Whether all its cold rows lie in one lake, which movers fill from the first segment."""
+        first, *others = self.segments
+        if len(others) != 1 or not others[0].iceberg:
+            return False
+        is_ours = bool(others[0].verified) or not others[0].held_rows
+        return is_ours and is_merge_tree(first.engine) and not first.function
+
+    @property
+    def pending(self) -> list[Statement]:
+        return [statement for statement in self.statements if statement.is_pending]
+
+    @property
+    def is_half_done(self) -> bool:
+        """Whether some cold rows may have yet to get a recorded statement."""
+        return any(statement.is_half_done for statement in self.statements)
+
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether its bypasses are ones that a mover settles without being told."""
+        if not (witnessed := self.witnessed):
+            return False
+        return witnessed.can_be_followed or (witnessed.is_replaced and bool(self.parting))
+
+    @property
+    def disputed_bypasses(self) -> list[Bypass]:
+        """Those for which an operator must choose now. The others wait behind them."""
+        if not self.witnessed or not self.bypasses or self.is_catching_up:
+            return []
+        oldest = self.witnessed.oldest
+        return [each for each in self.bypasses if each in oldest or not each.is_plain]
 
     @property
     def merging(self) -> Merging:
@@ -310,6 +351,8 @@ class Definition(_Stored):
             serial=self.serial,
             has_movers=any(segment.verified for segment in self.segments),
             objects=frozenset(self.objects() - users_own | retired),
+            takes_statements=self.takes_statements,
+            is_changing=self.is_half_done or bool(self.bypasses),
         )
         lakes = [
             LateLake(each.name, each.late_view, each.has_late_rows, each.appended)

@@ -108,6 +108,8 @@ class Deployment:
 
     def remember(self, name: TableName, found: list[Definition | None]) -> Definition | None:
         """The published definition, given what the replicas hold now and what was seen before."""
+        if (known := self._known.get(name)) and known.home and not any(found):
+            self.forget(name)  # no entry asks for a renamed table to be published again
         if definition := newest(found, self._known.get(name)):
             self._known[name] = definition
         return definition

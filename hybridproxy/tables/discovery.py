@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.settings import PROMPT
 from hybridproxy.model import TableName
 from hybridproxy.sql.quote import among, literal
 from hybridproxy.tables.ddl.marks import MARK
-from hybridproxy.tables.dependents import Reader
 
 
 async def find_owners(clickhouse: ClickHouse) -> frozenset[TableName]:
@@ -24,16 +23,13 @@ async def find_owners(clickhouse: ClickHouse) -> frozenset[TableName]:
     return frozenset(TableName(*owner) for [owner] in rows)
 
 
-async def find_renamed(clickhouse: ClickHouse, uuids: Mapping[str, TableName]) -> list[Reader]:
-    """The tables with these UUIDs. Each holds only the hot rows of the table whose name it had."""
+async def find_tables_of(clickhouse: ClickHouse, uuids: Collection[str]) -> dict[str, TableName]:
+    """The name of each of these tables that has one."""
     if not uuids:
-        return []
+        return {}
     rows = await clickhouse.rows(
         "SELECT database, name, toString(uuid) AS id FROM system.tables "
         f"WHERE {among('id', uuids)} ORDER BY database, name",
         PROMPT,
     )
-    return [
-        Reader(TableName(database, name), "new name of it", f"SELECT * FROM {uuids[uuid].sql}")
-        for database, name, uuid in rows
-    ]
+    return {uuid: TableName(database, name) for database, name, uuid in rows}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from hybridproxy.config.fragments import fill
-from hybridproxy.sql.lexer import SqlError, tokens_of, unquote
+from hybridproxy.sql.lexer import SqlError, unquote
+from hybridproxy.sql.lexer import columns_in as columns_in
 from hybridproxy.sql.parser import parse_expression
 from hybridproxy.sql.quote import literal
 from hybridproxy.sql.tree import Call, Literal, Name, Node, Parameter, bare, walk
@@ -14,11 +15,6 @@ from hybridproxy.tables.watermarks import Watermark
 
 _COMPARISONS = {"less", "lessOrEquals", "greater", "greaterOrEquals", "equals", "notEquals"}
 _AS_PARAMETER = ":String}"
-
-
-def columns_in(expression: str) -> set[str]:
-    """Every name in it, and so every column."""
-    return {unquote(t.text) for t in tokens_of(expression) if t.kind in ("word", "quoted")}
 
 
 def subjects(predicate: str) -> dict[str, str]:

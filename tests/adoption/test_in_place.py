@@ -71,14 +71,12 @@ def test_every_read_sees_all_rows(table, hybrid, query):
         "JOIN db.served_local USING id",
         "CREATE DICTIONARY db.d (id UInt64) PRIMARY KEY id LAYOUT(HASHED()) LIFETIME(0) "
         "SOURCE(CLICKHOUSE(QUERY 'SELECT id FROM db.served_local'))",
-        "ALTER TABLE db.served_plain UPDATE note = (SELECT max(note) FROM db.served_local) WHERE 1",
         "EXECUTE AS default SELECT count() FROM db.served_local",
         "SELECT how_many()",
         "SELECT count() FROM view(SELECT * FROM db.served_local)",
         "SELECT count() FROM cluster(main, db, served_local)",
         "SELECT (toDate('2025-01-01'), 1, '1') IN db.served_local",
         "SELECT count() FROM db.served_local WHERE " + "(" * 120 + "1" + ")" * 120,
-        "DELETE FROM db.served_plain WHERE id IN (SELECT id FROM db.served_local)",
         "CREATE MATERIALIZED VIEW db.m ENGINE = Memory POPULATE AS SELECT id FROM db.served_local",
     ],
 )
@@ -86,6 +84,12 @@ def test_what_would_reach_hot_rows_alone_is_refused(table, hybrid, statement):
     reply = hybrid.request(statement)
     assert reply.status != 200 and f"{NAME}__all" in reply.text, reply.text
     table.assert_right()
+
+
+def test_a_mutation_of_another_table_reads_all_rows(hybrid):
+    hybrid.sql("CREATE TABLE db.ids ENGINE = MergeTree ORDER BY id AS SELECT 5 AS id")
+    hybrid.sql(f"DELETE FROM db.ids WHERE id IN (SELECT id FROM {NAME})")
+    assert hybrid.sql("SELECT count() FROM db.ids") == "0\n"
 
 
 def test_a_hot_query_is_sent_as_it_came_and_the_printed_grants_are_enough(table, hybrid):

@@ -16,7 +16,15 @@ from click.testing import CliRunner
 
 from hybridproxy.cli import main
 from hybridproxy.ledger.encoding import decode
-from tests.histories.statements import COLUMN_CHANGES, COMPARABLE, DEPEND_ON_MERGES, REFUSED
+from tests.histories.statements import (
+    COLUMN_CHANGES,
+    COMPARABLE,
+    DEPEND_ON_MERGES,
+    MIGRATIONS,
+    ONLY_THROUGH,
+    REFUSED,
+)
+from tests.histories.through_the_proxy import ThroughTheProxy
 from tests.mover.mortal import Mortal
 from tests.mover.tiering import STEADY, Tiering
 from tests.support.proxy import proxy
@@ -61,6 +69,14 @@ def draw(seed, length=5):
     return [(name, pick.getrandbits(32)) for name in ["move", *names]]
 
 
+def draw_statements(seed):
+    """A history that is sure to send some through the proxy."""
+    pick = random.Random(seed)
+    before = pick.choice([[], ["trim"], ["trim", "insert"], ["trim", "move"], ["alter"]])
+    after = pick.choice(["trim", "insert", "move", "move_back", "round_the_proxy"])
+    return [(name, pick.getrandbits(32)) for name in ["move", *before, "through_the_proxy", after]]
+
+
 class SilentDifferenceError(AssertionError):
     pass
 
@@ -83,8 +99,11 @@ class History:
         carried, self.carried_values = CARRIED[seed % len(CARRIED)]
         value = "SimpleAggregateFunction(sum, Int64)" if "Aggregating" in engine else "Int64"
         engine += f" PARTITION BY {pick.choice(PARTITIONS)} ORDER BY (day, id)"
-        if "Aggregating" in engine:
-            engine += " SETTINGS allow_dimensions_outside_sorting_key = 1"
+        settings = ["allow_dimensions_outside_sorting_key = 1"] if "Aggregating" in engine else []
+        if seed % 2:  # which a lightweight UPDATE needs
+            settings += ["enable_block_number_column = 1", "enable_block_offset_column = 1"]
+        if settings:
+            engine += f" SETTINGS {', '.join(settings)}"
         self.table = table = (_Patient if patient else self.kind)(
             nodes,
             stem,
@@ -324,46 +343,29 @@ class History:
                     table.publish()
             self.table.publish()
         else:
-            with self._proxy() as hybrid:
+            with ThroughTheProxy(self) as proxied:
                 for change in changes:
-                    assert self._send(hybrid, f"ALTER TABLE {{t}} {change}")
-                    self._check(hybrid)
+                    assert proxied.send(f"ALTER TABLE {{t}} {change}")
+                    self._check(proxied.hybrid)
         if kind == "ALTER RENAME COLUMN":
             self.column += "x"
 
     @contextlib.contextmanager
-    def _proxy(self):
+    def proxy(self):
         config = self.table.config() | ({} if self.patient else STEADY)
         config["tables"][self.table.name]["watermarks"]["hot_from"] = day(self.mark)
         with proxy(config, self.table.folder) as started:
             yield started
 
-    def _statement(self, template, name):
+    def statement(self, template, name):
         return template.replace("{t}", name).replace("{other}", f"{name}_other")
-
-    def _send(self, hybrid, template):
-        """Through the proxy, and on the plain table unless it is refused. Tells whether it ran."""
-        self.story.append(f"  through the proxy: {template}")
-        table, waiting = self.table, {"mutations_sync": "1"}
-        reply = hybrid.request(self._statement(template, table.local), waiting)
-        if "Nothing was done" in reply.text and "NOT_IMPLEMENTED" in reply.text:
-            self.tally["refused by the proxy"] += 1
-            return False
-        plain = table.nodes[0].request(self._statement(template, table.plain), waiting)
-        assert reply.status == plain.status, (reply.text, plain.text)
-        for node in table.shards[1:]:  # as ON CLUSTER would, which these servers cannot run
-            assert (
-                node.request(self._statement(template, table.local), waiting).status == reply.status
-            )
-        self.tally["carried out by the proxy"] += 1
-        return True
 
     def _directly(self, template):
         self.story.append(f"  directly: {template}")
         table = self.table
         for node in table.shards:
-            node.sql(self._statement(template, table.local), mutations_sync="1")
-        table.sql(self._statement(template, table.plain), mutations_sync="1")
+            node.sql(self.statement(template, table.local), mutations_sync="1")
+        table.sql(self.statement(template, table.plain), mutations_sync="1")
 
     def _partition(self, where="1", table=""):
         table = table or self.table.plain
@@ -374,7 +376,7 @@ class History:
         """One of them, over two tables {other} that hold the same few new rows."""
         pick, table = self.pick, self.table
         kinds = set(statements) - (DEPEND_ON_MERGES if self.merges else set())
-        if table.cluster and statements is COMPARABLE:  # only the first shard has {other}
+        if table.cluster and statements is not REFUSED:  # only the first shard has {other}
             kinds = {kind for kind in kinds if "{other}" not in statements[kind]}
         kind = pick.choice(sorted(kinds))
         self.tally[f"statement {kind}"] += 1
@@ -386,26 +388,49 @@ class History:
         if pick.random() < 0.4:
             where += f" AND NOT {self._cold}"
         names = {"t": "{t}", "other": "{other}", "cold": self._partition(self._cold)}
-        source = f"{table.plain}_other" if "FROM {other}" in statements[kind] else table.plain
+        source = f"{table.plain}_other" if "' FROM {other}" in statements[kind] else table.plain
         partition = self._partition(table=source)
         return statements[kind].format(where=where, partition=partition, **names)
 
     def through_the_proxy(self):
-        """A statement is carried out whole, or refused."""
+        """Each statement is carried out whole, or refused."""
         table = self.table
         if not self._partition():
             return
         self._carry()
-        with self._proxy() as hybrid:
+        with ThroughTheProxy(self) as proxied:
             if table.in_place and self._partition(self._cold):
-                assert not self._send(hybrid, self._draw(REFUSED))
+                assert not proxied.send(self._draw(REFUSED))
             for _ in range(3):
-                if self._partition():
-                    self._send(hybrid, self._draw(COMPARABLE))
+                if not self._partition():
+                    break
+                if table.in_place and not table.cluster and self.pick.random() < 0.2:
+                    self._migrate(proxied)
+                else:
+                    proxied.send(self._draw(COMPARABLE | ONLY_THROUGH), may_be_killed=True)
                     assert self._rows(f"{table.local}_other") == self._rows(f"{table.plain}_other")
-                    table.flush_log()
-                    self._check(hybrid)
+                table.flush_log()
+                self._check(proxied.hybrid)
         self._forget_deleted()
+
+    def _migrate(self, proxied):
+        kind = self.pick.choice(sorted(MIGRATIONS))
+        self.tally[f"statement {kind}"] += 1
+        for template in MIGRATIONS[kind]:
+            # One that was killed before it began is sent again, as a migration tool would.
+            may_be_killed = template.startswith(("RENAME", "DROP TABLE {t} ", "DETACH"))
+            assert proxied.send(template, may_be_killed) or proxied.send(template)
+
+    def is_as_the_plain_tables(self, hybrid):
+        """Also in which of them exist."""
+        table = self.table
+        pairs = [(table.name, table.plain)]
+        pairs += [(table.local + each, table.plain + each) for each in ("_other", "_old")]
+        for ours, plain in pairs:
+            found, expected = self._rows(ours, endpoint=hybrid), self._rows(plain)
+            if found != expected and not all("UNKNOWN_TABLE" in each for each in (found, expected)):
+                return False
+        return True
 
     def round_the_proxy(self):
         """The next query is right or fails, and an operator can then have it right."""
@@ -414,7 +439,7 @@ class History:
             return self.mutate()
         self._carry()
         cold = self._rows(table.plain, self._cold)
-        with self._proxy() as hybrid:
+        with self.proxy() as hybrid:
             self._directly(self._draw(COMPARABLE))
             table.flush_log()
             if not self._check(hybrid, may_fail=True):

@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hybridproxy.embedded.node import running, shards
-from tests.histories.history import History, draw
+from tests.histories.history import History, draw, draw_statements
 from tests.mover.tiering import KEEPER
 
 _numbers = itertools.count()
@@ -42,7 +42,7 @@ def shrunk(nodes, seed, steps, story):
     return story
 
 
-def outcome(nodes, seed, shrink=True, patient=False):
+def outcome(nodes, seed, shrink=True, patient=False, draw=draw):
     tally, story = play(nodes, seed, draw(seed), patient)
     if story and shrink and not patient:
         story = shrunk(nodes, seed, draw(seed), story)
@@ -59,6 +59,7 @@ def main():
     parser.add_argument(
         "--patient", action="store_true", help="wait out the default trim_grace; use many workers"
     )
+    parser.add_argument("--statements", action="store_true", help="each sends some statements")
     given = parser.parse_args()
     seeds = given.seeds or range(given.first, given.first + given.histories)
     total = collections.Counter()
@@ -71,7 +72,8 @@ def main():
         pool = stack.enter_context(ProcessPoolExecutor(given.workers))
         shrink = itertools.repeat(not given.no_shrink)
         patient = itertools.repeat(given.patient)
-        for tally, story in pool.map(outcome, addresses, seeds, shrink, patient):
+        draws = itertools.repeat(draw_statements if given.statements else draw)
+        for tally, story in pool.map(outcome, addresses, seeds, shrink, patient, draws):
             total += tally + collections.Counter(histories=1, failed=1 if story else 0)
             if story or not total["histories"] % 50:
                 print(story or dict(sorted(total.items())), flush=True)

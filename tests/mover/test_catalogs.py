@@ -42,7 +42,7 @@ def test_a_turn_that_is_stuck_delays_no_other_table(monkeypatch):
             return {"done": True}
 
     async def run():
-        turns = Scheduler(SimpleNamespace(config=config, tables=tables), lambda: False)
+        turns = Scheduler(SimpleNamespace(config=config, tables=tables, vacant=()), lambda: False)
         turns.task = asyncio.create_task(turns.run())
         await asyncio.wait([turns.task], timeout=60)
 

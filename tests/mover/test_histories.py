@@ -7,17 +7,19 @@ import pytest
 from hybridproxy.sql.ddl import parse_commands
 from hybridproxy.statements.verdicts import RULES, Reach
 from tests.histories.run import outcome
-from tests.histories.statements import COLUMN_CHANGES, COMPARABLE, REFUSED
+from tests.histories.statements import COLUMN_CHANGES, COMPARABLE, MIGRATIONS, ONLY_THROUGH, REFUSED
 
 
 def test_histories_draw_every_kind_of_statement_that_can_reach_a_row():
     names = {"t": "t", "other": "o", "where": "1", "partition": "1", "cold": "1", "x": "x"}
-    texts = COMPARABLE | REFUSED
-    texts |= {kind: f"ALTER TABLE t {', '.join(each)}" for kind, each in COLUMN_CHANGES.items()}
-    for kind, text in texts.items():
-        assert kind in [each.kind for each in parse_commands(text.format(type="Int8", **names))]
+    texts = [*(COMPARABLE | ONLY_THROUGH | REFUSED).values()]
+    texts += [text for sequence in MIGRATIONS.values() for text in sequence]
+    texts += [f"ALTER TABLE t {', '.join(each)}" for each in COLUMN_CHANGES.values()]
+    commands = (
+        each for text in texts for each in parse_commands(text.format(type="Int8", **names))
+    )
     reaching = {kind for kind, rule in RULES.items() if {rule.reach, rule.other} != {Reach.NOTHING}}
-    assert sorted(reaching - texts.keys()) == []
+    assert sorted(reaching - {command.kind for command in commands}) == []
 
 
 @pytest.mark.slow

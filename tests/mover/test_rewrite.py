@@ -8,18 +8,18 @@ import pytest
 from hybridproxy.config.load import load
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.errors import HybridError
-from hybridproxy.ledger.lake_events import AlterationEnded
 from hybridproxy.model import Column, TableName
 from hybridproxy.mover.hot_table import describe
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.recover import recover
 from hybridproxy.mover.rewrite import alter
-from hybridproxy.mover.rewrite.alter import Alteration, alter_cold_rows
+from hybridproxy.mover.rewrite.alter import alter_cold_rows
 from hybridproxy.mover.rewrite.like_hot import Purpose, scratch_definition, staging_definition
 from hybridproxy.mover.rewrite.scratch import Session, scratch_table
 from hybridproxy.mover.run import mover_run
 from hybridproxy.mover.transfer import Batch
 from hybridproxy.statements.marks import ACCOUNTED
+from hybridproxy.statements.work import Alteration
 from hybridproxy.tables.deployment import Deployment
 from tests.mover.mortal import Mortal
 
@@ -34,7 +34,6 @@ def alter_the_lake(table, alteration):
             await recover(run)
             [pair] = run.pairs
             await alter_cold_rows(run, pair, alteration)
-            pair.lake.ledger.apply(AlterationEnded(alteration.id))
             await run.finish()
 
     asyncio.run(work())
@@ -58,11 +57,11 @@ def test_an_update_that_is_cut_short_reaches_each_cold_row_once(tiering, monkeyp
     update = Alteration(command, "id % 7 = 0", id="first")
     through_scratch, files = Batch.through_scratch, []
 
-    def fail_at_the_second_file(batch, paths, purpose):
+    def fail_at_the_second_file(batch, paths, purpose, **further):
         files.extend(paths)
         if len(files) == 2:
             raise HybridError("cut short")
-        return through_scratch(batch, paths, purpose)
+        return through_scratch(batch, paths, purpose, **further)
 
     monkeypatch.setattr(alter, "_FILES_AT_ONCE", 1)
     monkeypatch.setattr(Batch, "through_scratch", fail_at_the_second_file)

@@ -73,14 +73,16 @@ def test_a_dropped_partition_stops_moves_until_the_lake_has_lost_it_too(tiering)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("cluster", ["", "main"])
-def test_a_delete_fails_the_next_query_that_needs_its_rows_until_it_is_followed(tiered, cluster):
+def test_a_delete_fails_the_next_query_that_needs_its_rows_until_it_is_resolved(tiered, cluster):
     table = tiered(cluster=cluster)
     with served(table) as hybrid:
         assert_right(table, hybrid)
         directly(table, "DELETE FROM {} WHERE day >= '2025-04-10' AND id IN (SELECT 1111)")
         assert_right(table, hybrid)
 
-        directly(table, "DELETE FROM {} WHERE day >= '2025-02-10' AND note LIKE '%7'")
+        # The clock keeps it from being replayed.
+        where = "day >= '2025-02-10' AND note LIKE '%7' AND day < today()"
+        directly(table, "DELETE FROM {} WHERE " + where)
         assert_conflict(table, hybrid)
         assert_conflict(table, hybrid, FEBRUARY)
         assert_right(table, hybrid, JANUARY)
@@ -106,10 +108,18 @@ def test_a_delete_fails_the_next_query_that_needs_its_rows_until_it_is_followed(
         ["ALTER TABLE {} DROP PARTITION 202502"],
         ["ALTER TABLE {} DROP PARTITION ID '202503'"],
         ["TRUNCATE TABLE {}", "INSERT INTO {} VALUES ('2025-02-02', 1, 'again')"],
-        ["ALTER TABLE {} UPDATE note = 'mended' WHERE day = '2025-03-05'"],
+        ["ALTER TABLE {} UPDATE note = toString(today()) WHERE day = '2025-03-05'"],
+        ["DELETE FROM {} WHERE toMonth(day) = 3"],
         ["ALTER TABLE {} DELETE WHERE day < today() AND id % 2 = 0"],
     ],
-    ids=["cold_partition", "partition_in_handover", "truncate", "update_in_handover", "clock"],
+    ids=[
+        "cold_partition",
+        "partition_in_handover",
+        "truncate",
+        "update_in_handover",
+        "emptied",
+        "clock",
+    ],
 )
 def test_a_change_while_no_proxy_runs_shows_in_status_and_can_be_followed(tiered, statements):
     table = tiered()
@@ -127,11 +137,11 @@ def test_a_change_while_no_proxy_runs_shows_in_status_and_can_be_followed(tiered
 
 
 @pytest.mark.slow
-def test_an_update_of_trimmed_rows_can_only_be_dismissed(tiered):
+def test_an_update_of_trimmed_rows_that_cannot_be_replayed_can_only_be_dismissed(tiered):
     table = tiered()
     before = table.sql(TOTALS.format(table.view))
     with served(table) as hybrid:
-        directly(table, "ALTER TABLE {} UPDATE note = 'new' WHERE day = '2025-02-05'")
+        directly(table, "ALTER TABLE {} UPDATE note = toString(now()) WHERE day = '2025-02-05'")
         assert_conflict(table, hybrid)
         assert_conflict(table, table.nodes[0], TOTALS + " WHERE note = 'new'", table.view)
         assert "not a choice" in table.run("resolve", "--keep", "hot", fails=True)

@@ -1,11 +1,13 @@
 import pytest
 
 from hybridproxy.embedded.node import running, shards
-from tests.mover.tiering import KEEPER
+from tests.mover.tiering import KEEPER, Tiering, making
+from tests.statements.served import COLUMNS
 from tests.support.stack import account
 
 FILTER = "<databases><db><ev_local><filter>id >= 1000</filter></ev_local></db></databases>"
 USERS = KEEPER + account("tenant", "SELECT, ALTER ON db.*", extra=FILTER)
+USERS += account("reader", "SELECT, INSERT ON db.*")
 
 
 @pytest.fixture(scope="package")
@@ -14,3 +16,11 @@ def node(tmp_path_factory):
     with running([started]):
         started.sql("CREATE DATABASE db")
         yield started
+
+
+@pytest.fixture
+def make(node):
+    with making(Tiering, [node]) as maker:
+        yield lambda **options: maker(
+            **{"columns": COLUMNS, "cluster": "", "in_place": True} | options
+        )

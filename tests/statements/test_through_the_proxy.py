@@ -1,7 +1,5 @@
 """A statement is carried out on the whole table, or it is refused and changes nothing."""
 
-import shlex
-
 import pytest
 
 from hybridproxy.embedded.node import wait_until
@@ -70,32 +68,13 @@ def refusal(hybrid, statement, **params):
 @pytest.mark.parametrize(
     "statement",
     [
-        "TRUNCATE ev_local",
-        "DELETE FROM ev_local WHERE id IN (5, 1100)",
-        "DELETE FROM ev_local WHERE RAND() % 100000000 = 0",
-        "UPDATE ev_local SET note = '' WHERE id = 5",
-        "ALTER TABLE ev_local DELETE WHERE id = 99999, DELETE WHERE id = 5",
-        "ALTER TABLE ev_local DROP PARTITION 202503",
-        "ALTER TABLE ev_local DETACH PARTITION ID '202501'",
         "ALTER TABLE ev_local DROP PART '202501_1_1_0'",
-        "ALTER TABLE ev_local REPLACE PARTITION 202501 FROM other",
-        "ALTER TABLE ev_local MOVE PARTITION 202501 TO TABLE other",
-        "ALTER TABLE other ATTACH PARTITION 202501 FROM ev_local",
         "ALTER TABLE other REPLACE PARTITION ALL FROM ev_local",
-        "ALTER TABLE ev_local CLEAR COLUMN note IN PARTITION 202501",
         "ALTER TABLE ev_local MODIFY TTL day + INTERVAL 1 DAY",
         "ALTER TABLE ev_local MODIFY COLUMN note String TTL day + INTERVAL 1 DAY",
         "ALTER TABLE ev_local MODIFY COLUMN note FixedString(2)",
-        "ALTER TABLE ev_local ADD COLUMN seen DateTime DEFAULT NOW()",
         "ALTER TABLE ev_local FREEZE",
-        "OPTIMIZE TABLE ev_local FINAL DEDUPLICATE BY day, id",
-        "DROP TABLE IF EXISTS other, ev_local",
-        "DROP TABLE {name:Identifier}",
-        "DETACH TABLE ev_local",
-        "RENAME TABLE ev_local TO elsewhere",
-        "EXCHANGE TABLES other AND ev_local",
-        "CREATE OR REPLACE TABLE ev_local AS other",
-        "CREATE TABLE twin CLONE AS ev_local",
+        "ALTER TABLE {name:Identifier} FREEZE",
         "CREATE MATERIALIZED VIEW m REFRESH EVERY 1 DAY TO ev_local AS SELECT * FROM other",
         "SELECT 1 PARALLEL WITH TRUNCATE ev_local",
         "EXECUTE AS tenant DELETE FROM ev_local WHERE id = 99999",
@@ -106,11 +85,11 @@ def refusal(hybrid, statement, **params):
         "BACKUP ALL TO Null",
         "RESTORE TABLE other AS ev_local FROM Memory('x')",
         "DROP VIEW ev_local__all",
-        "ALTER TABLE named ADD COLUMN x UInt8",
+        "DROP TABLE named",
         "BACKUP TABLE named TO Null",
-        "DELETE FROM named_local WHERE id = 5",
-        "ALTER TABLE spread_local ON CLUSTER main DELETE WHERE id = 5",
-        "TRUNCATE spread_local",
+        "TRUNCATE named_local",
+        "ALTER TABLE spread_hot DELETE WHERE id = 5",
+        "RENAME TABLE spread_hot TO elsewhere",
         "SELECT count() FROM spread_local",
     ],
 )
@@ -125,23 +104,8 @@ def test_the_lake_takes_no_insert_past_its_catalog(node, hybrid):
 
 @pytest.mark.parametrize("hiding", [{"final": "1", "limit": "1", "offset": "1"}, TENANT])
 def test_the_callers_view_of_the_rows_does_not_hide_them_from_the_check(hybrid, hiding):
-    refusal(hybrid, "ALTER TABLE ev_local DELETE WHERE id = 5", **hiding)
+    refusal(hybrid, "SELECT 1 PARALLEL WITH ALTER TABLE ev_local DELETE WHERE id = 5", **hiding)
     hybrid.sql(f"ALTER TABLE {EV} DELETE WHERE day > '2025-04-01' AND id = 5", **hiding)
-
-
-def test_the_advice_deletes_what_was_asked_and_no_more(hybrid):
-    said = refusal(hybrid, "DELETE FROM ev_local IN PARTITION 202501 WHERE note != 'O''Brien'")
-    [line] = (each.partition("run: ")[2] for each in said.splitlines() if "run: " in each)
-    where = "(toYYYYMM(day) = 202501) AND (note != 'O''Brien')"
-    assert shlex.split(line) == ["hybridproxy", "delete", EV, "--where", where]
-    for statement in (
-        "ALTER TABLE ev_local DETACH PARTITION 202501",
-        "ALTER TABLE ev_local DROP PART '202501_1_1_0'",
-        "DELETE FROM ev_local WHERE id = {id:UInt8}",
-        "DELETE FROM spread_local WHERE id = 5",
-    ):
-        assert "hybridproxy delete" not in refusal(hybrid, statement, param_id="5")
-    assert "hybridproxy delete" not in refusal(hybrid, f"ALTER TABLE {EV} DELETE WHERE 1", **TENANT)
 
 
 @pytest.mark.parametrize(
@@ -160,11 +124,8 @@ def test_what_needs_no_cold_row_is_carried_out(node, tables, hybrid):
         "DELETE FROM {} WHERE id IN (SELECT id FROM db.other) -- only a hot row",
         "ALTER TABLE {} UPDATE note = '7' WHERE _partition_id = '202504' AND id % 2 = 0",
         "ALTER TABLE {} DROP PARTITION ID '202504'",
-        "ALTER TABLE {} ATTACH PARTITION 202501 FROM db.other",
-        "ALTER TABLE {} DELETE WHERE note = 'x'",
         "ALTER TABLE {} ADD INDEX i note TYPE set(3), COMMENT COLUMN id 'a number'",
         "ALTER TABLE {} MODIFY TTL day + INTERVAL 1 DAY RECOMPRESS CODEC(ZSTD)",
-        "ALTER TABLE {} MODIFY COLUMN note UInt16",
         "ALTER TABLE {} ADD COLUMN label String MATERIALIZED concat('n', toString(id))",
         "ALTER TABLE {} MATERIALIZE COLUMN label",
         "OPTIMIZE TABLE {} FINAL",
@@ -179,17 +140,6 @@ def test_what_needs_no_cold_row_is_carried_out(node, tables, hybrid):
     assert all(ACCOUNTED in each for each in node.sql(mutations).splitlines() if "WHERE" in each)
 
 
-@pytest.mark.slow
-def test_a_default_that_cold_rows_still_read_cannot_change(hybrid):
-    hybrid.sql("ALTER TABLE db.named_local ADD COLUMN rate UInt8 DEFAULT 1")
-    assert "MATERIALIZE COLUMN" in refusal(
-        hybrid, "ALTER TABLE named_local MODIFY COLUMN rate DEFAULT 2"
-    )
-    hybrid.sql("ALTER TABLE db.named_local MATERIALIZE COLUMN rate", mutations_sync="2")
-    hybrid.sql("ALTER TABLE db.named_local MODIFY COLUMN rate DEFAULT 2")
-    assert hybrid.sql("SELECT sum(rate) FROM db.named") == "1200\n"
-
-
 def test_a_table_without_cold_rows_takes_any_statement(hybrid):
     hybrid.sql("CREATE TABLE db.unmoved_twin CLONE AS db.unmoved_local")
     hybrid.sql("TRUNCATE db.unmoved_local")
@@ -200,7 +150,7 @@ def test_a_temporary_table_of_the_same_name_may_be_dropped(hybrid):
     session = {"session_id": "temporary", "database": "db"}
     hybrid.sql("CREATE TEMPORARY TABLE ev_local (x UInt8)", **session)
     hybrid.sql("DROP TABLE ev_local", **session)
-    refusal(hybrid, "DROP TABLE ev_local", **session)
+    assert hybrid.sql("SELECT count() FROM ev_local WHERE id < 310", **session) == "310\n"
 
 
 def test_a_cold_row_has_its_partition_id(node, tables, hybrid):

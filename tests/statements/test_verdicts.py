@@ -141,7 +141,10 @@ def test_a_statement_is_split_into_its_commands(node, statement, kinds):
         ("ALTER TABLE t DROP PARTITION ID '202501'", ["partitionID(toYYYYMM(d)) = '202501'"]),
         ("EXECUTE AS bob TRUNCATE t", ["1"]),
         ("TRUNCATE ALL TABLES FROM db NOT LIKE 'x%'", ["1"]),
-        ("ALTER TABLE t DROP PART '202501_1_1_0', DETACH PARTITION 202502", ["", ""]),
+        (
+            "ALTER TABLE t DROP PART '202501_1_1_0', DETACH PARTITION 202502",
+            ["", "toYYYYMM(d) = 202502"],
+        ),
         ("TRUNCATE ALL TABLES FROM db LIKE 'x%'", []),
         ("TRUNCATE other.t", []),
         ("ALTER TABLE other MOVE PARTITION 202501 TO TABLE t", []),
@@ -151,13 +154,13 @@ def test_a_statement_is_split_into_its_commands(node, statement, kinds):
 def test_what_a_statement_deletes(statement, deletes):
     effects = effects_of_statement(statement, [TableName("db", "t")], "toYYYYMM(d)", "db")
     assert all(effect.understood for effect in effects)
-    assert [effect.deletes for effect in effects] == deletes
+    assert [effect.removes for effect in effects] == deletes
 
 
 @pytest.mark.parametrize("statement", ["DELETE FROM t WHERE s = 'O'Brien'", "ALTER TABLE t SHRED"])
-def test_nothing_is_advised_for_what_is_not_understood(statement):
+def test_no_row_is_known_to_go_by_what_is_not_understood(statement):
     [effect] = effects_of_statement(statement, [TableName("db", "t")], "", "db")
-    assert (effect.understood, effect.predicate, effect.deletes) == (False, "1", "")
+    assert (effect.understood, effect.predicate, effect.removes) == (False, "1", "")
 
 
 def test_mutations_are_read_as_the_server_lists_them(node):
@@ -174,8 +177,8 @@ def test_mutations_are_read_as_the_server_lists_them(node):
         effects_of_mutation(command, key)
         for command in node.sql(f"{listed} FORMAT TSVRaw").splitlines()
     )
-    assert marked.deletes.endswith(ACCOUNTED)
-    assert light.deletes == "(toYYYYMM(d) = 202501 AND moduloLegacy(n, 200) = 57) AND (n = 0)"
+    assert marked.removes.endswith(ACCOUNTED)
+    assert light.removes == "(toYYYYMM(d) = 202501 AND moduloLegacy(n, 200) = 57) AND (n = 0)"
 
 
 @pytest.mark.parametrize(

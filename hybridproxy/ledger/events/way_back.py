@@ -32,7 +32,7 @@ class RowsStaged(Event):
 
     table: str
     rows: Mapping[str, Checksum]
-    cold_afterwards: str  # the predicate once the watermark has moved back
+    cold_afterwards: str  # the predicate once the watermark has moved back; empty if all return
     facts: Circumstances
 
     allowed = AT_REST
@@ -45,7 +45,10 @@ class RowsStaged(Event):
             new = RangeRecord(already_cold=self.facts.cold_predicate)
             record = ledger.ranges.setdefault(name, new)
             add_rows(record, rows, self.facts.columns)
-            narrow_already_cold(record, self.cold_afterwards)
+            if self.cold_afterwards:
+                narrow_already_cold(record, self.cold_afterwards)
+            else:
+                record.already_cold, record.files = "", []
             record.blocks = {}
         ledger.restore = Restore(staging=self.table, ranges=sorted(self.rows))
 

@@ -16,9 +16,10 @@ from hybridproxy.mover.hot_table import HotTable, describe
 from hybridproxy.mover.mutation import apply_to_parts, delete_where, wait_for_mutations
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.plan import Step
-from hybridproxy.mover.rewrite.alter import Alteration, alter_cold_rows, files_to_alter, rehearse
+from hybridproxy.mover.rewrite.alter import alter_cold_rows, files_to_alter, rehearse
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.sql.engines import is_merge_tree
+from hybridproxy.statements.work import Alteration
 
 
 class ColdMatches(NamedTuple):

@@ -12,14 +12,12 @@ from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.trim.readers import wait_for_queries
 from hybridproxy.tables.publish.publisher import Publisher
 
-DEFAULT_KEEP_SECONDS = 7 * 86_400
-
 
 async def expire(run: MoverRun, pair: TierPair, *, everything: bool = False) -> Expired:
     """`everything` leaves only the current snapshot, and those of other people's tags."""
     deployment, name, lake = run.deployment, run.definition.name, pair.lake
     assert lake and pair.cold.iceberg
-    grace, keep = deployment.config.trim_grace, deployment.config.hybrid_tables[name].keep_snapshots
+    grace, keep = deployment.config.trim_grace, deployment.config.hybrid_tables[name].snapshots_kept
     await in_thread(lake.begin)
     await run.follow()
     if lagging := await deployment.lagging(name):
@@ -33,7 +31,7 @@ async def expire(run: MoverRun, pair: TierPair, *, everything: bool = False) -> 
     root = lake.table.location().rstrip("/")
     pins = {pin for pin in await deployment.pins(name) if pin.startswith(f"{root}/")}
     pinned = [s.id for pin in pins for s in (await pair.commit(pin)).ancestry.snapshots[:1]]
-    before = now - max(DEFAULT_KEEP_SECONDS if keep is None else keep, grace)
+    before = now - max(keep, grace)
     run.check_lock()
     expired = await in_thread(expire_snapshots, lake, math.inf if everything else before, pinned)
     await in_thread(lake.save)

@@ -20,6 +20,7 @@ from hybridproxy.mover.preflight.run import check_pair
 from hybridproxy.mover.preflight.ttl import check_ttls
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.recover import recover
+from hybridproxy.mover.rewrite.columns import files_lacking_values, write_columns
 from hybridproxy.mover.run import MoverRun, mover_run
 from hybridproxy.tables.deployment import Deployment
 
@@ -87,6 +88,9 @@ async def _plan(run: MoverRun, table: TableConfig) -> Plan[Upkeep]:
 
     for pair in run.with_lakes:
         assert pair.lake
+        if lacking := await files_lacking_values(pair):
+            text = f"Writing new columns into {len(lacking):,} files of {pair.lake.name}"
+            steps.append(Step(text, partial(write_columns, run, pair)))
         if table.catalog_upkeep or not pair.lake.table.current_snapshot():
             continue
         groups = await groups_to_compact(pair)

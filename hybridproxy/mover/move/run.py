@@ -33,8 +33,8 @@ from hybridproxy.mover.preflight.ttl import check_ttls
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.ranges.records import catch_up, review
 from hybridproxy.mover.recover import recover
-from hybridproxy.mover.resolve import settle
 from hybridproxy.mover.run import MoverRun, mover_run
+from hybridproxy.mover.settling import settle
 from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition

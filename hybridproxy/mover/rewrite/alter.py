@@ -8,7 +8,6 @@ ranges in line, and notes that the new files have had the command.
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.errors import HybridError
@@ -18,10 +17,12 @@ from hybridproxy.ledger.events import ColdRowsDeleted, CopiesRemoved
 from hybridproxy.ledger.lake_events import FilesAltered
 from hybridproxy.model import Checksum
 from hybridproxy.mover.pair import TierPair
+from hybridproxy.mover.rewrite.columns import unstored_columns
 from hybridproxy.mover.rewrite.like_hot import Purpose
 from hybridproxy.mover.run import MoverRun
 from hybridproxy.mover.transfer import Batch, Transfer
 from hybridproxy.sql.quote import negated
+from hybridproxy.statements.work import Alteration
 from hybridproxy.tables.handover import mirrored
 from hybridproxy.tables.validate.checksum import checksums
 
@@ -32,23 +33,8 @@ _FILES_AT_ONCE = 16
 _Tally = dict[tuple[str, str], Checksum]
 
 
-@dataclass(frozen=True)
-class Alteration:
-    command: str  # what follows the table's name, such as UPDATE v = v + 1 WHERE id = 7
-    where: str  # true of every row that it may change
-    # It removes all of those rows, so a file that has no others is dropped without a rewrite.
-    removes: bool = False
-    # Of its record. A run that is given the same id passes over the files that have had it.
-    id: str = ""
-
-    @classmethod
-    def deleting(cls, predicate: str) -> Alteration:
-        """It needs no id, since no row is deleted twice."""
-        return cls(f"DELETE WHERE {predicate}", predicate, removes=True)
-
-    @property
-    def purpose(self) -> Purpose:
-        return Purpose.FILTER if self.removes else Purpose.COMPUTE
+def _purpose(alteration: Alteration) -> Purpose:
+    return Purpose.FILTER if alteration.removes else Purpose.COMPUTE
 
 
 async def files_to_alter(pair: TierPair, alteration: Alteration) -> dict[str, int]:
@@ -64,8 +50,8 @@ async def rehearse(run: MoverRun, pair: TierPair, alteration: Alteration) -> Non
     """Run it on no rows, so that whatever ClickHouse objects to is known before any change."""
     assert pair.lake
     transfer = Transfer(pair, pair.lake, run.progress, run.check_lock)
-    async with transfer.scratch(alteration.purpose) as scratch:
-        await scratch.alter(alteration.command)
+    async with transfer.scratch(_purpose(alteration)) as scratch:
+        await scratch.alter(alteration.command, alteration.settings)
 
 
 async def alter_cold_rows(run: MoverRun, pair: TierPair, alteration: Alteration) -> None:
@@ -73,11 +59,14 @@ async def alter_cold_rows(run: MoverRun, pair: TierPair, alteration: Alteration)
     transfer = await run.transfer(pair)
     files = list((await files_to_alter(pair, alteration)).items())
     pairs = [each for each in run.pairs if each.lake is pair.lake]
+    unstored = await unstored_columns(pair)
     for start in range(0, len(files), _FILES_AT_ONCE):
         async with transfer.batch("1") as batch:
             altering = _Altering(batch, pairs, alteration)
             for path, rows in files[start : start + _FILES_AT_ONCE]:
-                await altering.alter(path, rows)
+                name = path.rpartition("/")[2]
+                lacking = {column for column, names in unstored.items() if name in names}
+                await altering.alter(path, rows, sorted(lacking.difference(alteration.sets)))
                 run.progress.advance(rows)
             batch.note = altering.note
 
@@ -90,13 +79,14 @@ class _Altering:
         # For each pair, what the files held less what they hold now.
         self.lost: list[_Tally] = [defaultdict(Checksum) for _ in pairs]
 
-    async def alter(self, path: str, rows: int) -> None:
+    async def alter(self, path: str, rows: int, unstored: list[str]) -> None:
         file = (await self.batch.contents()).data[path]
         if self.alteration.removes and rows == file.record_count and await self._drop(path):
             return
-        async with self.batch.through_scratch([path], self.alteration.purpose) as scratch:
+        purpose = _purpose(self.alteration)
+        async with self.batch.through_scratch([path], purpose, unstored=unstored) as scratch:
             before = await self._tallies(scratch.session, scratch.rows)
-            await scratch.alter(self.alteration.command)
+            await scratch.alter(self.alteration.command, self.alteration.settings)
             after = await self._tallies(scratch.session, scratch.rows)
         self._count(before, after)
 

@@ -88,9 +88,9 @@ class Scratch:
     async def load(self, names: str, select: str) -> None:
         await self.session.execute(f"INSERT INTO {self.name} ({names}) {select}", LOADING)
 
-    async def alter(self, command: str) -> None:
+    async def alter(self, command: str, further: Mapping[str, str] = {}) -> None:
         """Run what follows the table's name in an ALTER TABLE, and wait for its mutation."""
-        settings = {**WRITING, "mutations_sync": "1", "alter_sync": "1"}
+        settings = {**WRITING, **further, "mutations_sync": "1", "alter_sync": "1"}
         await self.session.execute(f"ALTER TABLE {self.name} {command}", settings)
 
     async def merge(self) -> None:

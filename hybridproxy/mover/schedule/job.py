@@ -1,46 +1,23 @@
-"""One turn of a table's policies, in a process that the scheduler starts.
-
-It receives its orders, and sends events back.
-"""
+"""One turn of a table's policies, in a process that the scheduler starts."""
 
 from __future__ import annotations
 
-import asyncio
-import os
-import threading
-
-from hybridproxy import ipc
-from hybridproxy.clickhouse.lock import BusyError
 from hybridproxy.config.schema import Config
-from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
+from hybridproxy.mover import child
 from hybridproxy.mover.maintain.run import maintain
 from hybridproxy.mover.move.run import move
-from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.run import grace_left, published
 from hybridproxy.mover.schedule.policy import due_value, is_upkeep_due
 from hybridproxy.mover.trim.run import trim
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
 
-
-class _Events(Progress):
-    def step(self, text: str, rows: int = 0) -> None:
-        _tell(step=text, rows=rows)
-
-    def advance(self, rows: int) -> None:
-        _tell(advance=rows)
-
-    def note(self, text: str) -> None:
-        _tell(note=text)
-
-
-def _tell(**event: object) -> None:
-    ipc.inherited_socket().sendall(ipc.frame(event))
+_NICENESS = 5
 
 
 async def _turn(config: Config, name: TableName, trim_only: bool) -> dict[str, object]:
-    table, events = config.hybrid_tables[name], _Events()
+    table, events = config.hybrid_tables[name], child.Events()
     ending: dict[str, object] = {}
     problems: list[str] = []
     async with Deployment(config) as deployment:
@@ -74,24 +51,5 @@ async def _turn(config: Config, name: TableName, trim_only: bool) -> dict[str, o
     return {**ending, "error": "\n".join(problems)} if problems else {**ending, "done": True}
 
 
-def main() -> None:
-    orders = ipc.read_blocking(ipc.inherited_socket())
-
-    def leave_with_parent() -> None:
-        try:
-            ipc.inherited_socket().recv(1)
-        finally:
-            os._exit(1)
-
-    threading.Thread(target=leave_with_parent, daemon=True).start()
-    os.nice(5)
-    try:
-        _tell(ended=asyncio.run(_turn(*orders)))
-    except BusyError:
-        _tell(ended={})  # another proxy is at it
-    except HybridError as error:
-        _tell(ended={"error": str(error)})
-
-
 if __name__ == "__main__":
-    main()
+    child.main(_turn, _NICENESS)

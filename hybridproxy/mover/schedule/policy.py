@@ -11,6 +11,7 @@ from hybridproxy.ledger.state import Ledger
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.errors import TableError
+from hybridproxy.tables.succession import Former
 from hybridproxy.tables.watermarks import Watermark
 
 
@@ -26,6 +27,11 @@ def is_upkeep_due(table: TableConfig, ledger: Ledger, now: float) -> bool:
     """Daily, or as often as snapshots expire. The ledger tells, whichever proxy ran it last."""
     period = 86_400 if table.keep_snapshots is None else min(86_400, table.keep_snapshots)
     return table.has_upkeep and now - (ledger.last_upkeep or 0) >= period
+
+
+def is_past_keeping(table: TableConfig, former: Former, now: float) -> bool:
+    """Whether the lake of a table that was dropped may be deleted."""
+    return former.is_dropped and now - former.at > table.snapshots_kept
 
 
 def past_retention(definition: Definition, table: TableConfig, now: float) -> str:

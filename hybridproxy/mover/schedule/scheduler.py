@@ -74,7 +74,7 @@ class Scheduler:
         return {
             name: f"{table.keep_hot} {table.keep_total} {table.keep_snapshots}"
             for name, table in tables.items()
-            if table.has_upkeep
+            if table.has_upkeep and name not in self._registry.vacant
         }
 
     async def _take_turn(self, name: TableName) -> None:

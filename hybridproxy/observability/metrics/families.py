@@ -76,6 +76,12 @@ def of_tables(registry: Registry) -> Iterator[Metric]:
     yield table(
         "conflicts", "What cannot be explained, until resolved.", lambda t: len(t.conflicts)
     )
+    yield table("statements", "Statements on their way to the lake.", lambda t: len(t.statements))
+    yield table(
+        "failing_statements",
+        "Those of them that do not get on.",
+        lambda t: sum(bool(each.error) for each in t.statements),
+    )
     yield table("alarms", "What `check` would refuse now, such as a TTL.", lambda t: len(t.alarms))
     yield table("freed_bytes", "What trims have freed, on all replicas.", lambda t: t.freed_bytes)
     yield table(

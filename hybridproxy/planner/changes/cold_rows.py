@@ -74,16 +74,23 @@ class ColdRows:
         kept = surviving(outermost, text, self._context, self._probes)
         return any(segment in kept for segment in self._segments)
 
-    def checks(self, predicate: str, error: QueryError, alias: str = "") -> list[Check]:
-        """`alias` is the name by which the predicate may know the table."""
-        alias = identifier(alias or self.table.name.name)
+    def checks(self, predicate: str, error: QueryError) -> list[Check]:
+        return [Check(question, error) for question in self.questions(predicate)]
+
+    def questions(self, predicate: str) -> list[str]:
+        """Each gives 0 unless the predicate is true of a cold row."""
+        alias = identifier(self.table.name.name)
         branches = " UNION ALL ".join(
             f"(SELECT 1 FROM {self._relation(segment)} AS {alias} "
             f"WHERE ({segment.where}) AND ({predicate}) LIMIT 1)"
             for segment in self._segments
         )
         question = f"SELECT count() > 0 FROM ({branches})"
-        return [Check(question + self._settings(zone), error) for zone in self._zones]
+        return [question + self._settings(zone) for zone in self._zones]
+
+    def seeing_all(self, query: str) -> str:
+        """With the settings under which it reads what a mutation would."""
+        return query + self._settings(self._zones[0])
 
     def unless_there_are_none(self, error: QueryError) -> list[Check]:
         """There are none once they have been moved back. Raises RefusedError."""

@@ -1,9 +1,11 @@
-"""Changes to a column. Cold rows are not rewritten: the views convert or compute their values.
+"""Changes to a column. The views convert or compute cold values until the lake has the new ones.
 
-A change passes only if that gives what a plain table would hold.
+Where that would not give a plain table's values, the statement is recorded and a mover sees to it.
 """
 
 from __future__ import annotations
+
+from dataclasses import dataclass, field
 
 from hybridproxy.errors import command_line
 from hybridproxy.model import Column
@@ -18,12 +20,20 @@ from hybridproxy.planner.changes.refusals import (
 from hybridproxy.planner.functions import Functions
 from hybridproxy.planner.plan import Check
 from hybridproxy.sql.commands import Command
-from hybridproxy.sql.lexer import SqlError, tokens_of, unquote
+from hybridproxy.sql.lexer import SqlError, columns_in, tokens_of
 from hybridproxy.sql.quote import identifier, literal, readable
 from hybridproxy.sql.types import Type, parse_type
 from hybridproxy.statements.volatility import depends_on
 
 _WITH_A_VALUE = ("DEFAULT", "MATERIALIZED")
+
+
+@dataclass
+class ColumnWork:
+    checks: list[Check] = field(default_factory=list)  # what must be asked of the cold rows first
+    needs_record: bool = False
+    materializes: bool = False  # the column is new, and its expression gives other values each time
+    is_mutation: bool = False  # the lake's rows must get the very command
 
 
 class ColumnChange:
@@ -35,18 +45,22 @@ class ColumnChange:
         self._expression = text[default.start : default.end] if default else ""
         self._name = readable(command.column.name)
         self._rows = f"the {cold_rows(cold.table)}"
+        self._work = ColumnWork()
+        # Between the ALTER of the shards' tables and that of the Distributed one, no mover works.
+        self._can_record = cold.table.takes_statements and not cold.table.segments[0].distributed
 
-    def checks(self) -> list[Check]:
-        """What must be asked of the cold rows first. Raises RefusedError."""
+    def work(self) -> ColumnWork:
+        """Raises RefusedError."""
         is_kept = self._command.kind.split()[1] in ("ADD", "MODIFY", "MATERIALIZE")
         segments = self._table.segments
-        if not is_kept and any(_reads(each.where, self._declared.name) for each in segments):
+        if not is_kept and any(self._declared.name in columns_in(s.where) for s in segments):
             why = f"{self._name} tells which rows of {self._table.name} are cold"
             raise RefusedError(refusal(self._command, why, stop_tiering(self._table)))
         try:
-            return self._checks()
+            self._work.checks = self._checks()
         except RefusedError as refused:
-            return self._cold.unless_there_are_none(refused.error)
+            return ColumnWork(self._cold.unless_there_are_none(refused.error))
+        return self._work
 
     def _checks(self) -> list[Check]:
         declared, kind = self._declared, self._command.kind
@@ -55,7 +69,7 @@ class ColumnChange:
             raise self._refused(f"the TTL of {self._name} would never reach {self._rows}")
         is_new = not column or column.default_kind == "ALIAS"
         if is_new and declared.default_kind in _WITH_A_VALUE:
-            self._require_steady(self._expression)
+            self._work.materializes = self._varies(self._expression)
         sets_default = declared.default_kind in _WITH_A_VALUE or declared.removes in _WITH_A_VALUE
         if not column and kind == "ALTER MODIFY COLUMN" and sets_default:
             why = f"{self._table.view} shows no column {self._name}"
@@ -63,60 +77,75 @@ class ColumnChange:
         if not column or kind == "ALTER ADD COLUMN":
             return []
         if kind == "ALTER MODIFY COLUMN":
-            self._keep_default(column)
+            self._follow_default(column)
             return self._retyped(column)
         if kind == "ALTER MATERIALIZE COLUMN":
             if column.default_kind == "MATERIALIZED" or column.name in self._table.computed_columns:
-                self._require_steady(column.default_expression)
+                self._varies(column.default_expression)
             return []
         if kind != "ALTER RENAME COLUMN":
             self._keep_source(column)
         if kind == "ALTER CLEAR COLUMN":
-            self._keep_materialized(column)
+            self._follow_materialized(column)
         return []
 
     def _refused(self, why: str, first: str = "Add a column under another name") -> RefusedError:
         return RefusedError(refusal(self._command, why, f"{first}, or {move_back(self._table)}"))
 
-    def _require_steady(self, expression: str) -> None:
+    def _record_or_raise(self, error: RefusedError) -> None:
+        if not self._can_record:
+            raise error
+        self._work.needs_record = True
+
+    def _varies(self, expression: str) -> bool:
         try:
             varies = bool(expression and depends_on(expression, self._functions.nature))
         except SqlError:
             varies = True
         if varies:
-            raise self._refused(
-                f"{self._name} would have another value at each query in {self._rows}",
-                "Give it a constant default, run MATERIALIZE COLUMN, and then change the default",
+            why = f"{self._name} would have another value at each query in {self._rows}"
+            first = (
+                "Give it a constant default, run MATERIALIZE COLUMN, and then change the default"
             )
+            self._record_or_raise(self._refused(why, first))
+        return varies
 
-    def _keep_default(self, column: Column) -> None:
-        """Rows that left before the column was added have no value but its expression's."""
+    def _follow_default(self, column: Column) -> None:
+        """Rows from before the column was added have no value but its expression's, and a row
+        that both sides hold may lack it on one side alone."""
         declared = self._declared
-        if column.name not in self._table.computed_columns or declared.default_kind == "ALIAS":
-            return
         differs = _words(self._expression) not in ([], _words(column.default_expression))
-        if differs or declared.removes in _WITH_A_VALUE:
-            first = f"Run ALTER TABLE ... MATERIALIZE COLUMN {self._name} first"
-            raise self._refused(
-                f"{self._name} was added after some of {self._rows}, and another default would "
-                "change its values there",
-                first if column.default_expression else "Add the column anew, with its default",
-            )
+        if declared.default_kind == "ALIAS" or not (differs or declared.removes in _WITH_A_VALUE):
+            return
+        if column.name not in self._table.computed_columns:
+            self._work.needs_record |= self._can_record
+            return
+        first = f"Run ALTER TABLE ... MATERIALIZE COLUMN {self._name} first"
+        why = (
+            f"{self._name} was added after some of {self._rows}, and another default would "
+            "change its values there"
+        )
+        anew = "Add the column anew, with its default"
+        self._record_or_raise(self._refused(why, first if column.default_expression else anew))
+        self._work.materializes = self._varies(self._expression)
 
     def _keep_source(self, column: Column) -> None:
+        """A recorded statement begins by writing such columns into the lake."""
         if column.name in self._table.materialized_from:
             why = f"other columns are still computed from {self._name} in {self._rows}"
             watermark = next(iter(self._table.watermarks.items()), ())
             write = command_line("move", self._table.name, *watermark)
             instead = f"A move writes their values into the lake. First run: {write}"
-            raise RefusedError(refusal(self._command, why, instead))
+            self._record_or_raise(RefusedError(refusal(self._command, why, instead)))
 
-    def _keep_materialized(self, column: Column) -> None:
+    def _follow_materialized(self, column: Column) -> None:
         """ClickHouse computes anew the MATERIALIZED columns that read a cleared one."""
         for other in self._table.columns:
             is_materialized = other.default_kind == "MATERIALIZED"
-            if is_materialized and _reads(other.default_expression, column.name):
-                raise self._refused(f"{readable(other.name)} would not follow in {self._rows}")
+            if is_materialized and column.name in columns_in(other.default_expression):
+                why = f"{readable(other.name)} would not follow in {self._rows}"
+                self._record_or_raise(self._refused(why))
+                self._work.is_mutation = True
 
     def _retyped(self, column: Column) -> list[Check]:
         """The question gives no row. It fails where ClickHouse's own conversion would."""
@@ -133,17 +162,12 @@ class ColumnChange:
             new = f"Nullable({new_type.core})"
         converted = f"CAST({identifier(column.name)}, {literal(new)})"
         why = f"a value of {self._name} does not fit the new type in {self._rows}"
-        error = self._refused(why, "Delete those rows with hybridproxy delete").error
+        error = self._refused(why, "Update or delete those rows first").error
         return self._cold.checks(f"empty(toString(tuple({converted})))", error)
 
 
 def _words(text: str) -> list[str]:
     return [token.text for token in tokens_of(text)]
-
-
-def _reads(expression: str, column: str) -> bool:
-    names = (unquote(t.text) for t in tokens_of(expression) if t.kind in ("word", "quoted"))
-    return column in names
 
 
 def _parsed(name: str) -> Type:

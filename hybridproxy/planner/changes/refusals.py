@@ -30,3 +30,9 @@ def move_back(table: HybridTable) -> str:
 def stop_tiering(table: HybridTable) -> str:
     how = command_line("remove", table.name, "--dry-run")
     return f"Move the rows back and stop tiering the table first. This says how: {how}"
+
+
+def filled_in(advice: str, table: HybridTable) -> str:
+    """For the `instead` of a rule."""
+    names = dict.fromkeys([table.name, *table.hot_tables])
+    return advice.format(view=table.view, tables=" and ".join(map(str, names)))

@@ -23,5 +23,5 @@ def headers(error: ProxyError) -> bytes:
 
 
 def body(error: ProxyError) -> bytes:
-    text = f"Code: {error.code:d}. DB::Exception: {str(error).rstrip('.')}. ({error.code.name})\n"
+    text = f"Code: {error.code:d}. DB::Exception: {str(error).rstrip('.')}. ({error.name})\n"
     return text.encode(errors="replace")

@@ -11,6 +11,7 @@ from hybridproxy.proxy.core import Core, QueryRun
 from hybridproxy.proxy.http import cancel, outgoing, translate
 from hybridproxy.proxy.http.claims import login_of
 from hybridproxy.proxy.http.connection import Connection
+from hybridproxy.proxy.http.held import HeldResponse, ProgressHeaders
 from hybridproxy.proxy.http.parser import HttpMessage
 from hybridproxy.proxy.http.request import Request
 from hybridproxy.proxy.http.response import ResponseWriter
@@ -58,6 +59,8 @@ class _Exchange:
         self._statement = RequestStatement(b"")
         self._logs_in = False  # ClickHouse will take it under an account
         self._repeatable = self._adds_readonly = False
+        self._held: HeldResponse | None = None
+        self._progress: ProgressHeaders | None = None
 
     async def run(self, long_bodies: set[Request]) -> None:
         request, writer = self._request, self._writer
@@ -129,7 +132,8 @@ class _Exchange:
         message = outgoing.of_attempt(request, self._statement, attempt, self._adds_readonly)
         client = request.client
         connection = await replica.connect()
-        connection.send(message, writer)
+        self._held = HeldResponse(writer) if sending.holds_all else None
+        connection.send(message, self._held or writer)
         try:
             if sending.confirm:  # while ClickHouse is already at work
                 connection.hold()
@@ -146,6 +150,8 @@ class _Exchange:
             else:
                 upstream = self._core.balancer.upstream
                 await cancel.stop(connection, replica, request, request.query_id, upstream)
+        if self._held and not connection.complete:
+            self._held.release()  # it may end in ClickHouse's own words for a late error
         return None if connection.complete or writer.withheld else Failure.CONNECTION_LOST
 
     def circumstances(self) -> Circumstances:
@@ -158,7 +164,16 @@ class _Exchange:
             added_readonly=self._adds_readonly,
         )
 
+    def has_failed(self) -> bool:
+        return not self._held or not self._held.has_succeeded
+
+    def show_progress(self, rows_done: int, rows_total: int) -> None:
+        self._progress = self._progress or ProgressHeaders(self._request, self._writer)
+        self._progress.show(rows_done, rows_total)
+
     def finish(self) -> None:
+        if self._held:
+            self._held.release()
         self._writer.finish()
 
 

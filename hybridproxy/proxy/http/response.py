@@ -60,6 +60,8 @@ class ResponseWriter:
             return
         if failure is Failure.TOO_FEW_ROWS:
             raise ValueError("rows may be missing, and it is too late to ask again")
+        if self.status and head.lines.startswith(b"HTTP/"):  # our own progress came first
+            head = head._replace(lines=head.lines.partition(b"\r\n")[2])
         self.status, self._head_done = head.status, True
         if not (head.chunked or head.length is not None or last):
             self._client.reusable = False  # only the connection's end tells the body's

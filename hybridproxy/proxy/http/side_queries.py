@@ -64,7 +64,10 @@ class HttpSideQueries(TextSideQueries):
         ]
         params += [param(*field) for field in self.statement.form_parameters]
         params.append(param(b"query_id", query_id))
-        return outgoing.as_caller(self.request, "GET", params, statement, _NOT_SIDE_HEADERS)
+        # Its answer depends on readonly, so it goes as the caller's own statement does.
+        is_as_it_came = statement.startswith("CHECK GRANT") and not self.request.read_only
+        method = "POST" if is_as_it_came else "GET"
+        return outgoing.as_caller(self.request, method, params, statement, _NOT_SIDE_HEADERS)
 
     def _result(self, connection: UpstreamConnection, limit: int) -> bytes:
         head, content = connection.head, connection.content

@@ -15,7 +15,7 @@ from hybridproxy.proxy.native.caller import Caller, may_change_session
 from hybridproxy.proxy.native.link import Link
 from hybridproxy.proxy.native.protocol import CANCEL, END_OF_STREAM, STAGE_COMPLETE
 from hybridproxy.proxy.native.query import Query
-from hybridproxy.proxy.native.replies import exception_packet
+from hybridproxy.proxy.native.replies import exception_packet, progress_packet
 from hybridproxy.proxy.native.side_queries import NativeSideQueries, table_packets
 from hybridproxy.proxy.native.uploads import ExternalTables
 from hybridproxy.proxy.native.wire import WireError
@@ -60,6 +60,7 @@ class Exchange:
         self._is_cancelled = tables.is_cancelled
         self._work: asyncio.Timeout | None = None
         self._status = self._code = 0
+        self._rows_shown = 0, 0  # done and in all, of a mover's work
 
     @property
     def is_between_packets(self) -> bool:
@@ -250,6 +251,16 @@ class Exchange:
             responded=self._has_responded,
             in_session=self._caller.has_state,
         )
+
+    def has_failed(self) -> bool:
+        return not self._answer or bool(self._answer.error_code)
+
+    def show_progress(self, rows_done: int, rows_total: int) -> None:
+        done, total = self._rows_shown
+        self._rows_shown = max(rows_done, done), max(rows_total, total)
+        if self.is_between_packets:
+            more = max(rows_done - done, 0), max(rows_total - total, 0)
+            self._client.write(progress_packet(*more, self._caller.link.revision))
 
     def finish(self) -> None:
         if self._answer and self._answer.held_end:

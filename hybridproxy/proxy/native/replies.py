@@ -9,7 +9,7 @@ from hybridproxy.proxy.errors import ProxyError
 from hybridproxy.proxy.native.blocks import BlockReader
 from hybridproxy.proxy.native.columns import OpaqueError
 from hybridproxy.proxy.native.protocol import FromServer, Since
-from hybridproxy.proxy.native.wire import MAX_ITEMS, MAX_TEXT, Reader, string
+from hybridproxy.proxy.native.wire import MAX_ITEMS, MAX_TEXT, Reader, string, varint
 
 WITH_ROWS = (FromServer.DATA, FromServer.TOTALS, FromServer.EXTREMES)
 
@@ -30,6 +30,17 @@ def exception_packet(error: ProxyError) -> bytes:
     return struct.pack("<Bi", FromServer.EXCEPTION, error.code) + texts + b"\0"
 
 
+def progress_packet(rows: int, total_rows: int, revision: int) -> bytes:
+    """Clients add both numbers to those that they have had."""
+    others = bytes(_progress_fields(revision) - 3)
+    return varint(FromServer.PROGRESS) + varint(rows) + varint(0) + varint(total_rows) + others
+
+
+def _progress_fields(revision: int) -> int:
+    later = (Since.QUERY_TIME_IN_PROGRESS, Since.TOTAL_BYTES_IN_PROGRESS)
+    return 5 + sum(revision >= each for each in later)
+
+
 async def open_block(reader: Reader, revision: int, is_compressed: bool) -> BlockReader:
     """After the number of a packet that holds a block, read up to its columns."""
     await reader.string()  # a table's name, which is empty
@@ -41,8 +52,7 @@ async def open_block(reader: Reader, revision: int, is_compressed: bool) -> Bloc
 async def skip_report(reader: Reader, kind: int, revision: int) -> None:
     """After its number, read a packet that tells how the query goes. Raises OpaqueError."""
     if kind == FromServer.PROGRESS:
-        later = (Since.QUERY_TIME_IN_PROGRESS, Since.TOTAL_BYTES_IN_PROGRESS)
-        for _ in range(5 + sum(revision >= each for each in later)):
+        for _ in range(_progress_fields(revision)):
             await reader.varint()
     elif kind in (FromServer.PROFILE_EVENTS, FromServer.LOG):
         block = await open_block(reader, revision, is_compressed=False)

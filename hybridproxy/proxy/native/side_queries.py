@@ -57,8 +57,8 @@ class NativeSideQueries:
         await self._run(query, limit, _values_into(rows))
         return rows
 
-    async def is_true(self, statement: str) -> bool:
-        return await self.rows(statement, _MAX_ANSWER) == [[1]]
+    async def is_granted(self, grants: str) -> bool:
+        return await self.rows(f"CHECK GRANT {grants}", _MAX_ANSWER) == [[1]]
 
     async def blocks(self, query: str, settings: str, limit: int) -> bytes:
         """A last column, with a name that no value can hold, shows where each block ends."""

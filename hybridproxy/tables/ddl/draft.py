@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from hybridproxy.clickhouse.table_functions import TableFunction, fingerprint
 from hybridproxy.config.fragments import parse_table_name
-from hybridproxy.config.tables import SegmentConfig, TableConfig
+from hybridproxy.config.tables import IcebergRef, SegmentConfig, TableConfig
 from hybridproxy.model import TableName
 from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.ddl.views import CLUSTER_SETTING
@@ -53,6 +53,29 @@ def outline(
     return draft.but(segments=tuple(placed))
 
 
+def with_lake(
+    segment: SegmentDefinition, lake: IcebergRef, anew: bool = False
+) -> SegmentDefinition:
+    """For a lake that has got another name. With `anew`, nothing is known of its rows."""
+    label = _label_of(lake)
+    if not anew:
+        return segment.but(iceberg=lake, origin=label, label=label)
+    return SegmentDefinition(
+        name=segment.name,
+        where=segment.where,
+        origin=label,
+        label=label,
+        view=segment.view,
+        table=segment.table,
+        iceberg=lake,
+        settings=segment.settings,
+    )
+
+
+def _label_of(lake: IcebergRef) -> str:
+    return f"Iceberg {lake.table} in {lake.catalog}"
+
+
 def _call(name: TableName, segment: SegmentConfig) -> TableFunction | None:
     if segment.source is None or parse_table_name(segment.source, name.database):
         return None
@@ -66,7 +89,7 @@ def _segment(name: TableName, segment: SegmentConfig) -> SegmentDefinition:
         origin, label = fingerprint(call, name), f"{call.name}(...)"
         settings = {CLUSTER_SETTING: call.cluster, **settings} if call.cluster else settings
     elif segment.iceberg:
-        origin = label = f"Iceberg {segment.iceberg.table} in {segment.iceberg.catalog}"
+        origin = label = _label_of(segment.iceberg)
     else:
         origin = label = str(table)
     return SegmentDefinition(

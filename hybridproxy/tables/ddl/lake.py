@@ -34,6 +34,7 @@ from hybridproxy.tables.definition import Definition, Dispute, SegmentDefinition
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.feeders import feeders_of, is_adjacent
 from hybridproxy.tables.fence.row_filter import RowFilter
+from hybridproxy.tables.handover import mirrored
 from hybridproxy.tables.sources import SegmentSource
 
 
@@ -129,7 +130,9 @@ def _late_rows(draft: Definition, segment: SegmentDefinition, source: SegmentSou
     paths = {file.path for file in commit.snapshot.files} if commit else set()
     # A deletion that was left to the operator is a conflict like any other.
     deleting = any(each.stage != "copies" and not each.by_hand for each in whole.deletions)
-    feeders = []
+    deleting |= bool(whole.pending)
+    reached = {name for statement in whole.pending for name in statement.ranges}
+    feeders, hidden = [], ""
     for feeder in feeders_of(draft, segment):
         blank = SourceLedger(partition_key=partition_id(feeder.partition_key))
         ledger = whole.sources.get(str(feeder.table), blank)
@@ -139,8 +142,24 @@ def _late_rows(draft: Definition, segment: SegmentDefinition, source: SegmentSou
         if paths and not is_adjacent(feeder, segment):
             # What the lake has gained since the records is another feeder's, and no copy of its.
             predicate = ledger.predicate or "0"
-        feeders.append(ChangedRanges(draft, segment, feeder, ledger, deleting, predicate))
-    return LateRows(draft, feeders, lake, paths)
+        ranges = ChangedRanges(draft, segment, feeder, ledger, deleting, predicate)
+        if lake and ranges.is_current and reached & ledger.ranges.keys():
+            ranges, hidden = _served_by_hot_rows(ranges, reached)
+            lake = f"(SELECT * FROM {lake} WHERE NOT {hidden})"
+        feeders.append(ranges)
+    return LateRows(draft, feeders, lake, paths, hides_mirrors=bool(hidden))
+
+
+def _served_by_hot_rows(ranges: ChangedRanges, names: set[str]) -> tuple[ChangedRanges, str]:
+    """As if those ranges' hot rows had not been exported, and what is true of their copies.
+
+    A statement reaches the two sides at different times, and the copies are compared afterwards.
+    """
+    records = ranges.ledger.ranges
+    reached = {name: record for name, record in records.items() if name in names}
+    others = {name: record for name, record in records.items() if name not in names}
+    ledger = ranges.ledger.model_copy(update={"ranges": others})
+    return replace(ranges, ledger=ledger), mirrored(reached, ranges.lake_range)
 
 
 def _without_lost_files(ledger: SourceLedger, paths: set[str]) -> SourceLedger:
@@ -194,7 +213,7 @@ def with_late_rows(
         return segment
     late = _late_rows(draft, segment, source)
     is_shown = bool(late.shown) and _shows_late_rows(draft, source)
-    unmerged = bool(late.unmerged_files)
+    unmerged = bool(late.unmerged_files) or late.hides_mirrors
     return segment.but(
         dispute=None,
         has_late_rows=late.are_waiting if is_shown else "",
@@ -220,7 +239,7 @@ def lake_views(
     if not source.columns:
         bodies = {segment.relation: views.segment_view(definition, segment, source)}
     elif segment.unmerged:
-        bodies = {segment.relation: view(views.finished(definition, late.merged(with_hot=False)))}
+        bodies = {segment.relation: view(views.finished(definition, late.lake_alone()))}
     else:
         bodies = {segment.relation: view(views.typed_select(definition, source))}
     if name := segment.late_view:

@@ -31,6 +31,7 @@ class LateRows:
     feeders: Sequence[ChangedRanges]  # in the order of their segments
     lake: str = ""  # a subquery of the typed rows and their `_path`; empty if there is no table yet
     paths: Collection[str] = ()  # of its files
+    hides_mirrors: bool = False  # `lake` leaves out the copies of some hot rows
 
     @property
     def shown(self) -> list[ChangedRanges]:
@@ -56,6 +57,12 @@ class LateRows:
         if len(queries) == 1:
             return queries[0]
         return " UNION ALL ".join(f"SELECT 1 FROM ({query})" for query in queries)
+
+    def lake_alone(self) -> str:
+        """A SELECT of what the lake serves, where that is not simply the rows of its files."""
+        if self.unmerged_files:
+            return self.merged(with_hot=False)
+        return f"SELECT {self.definition.merging.names} FROM {self.lake}"
 
     def beside_the_lake(self) -> str:
         """A SELECT of the late rows of a plain MergeTree."""

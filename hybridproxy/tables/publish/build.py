@@ -88,6 +88,9 @@ class Build:
             raise TableError(draft.name, problem, "segments", 0, "source")
         segments = [await self._with_fields(draft, each, earlier) for each in draft.segments]
         draft = draft.but(segments=tuple(self._with_facts(draft, each) for each in segments))
+        if ledgers := self.ledgers(draft):
+            statements = (each.model_copy(update={"ranges": ()}) for each in ledgers[0].statements)
+            draft = draft.but(statements=tuple(statements))
         return await self._fences.resolve(draft, self.replicas)
 
     async def prepare(self, definition: Definition) -> Definition:

@@ -111,6 +111,16 @@ class DesiredState:
         return replace(status, state="held" if self.hold else "pending", reason=self.hold)
 
 
+class NothingDesired(DesiredState):
+    """Of a table that has been renamed, while the file has an entry only for its former name."""
+
+    def __init__(self, name: TableName, home: TableConfig, path: Path) -> None:
+        super().__init__(name, home.model_copy(update={"watermarks": {}, "keep_hot": None}), path)
+
+    def change(self, published: Definition | None) -> None:
+        return None
+
+
 def _typed(current: Watermark, text: str) -> Watermark | None:
     try:
         return current.at(text)

@@ -13,10 +13,13 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
+from hybridproxy.clickhouse.errors import ClickHouseError, brief
+from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.config.tables import TableConfig
 from hybridproxy.errors import command_line
 from hybridproxy.iceberg.turn import turn_at
 from hybridproxy.model import TableName
+from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.tables.ddl.draft import functions_of, outline
 from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.definition import Definition
@@ -35,6 +38,7 @@ from hybridproxy.tables.witness.account import Hearing
 from hybridproxy.tables.witness.record import Bypass
 
 _RETREATS_KEPT = 20
+_VACANCY = ""  # the key of that problem, which is no segment's
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,13 @@ class Publisher:
             if old is None:
                 raise TableError(name, "is not published.")
             return await self._refresh(build, old)
+
+    async def amend(self, name: TableName, edit: Callable[[Definition], Definition]) -> Definition:
+        """Like `follow`, with a change that moves no row to another segment."""
+        async with self._building(name) as (build, old):
+            if old is None:
+                raise TableError(name, "is not published.")
+            return await self._refresh(build, old, edit(old))
 
     async def dismiss(self, name: TableName, settled: Collection[Bypass]) -> Definition:
         """Close conflicts that an operator has resolved."""
@@ -130,9 +141,11 @@ class Publisher:
                     old = await self._refresh(build, old)
                 if old and old.witnessed and old.witnessed.is_replaced:
                     raise _held_by(old, old.bypasses[0])
+                if old and old.is_vacant:
+                    raise HeldError(name, f"cannot change, since {build.problems[_VACANCY]}.")
                 new = await self._draft(build, name, old, change)
-                if old and old.bypasses and old.layout() != new.layout():
-                    raise _held_by(old, old.bypasses[0])
+                if old and old.layout() != new.layout():
+                    _hold_for_statements(old)
                 if not old or (old.layout(), old.allow_gaps) != (new.layout(), new.allow_gaps):
                     await _expressions(build, new).check_predicates(new)
                 if old and not force:
@@ -154,6 +167,8 @@ class Publisher:
                 lock.check()
                 if not current or current.layout() != old.layout():
                     raise OvertakenError(name)
+                if current.pending:
+                    _hold_for_statements(current)
                 new = await self._draft(build, name, current, change)
                 if not force:
                     _hold_during_outage(build, current, new)
@@ -230,6 +245,8 @@ class Publisher:
         self, build: Build, old: Definition, draft: Definition | None = None
     ) -> Definition:
         draft, hearing = draft or old, None
+        if draft.is_vacant:
+            return await self._fill_vacancy(build, old, draft)
         if draft.witnessed:
             hearing = await hold_hearing(build, draft)
             witnessed = await hearing.of_identity(draft, draft.witnessed)
@@ -240,6 +257,21 @@ class Publisher:
         recorded = _as_recorded(build, new)
         new = await build.prepare(recorded or new)
         return await self._publish(build, old, new, by_move=bool(recorded), hearing=hearing)
+
+    async def _fill_vacancy(self, build: Build, old: Definition, draft: Definition) -> Definition:
+        """A new table under the name starts with no history, if the entry fits it."""
+        problem = "no table has that name"
+        if await build.clickhouse.value(f"EXISTS TABLE {draft.name.sql}", QUIET):
+            try:
+                new = await self._resolve(build, old, draft.but(is_vacant=False))
+                await _expressions(build, new).check_predicates(new)
+                if is_merge_tree(new.segments[0].engine):
+                    return await self._publish(build, old, await build.prepare(new))
+                problem = "the table of that name is no MergeTree"
+            except (TableError, ClickHouseError) as error:
+                problem = f"the entry does not fit the table of that name: {brief(error)}"
+        build.problems[_VACANCY] = problem
+        return await self._publish(build, old, draft)
 
     async def _resolve(self, build: Build, old: Definition | None, draft: Definition) -> Definition:
         before, draft = draft, await build.resolve(draft)
@@ -292,6 +324,15 @@ class Publisher:
         await build.switch(new)
         self.deployment.remember(new.name, [new])
         return new
+
+
+def _hold_for_statements(definition: Definition) -> None:
+    """Rows that changed segments now could miss one, or get it twice."""
+    if definition.bypasses:
+        raise _held_by(definition, definition.bypasses[0])
+    if definition.pending or definition.parting:
+        advice = command_line("statements", definition.name)
+        raise HeldError(definition.name, f"cannot change during a statement. See: {advice}")
 
 
 def _held_by(definition: Definition, bypass: Bypass) -> HeldError:

@@ -22,10 +22,12 @@ from hybridproxy.tables.freshness import trust_seconds
 from hybridproxy.tables.runtime.names import NameIndex
 from hybridproxy.tables.runtime.replica_survey import ReplicaSurvey
 from hybridproxy.tables.runtime.snapshots import LatestCommit
+from hybridproxy.tables.runtime.successions import Successions
 from hybridproxy.tables.witness.views import table_of
 
 _log = logging.getLogger(__name__)
 _CATALOG_SECONDS = 0.6
+_ARRIVING = "it has been renamed or brought back, and its history has not followed it yet"
 _LAKES_AT_ONCE, _WANTED_SECONDS = 4, 60
 
 
@@ -35,6 +37,13 @@ class Observer:
         self.tables: Mapping[TableName, HybridTable] = {}
         # Tiered tables whose definition cannot be had, and why. They must not be read by name.
         self.undefined: Mapping[TableName, str] = {}
+        # Those of the file, and those that were renamed from one of them. Another table's catalog
+        # may differ from ours of the same name.
+        self.kept_up: Mapping[TableName, Definition] = {}
+        self.vacant: frozenset[TableName] = frozenset()  # entries that have no table at present
+        self.arriving: set[TableName] = set()  # among the undefined
+        self.turned_up: dict[str, TableName] = {}  # see `Successions`
+        self._sought: set[str] = set()
         self.learnt_at: float | None = None  # when a replica first answered
         self.serving: frozenset[str] = frozenset()
         self.failure = ""  # why no replica answers
@@ -208,8 +217,9 @@ class Observer:
         sources = {each for known in self.definitions.values() for each in known.sources()}
         sources |= config.source_tables  # before they are published, for `watch`
         in_place = config.has_table_in_place or any(t.in_place for t in self.tables.values())
+        sought = self._sought
         failed = await self._deployment.replicas.ask(
-            replica, lambda _: survey.look(names, sources, in_place, self._lost_uuids())
+            replica, lambda _: survey.look(names, sources, in_place, sought)
         )
         urls = self._deployment.replicas.urls
         inventories = {key: value for key, value in self._inventories.items() if key in urls}
@@ -223,23 +233,20 @@ class Observer:
             self.version += self._signs.get(url) != survey.signs
             self._signs[url] = survey.signs
         readers = [each.readers for each, _ in self._surveys.values()]
-        if (inventories, names, readers) != (self._inventories, self._in_file, self._readers):
-            self._inventories, self._in_file, self._readers = inventories, names, readers
+        turned_up = {k: n for each, _ in self._surveys.values() for k, n in each.turned_up.items()}
+        seen = inventories, names, readers, turned_up
+        if seen != (self._inventories, self._in_file, self._readers, self.turned_up):
+            self._inventories, self._in_file, self._readers, self.turned_up = seen
             self._adopt()
         if url not in inventories:
             return False
         if not in_place and any(table.in_place for table in self.tables.values()):
             return await self._survey(replica, survey)  # the views over it are yet to be found
+        if not self._sought <= sought:
+            return await self._survey(replica, survey)
         self._confirmed_at = max(self._confirmed_at, asked_at)
         self.learnt_at = self.learnt_at or time.monotonic()
         return True
-
-    def _lost_uuids(self) -> dict[str, TableName]:
-        lost: dict[str, TableName] = {}
-        for name, definition in self.definitions.items():
-            if (witnessed := definition.witnessed) and witnessed.is_replaced:
-                lost |= dict.fromkeys((*witnessed.uuids, *witnessed.front_uuids), name)
-        return lost
 
     def _definition_of(self, name: TableName) -> Definition | None:
         """Raises HybridError if it is of a newer version."""
@@ -268,7 +275,12 @@ class Observer:
                     undefined[name] = "its view is gone, and has not been published again"
             except HybridError:
                 undefined[name] = "it was published by a newer hybridproxy. Upgrade this one"
-        self.undefined = undefined
+        successions = Successions(definitions, self.turned_up)
+        self._sought, self.arriving = successions.sought, successions.arriving
+        self.undefined = undefined | dict.fromkeys(self.arriving, _ARRIVING)
+        self.vacant = frozenset(name for name, each in definitions.items() if each.is_vacant)
+        in_file = set(self._in_file)
+        self.kept_up = {n: each for n, each in definitions.items() if in_file & {n, each.home}}
         self.tables = {
             name: self.tables[name] if self.definitions.get(name) is each else table_of(each)
             for name, each in definitions.items()
@@ -277,25 +289,23 @@ class Observer:
         with_terms = [each for each in definitions.values() if each.trust_seconds]
         self._shortest_term = sorted(with_terms, key=lambda each: each.trust_seconds)[:1]
         readers = [reader for each in self._readers for reader in each]
-        self.names = NameIndex(self.tables, dependents_in_place(self.tables.values(), readers))
+        readers += successions.readers
+        present = {name: each for name, each in self.tables.items() if name not in self.vacant}
+        self.names = NameIndex(present, dependents_in_place(present.values(), readers))
         self.serving = frozenset(
             url
             for url, inventory in self._inventories.items()
-            if all(self._is_whole(inventory, each) for each in self._kept_up().values())
+            if all(self._is_whole(inventory, each) for each in self.kept_up.values())
         )
         self._uneven = {
             name
-            for name in definitions.keys() - set(self._in_file)
+            for name in definitions.keys() - self.kept_up.keys()
             if not all(
                 self._is_whole(each, definitions[name]) for each in self._inventories.values()
             )
         }
         self._adopt_lakes()
         self.version += 1
-
-    def _kept_up(self) -> dict[TableName, Definition]:
-        """Those of the file. Another table's catalog may differ from ours of the same name."""
-        return {name: self.definitions[name] for name in self._in_file if name in self.definitions}
 
     def _is_whole(self, inventory: Inventory, definition: Definition) -> bool:
         """Whether a replica has the definition, and each of its objects that any other has."""
@@ -308,7 +318,7 @@ class Observer:
 
     def _adopt_lakes(self) -> None:
         latest, pins = {}, {}
-        for name, definition in self._kept_up().items():
+        for name, definition in self.kept_up.items():
             for segment in definition.segments:
                 if not segment.iceberg:
                     continue

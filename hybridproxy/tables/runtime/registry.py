@@ -7,20 +7,21 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
+from hybridproxy.config.tables import TableConfig
 from hybridproxy.errors import HybridError
 from hybridproxy.ledger.state import Ledger
 from hybridproxy.model import HybridTable, Snapshot, TableName
 from hybridproxy.readings import Reading
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
-from hybridproxy.tables.publish.desired import DesiredState
+from hybridproxy.tables.publish.desired import DesiredState, NothingDesired
 from hybridproxy.tables.publish.publisher import Publisher
 from hybridproxy.tables.runtime.names import NameIndex
 from hybridproxy.tables.runtime.observer import Observer
@@ -127,9 +128,29 @@ class Registry:
         return {**untried, **self._observer.undefined}
 
     @property
+    def arriving(self) -> Collection[TableName]:
+        """Of the undefined, those whose history is on its way from another name."""
+        return self._observer.arriving
+
+    @property
+    def vacant(self) -> Collection[TableName]:
+        """The entries whose table has been dropped or renamed, and that have no other yet."""
+        return self._observer.vacant
+
+    @property
+    def turned_up(self) -> Collection[str]:
+        """The UUIDs of the tables that had lost their names, and have one again."""
+        return self._observer.turned_up
+
+    @property
+    def kept_up(self) -> Mapping[TableName, Definition]:
+        """The tables of the file, and those that were renamed from one of them."""
+        return self._observer.kept_up
+
+    @property
     def unlisted(self) -> list[TableName]:
         """The tiered tables that the file does not name. They are served, but not kept up."""
-        return sorted(self.tables.keys() - self.config.hybrid_tables.keys())
+        return sorted(self.tables.keys() - self.config.hybrid_tables.keys() - self._renamed.keys())
 
     @property
     def status(self) -> Mapping[TableName, TableStatus]:
@@ -200,7 +221,7 @@ class Registry:
         await self._following[name].read()
 
     async def _follow(self, name: TableName) -> None:
-        if name in self.config.hybrid_tables:
+        if name in self.config.hybrid_tables or name in self.kept_up:
             with contextlib.suppress(HybridError):
                 await self._publisher.follow(name)
         await self._observer.look()
@@ -248,6 +269,11 @@ class Registry:
             self._queue.woken.set()
 
     def _dispatch(self) -> None:
+        if self._publish and self._reconcilers.keys() != {
+            *self.config.hybrid_tables,
+            *self._renamed,
+        }:
+            self._assign(self.config, 0)
         queue, reconcilers = self._queue, set(self._reconcilers.values())
         queue.woken.clear()
         queue.cancel(unless=lambda key: isinstance(key, tuple) and key[0] in reconcilers)
@@ -280,18 +306,34 @@ class Registry:
                 self.config = config
                 self._assign(config, edited_at)
 
+    @property
+    def _renamed(self) -> dict[TableName, TableConfig]:
+        """The tables that are kept up with no entry of their own, and the entries that they had."""
+        entries = self.config.hybrid_tables
+        return {
+            name: entries[each.home]
+            for name, each in self.kept_up.items()
+            if name not in entries and each.home in entries
+        }
+
+    def _reconciler_for(self, desired: DesiredState) -> TableReconciler:
+        known = self._reconcilers.get(desired.name)
+        if known and type(known.desired) is type(desired):
+            return known
+        return TableReconciler(desired, self._publisher, self._observer, self._moves)
+
     def _assign(self, config: Config, edited_at: float, force: bool = False) -> None:
         reconcilers = {}
         if self._publish:
             for name, table in config.hybrid_tables.items():
-                reconcilers[name] = self._reconcilers.get(name) or TableReconciler(
-                    DesiredState(name, table, self.path, force),
-                    self._publisher,
-                    self._observer,
-                    self._moves,
+                reconcilers[name] = self._reconciler_for(
+                    DesiredState(name, table, self.path, force)
                 )
                 reconcilers[name].desired.edit(table, edited_at)
                 reconcilers[name].tried |= self._has_started  # its refusal is a failed reload
+            for name, table in self._renamed.items():
+                reconcilers[name] = self._reconciler_for(NothingDesired(name, table, self.path))
+                reconcilers[name].tried = True
         self._file_failures += sum(
             k.refusals for n, k in self._reconcilers.items() if n not in reconcilers
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
@@ -13,7 +13,7 @@ from hybridproxy.model import TableName
 from hybridproxy.sql.quote import among
 from hybridproxy.tables.ddl.objects import Inventory, survey
 from hybridproxy.tables.dependents import READER_ENGINES, Reader, read_readers
-from hybridproxy.tables.discovery import find_owners, find_renamed
+from hybridproxy.tables.discovery import find_owners
 from hybridproxy.tables.witness.testimony import UNMARKED_MUTATION
 
 _VERSION = "cityHash64(database, name, uuid, metadata_modification_time)"
@@ -38,6 +38,7 @@ class ReplicaSurvey:
         self.signs: dict[tuple[str, str], int] = {}
         self.owners: frozenset[TableName] = frozenset()  # the tables that have published objects
         self.readers: list[Reader] = []
+        self.turned_up: dict[str, TableName] = {}  # the tables that were sought, by their UUIDs
         self._versions: dict[TableName, int | None] = {}
         self._seen: tuple[object, ...] = ()
         self._views_seen: object = None
@@ -48,39 +49,32 @@ class ReplicaSurvey:
         in_file: Collection[TableName],
         others: Collection[TableName],
         with_readers: bool,
-        lost_uuids: Mapping[str, TableName],
+        sought: Collection[str],
     ) -> None:
-        """`lost_uuids` are those of tables in place that no longer bear their names."""
+        """The `sought` UUIDs are those of tables in place that no longer bear their names."""
         if time.monotonic() - self._slow_at > _SLOW_SECONDS:
             self._allowed, self._views_seen = await self._allowed_signs(), None
             self._slow_at = time.monotonic()
         hybrid = {*in_file, *self.owners}
-        [[digest, recent, views, signs]] = await self._replica.rows(
+        is_sought = among("toString(uuid)", sorted(sought))
+        [[digest, recent, views, signs, turned_up]] = await self._replica.rows(
             f"SELECT sumIf({_VERSION}, {_in_databases_of(hybrid, others)}) AS digest, "
-            f"max({_IS_RECENT}), sumIf({_VERSION}, {READER_ENGINES}), {self._allowed} "
-            f"FROM system.tables WHERE {_in_databases_of(hybrid, others)} OR {READER_ENGINES}",
+            f"max({_IS_RECENT}), sumIf({_VERSION}, {READER_ENGINES}), {self._allowed}, "
+            f"groupArrayIf([toString(uuid), database, name], {is_sought}) FROM system.tables "
+            f"WHERE {_in_databases_of(hybrid, others)} OR {READER_ENGINES} OR {is_sought}",
             PROMPT,
         )
         self.signs = {(database, table): int(sign) for database, table, sign in signs}
-        views_seen = views, with_readers, dict(lost_uuids)
-        if views_seen != self._views_seen or lost_uuids:
+        self.turned_up = {uuid: TableName(database, name) for uuid, database, name in turned_up}
+        views_seen = views, with_readers
+        if views_seen != self._views_seen:
             self.owners = await find_owners(self._replica)
             hybrid = {*in_file, *self.owners}
-            await self._update_readers(with_readers, lost_uuids)
+            self.readers = await read_readers(self._replica) if with_readers else []
         seen = digest, frozenset(hybrid), frozenset(others)
         if seen != self._seen:
             await self._update(_in_databases_of(hybrid, others), hybrid, others)
         self._seen, self._views_seen = ((), None) if recent else (seen, views_seen)
-
-    async def _update_readers(
-        self, with_readers: bool, lost_uuids: Mapping[str, TableName]
-    ) -> None:
-        found = []
-        if with_readers:
-            found = await read_readers(self._replica)
-            found += await find_renamed(self._replica, lost_uuids)
-        if found != self.readers:
-            self.readers = found
 
     async def _update(
         self, ours: str, hybrid: Collection[TableName], others: Collection[TableName]

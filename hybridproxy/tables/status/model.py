@@ -86,6 +86,18 @@ class Conflict:
 
 
 @dataclass(frozen=True)
+class StatementStatus:
+    """Of one that has yet to reach all cold rows."""
+
+    kind: str
+    at: float
+    stage: str  # one of a fixed set of words, fit for a metric label
+    doing: str
+    rows: int = 0
+    error: str = ""
+
+
+@dataclass(frozen=True)
 class MoveFacts:
     """What only the mover knows."""
 
@@ -142,6 +154,7 @@ class TableStatus:
     waiting: str = ""  # what an edit that takes long is waiting for
     axis: str = ""  # what the first watermark is compared with
     refreshed_at: float | None = None  # when the sizes were read
+    statements: tuple[StatementStatus, ...] = ()
     conflicts: tuple[Conflict, ...] = ()
     alarms: tuple[str, ...] = ()
     freed_bytes: int | None = None

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from hybridproxy.tables.errors import ready_to_paste, split_commands
 from hybridproxy.tables.status.conflicts import by_cause
 from hybridproxy.tables.status.model import TableStatus
+from hybridproxy.tables.status.statements import summary
 
 Tone = Literal["bad", "warn"]
 
@@ -51,6 +52,9 @@ def problems_of(table: TableStatus, path: Path) -> Iterator[Problem]:
             yield Problem.of("bad", "Segment", text, path)
     for alarm in table.alarms:
         yield Problem.of("bad", "Alarm", f"{name}: {alarm}", path)
+    for statement in table.statements:
+        text, more = f"{name}: {summary(statement)}", shlex.join(["statements", str(name)])
+        yield Problem.of("bad" if statement.error else "warn", "Statement", text, path, more)
     for hold in table.holds:
         yield Problem.of("warn", "Held", hold, path)
     if table.waiting:

@@ -22,6 +22,7 @@ from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import ready_to_paste
 from hybridproxy.tables.publish.desired import DesiredState
 from hybridproxy.tables.status.model import Conflict, MoveFacts, SegmentStatus, TableStatus
+from hybridproxy.tables.status.statements import under_way
 from hybridproxy.tables.watermarks import Watermark
 from hybridproxy.tables.witness.conflicts import conflicts_of
 
@@ -68,6 +69,7 @@ def table_status(
         published_at=definition.published_at,
         axis=axis.subject if axis else "",
         refreshed_at=sizes.at,
+        statements=under_way(definition),
     )
 
 
@@ -90,7 +92,7 @@ async def unreadable(clickhouse: ClickHouse, definition: Definition) -> dict[str
 async def measure(
     deployment: Deployment, definition: Definition, moves: MoveReport | None
 ) -> Sizes:
-    if definition.witnessed and definition.witnessed.is_replaced:
+    if definition.is_vacant or (definition.witnessed and definition.witnessed.is_replaced):
         return Sizes(at=time.time())
     segments, failing = {}, await unreadable(deployment.clickhouse, definition)
     for segment in [each for each in definition.segments if each.name not in failing]:

@@ -37,6 +37,8 @@ def conflict_of(name: TableName, bypass: Bypass) -> Conflict:
         ]
     if bypass.can_follow and bypass.kind == "deleted":
         choices.insert(0, choice("hot", "the same rows are deleted from the lake", bypass.rows))
+    elif bypass.replay:
+        choices.insert(0, choice("hot", "the lake's rows get the same update", 0))
     elif bypass.can_follow and bypass.kind == "updated":
         choices.insert(
             0, choice("hot", "the hot rows replace their copies in the lake", bypass.rows)
@@ -45,6 +47,6 @@ def conflict_of(name: TableName, bypass: Bypass) -> Conflict:
 
 
 def conflicts_of(definition: Definition) -> list[Conflict]:
-    """A DELETE shows in both system.mutations and the log, and is listed once."""
-    found = (conflict_of(definition.name, bypass) for bypass in definition.bypasses)
+    """One that each shard has had is listed once."""
+    found = (conflict_of(definition.name, bypass) for bypass in definition.disputed_bypasses)
     return list(dict.fromkeys(found))

@@ -10,8 +10,11 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, ClickHouseError
 from hybridproxy.clickhouse.settings import EXACT, QUIET
 from hybridproxy.ledger.state import Ledger
+from hybridproxy.model import digest
+from hybridproxy.sql.parser import parse_expression
+from hybridproxy.sql.tree import conjuncts
 from hybridproxy.sql.types import parse_type
-from hybridproxy.statements.effects import Effect, effects_of_mutation, effects_of_statement
+from hybridproxy.statements.effects import Effect, effects_of_mutation, effects_of_statement, joined
 from hybridproxy.statements.past import at_time, stable_part
 from hybridproxy.statements.verdicts import Reach
 from hybridproxy.tables.definition import Definition, SegmentDefinition
@@ -19,6 +22,7 @@ from hybridproxy.tables.handover import mirrored
 from hybridproxy.tables.predicates import columns_in
 from hybridproxy.tables.watermarks import Watermark
 from hybridproxy.tables.witness.record import Bypass
+from hybridproxy.tables.witness.replay import replay_of
 from hybridproxy.tables.witness.testimony import Event
 
 _SETTINGS = {**EXACT, **QUIET}
@@ -58,13 +62,22 @@ def _as_it_ran(effect: Effect, at: int) -> Effect:
 
 
 async def bypass_of(
-    clickhouse: ClickHouse, definition: Definition, ledgers: Sequence[Ledger], event: Event
+    clickhouse: ClickHouse,
+    definition: Definition,
+    ledgers: Sequence[Ledger],
+    event: Event,
+    is_behind: bool = False,
 ) -> Bypass | None:
-    """None if it reached no row that the lake served. Raises if the lake cannot be read now."""
+    """None if it reached no row that the lake served. Raises if the lake cannot be read now.
+
+    `is_behind` says that the lake has yet to get an earlier change of values.
+    """
     if not (effects := row_effects(definition, event)):
         return None
     then = as_of(definition, event.at)
-    predicate = " OR ".join(f"({effect.predicate})" for effect in effects)
+    predicate = joined("OR", [effect.predicate for effect in effects])
+    if is_behind:
+        predicate = joined("OR", [_over_keys(definition, effect.predicate) for effect in effects])
     bypass = Bypass(kind="unexplained", event=event.id, at=event.started_at or event.at)
     try:
         reached = await reached_by(clickhouse, then, predicate)
@@ -75,17 +88,61 @@ async def bypass_of(
         reached, effects = await reached_by(clickhouse, then, "1"), []
     if not reached.rows:
         return None
-    bypass = bypass.model_copy(update={"rows": reached.rows, "where": reached.where})
+    changes: dict[str, object] = {
+        "rows": reached.rows,
+        "where": reached.where,
+        "store": event.store,
+    }
     if not effects or not all(effect.understood for effect in effects):
-        return bypass
+        return bypass.model_copy(update=changes)
+    replay, mirror = replay_of(definition, event), _mirror(then, ledgers)
     if all(effect.removes or effect.reach is Reach.DELETES for effect in effects):
-        can_follow = all(effect.removes for effect in effects)
-        return bypass.model_copy(update={"kind": "deleted", "can_follow": can_follow})
-    beyond = await reached_by(clickhouse, then, f"({predicate}) AND NOT {_mirror(then, ledgers)}")
-    changes = {"kind": "updated", "can_follow": not beyond.rows}
-    if _may_change_axis(definition):
-        changes["where"] = "1"
+        changes |= {"kind": "deleted", "can_follow": all(effect.removes for effect in effects)}
+    else:
+        beyond = await reached_by(clickhouse, then, f"({predicate}) AND NOT {mirror}")
+        changes |= {"kind": "updated", "can_follow": bool(replay) or not beyond.rows}
+        if _may_change_axis(definition) and not replay:
+            changes["where"] = "1"
+    if replay and (event.is_mutation or not replay.removes):
+        changes["replay"] = digest(replay.command)
+    if replay and event.is_mutation and definition.takes_statements:
+        deleted = [effect.removes for effect in effects if effect.removes]
+        changes["is_plain"] = not await _empties_a_range(clickhouse, then, ledgers, deleted)
     return bypass.model_copy(update=changes)
+
+
+def _over_keys(definition: Definition, predicate: str) -> str:
+    """The conditions that no update can have made true. They hold for at least the same rows."""
+    first = definition.segments[0]
+    keys = columns_in(f"{first.sorting_key} {first.partition_key}")
+    changeable = {column.name for column in definition.columns} - keys
+    texts = (predicate[node.start : node.end] for node in conjuncts(parse_expression(predicate)))
+    return joined("AND", [text for text in texts if not columns_in(text) & changeable])
+
+
+async def _empties_a_range(
+    clickhouse: ClickHouse, definition: Definition, ledgers: Sequence[Ledger], deleted: list[str]
+) -> bool:
+    """Whether it takes all of a range's exported rows, or all that the hot table had of them.
+
+    That is also what a trim by hand does.
+    """
+    sources = (ledger.sources.get(str(definition.name)) for ledger in ledgers)
+    source = next(filter(None, sources), None)
+    if not deleted or not source:
+        return bool(deleted)
+    is_gone, mirror = f"ifNull({joined('OR', deleted)}, 0) != 0", _mirror(definition, ledgers)
+    [segment] = lakes_of(definition)
+    rows = (
+        f"SELECT {source.partition_key} AS _hp_range, {is_gone} AS _hp_gone, "
+        f"ifNull({mirror}, 0) AS _hp_mirror FROM {segment.relation.sql} "
+        f"WHERE {definition.predicates()[segment.name]}"
+    )
+    emptied = (
+        f"SELECT 1 FROM ({rows}) GROUP BY _hp_range HAVING min(_hp_gone) "
+        "OR (max(_hp_mirror) AND NOT max(_hp_mirror AND NOT _hp_gone)) LIMIT 1"
+    )
+    return bool(await clickhouse.rows(emptied, _SETTINGS))
 
 
 def as_of(definition: Definition, at: int) -> Definition:

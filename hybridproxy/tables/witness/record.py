@@ -28,6 +28,10 @@ class Bypass(BaseModel):
     rows: int = 0  # of the lake, that it would have reached
     where: str = "1"  # true of those rows, and of others near them in time
     can_follow: bool = False  # the lake can be made to agree with the hot table
+    # Of a mutation that can be replayed: a digest of its commands, and the `store` that had it.
+    replay: str = ""
+    store: str = ""
+    is_plain: bool = False  # it can mean only one thing, so nobody need choose
 
     @property
     def cause(self) -> str:
@@ -52,6 +56,7 @@ class Witnessed(BaseModel):
     cluster: str = ""  # of those servers, if the table is Distributed
     uuids: tuple[str, ...] = ()  # of `stored_in`, one for each server
     front_uuids: tuple[str, ...] = ()  # of the Distributed table, which holds no row
+    stores: int = 1  # how many of those tables get their mutations apart, as shards do
     since: int = 0  # every earlier event is accounted for
     events: dict[str, int] = {}  # the later ones that are, and their times
     has_log: bool = True
@@ -64,3 +69,19 @@ class Witnessed(BaseModel):
     @property
     def is_replaced(self) -> bool:
         return any(bypass.kind == "replaced" for bypass in self.bypasses)
+
+    @property
+    def oldest(self) -> list[Bypass]:
+        """The first bypass, and the same mutation on each other shard where it is the first."""
+        first = self.bypasses[0]
+        if not first.replay:
+            return [first]
+        heads = {each.store: each for each in reversed(self.bypasses) if each.store}
+        return [each for each in heads.values() if each.replay == first.replay] or [first]
+
+    @property
+    def can_be_followed(self) -> bool:
+        """Whether a mover will carry the oldest out on the lake without being told."""
+        if not self.bypasses or not self.bypasses[0].is_plain:
+            return False
+        return len(self.oldest) >= self.stores

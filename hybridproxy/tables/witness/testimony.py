@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, Code, is_denied
 from hybridproxy.clickhouse.settings import EXACT, QUIET
 from hybridproxy.clickhouse.topology import Topology
-from hybridproxy.model import TableName
+from hybridproxy.model import TableName, digest
 from hybridproxy.sql.quote import literal
 from hybridproxy.statements.marks import ACCOUNTED, OWN_STATEMENT
 from hybridproxy.tables.witness.record import Witnessed
@@ -35,14 +36,23 @@ _REPLICATION_PATH = (
 
 
 class Event(NamedTuple):
-    """A command in system.mutations, or a statement in the query log."""
+    """A mutation in system.mutations, or a statement in the query log."""
 
-    id: str  # the commands of one mutation have ids of their own
+    id: str
     at: int  # in seconds since the epoch
     text: str
     is_mutation: bool
     database: str = ""  # in which a statement's bare names were looked up
     started_at: int = 0
+    query_id: str = ""  # a statement's, on the server that the client sent it to
+    is_initial: bool = True  # and not what that server has passed on
+    store: str = ""  # of a mutation, as `Copy` has it
+    number: int = 0  # of a mutation, among that store's
+    signs: tuple[str, ...] = ()  # the ids of a mutation's commands, which are cheaper to ask for
+
+    @property
+    def order(self) -> tuple[int, bool, int]:
+        return self.at, not self.is_mutation, self.number
 
 
 class Copy(NamedTuple):
@@ -52,6 +62,7 @@ class Copy(NamedTuple):
     replication_path: str
     forgets_before: int  # its list of mutations is full, and may have lost older ones
     mutated_at: int
+    store: str  # equal for the replicas of a shard, which share their mutations
 
 
 @dataclass
@@ -68,7 +79,11 @@ def topology_in(witnessed: Witnessed) -> Topology:
 
 
 async def hear(
-    replicas: Sequence[ClickHouse], name: TableName, topology: Topology, since: int
+    replicas: Sequence[ClickHouse],
+    name: TableName,
+    topology: Topology,
+    since: int,
+    replicated: bool,
 ) -> Testimony:
     """Ask every server that stores the table's rows."""
     testimony = Testimony(int(await replicas[0].clock()))
@@ -78,17 +93,42 @@ async def hear(
             testimony.front_uuids += [uuid for [uuid] in await replica.rows(front, SETTINGS)]
     events: dict[str, Event] = {}
     for replica in replicas[:1] if topology.cluster else replicas:
-        copies = await replica.rows(topology.on_every_server(_copies(topology.local)), SETTINGS)
-        testimony.copies += [Copy(*row) for row in copies]
-        select = f"SELECT {MUTATION_ID} AS id, toUInt32(create_time) AS at, command "
-        select += mutations_since(topology.local, since)
-        for key, at, command in await replica.rows(topology.on_every_server(select), SETTINGS):
-            events[key] = Event(key, at, command, is_mutation=True)
+        store = _store(topology.local, replicated)
+        copies = topology.on_every_server(_copies(topology.local, store))
+        testimony.copies += [Copy(*row) for row in await replica.rows(copies, SETTINGS)]
+        events |= {event.id: event for event in await _mutations(replica, topology, since, store)}
         logged = await read_log(replica, name, topology, since)
         testimony.has_log &= logged is not None
         events |= {event.id: event for event in logged or ()}
-    testimony.events = sorted(events.values(), key=lambda event: (event.at, not event.is_mutation))
+    testimony.events = sorted(events.values(), key=lambda event: event.order)
     return testimony
+
+
+async def _mutations(
+    replica: ClickHouse, topology: Topology, since: int, store: str
+) -> list[Event]:
+    """The server lists a mutation's commands in their order."""
+    select = (
+        f"SELECT {store} AS store, mutation_id, toUInt32(create_time) AS at, "
+        f"groupArray(command) AS commands, groupArray({MUTATION_ID}) AS signs "
+        f"{mutations_since(topology.local, since)} GROUP BY mutation_id, create_time"
+    )
+    found = []
+    for *key, commands, signs in await replica.rows(topology.on_every_server(select), SETTINGS):
+        owner, name, at = key
+        number = int(re.sub(r"\D", "", name))
+        event = Event(digest(*key)[:10], at, ", ".join(commands), is_mutation=True)
+        found.append(event._replace(store=owner, number=number, signs=tuple(signs)))
+    return found
+
+
+def _store(table: TableName, replicated: bool) -> str:
+    """It must outlast a restart under another host name, or a mutation would be heard twice."""
+    place = "serverUUID(), tcpPort()"
+    if replicated:
+        paths = "any(concat(zookeeper_name, zookeeper_path))"
+        place = f"(SELECT {paths} FROM system.replicas WHERE {table.condition('table')})"
+    return f"hex(toUInt32(cityHash64(toString(tuple({place})))))"
 
 
 async def read_log(
@@ -97,7 +137,8 @@ async def read_log(
     """The statements that may have changed rows. None if the log cannot be read."""
     select = (
         f"SELECT {_STATEMENT_ID} AS id, toUInt32(event_time) AS at, query, current_database, "
-        f"toUInt32(query_start_time) AS started FROM {QUERY_LOG.sql} "
+        "toUInt32(query_start_time) AS started, initial_query_id, is_initial_query "
+        f"FROM {QUERY_LOG.sql} "
         f"WHERE event_date >= toDate({since}) - 1 AND event_time >= toDateTime({since}) "
         f"AND type = 'QueryFinish' AND {_may_change([name, topology.local])} "
         f"AND log_comment != {literal(OWN_STATEMENT)} AND position(query, {literal(ACCOUNTED)}) = 0"
@@ -108,7 +149,7 @@ async def read_log(
         if is_denied(error) or error.code == Code.UNKNOWN_TABLE:
             return None
         raise
-    return [Event(key, at, text, False, database, start) for key, at, text, database, start in rows]
+    return [Event(key, at, text, False, *rest) for key, at, text, *rest in rows]
 
 
 async def flush_log(replicas: Sequence[ClickHouse]) -> None:
@@ -116,14 +157,14 @@ async def flush_log(replicas: Sequence[ClickHouse]) -> None:
         await query_log.flush(replica)
 
 
-def _copies(table: TableName) -> str:
+def _copies(table: TableName, store: str) -> str:
     listed = f"FROM system.mutations WHERE {table.condition('table')} AND is_done"
     times = "toUInt32(min(create_time)), toUInt32(max(create_time))"
     finished = f"(SELECT (uniqExact(mutation_id), {times}) {listed})"
     return (
         f"WITH {finished} AS finished SELECT toString(uuid) AS id, {_REPLICATION_PATH} AS path, "
         f"if(finished.1 >= {_KEPT_MUTATIONS}, finished.2, 0) AS forgets_before, "
-        f"finished.3 AS mutated_at FROM system.tables WHERE {table.condition()}"
+        f"finished.3 AS mutated_at, {store} AS store FROM system.tables WHERE {table.condition()}"
     )
 
 

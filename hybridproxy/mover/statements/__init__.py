@@ -1,0 +1,1 @@
+"""Carry statements out on cold rows: recorded first, in order, and exactly once."""

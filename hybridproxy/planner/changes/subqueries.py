@@ -1,0 +1,97 @@
+"""A mutation's subqueries that read a tiered table. ClickHouse runs them as they stand.
+
+    DELETE FROM events WHERE id IN (SELECT id FROM events WHERE bad)
+    DELETE FROM events WHERE id IN (<the rows of: SELECT id FROM events__all AS events WHERE bad>)
+
+The hot table and the lake get the mutation at different times, so one on the table itself is
+evaluated first. Another table is read through its view.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from hybridproxy.model import HybridTable, TableName
+from hybridproxy.planner.changes.cold_rows import ColdRows
+from hybridproxy.planner.changes.refusals import RefusedError, refusal
+from hybridproxy.planner.context import Context
+from hybridproxy.planner.plan import Evaluated
+from hybridproxy.planner.probes import Probes
+from hybridproxy.sql.commands import Command
+from hybridproxy.sql.quote import identifier, literal
+from hybridproxy.sql.splice import Edits
+from hybridproxy.sql.tree import Name, Node, Source, Subquery, walk
+from hybridproxy.statements.effects import resolved
+from hybridproxy.statements.portable import tables_read
+from hybridproxy.statements.work import expressions_of
+
+
+def restatement(
+    text: str, commands: Sequence[Command], context: Context, probes: Probes
+) -> tuple[str | Evaluated, ...]:
+    """Empty if there is no such subquery. Raises RefusedError."""
+    edits, evaluated = Edits(text), []
+    for command in commands:
+        if not command.where or not command.table:
+            continue
+        subject = resolved(command.table, context.database)
+        for subquery in _subqueries(command):
+            read = _through_views(subquery, subject.database, context, edits)
+            if own := next((t for t in read if subject in (t.name, *t.hot_tables)), None):
+                cold = ColdRows(own, context, probes, command.settings)
+                if cold.hidden_by:
+                    why = f"its subquery reads the rows of {own.name}, and {cold.hidden_by}"
+                    raise RefusedError(refusal(command, why, "List the values instead"))
+                rows = str(edits.splice(subquery.start, subquery.end))
+                evaluated.append((subquery, Evaluated(cold.seeing_all(_question(rows)))))
+    if not edits and not evaluated:
+        return ()
+    pieces: list[str | Evaluated] = []
+    position = 0
+    for subquery, value in evaluated:
+        pieces += [str(edits.splice(position, subquery.start)), value]
+        position = subquery.end
+    return (*pieces, str(edits.splice(position)))
+
+
+def as_subquery(type_name: str, state: str) -> str:
+    """For the answer to an `Evaluated`. An aggregate's state keeps every value exactly."""
+    rows = f"finalizeAggregation(CAST(unhex({literal(state)}), {literal(type_name)}))"
+    return f"(SELECT untuple(arrayJoin({rows})))"
+
+
+def _question(subquery: str) -> str:
+    state = (
+        f"SELECT groupArrayState(tuple(*)) AS _hp_state FROM (SELECT DISTINCT * FROM {subquery})"
+    )
+    return f"SELECT toTypeName(_hp_state), hex(_hp_state) FROM ({state})"
+
+
+def _subqueries(command: Command) -> Iterator[Node]:
+    for root in expressions_of(command):
+        yield from (node for node in walk(root, into_queries=False) if isinstance(node, Subquery))
+
+
+def _through_views(
+    subquery: Node, database: str, context: Context, edits: Edits
+) -> list[HybridTable]:
+    """Make it read each table in place through its view. Gives the tiered tables that it reads."""
+    by_name: dict[TableName, HybridTable] = {
+        name: table
+        for table in context.tables.values()
+        if table.has_cold_rows
+        for name in (table.name, table.view)
+    }
+    names, found = list(tables_read(subquery, ())), []
+    for source in walk(subquery):
+        if not isinstance(source, Source) or not isinstance(name := source.table, Name):
+            continue
+        if name not in names or not (table := by_name.get(resolved(name, database))):
+            continue
+        if source.sample:  # which a view would ignore
+            continue
+        found.append(table)
+        if resolved(name, database) != table.view:
+            alias = "" if source.alias else f" AS {identifier(name.parts[-1])}"
+            edits.replace(name.start, name.end, table.view.sql + alias)
+    return found
