@@ -10,6 +10,10 @@ from typing import Any, Literal, NamedTuple
 from hybridproxy.sql.quote import identifier, literal, readable
 
 PlanKind = Literal["passthrough", "single", "pushdown", "union", "view"]
+DerivedKind = Literal["rollup", "local", "locator"]
+Terms = Literal["value", "elements", "tokens"]  # what a locator knows of its expression
+# Where the rows of an Iceberg segment are read. "located" is the lake, where local tables point.
+ColdSource = Literal["lake", "located", "local", "rollup", "statistics"]
 
 
 class TableName(NamedTuple):
@@ -70,9 +74,12 @@ class DerivedTable:
 
     name: str  # for people, such as a projection's
     table: TableName
-    keys: tuple[str, ...]  # a rollup has them in the columns _hp_k0, _hp_k1 and so on
+    # The local columns, or those that bound a locator's runs. A rollup's are _hp_k0 and so on.
+    keys: tuple[str, ...]
     aggregates: tuple[str, ...]  # and these in _hp_a0 and so on, as states unless they add up
-    kind: str = "rollup"
+    kind: DerivedKind = "rollup"
+    expression: str = ""  # these two of a locator
+    terms: Terms | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +125,7 @@ class Segment(SegmentFacts):
     # What its rows meet besides `where`, such as late rows beside exported ones. It prunes nothing,
     # and may name virtual columns.
     restriction: str = ""
+    is_alone: bool = False  # its table has no other rows, as is checked when the lake is read too
     rows: str = ""  # a subquery that is read in place of `relation`
     stamp: str = ""  # of a `late` one: equal whenever it gives the same rows, if that can be told
     final: str = ""  # true of the rows that FINAL shows, where `relation` cannot take FINAL

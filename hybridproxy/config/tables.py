@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import logging
 import math
@@ -14,6 +15,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    TypeAdapter,
     WithJsonSchema,
     WrapValidator,
     model_validator,
@@ -73,6 +75,35 @@ def _period(text: str) -> Period:
 
 def _checked_period(text: str) -> str:
     _period(text)
+    return text
+
+
+class Budget(NamedTuple):
+    """Either a share of some disk space, or a number of bytes."""
+
+    share: float = 0
+    size: int = 0
+
+    @property
+    def is_zero(self) -> bool:
+        return not self.share and not self.size
+
+    def of(self, space: float) -> float:
+        return self.share * space + self.size
+
+
+def _budget(text: str) -> Budget:
+    if found := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*%\s*", text):
+        return Budget(share=float(found[1]) / 100)
+    # A bare 10 is more likely a share without its sign than ten bytes.
+    if text.strip() == "0" or text.strip().lower().endswith("b"):
+        with contextlib.suppress(ValueError):
+            return Budget(size=TypeAdapter(Bytes).validate_python(text))
+    raise ValueError("write it like 10%, 50GB or 0")
+
+
+def _checked_budget(text: str) -> str:
+    _budget(text)
     return text
 
 
@@ -181,6 +212,10 @@ class TablePolicies(Section):
     """Makes `maintain` remove older rows from the lake: 2 years. A TTL must agree with it."""
     keep_snapshots: Annotated[Seconds, WrapValidator(_or_never)] | None = None
     """When `maintain` expires superseded snapshots and their files: after 7 days, or never."""
+    keep_local: Annotated[_Scalar, AfterValidator(_checked_budget)] | None = None
+    """Disk for copies of cold columns: a share of what is freed, by default 10%, or a size."""
+    local_columns: list[str] = Field(default=[])
+    """The columns that `keep_local` keeps before all others."""
     time_unit: Literal["seconds", "milliseconds", "microseconds", "nanoseconds"] | None = None
     """For `keep_hot` and `keep_total`, where the watermark is an integer since 1970."""
     catalog_upkeep: bool = False
@@ -189,6 +224,10 @@ class TablePolicies(Section):
     """Only matters where others fill the Iceberg table. Elsewhere late rows are always visible."""
     definer: bool = False
     """The view reads with the proxy's rights, for accounts that may read only the hybrid name."""
+
+    @property
+    def local_budget(self) -> Budget:
+        return _budget(self.keep_local or "10%")
 
 
 class TableDefaults(TablePolicies):

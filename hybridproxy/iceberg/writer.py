@@ -5,7 +5,8 @@ from __future__ import annotations
 import bisect
 import contextlib
 import itertools
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +24,7 @@ from pyiceberg.io.pyarrow import (
 )
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.partitioning import partition_record_value
-from pyiceberg.schema import Schema
+from pyiceberg.schema import Schema, index_by_id
 from pyiceberg.table import Table, TableProperties
 from pyiceberg.typedef import Record
 from pyiceberg.types import BooleanType, TimestampType, TimestamptzType
@@ -57,6 +58,17 @@ class UnfitValueError(HybridError):
 
 def file_bytes(table: Table) -> int:
     return int(table.properties.get(TableProperties.WRITE_TARGET_FILE_SIZE_BYTES, FILE_BYTES))
+
+
+def bytes_by_field(table: Table, files: Iterable[DataFile]) -> dict[int, int]:
+    """What each field at the top of the schema takes in the files, with the fields inside it."""
+    sizes: Counter[int] = Counter()
+    for file in files:
+        sizes.update(dict(file.column_sizes or {}))
+    return {
+        field.field_id: sum(sizes[number] for number in index_by_id(Schema(field)))
+        for field in table.schema().fields
+    }
 
 
 class DataFiles:

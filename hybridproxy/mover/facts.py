@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import UnmovableError
+from hybridproxy.model import TableName
 from hybridproxy.mover.conflicts import describe_conflicts, table_conflict
 from hybridproxy.mover.delete.record import alarm
 from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.preflight.ttl import ttl_problems
 from hybridproxy.mover.ranges.records import catch_up, review
 from hybridproxy.mover.trim.merges import hold_alarms
+from hybridproxy.readings import Expiring, from_now
 from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
-from hybridproxy.tables.status.model import Conflict, Move, MoveFacts
+from hybridproxy.tables.derived.choice import Demand, share_covered
+from hybridproxy.tables.derived.demand import recent_demand
+from hybridproxy.tables.status.model import Conflict, LocalTables, Move, MoveFacts
 from hybridproxy.tables.validate.checksum import PARTS_STAMP
 
 # The last finding for each hot table and segment, behind what it was made from.
 _found: dict[tuple[object, ...], tuple[object, int, list[Conflict]]] = {}
+_demands: dict[TableName, Expiring[Demand]] = {}
+_DEMAND_SECONDS = 3600  # it reads a week of the query log
 
 
 async def move_facts(deployment: Deployment, definition: Definition, late: int | None) -> MoveFacts:
@@ -44,6 +50,28 @@ async def move_facts(deployment: Deployment, definition: Definition, late: int |
         tuple(alarms),
         sum(ledger.freed_bytes for ledger in ledgers) if ledgers else None,
         max((each.last_upkeep for each in ledgers if each.last_upkeep), default=None),
+        await _local_tables(deployment, definition),
+    )
+
+
+async def _local_tables(deployment: Deployment, definition: Definition) -> LocalTables | None:
+    if not (tables := [each for s in definition.segments for each in s.derived_tables]):
+        return None
+    clickhouse, name = deployment.clickhouse, definition.name
+    listed = " OR ".join(f"({each.table.condition()})" for each in tables)
+    size = await clickhouse.value(
+        f"SELECT sum(total_bytes) FROM system.tables WHERE {listed}", EXACT
+    )
+    columns = tuple(dict.fromkeys(c for each in tables if each.kind == "local" for c in each.keys))
+    if columns and not (name in _demands and _demands[name].is_fresh):
+        demand = await recent_demand(clickhouse, definition)
+        _demands[name] = Expiring(demand, from_now(_DEMAND_SECONDS))
+    return LocalTables(
+        size or 0,
+        len(deployment.replicas_of(name).urls),
+        columns,
+        tuple(each.name for each in tables if each.kind == "locator"),
+        share_covered(columns, _demands[name].value) if columns else None,
     )
 
 

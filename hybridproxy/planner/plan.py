@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from hybridproxy.model import PlanKind, TableName
+from hybridproxy.model import ColdSource, PlanKind, TableName
 from hybridproxy.planner.caching.reuse import Reuse
 from hybridproxy.statements.work import ColdChange
 
@@ -122,6 +122,7 @@ class Plan:
     guarded: tuple[TableName, ...] = ()
     unparsed: bool = False  # `error` is for a text that ClickHouse may not understand either
     summarized: tuple[tuple[TableName, str], ...] = ()  # segments whose rows it does not read
+    sources: tuple[tuple[TableName, str, ColdSource], ...] = ()  # of the Iceberg segments it reads
     as_it_came: bool = False  # it reads only the hot rows of a table in place, so needs no rewrite
     reads: bool = True  # False if the statement changes anything
     # Tables taken for hybrid ones by a bare name, which a temporary table would shadow.

@@ -39,6 +39,7 @@ from hybridproxy.planner.prune.segments import surviving
 from hybridproxy.planner.restate.inline_views import inline_views
 from hybridproxy.planner.restate.sample_rows import sample_rows
 from hybridproxy.planner.restate.text_index import text_index
+from hybridproxy.planner.rewrite.find_top_rows import find_top_rows
 from hybridproxy.planner.rewrite.latest_rows import latest_rows
 from hybridproxy.planner.rewrite.pushdown_aggregation import (
     aggregates,
@@ -48,6 +49,8 @@ from hybridproxy.planner.rewrite.pushdown_aggregation import (
 )
 from hybridproxy.planner.rewrite.pushdown_cost import pushdown_cost
 from hybridproxy.planner.rewrite.pushdown_limit import has_limit, is_lookup, pushdown_limit
+from hybridproxy.planner.rewrite.read_local import read_local
+from hybridproxy.planner.rewrite.read_located import read_located
 from hybridproxy.planner.rewrite.read_rollup import read_rollup
 from hybridproxy.planner.rewrite.read_stored import read_stored
 from hybridproxy.planner.rewrite.rewriter import Kept, Rewriter, repairs
@@ -77,12 +80,16 @@ RULES = Rules(
         (is_lookup, pushdown_limit),
     ),
     branch=(
-        # It builds branches anew, which would undo the work of any rule before it.
+        # These two build branches anew, which would undo the work of any other rule before them.
+        read_local,
         latest_rows,
         # What answers without reading rows, the cheapest first. A segment gets only one of them.
         read_statistics,
         read_rollup,
-        # It gives the split up, unless one of those two has made it worth while.
+        # For the rows that must come from the lake, a local table may tell in which pages they lie.
+        find_top_rows,
+        read_located,
+        # It gives the split up, unless one of the last four has made it worth while.
         pushdown_cost,
         # For the Iceberg segments whose rows must still be read.
         read_stored,
@@ -273,6 +280,7 @@ class Planner:
             fallback=self._fallback(bound, kept, probes) if statement.reads else None,
             shortcut=None if is_shortcut else self._shortcut(bound, kept, probes, rewrite),
             summarized=_summarized_segments(kept, rewrite),
+            sources=tuple((*key, source) for key, source in rewrite.sources.items()),
             reuse=reuse if reuse.branches else None,
             not_reusable=next(uncached, Plan.not_reusable),
         )

@@ -11,6 +11,10 @@ _KINDS = {
     "union": "the segments' rows are gathered first",
     "view": "the published view answers",
 }
+_SOURCES = {
+    "located": "only the pages that a local table points to are read from the lake",
+    "local": "the local columns are read, and not the lake",
+}
 
 
 def explanation(plan: Plan, sql: str, caching: bool) -> str:
@@ -26,6 +30,9 @@ def explanation(plan: Plan, sql: str, caching: bool) -> str:
     for verdict in plan.verdicts:
         state = "kept" if verdict.kept else "pruned"
         lines.append(f"  {verdict.table} {verdict.segment}: {state}, {verdict.why}")
+    for table, segment, source in plan.sources:
+        if source in _SOURCES:
+            lines.append(f"Of {table} {segment}, {_SOURCES[source]}.")
     if plan.error:
         return "\n".join([*lines, f"Refused: {plan.error.message}."])
     if shortcut := plan.shortcut:

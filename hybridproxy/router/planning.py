@@ -181,7 +181,8 @@ class Planning:
             if fenced:
                 caching = False
             derived = [each.table for segment in table.segments for each in segment.derived_tables]
-            if not (found or fenced) and (
+            is_damaged = any(each in metadata.damaged for each in derived)
+            if not (found or fenced or is_damaged) and (
                 not derived or await self.callers.may_read(caller, derived, runner)
             ):
                 summarized.add(name)

@@ -6,8 +6,10 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
+
+from cachetools import TTLCache
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
@@ -28,6 +30,7 @@ from hybridproxy.router.rights import KnownRights
 from hybridproxy.router.route import Premises
 from hybridproxy.router.side_checks import SideChecks
 from hybridproxy.router.witnesses import Witnesses
+from hybridproxy.sql.quote import among
 from hybridproxy.tables.access import POLICIES, POLICY_COLUMNS, POLICY_SOURCE, Policy
 from hybridproxy.tables.witness.record import Witnessed
 from hybridproxy.tables.witness.signs import sign_questions
@@ -35,6 +38,8 @@ from hybridproxy.tables.witness.signs import sign_questions
 log = logging.getLogger(__name__)
 
 _QUOTAS_SECONDS = 5
+_DAMAGED_SECONDS = 10  # a server that is starting may not have loaded all parts yet
+_WHOLE = "whole"
 _SHUT_OUT_SECONDS = 5  # no row may also mean an empty table
 _QUOTAS = (
     "SELECT apply_to_all, apply_to_list, apply_to_except FROM system.quotas WHERE name IN "
@@ -51,6 +56,7 @@ class Findings(NamedTuple):
     rights: str | None = None  # changes with any grant; None if it is not known
     has_late_rows: bool = False  # of a kind that the planned form does not show
     has_moved: bool = False  # another definition has been published than the planned one
+    has_damage: bool = False  # a derived table is gone, or has not the rows that it was built with
     has_news: bool = False  # a table has been changed, and nobody has looked at that yet
 
 
@@ -59,10 +65,17 @@ class _SegmentRanges(NamedTuple):
     hyperrectangles: Expiring[dict[SegmentKey, Hyperrectangles]]
 
 
-def _serial_of(view: TableName) -> Question:
-    """It gives the serial of the definition in a hybrid view's comment."""
+def _states_of(names: Collection[TableName]) -> Question:
+    """It gives each one's name, and a hybrid view's serial or whether a derived table is whole."""
     serial = "extract(comment, '\"serial\":([0-9]+)')"
-    return Question(serial, f"FROM system.tables WHERE {view.condition()}")
+    rows = "extract(comment, '\"rows\":([0-9]+)')"
+    is_whole = f"{rows} = '' OR {rows} = toString(ifNull(total_rows, 0))"
+    state = f"if(engine = 'View', {serial}, if({is_whole}, '{_WHOLE}', ''))"
+    databases = among("database", sorted({name.database for name in names}))
+    return Question(
+        f"concat(database, '.', name, ' ', {state})",
+        f"FROM system.tables WHERE {databases} AND {among('name', (n.name for n in names))}",
+    )
 
 
 class ReplicaMetadata:
@@ -73,6 +86,7 @@ class ReplicaMetadata:
         self.rights = KnownRights(server)
         self._checks = SideChecks(server)
         self.forms = LateRowForms(server, self._checks)
+        self.damaged: TTLCache[TableName, bool] = TTLCache(4096, _DAMAGED_SECONDS)  # derived tables
         self._may_read_rights = True
         self._quotas: Recent[list[Policy]] = Recent(_QUOTAS_SECONDS)
         self._turn = asyncio.Lock()
@@ -114,8 +128,9 @@ class ReplicaMetadata:
 
     async def check(self, premises: Premises, witnessed: Mapping[TableName, Witnessed]) -> Findings:
         """Look at all that a route rests on, in one statement."""
-        serials = {_serial_of(view): [str(serial)] for view, serial in premises.serials}
-        questions = [*serials, *map(question_of, premises.forms)]
+        objects = [*(view for view, _ in premises.serials), *premises.derived]
+        questions = [_states_of(objects)] if objects else []
+        questions += map(question_of, premises.forms)
         signs = {name: sign_questions(each) for name, each in witnessed.items()}
         for asked in signs.values():
             questions += asked
@@ -141,11 +156,15 @@ class ReplicaMetadata:
             await self.witnesses.are_silent(name, witnessed[name], asked, answers)
             for name, asked in signs.items()
         ]
+        states = answers.get(questions[0], []) if objects else []
+        damaged = [name for name in premises.derived if f"{name} {_WHOLE}" not in states]
+        self.damaged.update(dict.fromkeys(damaged, True))
         return Findings(
             self.policies.last,
             rights=rights,
             has_late_rows=not all(forms_hold),
-            has_moved=any(answers.get(question) != serial for question, serial in serials.items()),
+            has_moved=any(f"{view} {serial}" not in states for view, serial in premises.serials),
+            has_damage=bool(damaged),
             has_news=not all(silent),
         )
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from typing import Literal, NamedTuple
 
 from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, Code
-from hybridproxy.model import Form, PlanKind, TableName
+from hybridproxy.model import ColdSource, Form, PlanKind, TableName
 from hybridproxy.planner.plan import QueryError
 from hybridproxy.statements.work import ColdChange
 from hybridproxy.tables.access import Policy
@@ -33,6 +33,7 @@ class Attempt(NamedTuple):
     final_errors: frozenset[Code] = NOT_ABOUT_THE_STATEMENT  # any other leads to the next attempt
     cache: CacheOutcome = "off"
     cache_keys: tuple[Hashable, ...] = ()  # for `Router.abandon`
+    sources: tuple[tuple[TableName, str, ColdSource], ...] = ()  # as in `Plan`
 
 
 class Premises(NamedTuple):
@@ -44,6 +45,7 @@ class Premises(NamedTuple):
     caller: Hashable = None  # equal for callers with the same rights
     forms: tuple[Form, ...] = ()  # the late rows that are waiting allow these
     serials: tuple[tuple[TableName, int], ...] = ()  # hybrid views, which have not been replaced
+    derived: tuple[TableName, ...] = ()  # derived tables, which have lost no row
     witnessed: tuple[TableName, ...] = ()  # nothing has changed these without the proxy
     under_rights: tuple[TableName, ...] = ()  # no grant or role has changed since these opened
     before_sending: bool = False  # otherwise the first attempt may run meanwhile

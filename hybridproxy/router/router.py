@@ -175,7 +175,7 @@ class Router:
         if await metadata.rights.have_changed(registry, premises.under_rights, found.rights):
             self._planning.callers.forget()
             return False
-        if found.policies != premises.policies:
+        if found.policies != premises.policies or found.has_damage:
             self._partials.store.clear()
             return False
         if not await self._is_allowed(request, premises, found.rights):
@@ -341,9 +341,22 @@ def _premises(
         planned.policies,
         {name: table.revision for name, table in tables.items()},
         serials=tuple((table.view, table.serial) for table in resting_on if table.has_movers),
+        derived=_derived_tables(planned),
         forms=tuple(forms),
         witnessed=tuple(_in_lakes(request, planned)),
         under_rights=_under_rights(planned, registry),
+    )
+
+
+def _derived_tables(planned: Planned) -> tuple[TableName, ...]:
+    """Those of the segments for which the plan reads any."""
+    using = {(table, name) for table, name, source in planned.plan.sources if source != "lake"}
+    return tuple(
+        each.table
+        for name, table in planned.context.tables.items()
+        for segment in table.segments
+        if (name, segment.name) in using and name in planned.context.summarized
+        for each in segment.derived_tables
     )
 
 
@@ -392,6 +405,7 @@ def _attempts(plan: Plan) -> tuple[Attempt, ...]:
         reason=why.reason if why else "",
         detail=why.detail if why else "",
         error=plan.error,
+        sources=plan.sources,
     )
     return (attempt, *_attempts(plan.fallback)) if plan.fallback else (attempt,)
 

@@ -172,6 +172,11 @@ def with_forms(table: HybridTable, lakes: Sequence[LateLake], merging: Merging) 
     if appended.late_parts:
         cold_parts = f"SELECT _hp_part FROM ({parts}) UNION ALL {appended.late_parts}"
     simplest = Form(table, _any_of(questions), cold_parts)
+    is_trimmed = not appended.where and not appended.keyed
+    if is_trimmed and len(table.segments) == 2 and not table.allow_gaps:
+        hot, cold = table.segments
+        alone = replace(table, segments=(replace(hot, is_alone=True), cold))
+        simplest = replace(simplest, table=alone)
 
     lake = next(each for each in table.segments if each.name == first.name)
     shown = replace(table, revision=f"{table.revision}-appended", simpler=(simplest,))

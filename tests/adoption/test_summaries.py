@@ -19,6 +19,7 @@ ROWS = """SELECT toDate('2025-01-01') + number % 120, number, toString(number % 
     toString(number % 3) FROM numbers(160000)"""
 SYNC = {"mutations_sync": "1"}
 FIRST_RUN = {"Cache-Control": "no-cache"}
+NO_ROOM = {"keep_local": "1B"}  # for more than rollups
 COVERED = [
     "SELECT kind, count(*), sum(id), uniq(note) FROM {} GROUP BY kind ORDER BY kind",
     "SELECT toMonth(day) + 1 AS m, quantileExact(0.5)(id) FROM {} WHERE kind != '1' GROUP BY m "
@@ -30,7 +31,7 @@ COVERED = [
 
 @pytest.fixture(scope="module")
 def table(tiering):
-    table = tiering(columns=COLUMNS, keys=STEADY).fill(ROWS)
+    table = tiering(columns=COLUMNS, keys=STEADY, table_keys=NO_ROOM).fill(ROWS)
     table.move("2025-03-01")
     return table
 
@@ -141,7 +142,7 @@ def test_summaries_follow_every_change_at_once(table, hybrid):
 @pytest.mark.slow
 def test_a_filter_that_every_file_passes_is_skipped_at_that_commit_alone(tiering):
     rows = "SELECT toDate('2025-01-01') + number % 120, number, 'a' FROM numbers(1200000)"
-    table = tiering(keys={"trim_grace": "10m"}).fill(rows)
+    table = tiering(keys={"trim_grace": "10m"}, table_keys=NO_ROOM).fill(rows)
     table.move("2025-03-01")
     query = "SELECT sum(id) FROM {}"
     with proxy(table.config() | {"cache": {"max_size": "0"}}, table.folder) as hybrid:

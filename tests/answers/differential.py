@@ -22,19 +22,22 @@ from tests.support.stack import servers
 
 _SEEN_IN_THE_LOG = {
     "runs that read a rollup": "AS _hp_[r]ollup",
+    "runs that read local columns": "__[l]ocal__",
+    "runs that read where a locator points": "/[*] located",
     "runs that keep top groups": "GROUP BY [^()]*(HAVING .*)? ORDER BY .* LIMIT [0-9]+ UNION [A]LL",
 }
 NO_CACHE = {"Cache-Control": "no-cache"}
 
 
 @contextlib.contextmanager
-def generated_tables(folder, count):
+def generated_tables(folder, count, only_moved=False):
     with servers(folder, timezone=schemas.ZONE) as stack:
         for node in (stack.initiator, stack.oracle):  # the far shard lacks the lookup table
             node.sql(
                 "CREATE TABLE db.regions ENGINE = TinyLog AS SELECT code, region FROM db.countries"
             )
-        made = [schemas.create(stack, seed) for seed in range(count)]
+        seeds = [n for n in range(count) if n % schemas.LAYOUTS == schemas.MOVED or not only_moved]
+        made = [schemas.create(stack, seed) for seed in seeds]
         config = stack.config() | {"tables": {f"db.{each.name}": each.config for each in made}}
         with proxy(config | NATIVE | {"trim_grace": "3s"}, folder) as hybrid:
             for each in (each for each in made if each.move_to):
@@ -82,11 +85,12 @@ def main():
     parser.add_argument("--queries", type=int, default=2000)
     parser.add_argument("--schemas", type=int, default=schemas.LAYOUTS)
     parser.add_argument("--first", type=int, default=0, help="the first query's seed")
+    parser.add_argument("--moved", action="store_true", help="only on the tables that were moved")
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
-        generated_tables(Path(folder), arguments.schemas) as (stack, hybrid, made),
+        generated_tables(Path(folder), arguments.schemas, arguments.moved) as (stack, hybrid, made),
         ThreadPoolExecutor(arguments.threads) as pool,
     ):
 

@@ -16,7 +16,7 @@ def ask(endpoint, query, compressed):
             rows, columns = client.execute(query.sql, settings=settings, with_column_types=True)
         except errors.ServerException as error:
             return Reply(500, {"x-clickhouse-exception-code": error.code}, error.message.encode())
-        except (errors.Error, ValueError, OverflowError):  # it misreads some nested tuples
+        except (errors.Error, ValueError, OverflowError, MemoryError):  # it misreads nested tuples
             return None
     names, types = zip(*columns, strict=True)
     return Reply(200, {}, "\n".join(map(ascii, [names, types, *rows])).encode())

@@ -116,8 +116,8 @@ _LAYOUTS = [
     ({"a": "JP", "b": "FR"}, "code > {a}", "code > {b} AND code <= {a}", "code <= {b}"),
     ({}, "id >= 1400", "id >= 500 AND id < 1000", "id < 500 OR id BETWEEN 1000 AND 1399"),
 ]
-_MOVED = len(_LAYOUTS)  # one more: tiered in place, by the product's own commands
-LAYOUTS = _MOVED + 1
+MOVED = len(_LAYOUTS)  # one more: tiered in place, by the product's own commands
+LAYOUTS = MOVED + 1
 
 
 @dataclass(frozen=True)
@@ -147,8 +147,8 @@ def create(stack, seed):
         node.sql(f"CREATE TABLE db.{table} ({declared}) ENGINE = MergeTree ORDER BY id")
         node.sql(f"INSERT INTO db.{table} SELECT {names} FROM {rows} WHERE {where}")
 
-    if seed % LAYOUTS == _MOVED:
-        return _to_be_moved(stack, name, columns, rows)
+    if seed % LAYOUTS == MOVED:
+        return _to_be_moved(stack, name, columns, rows, is_local=seed // LAYOUTS % 2 == 0)
     load(stack.oracle, name, columns)
     for index, node in enumerate(stack.shards):
         load(node, f"{name}_local", columns, f"intHash32(id) % 2 = {index}")
@@ -179,7 +179,7 @@ def create(stack, seed):
     return Schema(name, columns, config, split_by)
 
 
-def _to_be_moved(stack, name, columns, rows):
+def _to_be_moved(stack, name, columns, rows, is_local):
     """With a Bloom filter, and a projection for each column that a query is likely to group by."""
     keys = [c.name for c in columns if c.kind not in ("float", "array", "map")]
     numbers = [c.name for c in columns if c.kind in ("int", "decimal")]
@@ -196,4 +196,6 @@ def _to_be_moved(stack, name, columns, rows):
     for node in (stack.oracle, stack.initiator):
         node.sql(f"INSERT INTO db.{name} ({names}, h) SELECT *, cityHash64(id) FROM {rows}")
     config = {"tier_by": "day", "late_rows": "visible", "watermarks": {"hot_from": "2024-01-01"}}
+    if is_local:  # all columns but those that only a moved table has
+        config["keep_local"] = "1GB"
     return Schema(name, columns + _MOVED_COLUMNS, config, ["day"], "2025-08-10")

@@ -16,6 +16,7 @@ from click.testing import CliRunner
 
 from hybridproxy.cli import main
 from hybridproxy.ledger.encoding import decode
+from hybridproxy.sql.quote import identifier
 from tests.histories.statements import (
     COLUMN_CHANGES,
     COMPARABLE,
@@ -28,6 +29,7 @@ from tests.histories.through_the_proxy import ThroughTheProxy
 from tests.mover.mortal import Mortal
 from tests.mover.tiering import STEADY, Tiering
 from tests.support.proxy import proxy
+from tests.tables.published import published
 
 DAYS = 120
 _GRACE_SECONDS = 600
@@ -113,6 +115,7 @@ class History:
             cluster="main" if pick.random() < 0.15 else "",
             sharding_key="id" if self.merges else "",
             in_place=pick.random() < 0.6,
+            table_keys={"keep_local": "1MB"} if seed % 3 == 0 else {},
         ).create()
         self.story = [f"{table.engine}, {table.columns}, {table.name}, {table.cluster!r}"]
         self.tally, self.mark, self.column, self.ids = collections.Counter(), 0, "x", 0
@@ -131,6 +134,7 @@ class History:
             getattr(self, name)()
             self.unheard |= name.endswith("_the_proxy") or name in ("lose_view", "restore_hot")
             self._check()
+            self._check_local_columns()
         self.story.append("and at last")
         self._carry()
         self._check()
@@ -164,6 +168,22 @@ class History:
         assert "hybridproxy resolve" in answer or "hybridproxy delete" in answer, answer
         self.tally["fails with the remedy"] += 1
         return False
+
+    def _check_local_columns(self):
+        """If the definition names some, they hold exactly what the lake serves."""
+        definition = published(self.table) if self.table.table_keys else None
+        if not definition:
+            return
+        cold, node = definition.segments[1], self.table.nodes[0]
+        if cold.unmerged or cold.dispute or cold.missing:
+            return
+        for local in cold.derived_tables:
+            select = f"SELECT {', '.join(map(identifier, local.keys))} FROM"
+            served = f"{cold.relation.sql} WHERE {definition.predicates()[cold.name]}"
+            ours, lake = (node.sql(f"{select} {each}") for each in (local.table.sql, served))
+            if sorted(ours.splitlines()) != sorted(lake.splitlines()):
+                raise SilentDifferenceError(f"the local columns differ from the lake: {ours, lake}")
+            self.tally["local columns equal"] += 1
 
     def _expect(self, rows):
         self.table.sql(f"TRUNCATE TABLE {self.table.plain}")

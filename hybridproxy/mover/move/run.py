@@ -20,6 +20,7 @@ from hybridproxy.model import Checksum, TableName
 from hybridproxy.mover.conflicts import complaint, describe_conflicts
 from hybridproxy.mover.damage import naming_damage
 from hybridproxy.mover.lock import mover_lock
+from hybridproxy.mover.maintain import local
 from hybridproxy.mover.move.back import bring_back, rows_to_bring_back
 from hybridproxy.mover.move.confirm import end_confirmation, record_confirmation, undo
 from hybridproxy.mover.move.export import export_before_move, needs_before_move
@@ -62,6 +63,7 @@ class MoveOutcome:
     # Of a dry run.
     hot_bytes: int = 0
     lake_bytes: int = 0
+    kept_locally: list[str] = field(default_factory=list)
     readers: list[str] = field(default_factory=list)
     unnumbered: list[TableName] = field(default_factory=list)  # would get our one setting
 
@@ -84,6 +86,7 @@ class MoveOutcome:
                 f"A trim would then free about {decimal(self.hot_bytes)} on each replica. "
                 f"In the lake the rows would take about {decimal(self.lake_bytes)}."
             )
+        lines += filter(None, self.kept_locally)
         for table in self.unnumbered:
             lines.append(
                 f"It would set {SETTING} = 1 on {table}, to tell late rows from moved ones."
@@ -348,6 +351,9 @@ class _Move:
             source.stored_row_bytes * (len(source.columns) - len(plain)) / len(source.columns)
         )
         self.outcome.hot_bytes += count * source.stored_row_bytes
+        self.outcome.kept_locally.append(
+            await local.forecast(pair, count, count * source.stored_row_bytes)
+        )
         self.outcome.lake_bytes += int(
             count * (len(parquet) / min(count or 1, _SAMPLE_ROWS) + unsampled)
         )

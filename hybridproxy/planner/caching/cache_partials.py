@@ -83,7 +83,10 @@ def _cut(split: Split, segment: Segment, live: Branch) -> Reusable | str:
         if any(_is_zoneless(kind) for kind in kinds):
             return "a function of a merged time is computed under another session_timezone"
     timeless = live.where(*found.others)
-    return Reusable(scan.table, segment, live, timeless, describe, settings.clause, middle, edge)
+    local = scan.local[segment].table if segment in scan.local else None
+    return Reusable(
+        scan.table, segment, live, timeless, describe, settings.clause, middle, edge, local
+    )
 
 
 def _is_zoneless(kind: Type) -> bool:

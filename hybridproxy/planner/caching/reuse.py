@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from hybridproxy.model import HybridTable, Segment
+from hybridproxy.model import HybridTable, Segment, TableName
 from hybridproxy.planner.caching.slices import Run, Slice, Slicing
 from hybridproxy.planner.operators import NO_MERGE, Branch, Union
 from hybridproxy.sql.splice import Operator, Sql, operators, to_sql
@@ -43,6 +43,7 @@ class Reusable(Operator):
     settings: str
     middle: Middle | None
     edge: Edge | None
+    local: TableName | None = None  # the local columns, if it reads those
     name: str = ""  # for a table that holds its result
 
     def parts(self) -> Sequence[Sql]:

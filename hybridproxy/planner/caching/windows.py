@@ -68,6 +68,9 @@ def windows_of(split: Split, segment: Segment, live: Branch, snapshot: Snapshot)
     slicing = _slicing(split.input.scan.table, snapshot, predicate)
     if slicing and segment in split.reads.stored and slicing.column not in segment.stored:
         slicing = None
+    local = split.input.scan.local.get(segment)
+    if slicing and local and slicing.column not in local.keys:
+        slicing = None
     if slicing and split.top and slicing.column not in split.top.columns:
         slicing = None  # it would cut through groups
     windows = {each: c for each, c in known.items() if slicing and _is_window(c, slicing)}

@@ -74,11 +74,13 @@ class BranchInput:
     scan: Scan
     edits: Edits
     probes: Probes
+    words: Collection[str]  # every name in the query
     prewhere: list[ResolvedExpr] = field(default_factory=list)
     where: list[ResolvedExpr] = field(default_factory=list)
     # For each segment, the filters that all its rows are known to pass.
     implied: Mapping[Segment, Collection[ResolvedExpr]] = field(default_factory=dict)
     traits: int = 0  # of every expression that `sql` has been given
+    _columns: set[str] = field(default_factory=set)  # that those read
 
     @property
     def qualifier(self) -> str:
@@ -95,8 +97,16 @@ class BranchInput:
     def sql(self, expr: ResolvedExpr) -> Sql:
         """The expression as it stands in a branch. Its traits are added to `traits`."""
         self.traits |= expr.traits
+        self._columns |= resolved.columns_in(expr)
         sql = resolved.qualified(expr, self.edits, self.qualifier)
         return Expression(expr, sql, self.edits.source)
+
+    def columns_read(self) -> set[str]:
+        """The table's columns that the branches so far may read, besides the segments' own."""
+        if self.joined or self.traits & (resolved.LOOKUP | resolved.FOREIGN):
+            # USING, ARRAY JOIN and a correlated subquery name columns that are not resolved.
+            return self._columns | self.scan.named_columns(self.words)
+        return set(self._columns)
 
     def _joins(self, segment: Segment) -> Sql:
         """The text that follows the table in a branch's FROM."""
@@ -129,10 +139,12 @@ def _computed_in(source: Source | ArrayJoin) -> list[Node]:
     return [source.join.on] if source.join and source.join.on else []
 
 
-def branch_input(scope: Scope, scan: Scan, edits: Edits, probes: Probes) -> BranchInput:
+def branch_input(
+    scope: Scope, scan: Scan, edits: Edits, probes: Probes, words: Collection[str]
+) -> BranchInput:
     """Gather the filters down to the table. Raises NotApplicableError if any cannot move."""
     mention = scan.mention
-    branch = BranchInput(scope, mention, scan, edits, probes)
+    branch = BranchInput(scope, mention, scan, edits, probes, words)
     if scope.select.unusual or not scan.movable:
         raise NotApplicableError("shape", "the clauses or a segment predicate cannot be moved")
     if branch.qualifier in (mention.columns or ()):

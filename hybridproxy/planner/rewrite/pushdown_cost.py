@@ -26,6 +26,8 @@ def pushdown_cost(split: Split) -> None:
     scan, select = split.input.scan, split.input.scope.select
     if not split.aggregation or scan.distributed or split.reads.summarized or scan.is_empty:
         return
+    if split.reads.located:
+        return
     exports = split.aggregation.exports
     keys = [expr for expr in exports.exprs.values() if expr.kind != "aggregate"]
     aggregates = [expr for expr in exports.exprs.values() if expr.kind == "aggregate"]

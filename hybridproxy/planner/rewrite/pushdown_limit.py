@@ -12,7 +12,8 @@ from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.analyze.scope import Scope
 from hybridproxy.planner.plan import NotApplicableError
 from hybridproxy.planner.rewrite.merge_query import Exports, MergeQuery
-from hybridproxy.planner.rewrite.split import DescendingLimit, Split
+from hybridproxy.planner.rewrite.searches import searches
+from hybridproxy.planner.rewrite.split import DescendingLimit, Split, TopRows
 from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.splice import Sql, concat, join
 from hybridproxy.sql.tree import Limit, Literal, Node, Parameter
@@ -23,13 +24,17 @@ def has_limit(scope: Scope) -> bool:
 
 
 def is_lookup(scope: Scope) -> bool:
-    """Whether it searches by a column with a Bloom filter. The cache can keep those few rows."""
+    """Whether it searches by a column with a Bloom filter or a locator. Few rows will pass."""
     mention = scope.inputs[0]
     where = scope.select.where or scope.select.prewhere
     if not mention.table or len(scope.inputs) > 1 or not where:
         return False
     indexed = {unquote(i.expression) for i in mention.table.skip_indexes if "bloom" in i.type}
-    return any(_equals_a_constant(each, indexed) for each in scope.resolve(where).conjuncts())
+    conditions, table = scope.resolve(where).conjuncts(), mention.table
+    locators = (t for each in table.segments for t in each.derived_tables if t.kind == "locator")
+    if any(list(searches(conditions, each, table, scope.functions)) for each in locators):
+        return True
+    return any(_equals_a_constant(each, indexed) for each in conditions)
 
 
 def _equals_a_constant(condition: ResolvedExpr, columns: set[str]) -> bool:
@@ -67,15 +72,24 @@ def pushdown_limit(merge: MergeQuery) -> Split:
     ties_without_order = select.limit and select.limit.ties and not order
     if not exports.columns or loses_limit or ties_without_order:
         raise NotApplicableError("shape", "no LIMIT can be repeated in the segments")
-    descending = None
+    descending, top = None, None
     if select.limit and rows and order and not select.limit_by and not branch.joined:
         first_key, _ = order[0]
+        top = TopRows(order, rows, select.limit.ties)
         if select.order_by[0].descending and first_key.kind == "column" and not first_key.path:
             shown = branch_limit(merge, Limit(select.limit.count)) or 0
             descending = DescendingLimit(first_key, rows, shown)
     tail = concat(" ORDER BY ", sorts, limits) if limits and order else limits
     computed_on = exports.names_of(merge.computed_on)
-    return Split(branch, exports.head(), tail, changes, computed_on, descending_limit=descending)
+    return Split(
+        branch,
+        exports.head(),
+        tail,
+        changes,
+        computed_on,
+        descending_limit=descending,
+        top_rows=top,
+    )
 
 
 def sort_keys(merge: MergeQuery) -> list[tuple[ResolvedExpr, str]]:

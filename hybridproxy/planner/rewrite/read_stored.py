@@ -33,7 +33,7 @@ def read_stored(split: Split) -> None:
     if not split.may_be_summarized:
         return
     for segment, branch in split.branches.items():
-        if split.input.scan.snapshot(segment) is None or segment in split.reads.summarized:
+        if split.input.scan.snapshot(segment) is None or split.source_of(segment) != "lake":
             continue
         is_plain = segment.underlying and not (segment.late or segment.final or segment.distributed)
         if not is_plain or not isinstance(branch, Branch):

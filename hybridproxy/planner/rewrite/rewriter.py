@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import get_args
 
-from hybridproxy.model import PlanKind
+from hybridproxy.model import ColdSource, PlanKind, Segment
 from hybridproxy.planner.analyze.bind import Bound
 from hybridproxy.planner.analyze.scope import Scope, TableExpression
-from hybridproxy.planner.context import Context
+from hybridproxy.planner.context import Context, SegmentKey
 from hybridproxy.planner.operators import Union
 from hybridproxy.planner.plan import NotApplicable, NotApplicableError
 from hybridproxy.planner.probes import Probes
@@ -24,6 +25,8 @@ from hybridproxy.sql.splice import Edits, concat
 from hybridproxy.sql.tree import Star
 
 Kept = Mapping[TableExpression, Survivors]
+
+_SOURCES = get_args(ColdSource)
 
 
 def repairs(bound: Bound) -> Edits:
@@ -55,6 +58,7 @@ class Rewriter:
         self.kinds: dict[TableExpression, PlanKind] = {}
         self.why_not: dict[TableExpression, NotApplicable] = {}
         self.splits: list[tuple[Split, list[TableExpression]]] = []  # with the mentions they read
+        self.sources: dict[SegmentKey, ColdSource] = {}  # of the Iceberg segments
         self._names = Names(self._stand_in, probes)
 
     def run(self, rules: Rules | None) -> Rewriter:
@@ -120,11 +124,19 @@ class Rewriter:
             uses = [each.inputs[index] for each in scopes]
             scan = self._scan(uses)
             if not sealed and self._can_inline(mention, scan):
-                substitute.inline(mention, scan, self.edits)
+                substitute.inline(mention, scan, self.edits, self._bound.words)
             else:
                 substitute.unite(mention, scan, self.edits, self._bound.words, sealed)
             self.kinds |= dict.fromkeys(uses, "union" if len(scan.segments) > 1 else "single")
+            for segment in scan.segments:
+                self._note_source(scan, segment, "local" if segment in scan.local else "lake")
         self._pin_names(scope)
+
+    def _note_source(self, scan: Scan, segment: Segment, source: ColdSource) -> None:
+        """Of several mentions, the one that reads most of the lake counts."""
+        if segment.metadata_location:
+            key = scan.table.name, segment.name
+            self.sources[key] = min(source, self.sources.get(key, source), key=_SOURCES.index)
 
     def _pin_names(self, scope: Scope) -> None:
         """Give each unaliased subquery its name as an alias.
@@ -162,7 +174,7 @@ class Rewriter:
         try:
             if why_not := scope.settings.against_splitting():
                 raise NotApplicableError(why_not.reason, why_not.detail)
-            rows = branch_input(scope, scan, self.edits, self._probes)
+            rows = branch_input(scope, scan, self.edits, self._probes, self._bound.words)
             rows.implied = self._kept[uses[0]] if len(uses) == 1 else {}
             numbered = any(is_numbered(item, scope) for item in scope.select.items)
             if numbered and not self._bound.is_top(scope):
@@ -176,6 +188,8 @@ class Rewriter:
         self.edits.replace(*split.over(Union(list(split.branches.values()))))
         self.kinds |= dict.fromkeys(uses, "pushdown" if len(scan.segments) > 1 else "single")
         self.splits.append((split, uses))
+        for segment in scan.segments:
+            self._note_source(scan, segment, split.source_of(segment))
         return True
 
     def _worth_splitting(self, scope: Scope, scan: Scan) -> bool:

@@ -5,10 +5,12 @@ events FINAL PREWHERE p WHERE w   ->   events_hot AS events FINAL PREWHERE p WHE
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
-from hybridproxy.model import HybridTable, Segment, Snapshot
+from hybridproxy.model import DerivedKind, DerivedTable, HybridTable, Segment, Snapshot, digest
 from hybridproxy.planner.analyze.predicates import Predicate, read_predicate
 from hybridproxy.planner.analyze.resolved import columns_in
 from hybridproxy.planner.analyze.scope import TableExpression
@@ -58,6 +60,44 @@ class Scan:
         # A query that can match nothing still needs a table, for its types and its errors.
         self.segments = list(segments) or [self.table.segments[0]]
         self.is_empty = not segments
+        self.local: dict[Segment, DerivedTable] = {}  # those that are read from local columns
+
+    def copy(self) -> Scan:
+        other = copy.copy(self)
+        other.local = dict(self.local)
+        return other
+
+    def derived_tables(self, segment: Segment, kind: DerivedKind) -> list[DerivedTable]:
+        """Those of that kind which may speak for the segment to this caller."""
+        if segment.late or self.is_empty or self.table.name not in self.context.summarized:
+            return []
+        return [each for each in segment.derived_tables if each.kind == kind]
+
+    def local_columns(self, segment: Segment, columns: Collection[str]) -> DerivedTable | None:
+        """The segment's table that has these columns, and those which its restrictions read."""
+        if not (tables := self.derived_tables(segment, "local")):
+            return None
+        sampled = self.table.segments[0].sampling_key if self.source.sample else ""
+        tokens = tokens_of(f"{segment.restriction} {segment.final} {sampled}")
+        words = {unquote(token.text) for token in tokens if token.kind in ("word", "quoted")}
+        needed = {*columns, *(each.name for each in self.table.columns if each.name in words)}
+        return next((each for each in tables if needed <= set(each.keys)), None)
+
+    def read_locally(self, segment: Segment, columns: Collection[str]) -> bool:
+        """From now on, read the segment from its local columns, if they are all that is needed."""
+        if found := self.local_columns(segment, columns):
+            self.local[segment] = found
+        return found is not None
+
+    def named_columns(self, words: Collection[str]) -> set[str]:
+        """The columns that a query with these names in it may read by name."""
+        return {
+            name
+            for name in (column.name for column in self.table.columns)
+            if name in words
+            or name.split(".")[0] in words
+            or any(word.startswith(f"{name}.") for word in words)
+        }
 
     def parse(self, text: str) -> Predicate | None:
         """Resolve an expression of the definition. None unless it depends on the row alone."""
@@ -130,7 +170,8 @@ class Scan:
         if segment.rows and not self.is_in_server_zone:
             # Unlike a table's, the times that it computes would take the session's zone.
             raise NotApplicableError("setting", "session_timezone is set")
-        text = f"{segment.rows or segment.relation.sql} AS {identifier(qualifier)}"
+        table = self.local[segment].table if segment in self.local else segment.relation
+        text = f"{segment.rows or table.sql} AS {identifier(qualifier)}"
         # Rows in Iceberg were final when they were exported.
         if self.source.final and segment.direct and merging_mode(segment.engine):
             text += " FINAL"
@@ -142,7 +183,12 @@ class Scan:
         """The condition that keeps a branch to the rows which its segment serves."""
         if self.is_empty:
             return "0"
-        return self._condition(segment.where, qualifier) or f"{segment.where}\n"
+        condition = self._condition(segment.where, qualifier)
+        if segment not in self.local:
+            return condition or f"{segment.where}\n"
+        # Local columns hold no other rows. The cache still goes by its meaning, and by its text.
+        true = f"1 /* {digest(segment.where)} */"
+        return replace(condition, sql=true) if condition else true
 
     def _condition(self, text: str, qualifier: str) -> Expression | None:
         if not (found := self.parse(text)):
@@ -159,8 +205,11 @@ class Scan:
             policy = self.parse(text)
             assert policy  # else the table is in doubt, and is not planned
             found.insert(0, policy.qualified(qualifier))
-        if self.source.final and segment.final and (shown := self.parse(segment.final)):
-            found.append(shown.qualified(qualifier))
+        if segment.final and (shown := self.parse(segment.final)):
+            if self.source.final:
+                found.append(shown.qualified(qualifier))
+            elif segment in self.local:  # a typed view does this by itself
+                found.append(f"NOT getSetting('final') OR {shown.qualified(qualifier)}")
         return found
 
     def _own(self, segment: Segment, qualifier: str) -> list[Sql]:

@@ -5,6 +5,7 @@ hot WHERE day >= '2025-07-01'  ->  hot WHERE (SELECT no row fails it) OR day >= 
 
 An Iceberg reader stays at one commit. The hot table changes, but ClickHouse has opened it by the
 time that it computes the subquery, so an insert that came after the plan brings the filter back.
+Where the side query finds no such row, no subquery is needed: any that come later are late rows.
 """
 
 from __future__ import annotations
@@ -33,7 +34,14 @@ def skip_predicate(split: Split) -> None:
         _skip_in_iceberg(split, segment)
     if split.input.scope.settings.on("use_query_cache"):
         return
-    if first in split.branches and is_direct_merge_tree(first) and not first.distributed:
+    branch = split.branches.get(first)
+    if not isinstance(branch, Branch) or not is_direct_merge_tree(first):
+        return
+    # Whole groups, and the filters that were left out, rest on the predicate.
+    is_needed = split.top or split.input.implied.get(first)
+    if first.is_alone and len(split.branches) > 1 and not is_needed:
+        split.branches[first] = branch.where(*branch.scan.where[1:])
+    elif not first.distributed:
         _skip_in_merge_tree(split, first)
 
 

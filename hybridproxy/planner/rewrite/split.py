@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hybridproxy.model import Segment
+from hybridproxy.model import ColdSource, Segment
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.analyze.resolved import ResolvedExpr
 from hybridproxy.planner.analyze.scope import Scope
@@ -53,6 +53,17 @@ class DescendingLimit(NamedTuple):
     shown: int  # of those, the rows that are left after the offset
 
 
+class TopRows(NamedTuple):
+    """The query ends in `ORDER BY ... LIMIT`.
+
+    Written by pushdown_limit. Read by find_top_rows.
+    """
+
+    order: Sequence[tuple[ResolvedExpr, str]]  # each key with its direction
+    rows: int
+    with_ties: bool
+
+
 class FirstAlone(NamedTuple):
     """How the first segment may answer by itself.
 
@@ -77,6 +88,9 @@ class SegmentReads:
     # Read from the Iceberg table itself. Written by read_stored. Read by skip_predicate and
     # cache_partials.
     stored: set[Segment] = field(default_factory=set)
+    # Of the lake, only the pages to which a local table points are read. Written by find_top_rows
+    # and read_located. Read by those, pushdown_cost and read_stored.
+    located: set[Segment] = field(default_factory=set)
 
 
 @dataclass
@@ -102,6 +116,7 @@ class Split:
     computed_on: Collection[str]  # the exports that are more than merged and shown
     aggregation: Aggregation | None = None
     descending_limit: DescendingLimit | None = None
+    top_rows: TopRows | None = None
 
     # The branch rules change these.
     branches: dict[Segment, Sql] = field(init=False)
@@ -136,6 +151,14 @@ class Split:
     def passes_many_rows(self) -> bool:
         """Whether most rows are likely to pass the filters, which is so if those are ranges."""
         return all(each.name in _RANGES for each in self.input.filters)
+
+    def source_of(self, segment: Segment) -> ColdSource:
+        """Where the branch of an Iceberg segment reads."""
+        if segment in self.reads.summarized:
+            return "rollup" if segment in self.reads.rolled_up else "statistics"
+        if segment in self.input.scan.local:
+            return "local"
+        return "located" if segment in self.reads.located else "lake"
 
     def branch(self, segment: Segment, also: Sequence[Sql] = ()) -> Branch:
         """Build a segment's branch, with the conditions in `also` added to its WHERE."""

@@ -63,9 +63,11 @@ def _may_differ_by_shard(node: Node, scope: Scope) -> bool:
     return is_doubtful and not scope.functions.aggregate(node.name)
 
 
-def inline(mention: TableExpression, scan: Scan, edits: Edits) -> None:
+def inline(mention: TableExpression, scan: Scan, edits: Edits, words: Collection[str]) -> None:
     """Read the only segment in the table's place, with its predicate among the filters."""
     select, segment = mention.scope.select, scan.segments[0]
+    if not _stars(mention.scope):
+        scan.read_locally(segment, scan.named_columns(words))
     prewhere = _conditions(edits, select.prewhere)
     where = _conditions(edits, select.where)
     rows = scan.read(segment, mention.qualifier, prewhere, where)
@@ -82,12 +84,16 @@ def unite(
     patterns = [star for star in stars if "'" in edits.source[star.start : star.matcher_end]]
     natural = any(i.source.join and "NATURAL" in i.source.join.words for i in scope.inputs)
     shown = mention.starred() or {}
+    named = scan.named_columns(words)
     columns = []  # that the union must have
     for name in names:
         is_selected_unnamed = (stars or natural) and name in shown
-        if patterns or is_selected_unnamed or _is_named(name, words):
+        if patterns or is_selected_unnamed or name in named:
             columns.append(name)
     virtual = _virtual_columns(mention, words)
+    if not virtual:
+        for segment in scan.segments:
+            scan.read_locally(segment, columns)
     prewhere = _take_prewhere(mention, edits) if mention is scope.inputs[0] else []
 
     def branch(segment: Segment) -> Branch:
@@ -193,14 +199,6 @@ def _stars(scope: Scope) -> list[Star]:
         if isinstance(arg, Star) and arg.plain
     }
     return [node for node in scope.own_nodes if isinstance(node, Star) and node not in counted]
-
-
-def _is_named(column: str, words: Collection[str]) -> bool:
-    return (
-        column in words
-        or column.split(".")[0] in words
-        or any(w.startswith(f"{column}.") for w in words)
-    )
 
 
 def _virtual_columns(mention: TableExpression, words: Collection[str]) -> list[str]:

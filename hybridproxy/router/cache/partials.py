@@ -171,7 +171,7 @@ def _meaning(branch: Reusable, planned: Planned) -> Hashable:
     text = branch.shape
     params = used_params(text, planned.context.params)
     # Each move gives the segment's objects new names, but the same files still read the same.
-    for name in (branch.segment.relation, *branch.segment.underlying):
+    for name in filter(None, (branch.segment.relation, *branch.segment.underlying, branch.local)):
         lasting = name._replace(name=_GENERATION.sub("", name.name))
         text = text.replace(name.sql, lasting.sql)
     return text, params, branch.middle and branch.middle.column, branch.table.columns

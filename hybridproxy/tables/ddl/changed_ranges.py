@@ -242,6 +242,8 @@ class ChangedRanges:
             within = replace(self, predicate=recorded).any_changed
             beyond = f"FROM {self.hot_table} WHERE {self.cold} AND {negated(recorded)} LIMIT 1"
             return f"SELECT _hp_range FROM ({within}) UNION ALL SELECT '' {beyond}"
+        if not self.ledger.ranges:
+            return f"SELECT '' AS _hp_range FROM {self.hot_table} WHERE {self.cold} LIMIT 1"
         changed = f"{self.changed({})} LIMIT 1"
         if not self.emptied:
             return changed

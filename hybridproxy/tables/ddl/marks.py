@@ -6,11 +6,10 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from hybridproxy.model import TableName
+from hybridproxy.model import DerivedKind, TableName, Terms
 
 MARK = "hybridproxy "  # JSON follows
 
-DerivedKind = Literal["rollup"]
 DERIVED_KINDS: tuple[DerivedKind, ...] = get_args(DerivedKind)
 
 
@@ -23,6 +22,22 @@ class Recipe(BaseModel):
     name: str  # for people, such as a projection's
     keys: tuple[str, ...]
     aggregates: tuple[str, ...] = ()
+    expression: str = ""
+    terms: Terms | None = None
+    layout: str = ""  # a digest of its keys and indexes, where the rest does not decide those
+
+
+class Choice(BaseModel):
+    """What `keep_local` keeps. Each of its tables has it in its mark, for the next one."""
+
+    model_config = ConfigDict(frozen=True)
+
+    columns: tuple[str, ...] = ()
+    locators: tuple[str, ...] = ()
+    wish: str  # a digest of the keys in the file
+    made_at: float
+    upkeep: float  # the ledger's `last_upkeep` by then
+    freed_row_bytes: float  # of which the budget is a share
 
 
 class Mark(BaseModel):
@@ -47,6 +62,9 @@ class Mark(BaseModel):
     recipe: Recipe | None = None
     basis: str = ""  # a digest of all that decides what one data file gives
     covers: str = ""  # of that, the files and the segment's predicate
+    is_filling: bool = False
+    rows: int | None = None  # with any other number it is damaged
+    choice: Choice | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -35,6 +35,7 @@ _SWITCH_ATTEMPTS = 5
 _DDL_SETTINGS = {
     "iceberg_delete_data_on_drop": "0",
     "s3_retry_attempts": S3_RETRIES,  # a table keeps those of the request that created it
+    "max_table_size_to_drop": "0",  # local columns can be large
     "flatten_nested": "0",  # the columns are declared as DESCRIBE gave them
     "max_query_size": str(2**26),
     "max_ast_elements": str(2**22),

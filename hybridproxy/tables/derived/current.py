@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hybridproxy.iceberg.storage import Commit
-from hybridproxy.model import DerivedTable, digest
-from hybridproxy.tables.ddl.marks import DERIVED_KINDS, Mark, Recipe
+from hybridproxy.model import DerivedTable, TableName, digest
+from hybridproxy.tables.ddl.marks import DERIVED_KINDS
 from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.definition import Definition, SegmentDefinition
 
@@ -19,18 +19,8 @@ def may_derive(segment: SegmentDefinition) -> bool:
     return not segment.access and not segment.column_conflict
 
 
-def mark_for(
-    definition: Definition, segment: SegmentDefinition, commit: Commit, recipe: Recipe
-) -> Mark:
-    """The name and the mark of the table that this recipe gives at this commit."""
-    basis, covers = _digests(definition, segment, commit)
-    suffix = digest(covers, list(recipe.keys), recipe.aggregates)[:8]
-    name = segment.view._replace(name=f"{segment.view.name}__{recipe.kind}__{suffix}")
-    return Mark(name=name, owner=definition.name, recipe=recipe, basis=basis, covers=covers)
-
-
 def is_named_as_derived(name: str) -> bool:
-    """For a table that is still being filled, and so has no mark yet."""
+    """For a table that is about to be made, and so has no mark yet."""
     return any(f"__{kind}__" in name for kind in DERIVED_KINDS)
 
 
@@ -44,16 +34,25 @@ def current_tables(
     recipes = {mark: mark.recipe for mark in replicas[0].marks() if mark.recipe}
     if not recipes or not commit or not may_derive(segment):
         return ()
-    _, covers = _digests(definition, segment, commit)
+    _, covers = digests_of(definition, segment, commit)
+
+    def is_current(name: TableName) -> bool:
+        marks = (replica.mark(name) for replica in replicas)
+        return all(mark and mark.covers == covers and not mark.is_filling for mark in marks)
+
     found = [
-        DerivedTable(recipe.name, mark.name, recipe.keys, recipe.aggregates, recipe.kind)
-        for mark, recipe in recipes.items()
-        if mark.covers == covers and all(replica.mark(mark.name) for replica in replicas)
+        DerivedTable(
+            each.name, mark.name, each.keys, each.aggregates, each.kind, each.expression, each.terms
+        )
+        for mark, each in recipes.items()
+        if is_current(mark.name)
     ]
     return tuple(sorted(found, key=lambda each: each.table))
 
 
-def _digests(definition: Definition, segment: SegmentDefinition, commit: Commit) -> tuple[str, str]:
+def digests_of(
+    definition: Definition, segment: SegmentDefinition, commit: Commit
+) -> tuple[str, str]:
     """A mark's `basis` and `covers`."""
     basis = digest(commit.snapshot.reading, definition.columns, definition.timezone)
     paths = sorted(file.path for file in commit.snapshot.files)

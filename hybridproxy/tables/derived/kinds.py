@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from hybridproxy.clickhouse.topology import TableEngine
 from hybridproxy.model import Column
-from hybridproxy.planner.functions import Functions
-from hybridproxy.tables.ddl.marks import DerivedKind, Recipe
-from hybridproxy.tables.derived.rollups import Rollups
+from hybridproxy.tables.ddl.marks import Recipe
 
 
-class Kind(Protocol):
-    def applies_to(self, hot: TableEngine) -> bool:
-        """False spares a mover all further questions."""
+class Derivation(Protocol):
+    """How one derived table follows from the lake's rows."""
 
-    def recipes(self, hot: TableEngine, functions: Functions) -> Iterable[Recipe]:
-        """The tables of this kind that are worth keeping for a hot table."""
+    @property
+    def recipe(self) -> Recipe:
+        """Equal for tables that can take each other's parts."""
 
-    def items(self, recipe: Recipe) -> list[str]:
-        """A SELECT list over the table's columns, each item with an alias."""
+    @property
+    def settings(self) -> Mapping[str, str]:
+        """Of the statements that read the lake for it."""
 
-    def grouped_by(self, recipe: Recipe) -> list[str] | None:
-        """The aliases by which a file's rows are grouped. None if each row is kept."""
+    def select(self, origin: str, rows: str) -> str:
+        """Its rows. `origin` are the first items, `_hp_path` and `_hp_whole`, which tell a row's
+        file. `rows` begins with FROM, and gives the hybrid table's columns."""
 
-    def engine(self, recipe: Recipe, columns: Sequence[Column]) -> str:
-        """What follows `ENGINE =`, given the columns that the items make."""
+    def structure(self, columns: Sequence[Column]) -> str:
+        """What follows the name in CREATE TABLE, given the columns of `select`."""
 
-
-KINDS: dict[DerivedKind, Kind] = {"rollup": Rollups()}
+    def is_part_of(self, other: Recipe) -> bool:
+        """Whether a table of that recipe has all of its columns, with the same values."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from hybridproxy.clickhouse.topology import TableEngine
 from hybridproxy.model import Column
@@ -14,37 +15,51 @@ from hybridproxy.sql.parser import parse_query
 from hybridproxy.sql.tree import Alias, Call, Name, Node, bare, walk
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.ddl.marks import Recipe
+from hybridproxy.tables.ddl.views import column_list
 
 _STATES_IN_A_GRANULE = 256
 
 
-class Rollups:
-    def applies_to(self, hot: TableEngine) -> bool:
-        return bool(hot.projections) and not merging_mode(hot.engine)
+def has_rollups(hot: TableEngine) -> bool:
+    """False spares a mover all further questions."""
+    return bool(hot.projections) and not merging_mode(hot.engine)
 
-    def recipes(self, hot: TableEngine, functions: Functions) -> Iterator[Recipe]:
-        for name, query in hot.projections.items():
-            if recipe := _recipe(name, query, functions):
-                yield recipe
 
-    def items(self, recipe: Recipe) -> list[str]:
-        keys = [f"{key} AS _hp_k{at}" for at, key in enumerate(recipe.keys)]
-        values = [f"{_state(each)} AS _hp_a{at}" for at, each in enumerate(recipe.aggregates)]
-        return [*keys, *values]
+def rollups_of(hot: TableEngine, functions: Functions) -> Iterator[Rollup]:
+    for name, query in hot.projections.items():
+        if recipe := _recipe(name, query, functions):
+            yield Rollup(recipe)
 
-    def grouped_by(self, recipe: Recipe) -> list[str]:
-        return [f"_hp_k{at}" for at in range(len(recipe.keys))]
 
-    def engine(self, recipe: Recipe, columns: Sequence[Column]) -> str:
+@dataclass(frozen=True)
+class Rollup:
+    recipe: Recipe
+
+    @property
+    def settings(self) -> Mapping[str, str]:
+        return {}
+
+    def select(self, origin: str, rows: str) -> str:
+        keys = {f"_hp_k{at}": key for at, key in enumerate(self.recipe.keys)}
+        values = {f"_hp_a{at}": _state(each) for at, each in enumerate(self.recipe.aggregates)}
+        items = ", ".join(f"{sql} AS {name}" for name, sql in (keys | values).items())
+        grouped = ", ".join([*keys, "_hp_path", "_hp_whole"])
+        return f"SELECT {origin}, {items} {rows} GROUP BY {grouped}"
+
+    def structure(self, columns: Sequence[Column]) -> str:
         """It is sorted by the keys that are names, so a filter on one skips the others' states."""
-        kinds = {key.name: parse_type(key.type) for key in columns[: len(recipe.keys)]}
+        kinds = {c.name: parse_type(c.type) for c in columns if c.name.startswith("_hp_k")}
         names = [n for n, kind in kinds.items() if kind.plain.name == "String" or kind.is_enum]
-        has_states = any(_state(each) != each for each in recipe.aggregates)
+        has_states = any(_state(each) != each for each in self.recipe.aggregates)
         # A compact part would read each of its small granules on its own.
         return (
-            f"MergeTree ORDER BY tuple({', '.join(names)}) SETTINGS min_bytes_for_wide_part = 0, "
+            f"({column_list(columns, {})}) ENGINE = MergeTree ORDER BY tuple({', '.join(names)}) "
+            "SETTINGS min_bytes_for_wide_part = 0, "
             f"index_granularity = {_STATES_IN_A_GRANULE if has_states else 8192}"
         )
+
+    def is_part_of(self, other: Recipe) -> bool:
+        return other == self.recipe
 
 
 def _recipe(name: str, query: str, functions: Functions) -> Recipe | None:

@@ -16,6 +16,8 @@ from hybridproxy.tables.freshness import unused_at
 
 # A mover builds a derived table on each replica in turn, and only then is it published.
 _BUILDING_SECONDS = 60
+# To fill one from a whole lake takes long, and so may a move until it builds the next.
+_FILLING_SECONDS = 86_400
 
 
 def garbage(definition: Definition, objects: Iterable[Object]) -> dict[Object, Mark]:
@@ -46,8 +48,8 @@ def expired(
 ) -> list[TableName]:
     """The garbage that no query can still be about to open.
 
-    A derived table stays for `keep_derived` seconds, as the start of its successor. An erasure
-    passes None.
+    A derived table stays for `keep_derived` seconds, as the start of its successor, and a large
+    one until that is there. An erasure passes None.
     """
     found = []
     for each, mark in garbage(definition, objects).items():
@@ -57,6 +59,8 @@ def expired(
             due = max(due, (retired_at or 0) + keep_derived)
             if not retired_at:
                 due = max(due, each.created_at + _BUILDING_SECONDS)
+            if mark.is_filling or mark.choice:  # the mover that builds the next one ends that
+                due = max(due, (retired_at or each.created_at) + _FILLING_SECONDS)
         if due <= now:
             found.append(each.name)
     return found

@@ -98,6 +98,17 @@ class StatementStatus:
 
 
 @dataclass(frozen=True)
+class LocalTables:
+    """What `keep_local` keeps."""
+
+    bytes: int  # of all derived tables, on one replica
+    replicas: int
+    columns: tuple[str, ...]
+    locators: tuple[str, ...]
+    share_of_queries: float | None  # of the last week's, those that read only these columns
+
+
+@dataclass(frozen=True)
 class MoveFacts:
     """What only the mover knows."""
 
@@ -107,6 +118,7 @@ class MoveFacts:
     alarms: tuple[str, ...] = ()  # what `check` would refuse now, such as a TTL
     freed_bytes: int | None = None  # by all trims, on all replicas
     last_upkeep: float | None = None
+    local: LocalTables | None = None
 
 
 @dataclass(frozen=True)
@@ -159,3 +171,4 @@ class TableStatus:
     alarms: tuple[str, ...] = ()
     freed_bytes: int | None = None
     last_upkeep: float | None = None
+    local: LocalTables | None = None
