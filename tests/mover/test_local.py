@@ -15,7 +15,7 @@ from tests.support.proxy import proxy
 from tests.tables.published import published
 
 COLUMNS = """at DateTime, service LowCardinality(String), level Enum8('info' = 1, 'error' = 2),
-    micros UInt32, trace UUID, body String, attrs Map(String, String),
+    micros UInt32, trace UUID, body String, attrs Map(LowCardinality(String), String),
     INDEX traces trace TYPE bloom_filter, INDEX words body TYPE tokenbf_v1(4096, 2, 0),
     INDEX labels mapValues(attrs) TYPE bloom_filter"""
 ENGINE = "MergeTree PARTITION BY toYYYYMM(at) ORDER BY (service, at)"
@@ -58,6 +58,7 @@ IN_THE_LAKE = [
     "SELECT count() FROM $T WHERE NOT hasToken(body, 'lock')",
     "SELECT count() FROM $T WHERE hasToken(body, 'lock') OR micros = 7",
     "SELECT count() FROM $T WHERE attrs['none'] = ''",
+    "SELECT attrs['zone'] AS z, count() FROM $T GROUP BY z ORDER BY z FORMAT TSVWithNamesAndTypes",
 ]
 
 

@@ -115,6 +115,8 @@ class StoredColumns:
         def swap(part: ResolvedExpr) -> str | None:
             if part.path or (part.kind == "call" and _SEES_THE_TYPE.search(part.name)):
                 raise NotApplicableError("expression", "it needs the view's own column")
+            if is_key and self._is_plain_value_of_a_map(part):  # so the keys need no dictionary
+                return str(self._render(replace(node, expr=part), exported=exported))
             if part.kind == "column":
                 return self._exported(part.name, is_key) if exported else self.compared(part.name)
             if self._matches_members(part):
@@ -153,6 +155,16 @@ class StoredColumns:
             and unquote(each.node.text) in members
             for each in values
         )
+
+    def _is_plain_value_of_a_map(self, expr: ResolvedExpr) -> bool:
+        """Whether it is like attrs['zone'], with a value that has no LowCardinality."""
+        if expr.kind != "call" or expr.name != "arrayElement" or len(expr.args) != 2:
+            return False
+        column, key = expr.args
+        if column.kind != "column" or column.path or key.traits:
+            return False
+        kind = self._type(column.name)
+        return kind.name == "Map" and all(t.name != "LowCardinality" for t in kind.args[1].walk())
 
     def _should_filter_last(self) -> bool:
         """Whether to filter last: ranges pass many rows, and narrow columns are cheap to read."""
