@@ -20,7 +20,9 @@ from clickhouse_connect.driver.external import ExternalData
 
 from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError, late_failure
 from hybridproxy.clickhouse.settings import QUIET
+from hybridproxy.clickhouse.watchdog import Watchdog
 from hybridproxy.config.server import Upstream
+from hybridproxy.errors import HybridError
 from hybridproxy.tls import Reloaded
 
 # JSON that keeps every value as it is, and holds no error, whatever the account's profile says.
@@ -64,6 +66,7 @@ class ClickHouse:
     """One server, under one account. Use it in `async with`, or `close` it.
 
     A read is sent once more if its connection closes before any answer. A write never is.
+    A statement may take any time, but is given up once its server shows no sign of life.
     """
 
     def __init__(
@@ -73,6 +76,7 @@ class ClickHouse:
         self._password, self._ca_file = password, ca_file
         self._client = Reloaded([ca_file] if ca_file else [], self._new_client)
         self._open: set[AsyncClient] = set()  # one for each version of `ca_file`
+        self._watchdog = Watchdog(self._answers)
 
     async def __aenter__(self) -> Self:
         return self
@@ -117,9 +121,12 @@ class ClickHouse:
         # The library sends only UTF-8. Other bytes stand in quotes, where \xFF means the same.
         text = statement.encode(errors="surrogateescape").decode(errors="backslashreplace")
         try:
-            result = await client.raw_stream(
-                text, settings=dict(settings or {}), external_data=tables
-            )
+            async with self._watchdog.waiting():
+                result = await client.raw_stream(
+                    text, settings=dict(settings or {}), external_data=tables
+                )
+        except TimeoutError as error:
+            raise self._unreachable(error) from error
         except DatabaseError as error:
             if found := _REFUSAL.match(str(error)):
                 raise ClickHouseError(error.code or 0, found[1] or "") from None
@@ -130,14 +137,29 @@ class ClickHouse:
     async def _chunks(self, result: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         tail = b""
         try:
-            async for chunk in result:
+            while True:
+                async with self._watchdog.waiting():
+                    chunk = await anext(result, None)
+                if chunk is None:
+                    return
                 tail = tail[-16384:] + chunk[-16384:]
                 yield chunk
         except (aiohttp.ClientError, TimeoutError) as error:
             raise late_failure(tail) or self._unreachable(error) from error
 
+    async def _answers(self) -> bool:
+        """On a connection of its own. A refusal is an answer too."""
+        async with ClickHouse(self.url, self.user, self._password, self._ca_file) as fresh:
+            fresh._watchdog = Watchdog(_is_taken_for_alive)
+            try:
+                await fresh.execute("SELECT 1", QUIET)
+            except HybridError as error:
+                return isinstance(error, ClickHouseError)
+        return True
+
     def _unreachable(self, error: BaseException) -> UnreachableError:
-        return UnreachableError(f"ClickHouse at {self.url} does not answer: {error or 'timed out'}")
+        cause = str(error) or "timed out"
+        return UnreachableError(f"ClickHouse at {self.url} does not answer: {cause}")
 
     def _new_client(self) -> AsyncClient:
         url = urlsplit(self.url)
@@ -163,6 +185,11 @@ class ClickHouse:
                 query_retries=0,
                 autogenerate_query_id=False,
             )
+
+
+async def _is_taken_for_alive() -> bool:
+    """A probe has a time limit, and needs no probe of its own."""
+    return True
 
 
 @contextlib.contextmanager

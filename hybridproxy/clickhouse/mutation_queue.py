@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from hybridproxy.clickhouse.servers import SERVER_NAME
+from hybridproxy.clickhouse.waiting import Pending, wait_while
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 from hybridproxy.sql.quote import literal
@@ -77,27 +76,21 @@ async def wait_until_done(
     Raises if one fails, if all stand still for a while, or after `seconds`. The message then
     holds `consequence`, a sentence.
     """
-    began = moved_at = time.monotonic()
-    pause, before, said = 0.02, None, ""
-    while pending := await unfinished():
-        now = time.monotonic()
+
+    async def look() -> Pending | None:
+        if not (pending := await unfinished()):
+            return None
         for mutation in pending:
             if mutation.failure:
                 raise _failed(table, mutation, consequence)
-        if pending != before or any(mutation.is_running for mutation in pending):
-            before, moved_at = pending, now
-        awaited = pending[0].describe(table)
-        if now - moved_at > STANDSTILL_SECONDS or now - began > seconds:
-            raise HybridError(
-                f"Waited {now - began:.0f} s for {awaited}. {consequence}\n"
-                "Run the command again when system.mutations shows it as done. If it stands "
-                "still, see whether merges are stopped, or the replica is behind."
-            )
-        if now - began > 1 and awaited != said:
-            say(f"Waiting for {awaited}")
-            said = awaited
-        pause = min(pause * 1.5, 2)
-        await asyncio.sleep(pause)
+        is_running = any(mutation.is_running for mutation in pending)
+        return Pending(pending[0].describe(table), pending, is_running)
+
+    advice = (
+        f"{consequence}\nRun the command again when system.mutations shows it as done. If it "
+        "stands still, see whether merges are stopped, or the replica is behind."
+    )
+    await wait_while(look, say, standstill=STANDSTILL_SECONDS, seconds=seconds, advice=advice)
 
 
 def _failed(table: TableName, mutation: Mutation, consequence: str) -> HybridError:

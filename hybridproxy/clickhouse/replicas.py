@@ -30,7 +30,10 @@ class Replicas:
     @property
     def awake(self) -> list[ClickHouse]:
         """Without those that left the last question unanswered, and would make each step wait."""
-        return [replica for replica in self.all if replica not in self._hanging] or self.all
+        return [replica for replica in self.all if not self.hangs(replica)] or self.all
+
+    def hangs(self, replica: ClickHouse) -> bool:
+        return replica in self._hanging
 
     @property
     def is_slow(self) -> bool:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
-import time
 from collections.abc import Callable, Sequence
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.servers import Server
+from hybridproxy.clickhouse.settings import EXACT, QUIET
+from hybridproxy.clickhouse.waiting import Pending, wait_while
 from hybridproxy.errors import HybridError
 from hybridproxy.model import TableName
 from hybridproxy.sql.quote import literal
@@ -16,6 +16,18 @@ STANDSTILL_SECONDS = 30.0
 PATIENCE_SECONDS = 1800.0
 # The entries of the queue that bring rows or take them. A merge changes none.
 _BRINGS_ROWS = "type IN ('GET_PART', 'ATTACH_PART', 'DROP_RANGE', 'DROP_PART', 'REPLACE_RANGE')"
+# What system.replicas would read from Keeper is then zero or empty, with no error.
+_IS_CUT_OFF = "toString(is_readonly OR is_session_expired OR zookeeper_exception != '')"
+_ADVICE = "Nothing is lost. See system.replication_queue there, and run the command again."
+_SETTINGS = {**EXACT, **QUIET}
+
+
+class CutOffError(HybridError):
+    def __init__(self, table: TableName, server: Server) -> None:
+        super().__init__(
+            f"{table} on {server.name} is read-only, as it is without a session in Keeper. "
+            "Run the command again when it can be written."
+        )
 
 
 async def is_replicated_database(server: Server | ClickHouse, table: TableName) -> bool:
@@ -27,7 +39,7 @@ async def is_replicated_database(server: Server | ClickHouse, table: TableName) 
 async def require_every_replica(table: TableName, servers: Sequence[Server]) -> None:
     """Raises unless each replica that Keeper knows is one of the servers, and can be written."""
     select = (
-        "SELECT replica_name, toString(is_readonly), arrayJoin(arrayPushBack("
+        f"SELECT replica_name, {_IS_CUT_OFF}, arrayJoin(arrayPushBack("
         "mapKeys(replica_is_active), replica_name)), zookeeper_path "
         f"FROM system.replicas WHERE {table.condition('table')}"
     )
@@ -35,31 +47,37 @@ async def require_every_replica(table: TableName, servers: Sequence[Server]) -> 
     for server in servers:
         if not (rows := await server.rows(select)):
             raise HybridError(f"{server.name} is listed as a replica, but has none of {table}.")
-        for own_name, is_readonly, name, path in rows:
-            if is_readonly == "1":
-                raise HybridError(
-                    f"{table} on {server.name} is read-only, as it is without a session in "
-                    "Keeper. Run the command again when it can be written."
-                )
+        for own_name, is_cut_off, name, path in rows:
+            if is_cut_off == "1":
+                raise CutOffError(table, server)
             reached.add((own_name, path))
             known.add((name, path))
     if missing := sorted(known - reached):
         raise HybridError(
-            f"Replica {missing[0][0]} of {table} is down, is in none of this server's clusters, or "
-            "cannot be reached from here. Start it, or list its URL under upstream.replicas. If it "
-            f"is gone for good, run: SYSTEM DROP REPLICA {literal(missing[0][0])} "
-            f"FROM TABLE {table.sql}"
+            f"Replica {missing[0][0]} of {table} is down, has just joined, is in none of this "
+            "server's clusters, or cannot be reached from here. Start it, or list its URL under "
+            "upstream.replicas, and run the command again. If it is gone for good, run: "
+            f"SYSTEM DROP REPLICA {literal(missing[0][0])} FROM TABLE {table.sql}"
         )
 
 
 async def wait_for_replicas(
-    table: TableName, servers: Sequence[Server], say: Callable[[str], None]
+    table: TableName,
+    servers: Sequence[Server],
+    say: Callable[[str], None],
+    seconds: float = PATIENCE_SECONDS,
 ) -> None:
     """Wait until each server has the rows of every insert that has been acknowledged by now."""
     any_part = f"SELECT name FROM system.parts WHERE {table.condition('table')} LIMIT 1"
-    with_rows = {server.shard for server in servers if await server.rows(any_part)}
+    with_rows = {server.shard for server in servers if await server.rows(any_part, _SETTINGS)}
     for server in servers:
-        await _Backlog(table, server, server.shard in with_rows).wait(say)
+        await wait_while(
+            _Backlog(table, server, server.shard in with_rows).look,
+            say,
+            standstill=STANDSTILL_SECONDS,
+            seconds=seconds,
+            advice=_ADVICE,
+        )
 
 
 class _Backlog:
@@ -71,44 +89,35 @@ class _Backlog:
         self._log_end: int | None = None
         self._entries: set[str] | None = None  # of its queue, once it has read that far
 
-    async def wait(self, say: Callable[[str], None]) -> None:
-        began = moved_at = time.monotonic()
-        pause, before, has_said = 0.02, 0, False
+    async def look(self) -> Pending | None:
+        if not (left := await self._left()):
+            return None
+        fetching = f"SELECT result_part_name FROM system.replicated_fetches WHERE {self._ours}"
         awaited = f"{self._server.name} to catch up with the other replicas of {self._table}"
-        while left := await self._left():
-            now = time.monotonic()
-            if left != before or await self._is_working():
-                before, moved_at = left, now
-            if now - moved_at > STANDSTILL_SECONDS or now - began > PATIENCE_SECONDS:
-                raise HybridError(
-                    f"Waited {now - began:.0f} s for {awaited}. Nothing is lost. See "
-                    "system.replication_queue there, and run the command again."
-                )
-            if now - began > 1 and not has_said:
-                say(f"Waiting for {awaited}")
-                has_said = True
-            pause = min(pause * 1.5, 1)
-            await asyncio.sleep(pause)
+        return Pending(awaited, left, bool(await self._server.rows(fetching, _SETTINGS)))
 
     async def _left(self) -> int:
-        if self._entries is None and (unread := await self._unread()):
+        if unread := await self._unread():
             return unread
-        queued = f"SELECT node_name FROM system.replication_queue WHERE {self._ours}"
-        names = {name for [name] in await self._server.rows(f"{queued} AND {_BRINGS_ROWS}")}
+        queued = (
+            f"SELECT node_name FROM system.replication_queue WHERE {self._ours} AND {_BRINGS_ROWS}"
+        )
+        names = {name for [name] in await self._server.rows(queued, _SETTINGS)}
         self._entries = names if self._entries is None else self._entries & names
         return len(self._entries)
 
     async def _unread(self) -> int:
         """How many entries of the log have yet to reach its queue."""
-        [[last, pointer]] = await self._server.rows(
-            "SELECT toString(log_max_index), toString(log_pointer) "
-            f"FROM system.replicas WHERE {self._ours}"
+        rows = await self._server.rows(
+            f"SELECT toString(log_max_index), toString(log_pointer), {_IS_CUT_OFF} "
+            f"FROM system.replicas WHERE {self._ours}",
+            _SETTINGS,
         )
+        # Without a session its queue is emptied too, which must not pass for having caught up.
+        last, pointer, is_cut_off = rows[0] if rows else ("0", "0", "1")
+        if is_cut_off == "1":
+            raise CutOffError(self._table, self._server)
         if self._log_end is None:
             # The last entry of an empty log reads as 0 too.
             self._log_end = int(last) + 1 if int(last) or self._has_rows else 0
         return max(self._log_end - int(pointer), 0)
-
-    async def _is_working(self) -> bool:
-        select = f"SELECT result_part_name FROM system.replicated_fetches WHERE {self._ours}"
-        return bool(await self._server.rows(select))

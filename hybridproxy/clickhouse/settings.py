@@ -5,6 +5,7 @@ S3_RETRIES = "6"
 
 QUIET = {"log_queries": "0"}
 
+PROBE_SECONDS = 3  # for a server that may be down, where others will do
 ANSWER_SECONDS = 10
 # For a question that is given up after that long. It must not go on running, and pile up.
 PROMPT = {
@@ -20,6 +21,7 @@ EXACT = {
     "skip_unavailable_shards": "0",
     "fallback_to_stale_replicas_for_distributed_queries": "0",
     "load_balancing": "in_order",  # so that one statement sees no less than the one before
+    "select_sequential_consistency": "0",  # it hides the parts that await their quorum
     "use_query_cache": "0",
     "final": "0",
     "apply_deleted_mask": "1",
@@ -47,6 +49,7 @@ EXACT = {
 WRITING = {
     **{name: value for name, value in EXACT.items() if name != "readonly"},
     "async_insert": "0",
+    "insert_quorum": "0",  # a mover waits for every replica itself
     "optimize_on_insert": "0",
     "max_partitions_per_insert_block": "0",
     "allow_suspicious_low_cardinality_types": "1",

@@ -23,7 +23,7 @@ from hybridproxy.observability.admin.app import create_app
 from hybridproxy.observability.metrics import Monitor
 from hybridproxy.observability.telemetry import Load, QueryRecord
 from hybridproxy.proxy import sockets
-from hybridproxy.proxy.process.messages import Report, SessionMoved
+from hybridproxy.proxy.process.messages import Report, SessionMoved, StandbysFound
 from hybridproxy.proxy.process.supervisor import Supervisor
 from hybridproxy.proxy.process.worker import Worker
 from hybridproxy.proxy.records import Records
@@ -76,6 +76,12 @@ class _Service:
             supervisor.counters,
             self._records.add,
             lambda session, url: supervisor.tell(SessionMoved(session, url)),
+        )
+        deployment = registry.deployment
+        deployment.on_standbys.append(
+            lambda: supervisor.tell_of_standbys(
+                StandbysFound(deployment.config.upstream, deployment.standbys)
+            )
         )
 
     async def run(self, listening: sockets.Listening, admin_socket: socket.socket) -> None:

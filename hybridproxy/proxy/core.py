@@ -21,6 +21,7 @@ from hybridproxy.router.attempts import AttemptLoop, ReplicaLostError
 from hybridproxy.router.route import Attempt
 from hybridproxy.router.router import Router
 from hybridproxy.router.session import RefusedError, Session
+from hybridproxy.router.standby import StandbyGate
 from hybridproxy.sql.statements import StatementKind, classify
 from hybridproxy.sql.text import decoded
 
@@ -41,6 +42,10 @@ def kind_of(text: bytes) -> StatementKind:
     return classify(decoded(text[:HEAD_SIZE]))
 
 
+class _DeclinedError(UnreachableError):
+    """The replica answers, but might not give the usual answer."""
+
+
 @dataclass(frozen=True)
 class Core:
     """What all the queries of one worker share."""
@@ -49,6 +54,7 @@ class Core:
     balancer: Balancer
     admission: Admission
     record: Callable[[QueryRecord], None]
+    standby_gate: StandbyGate | None = None
     hosts: HostGate = field(default_factory=HostGate)
 
 
@@ -60,6 +66,7 @@ class QueryRun:
         self._loop: AttemptLoop[Replica] = AttemptLoop(core.router, self._query_id)
         self._started, self._clock = time.time(), time.perf_counter()
         self._text = b""
+        self._objections: list[str] = []
 
     @property
     def attempt(self) -> Attempt:
@@ -83,9 +90,18 @@ class QueryRun:
             return
         ticket = await core.admission.enter(credentials)
         try:
-            await self._loop.run(session, is_routed)
+            await self._loop.run(session, is_routed, admit=self._admit)
         finally:
             core.admission.leave(ticket)
+
+    async def _admit(self, session: Session[Replica], replica: Replica) -> None:
+        core = self._core
+        if not core.standby_gate or not core.balancer.is_in_doubt(replica):
+            return
+        request, is_legible = session.request(replica), not session.unplannable
+        if why := await core.standby_gate.objection(request, replica.is_standby, is_legible):
+            self._objections.append(f"{replica.url} cannot take this, since {why}")
+            raise _DeclinedError
 
     async def relay(self, session: Session[Replica]) -> None:
         """For a request that holds no statement."""
@@ -100,7 +116,8 @@ class QueryRun:
         if isinstance(error, ReplicaLostError):
             return errors.replica_lost(error.url)
         if isinstance(error, UnreachableError):
-            return errors.no_replica(error)
+            cause = "No listed server can answer" if isinstance(error, _DeclinedError) else error
+            return errors.no_replica(". ".join([str(cause), *self._objections]))
         if isinstance(error, ClickHouseError):
             return errors.relayed(error)
         log.error("Cannot serve the query %s.", self._query_id, exc_info=error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic
 
 from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError
@@ -40,8 +40,15 @@ class AttemptLoop(Generic[R]):
         self._step = Step.PLAN_ANEW
         self._goes_on = False  # a further step is set
 
-    async def run(self, session: Session[R], is_routed: bool, preferred: R | None = None) -> None:
+    async def run(
+        self,
+        session: Session[R],
+        is_routed: bool,
+        preferred: R | None = None,
+        admit: Callable[[Session[R], R], Awaitable[None]] | None = None,
+    ) -> None:
         """Until the client has its answer. Without `is_routed`, the statement goes as it came.
+        `admit` raises UnreachableError for a replica that must not run it.
 
         Raises RefusedError, ReplicaLostError, UnreachableError if no replica took the statement,
         or ClickHouseError if the caller's credentials were refused.
@@ -49,15 +56,19 @@ class AttemptLoop(Generic[R]):
         self._session, self._is_routed = session, is_routed
         self._replica = preferred or session.choose(())
         try:
-            await self._until_answered(session)
+            await self._until_answered(session, admit)
         finally:
             del self._session  # it refers back here
 
-    async def _until_answered(self, session: Session[R]) -> None:
+    async def _until_answered(
+        self, session: Session[R], admit: Callable[[Session[R], R], Awaitable[None]] | None
+    ) -> None:
         while True:
             replica, self._goes_on = self._replica, False
             replica.running += 1
             try:
+                if admit:
+                    await admit(session, replica)
                 await session.enter(replica)
                 failure = await self._make_attempt(replica)
                 if failure and not self._prepare_retry(failure):

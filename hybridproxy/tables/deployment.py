@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from typing import Self
 
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.clickhouse.discovery import with_replicas_of
+from hybridproxy.clickhouse.discovery import Found, discover
 from hybridproxy.clickhouse.lock import Lock, locked
 from hybridproxy.clickhouse.replicas import Replicas
-from hybridproxy.clickhouse.settings import ANSWER_SECONDS
 from hybridproxy.config.fragments import parse_table_name
 from hybridproxy.config.schema import Config
 from hybridproxy.config.server import Upstream
@@ -24,6 +23,10 @@ from hybridproxy.tables.definition import Definition, newest
 
 _LOCK_SECONDS = 120
 _DISCOVERY_SECONDS = 10
+_SEED_SECONDS = 30  # a frozen server costs each step a time-out
+
+# By URL, the tables for which a server may take queries while the listed ones are down.
+Standbys = Mapping[str, frozenset[TableName]]
 
 
 class Deployment:
@@ -32,7 +35,9 @@ class Deployment:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.replicas = Replicas(config.upstream)  # those that the file lists
-        self._found: dict[TableName, Expiring[Replicas]] = {}
+        self.on_standbys: list[Callable[[], None]] = []  # each is called after every change
+        self._standbys: tuple[Upstream, Standbys] = config.upstream, {}
+        self._found: dict[TableName, Expiring[Found]] = {}
         self._groups: dict[tuple[str, ...], Replicas] = {}  # by their URLs; tables share them
         self.commits = Commits(config)
         self._known: dict[TableName, Definition] = {}
@@ -43,10 +48,26 @@ class Deployment:
             await self._close_groups()
         await self.replicas.reconfigure(config.upstream)
 
+    @property
+    def standbys(self) -> Standbys:
+        """Those that were found for another upstream than the file's do not count."""
+        upstream, standbys = self._standbys
+        return standbys if standbys and upstream == self.config.upstream else {}
+
+    def hear_of_standbys(self, upstream: Upstream, standbys: Standbys) -> None:
+        """As this process or another has found them."""
+        if (upstream, standbys) != self._standbys:
+            self._standbys = upstream, standbys
+            for listener in self.on_standbys:
+                listener()
+
+    def server_at(self, url: str) -> ClickHouse:
+        return self.group_of([url]).all[0]
+
     def replicas_of(self, name: TableName) -> Replicas:
         """The servers that get the table's objects, as the last survey or lock found them."""
         found = self._found.get(name)
-        return found.value if found else self.replicas
+        return self.group_of(found.value.urls) if found else self.replicas
 
     async def survey(self, name: TableName) -> dict[str, Inventory]:
         """By URL, of the table's replicas that answer. Raises if none does."""
@@ -62,14 +83,27 @@ class Deployment:
         known = self._found.get(name)
         if (known and known.is_fresh) or not (table := self._replicated_source(name)):
             return
-        found = self.replicas_of(name)
-        for seed in self.replicas.awake:
+        upstream = self.replicas.upstream
+        found = known.value if known else Found(tuple(upstream.urls), {})
+        standbys = [self.server_at(url) for url, tables in self.standbys.items() if name in tables]
+        listed = [each for each in self.replicas.all if not self.replicas.hangs(each)]
+        for seed in [*listed, *standbys] or self.replicas.all:
             with contextlib.suppress(HybridError, TimeoutError):
-                async with asyncio.timeout(ANSWER_SECONDS):
-                    found = self._group(await with_replicas_of(table, self.replicas.upstream, seed))
-                self.replicas.answering = seed
+                async with asyncio.timeout(_SEED_SECONDS):
+                    found = await discover(table, upstream, seed, found)
+                if seed in listed:
+                    self.replicas.answering = seed
                 break
-        self._found[name] = Expiring(found, from_now(_DISCOVERY_SECONDS))
+        if upstream == self.replicas.upstream:  # or the file has changed meanwhile
+            self._found[name] = Expiring(found, from_now(_DISCOVERY_SECONDS))
+            self._note_standbys(name, found.standbys)
+
+    def _note_standbys(self, name: TableName, urls: Collection[str]) -> None:
+        standbys = {url: tables - {name} for url, tables in self.standbys.items()}
+        for url in urls:
+            standbys[url] = standbys.get(url, frozenset()) | {name}
+        in_use = {url: standbys[url] for url in sorted(standbys) if standbys[url]}
+        self.hear_of_standbys(self.config.upstream, in_use)
 
     def _replicated_source(self, name: TableName) -> TableName | None:
         """The first segment's table, unless it is known to have no replicas."""
@@ -78,13 +112,14 @@ class Deployment:
         table = self.config.hybrid_tables.get(name)
         return parse_table_name(table.segments[0].source or "", name.database) if table else None
 
-    def _group(self, upstream: Upstream) -> Replicas:
-        urls = tuple(sorted(upstream.urls))
-        if list(urls) == self.replicas.urls:
+    def group_of(self, urls: Collection[str]) -> Replicas:
+        key = tuple(sorted(urls))
+        if list(key) == self.replicas.urls:
             return self.replicas
-        if urls not in self._groups:
-            self._groups[urls] = Replicas(upstream)
-        return self._groups[urls]
+        if key not in self._groups:
+            addresses = {"url": key[0], "replicas": key[1:]}
+            self._groups[key] = Replicas(self.replicas.upstream.model_copy(update=addresses))
+        return self._groups[key]
 
     async def _close_groups(self) -> None:
         groups, self._groups, self._found = self._groups, {}, {}
@@ -127,6 +162,7 @@ class Deployment:
 
     def forget(self, name: TableName) -> None:
         self._known.pop(name, None)
+        self._note_standbys(name, ())
 
     async def pins(self, name: TableName) -> set[str]:
         """The Iceberg metadata files that the table's objects read, on any replica."""

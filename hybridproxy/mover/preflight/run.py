@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hybridproxy.clickhouse.capabilities import has_grant
-from hybridproxy.clickhouse.client import connect
-from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError, brief
+from hybridproxy.clickhouse.discovery import server_at
+from hybridproxy.clickhouse.errors import ClickHouseError, brief
 from hybridproxy.clickhouse.lock import HOLD_SETTINGS
 from hybridproxy.clickhouse.replication import require_every_replica
-from hybridproxy.clickhouse.servers import SERVER_NAME
-from hybridproxy.clickhouse.settings import EXACT, QUIET
+from hybridproxy.clickhouse.servers import Server
+from hybridproxy.clickhouse.settings import ANSWER_SECONDS, EXACT, QUIET
 from hybridproxy.errors import HybridError, UnmovableError
 from hybridproxy.iceberg import schema
 from hybridproxy.model import TableName
-from hybridproxy.mover.hot_table import numbers_blocks
+from hybridproxy.mover.hot_table import HotTable, numbers_blocks
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.sql.quote import literal, readable
 from hybridproxy.tables.deployment import Deployment
@@ -28,16 +29,9 @@ _CONNECTIONS = 8
 
 async def check_upstream(deployment: Deployment, name: TableName) -> None:
     upstream = deployment.replicas_of(name).upstream
-
-    async def server_at(url: str) -> str:
-        async with connect(upstream, url) as fresh:
-            return str(await fresh.value(f"SELECT {SERVER_NAME}", QUIET))
-
     for url in upstream.urls:
-        try:
-            names = set(await asyncio.gather(*(server_at(url) for _ in range(_CONNECTIONS))))
-        except UnreachableError:
-            continue
+        asking = (server_at(upstream, url, ANSWER_SECONDS) for _ in range(_CONNECTIONS))
+        names = set(filter(None, await asyncio.gather(*asking)))
         if len(names) > 1:
             raise HybridError(
                 f"{url} leads to several servers ({', '.join(sorted(names))}), as a load balancer "
@@ -62,6 +56,12 @@ async def check_pair(pair: TierPair, predicate: str = "") -> None:
         if other != name and claims and not (pair.lake and pair.lake.ledger.sources):
             problem = f"{pair.cold.label} is also named by {other}. Give each its own."
             raise TableError(name, problem, "segments", pair.definition.index(pair.cold))
+    if source.replicated and not source.has_replication_log:
+        why = (
+            f"it is a {source.engine.engine}, of whose servers it cannot be told whether each has "
+            "every row"
+        )
+        raise UnmovableError(source.table, why)
     schema.check(source, pair.lake.table if pair.lake else None, pair.fields)
     if source.merging.mode:
         await source.check_predicate(pair.clickhouse, predicate or pair.cold_predicate)
@@ -97,11 +97,15 @@ async def check_trim_rights(pair: TierPair) -> None:
 async def _check_replicated(pair: TierPair) -> None:
     """Also notes whether every replica numbers its blocks, since settings are each one's own."""
     source = pair.source
-    engine = f"SELECT engine_full FROM system.tables WHERE {source.local.condition()}"
     async with pair.servers() as servers:
         await require_every_replica(source.local, servers)
-        engines = [text for server in servers for [text] in await server.rows(engine)]
-    pair.source = replace(source, numbers_blocks=all(map(numbers_blocks, engines)))
+        pair.source = replace(source, numbers_blocks=await all_number_blocks(source, servers))
+
+
+async def all_number_blocks(source: HotTable, servers: Sequence[Server]) -> bool:
+    engine = f"SELECT engine_full FROM system.tables WHERE {source.local.condition()}"
+    engines = [text for server in servers for [text] in await server.rows(engine)]
+    return all(map(numbers_blocks, engines))
 
 
 async def _check_twins(pair: TierPair, predicate: str) -> None:

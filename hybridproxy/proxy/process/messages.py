@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from hybridproxy.config.schema import Config
+from hybridproxy.config.server import Upstream
 from hybridproxy.observability.telemetry import QueryRecord
+from hybridproxy.tables.deployment import Standbys
 
 
 class Start(NamedTuple):
@@ -29,4 +31,9 @@ class SessionMoved(NamedTuple):
     url: str
 
 
-Message = Start | Report | SessionMoved | Literal["reload", "stop"]
+class StandbysFound(NamedTuple):
+    upstream: Upstream  # for which they were found
+    standbys: Standbys
+
+
+Message = Start | Report | SessionMoved | StandbysFound | Literal["reload", "stop"]

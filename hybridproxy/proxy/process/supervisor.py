@@ -11,7 +11,7 @@ from pathlib import Path
 from hybridproxy.config.schema import Config
 from hybridproxy.ipc import IpcConnection, spawn
 from hybridproxy.proxy.admission import Counters
-from hybridproxy.proxy.process.messages import Message, Report, SessionMoved, Start
+from hybridproxy.proxy.process.messages import Message, Report, SessionMoved, StandbysFound, Start
 from hybridproxy.proxy.sockets import Listening
 
 log = logging.getLogger(__name__)
@@ -32,10 +32,16 @@ class Supervisor:
         self.reports: dict[int, Report] = {}  # the latest of each
         self._workers: dict[int, IpcConnection] = {}
         self._stopping = False
+        self._standbys: StandbysFound | None = None
 
     def tell(self, message: Message) -> None:
         for ipc in self._workers.values():
             ipc.send(message)
+
+    def tell_of_standbys(self, found: StandbysFound) -> None:
+        """Also each worker that starts later."""
+        self._standbys = found
+        self.tell(found)
 
     def stop(self) -> None:
         self._stopping = True
@@ -78,6 +84,8 @@ class Supervisor:
                         counters,
                     )
                 )
+                if self._standbys:
+                    ipc.send(self._standbys)
                 if self._stopping:
                     ipc.send("stop")
                 async for message in ipc.messages():

@@ -18,6 +18,7 @@ from hybridproxy.proxy.native.connection import NativeFrontEnd
 from hybridproxy.proxy.sockets import Listening
 from hybridproxy.proxy.upstream.balancer import Balancer
 from hybridproxy.router.router import Router
+from hybridproxy.router.standby import StandbyGate
 from hybridproxy.tables.runtime.registry import Registry
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,9 @@ class Worker:
         self.router = Router(registry, counters.workers)
         self.balancer = Balancer(config.upstream, registry.serves, session_moved)
         self._admission = Admission(config.limits, counters)
-        core = Core(self.router, self.balancer, self._admission, record)
+        self._standby_gate = StandbyGate(registry)
+        registry.deployment.on_standbys.append(self._follow_upstream)
+        core = Core(self.router, self.balancer, self._admission, record, self._standby_gate)
         self._http, self._native = HttpFrontEnd(core), NativeFrontEnd(core)
         self._listener = Listener(config)
         self.stopping, self._hurry = asyncio.Event(), asyncio.Event()
@@ -66,6 +69,7 @@ class Worker:
             self._serve(listening),  # the first, whose end ends the others
             self._registry.run(),
             self.balancer.watch(),
+            self.balancer.bring_in(self._standby_gate.has_caught_up),
             self._admission.watch(),
             self._listener.watch(),
             self._follow_config(),
@@ -90,13 +94,26 @@ class Worker:
         # Until the tables are known, an INSERT into one would fail. Clients wait in the backlog.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_WARM_UP_SECONDS):
-                while not self._registry.ready and any(r.healthy for r in self.balancer.replicas):
+                while self._is_warming_up:
                     await asyncio.sleep(0.01)
         await self._listener.open(listening.http, self._http.connect)
         if listening.native:
             await self._listener.open(listening.native, self._native.connect)
         await self.stopping.wait()
         await self._listener.drain(self._config.drain_timeout, self._hurry)
+
+    @property
+    def _is_warming_up(self) -> bool:
+        listed = [r for r in self.balancer.replicas if r.healthy and not r.is_standby]
+        are_all_behind = len(listed) > 1 and all(replica.is_behind for replica in listed)
+        return bool(listed) and (are_all_behind or not self._registry.ready)
+
+    def _follow_upstream(self) -> None:
+        deployment = self._registry.deployment
+        try:
+            self.balancer.apply(deployment.config.upstream, deployment.standbys)
+        except HybridError as error:
+            log.error("%s Queries go to the same servers as before.", error)
 
     async def _follow_config(self) -> None:
         while True:
@@ -107,9 +124,6 @@ class Worker:
             self._config = config
             self._admission.limits = config.limits
             self._listener.apply(config.limits)
-            try:
-                self.balancer.apply(config.upstream)
-            except HybridError as error:
-                log.error("%s Queries go to the same servers as before.", error)
+            self._follow_upstream()
             for key in config.restart_keys(before):
                 log.warning("The change to `%s` takes effect after a restart.", key)

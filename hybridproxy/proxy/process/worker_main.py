@@ -11,7 +11,7 @@ from hybridproxy.ipc import IpcConnection, inherited_socket
 from hybridproxy.observability import logs
 from hybridproxy.observability.telemetry import QueryRecord
 from hybridproxy.proxy.admission import Counters
-from hybridproxy.proxy.process.messages import Report, SessionMoved, Start
+from hybridproxy.proxy.process.messages import Report, SessionMoved, StandbysFound, Start
 from hybridproxy.proxy.process.worker import Worker
 from hybridproxy.proxy.records import Records
 from hybridproxy.proxy.sockets import Listening
@@ -41,6 +41,8 @@ async def _work(end: socket.socket) -> None:
         async for message in messages:
             if isinstance(message, SessionMoved):
                 worker.balancer.pin(*message)
+            elif isinstance(message, StandbysFound):
+                registry.deployment.hear_of_standbys(*message)
             elif message == "reload":
                 registry.reload()
             elif message == "stop":

@@ -42,9 +42,10 @@ class Collector:
 
 
 class Replica:
-    def __init__(self, url: str, tls: ssl.SSLContext | None) -> None:
-        self.url, self.tls = url, tls
+    def __init__(self, url: str, tls: ssl.SSLContext | None, is_standby: bool = False) -> None:
+        self.url, self.tls, self.is_standby = url, tls, is_standby
         self.healthy = True
+        self.is_behind = False  # it is new or has been down, and was not seen to catch up since
         self.running = 0
         parts = urlsplit(url)
         self._address = parts.hostname or "", parts.port or (443 if tls else 80)
@@ -116,5 +117,5 @@ class Replica:
 
     def _mark(self, healthy: bool, message: str) -> None:
         if healthy != self.healthy:
-            self.healthy = healthy
+            self.healthy, self.is_behind = healthy, True
             log.log(logging.INFO if healthy else logging.WARNING, "%s.", message)

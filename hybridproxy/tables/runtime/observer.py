@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from hybridproxy.clickhouse.client import ClickHouse
+from hybridproxy.clickhouse.replicas import Replicas
 from hybridproxy.errors import HybridError
 from hybridproxy.ledger.state import Ledger
 from hybridproxy.model import HybridTable, Snapshot, TableName
@@ -28,6 +29,7 @@ from hybridproxy.tables.witness.views import table_of
 _log = logging.getLogger(__name__)
 _CATALOG_SECONDS = 0.6
 _ARRIVING = "it has been renamed or brought back, and its history has not followed it yet"
+_STANDBY_SECONDS = 30  # for which one is watched after its last query
 _LAKES_AT_ONCE, _WANTED_SECONDS = 4, 60
 
 
@@ -57,6 +59,8 @@ class Observer:
         self._readers: list[list[Reader]] = []
         self._owned: dict[TableName, set[TableName]] = {}
         self._inventories: dict[str, Inventory] = {}  # of the replicas that answer
+        self._standbys = deployment.standbys
+        self._called_up: dict[str, float] = {}  # when each standby last had a query
         self._confirmed_at = -math.inf
         self._shortest_term: list[Definition] = []  # the one that is trusted least long, if any
         self._latest: dict[tuple[TableName, str], LatestCommit] = {}
@@ -65,6 +69,42 @@ class Observer:
     @property
     def reachable(self) -> bool:
         return bool(self._inventories)
+
+    @property
+    def _is_listed_reachable(self) -> bool:
+        return any(url in self._inventories for url in self._deployment.replicas.urls)
+
+    def _watched(self) -> dict[ClickHouse, Replicas]:
+        """The listed replicas, and the standbys while they are needed. Each with its group.
+
+        Only a listed one can tell which tables are tiered at all.
+        """
+        deployment, now = self._deployment, time.monotonic()
+        groups = [deployment.replicas]
+        for url in deployment.standbys:
+            is_in_use = now - self._called_up.get(url, -math.inf) < _STANDBY_SECONDS
+            if self.learnt_at and (is_in_use or not self._is_listed_reachable):
+                groups.append(deployment.group_of([url]))
+        return {replica: group for group in groups for replica in group.all}
+
+    async def call_up(self, url: str) -> None:
+        """Watch a standby from now on."""
+        self._called_up[url] = time.monotonic()
+        if url not in self.serving:
+            await self._look_at(self._deployment.server_at(url))
+
+    def stands_in(self, url: str, name: TableName) -> bool:
+        """Whether a standby has all that is published for the table."""
+        inventory, definition = self._inventories_of(name).get(url), self.definitions.get(name)
+        return bool(inventory and definition and self._is_whole(inventory, definition))
+
+    def _speaks_for(self, url: str, name: TableName) -> bool:
+        """A standby's table of the same name may be another table."""
+        deployment = self._deployment
+        return url in deployment.replicas.urls or name in deployment.standbys.get(url, ())
+
+    def _inventories_of(self, name: TableName) -> dict[str, Inventory]:
+        return {url: each for url, each in self._inventories.items() if self._speaks_for(url, name)}
 
     def is_fresh(self, name: TableName) -> bool:
         """Whether a query may be planned on the definition. It must still be confirmed."""
@@ -102,7 +142,8 @@ class Observer:
         if not (definition := self.definitions.get(name)):
             return None
         objects = definition.objects() | definition.sources()
-        held = {url: {n: found.get(n) for n in objects} for url, found in self._inventories.items()}
+        inventories = self._inventories_of(name)
+        held = {url: {n: found.get(n) for n in objects} for url, found in inventories.items()}
         places: list[tuple[str, str]] = []
         if self._lakes_of(name):  # the access rules of the hot table, and our own policies
             places += [("", ""), (name.database, ""), *sorted(definition.objects())]
@@ -144,11 +185,8 @@ class Observer:
         looking: dict[ClickHouse | str, asyncio.Task[None]] = {}
         try:
             while True:
-                deployment = self._deployment
-                wanted: list[ClickHouse | str] = [
-                    *deployment.replicas.all,
-                    *deployment.config.catalogs,
-                ]
+                catalogs = self._deployment.config.catalogs
+                wanted: list[ClickHouse | str] = [*self._watched(), *catalogs]
                 for gone in looking.keys() - set(wanted):
                     looking.pop(gone).cancel()
                 for each in (each for each in wanted if each not in looking):
@@ -160,10 +198,13 @@ class Observer:
                 task.cancel()
 
     async def look(self) -> None:
-        await asyncio.gather(*map(self._look_at, self._deployment.replicas.awake))
+        watched = self._watched()
+        awake = [replica for replica, group in watched.items() if not group.hangs(replica)]
+        await asyncio.gather(*map(self._look_at, awake or watched))
 
-    async def look_at_catalogs(self) -> None:
-        await asyncio.gather(*map(self._look_at_catalog, self._deployment.config.catalogs))
+    async def look_at_catalogs(self, patience: float | None = None) -> None:
+        catalogs = self._deployment.config.catalogs
+        await asyncio.gather(*(self._look_at_catalog(each, patience) for each in catalogs))
 
     async def _watch(self, replica: ClickHouse) -> None:
         while True:
@@ -204,7 +245,7 @@ class Observer:
 
     async def _look_at(self, replica: ClickHouse) -> None:
         if replica not in self._surveys:
-            survey, current = ReplicaSurvey(replica), self._deployment.replicas.all
+            survey, current = ReplicaSurvey(replica), self._watched()
             self._surveys = {
                 each: found for each, found in self._surveys.items() if each in current
             }
@@ -217,11 +258,10 @@ class Observer:
         sources = {each for known in self.definitions.values() for each in known.sources()}
         sources |= config.source_tables  # before they are published, for `watch`
         in_place = config.has_table_in_place or any(t.in_place for t in self.tables.values())
-        sought = self._sought
-        failed = await self._deployment.replicas.ask(
-            replica, lambda _: survey.look(names, sources, in_place, sought)
-        )
-        urls = self._deployment.replicas.urls
+        sought, is_listed = self._sought, url in self._deployment.replicas.urls
+        group = self._deployment.replicas if is_listed else self._deployment.group_of([url])
+        failed = await group.ask(replica, lambda _: survey.look(names, sources, in_place, sought))
+        urls = {each.url for each in self._watched()}
         inventories = {key: value for key, value in self._inventories.items() if key in urls}
         if isinstance(failed, HybridError):
             inventories.pop(url, None)
@@ -232,11 +272,18 @@ class Observer:
             inventories[url], self.failure = survey.inventory, ""
             self.version += self._signs.get(url) != survey.signs
             self._signs[url] = survey.signs
-        readers = [each.readers for each, _ in self._surveys.values()]
-        turned_up = {k: n for each, _ in self._surveys.values() for k, n in each.turned_up.items()}
-        seen = inventories, names, readers, turned_up
-        if seen != (self._inventories, self._in_file, self._readers, self.turned_up):
-            self._inventories, self._in_file, self._readers, self.turned_up = seen
+        surveys = [each for known, (each, _) in self._surveys.items() if known.url in urls]
+        readers = [each.readers for each in surveys]
+        turned_up = {key: name for each in surveys for key, name in each.turned_up.items()}
+        seen = inventories, names, readers, turned_up, self._deployment.standbys
+        if seen != (
+            self._inventories,
+            self._in_file,
+            self._readers,
+            self.turned_up,
+            self._standbys,
+        ):
+            self._inventories, self._in_file, self._readers, self.turned_up, self._standbys = seen
             self._adopt()
         if url not in inventories:
             return False
@@ -244,27 +291,30 @@ class Observer:
             return await self._survey(replica, survey)  # the views over it are yet to be found
         if not self._sought <= sought:
             return await self._survey(replica, survey)
-        self._confirmed_at = max(self._confirmed_at, asked_at)
-        self.learnt_at = self.learnt_at or time.monotonic()
+        if is_listed or not self._is_listed_reachable:  # a standby may not have every table
+            self._confirmed_at = max(self._confirmed_at, asked_at)
+        if is_listed:
+            self.learnt_at = self.learnt_at or time.monotonic()
         return True
 
     def _definition_of(self, name: TableName) -> Definition | None:
         """Raises HybridError if it is of a newer version."""
-        found = [definition_in(each, name) for each in self._inventories.values()]
+        found = [definition_in(each, name) for each in self._inventories_of(name).values()]
         known = self.definitions.get(name)
         if name in self._in_file:
             definition = self._deployment.remember(name, found)
         else:
-            definition = newest(found, None) if self._inventories else known
+            definition = newest(found, None) if found else known
         return known if known is definition or known == definition else definition
 
     def _adopt(self) -> None:
         self._owned, with_lakes = {}, set()
-        for each in (each for found in self._inventories.values() for each in found.values()):
-            if mark := each.mark:
-                self._owned.setdefault(mark.owner, set()).add(each.name)
-                if mark.snapshot:
-                    with_lakes.add(mark.owner)
+        for url, inventory in self._inventories.items():
+            for each in inventory.values():
+                if (mark := each.mark) and self._speaks_for(url, mark.owner):
+                    self._owned.setdefault(mark.owner, set()).add(each.name)
+                    if mark.snapshot:
+                        with_lakes.add(mark.owner)
         owners = {name for survey, _ in self._surveys.values() for name in survey.owners}
         definitions, undefined = {}, {}
         for name in [*self._in_file, *sorted(owners.difference(self._in_file))]:
@@ -292,28 +342,26 @@ class Observer:
         readers += successions.readers
         present = {name: each for name, each in self.tables.items() if name not in self.vacant}
         self.names = NameIndex(present, dependents_in_place(present.values(), readers))
-        self.serving = frozenset(
-            url
-            for url, inventory in self._inventories.items()
-            if all(self._is_whole(inventory, each) for each in self.kept_up.values())
-        )
-        self._uneven = {
-            name
-            for name in definitions.keys() - self.kept_up.keys()
-            if not all(
-                self._is_whole(each, definitions[name]) for each in self._inventories.values()
-            )
+        lacking = {
+            (url, name)
+            for name, definition in definitions.items()
+            for url, inventory in self._inventories_of(name).items()
+            if not self._is_whole(inventory, definition)
         }
+        behind = {url for url, name in lacking if name in self.kept_up}
+        self.serving = frozenset(self._inventories.keys() - behind)
+        self._uneven = {name for _, name in lacking if name not in self.kept_up}
         self._adopt_lakes()
         self.version += 1
 
     def _is_whole(self, inventory: Inventory, definition: Definition) -> bool:
         """Whether a replica has the definition, and each of its objects that any other has."""
-        others = definition.objects() if len(self._inventories) > 1 else ()
+        inventories = self._inventories_of(definition.name).values()
+        others = definition.objects() if len(inventories) > 1 else ()
         lacking = [name for name in others if name not in inventory]
         found = definition_in(inventory, definition.name)
         return (found is definition or found == definition) and not any(
-            name in other for name in lacking for other in self._inventories.values()
+            name in other for name in lacking for other in inventories
         )
 
     def _adopt_lakes(self) -> None:
@@ -326,7 +374,9 @@ class Observer:
                 known = self._latest.get(key)
                 same = known and known.reference == segment.iceberg
                 latest[key] = known if known and same else LatestCommit(segment.iceberg)
-                pins[key] = {_pin(self._inventories[url], segment) for url in self.serving}
+                inventories = self._inventories_of(name)
+                serving = self.serving & inventories.keys()
+                pins[key] = {_pin(inventories[url], segment) for url in serving}
         self._latest, self._pins = latest, pins
 
 

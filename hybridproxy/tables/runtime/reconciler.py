@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
 import math
@@ -69,6 +70,7 @@ class TableReconciler:
         self.refusal = ""  # why the file's entry is no good
         self.refusals = 0
         self.fatal: HybridError | None = None
+        self.refreshing = asyncio.Lock()
         self._publisher, self._observer, self._moves = publisher, observer, moves
         self._trouble = ""  # why the published table cannot be kept up
         self._sizes = Sizes()

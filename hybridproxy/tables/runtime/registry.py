@@ -11,7 +11,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.config.load import load
 from hybridproxy.config.schema import Config
 from hybridproxy.config.tables import TableConfig
@@ -35,6 +34,9 @@ from hybridproxy.tables.witness.record import Witnessed
 _log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 10
 _TICK_SECONDS = 0.1
+_REFRESH_SECONDS = 60
+_STUCK_SECONDS = 30  # after which later refreshes no longer wait for a table
+_TURN_SECONDS = 1  # after which the next table's refresh starts beside this one's
 _WAITING_SECONDS = 5  # after which the status says what an edit waits for
 
 
@@ -58,10 +60,10 @@ class Registry:
         self._watcher = FileWatcher(config_path)
         self._reconcilers: dict[TableName, TableReconciler] = {}
         self._queue = WorkQueue()
-        self._left_out: set[ClickHouse] = set()  # the replicas that hang while another answers
         self._started_with = config
         self._has_started = False
-        self._refreshing = Reading(self._refresh, None)
+        self._refreshing: Reading[list[asyncio.Task[None]]] = Reading(self._start_refreshes, [])
+        self._refreshes: dict[asyncio.Task[None], tuple[TableName, float]] = {}  # and since when
         self._following: dict[TableName, Reading[None]] = {}
         self._file_error, self._file_failures = "", 0
         self._assign(config, 0, force)
@@ -188,6 +190,13 @@ class Registry:
     def serves(self, replica_url: str) -> bool:
         return replica_url in self._observer.serving
 
+    async def call_up(self, standby_url: str) -> None:
+        """It is about to get a query."""
+        await asyncio.shield(self._observer.call_up(standby_url))
+
+    def stands_in(self, standby_url: str, name: TableName) -> bool:
+        return self._observer.stands_in(standby_url, name)
+
     def snapshot(self, name: TableName, segment: str) -> Snapshot | None:
         """What the segment reads on every serving replica, if that is known to be the latest."""
         return self._observer.snapshot(name, segment)
@@ -227,18 +236,38 @@ class Registry:
         await self._observer.look()
 
     async def refresh(self) -> None:
-        """One pass now: the file's entries, the columns, the definitions and the snapshots."""
-        await self._refreshing.read()
+        """One pass now: the file's entries, the columns, the definitions and the snapshots.
 
-    async def _refresh(self) -> None:
+        What is not done by its deadline goes on in the background.
+        """
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_REFRESH_SECONDS):
+                for task in await self._refreshing.read():
+                    await asyncio.shield(task)
+                await self._observer.look_at_catalogs(_PATIENCE_SECONDS)
+
+    async def _start_refreshes(self) -> list[asyncio.Task[None]]:
+        """In turn, but a table that takes long holds up no other, and is not waited for again."""
         await self._observer.look()
-        await self._observer.look_at_catalogs()
-        if self._observer.reachable:
-            for reconciler in list(self._reconcilers.values()):
-                if not self._queue.running_for((reconciler, "desired")):
-                    await reconciler.publish_desired()
-                await reconciler.follow(now=True)
-        await self._observer.look_at_catalogs()
+        await self._observer.look_at_catalogs(_PATIENCE_SECONDS)
+        if not self._observer.reachable:
+            return []
+        now, started = time.monotonic(), []
+        stuck = {name for name, at in self._refreshes.values() if now - at > _STUCK_SECONDS}
+        for name, reconciler in list(self._reconcilers.items()):
+            if name not in stuck:
+                task = asyncio.create_task(self._refresh_table(reconciler))
+                self._refreshes[task] = name, time.monotonic()
+                task.add_done_callback(self._refreshes.pop)
+                started.append(task)
+                await asyncio.wait([task], timeout=_TURN_SECONDS)
+        return started
+
+    async def _refresh_table(self, reconciler: TableReconciler) -> None:
+        async with reconciler.refreshing:
+            if not self._queue.running_for((reconciler, "desired")):
+                await reconciler.publish_desired()
+            await reconciler.follow(now=True)
 
     async def run(self) -> None:
         """For ever. Raises HybridError if, at start, a hybrid name is another object's or
@@ -247,7 +276,6 @@ class Registry:
         queue, seen, scanned_at = self._queue, None, 0.0
         try:
             while True:
-                self._restart_jobs_if_a_replica_hangs()
                 state = self._observer.version, self._reconcilers
                 if queue.woken.is_set() or state != seen or time.monotonic() - scanned_at > 1:
                     seen, scanned_at = state, time.monotonic()
@@ -259,14 +287,6 @@ class Registry:
             for task in own:
                 task.cancel()
             await asyncio.gather(*own, *queue.cancel(lambda _: False), return_exceptions=True)
-
-    def _restart_jobs_if_a_replica_hangs(self) -> None:
-        """A job that has sent it a statement would wait for ever, and keep its table's locks."""
-        replicas, before = self.deployment.replicas, self._left_out
-        self._left_out = set(replicas.all) - set(replicas.awake)
-        if self._left_out - before:
-            self._queue.cancel(unless=lambda _: False)
-            self._queue.woken.set()
 
     def _dispatch(self) -> None:
         if self._publish and self._reconcilers.keys() != {
@@ -284,6 +304,9 @@ class Registry:
             queue.start(job for each in self._reconcilers.values() for job in each.due())
 
     async def close(self) -> None:
+        for task in self._refreshes:
+            task.cancel()
+        await asyncio.gather(*self._refreshes, return_exceptions=True)
         await self.deployment.close()
 
     async def _follow_file(self) -> None:
