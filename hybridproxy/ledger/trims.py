@@ -82,9 +82,13 @@ def _may_be_mutated(record: RangeRecord, last_mutations: Mapping[int, int]) -> b
 
 
 def after_trim_by_offset(
-    ledger: SourceLedger, facts: Circumstances, trim: Trim
+    ledger: SourceLedger, facts: Circumstances, trim: Trim, may_be_renumbered: bool = False
 ) -> Asking[Aftermath]:
-    """Judge by the rows that are left up to each range's offsets."""
+    """Judge by the rows that are left up to each range's offsets.
+
+    `may_be_renumbered` says that a replica does not number its blocks. A late row that it has
+    merged may then pass for an equal one that was deleted.
+    """
     records = {name: ledger.ranges[name] for name in trim.ranges if name in ledger.ranges}
     ranges = {name: HotRange(name, offsets=record.offsets) for name, record in records.items()}
     left = yield from ask(questions.HotChecksums(list(ranges.values()), where=trim.where))
@@ -92,6 +96,9 @@ def after_trim_by_offset(
     for name, record in records.items():
         if name not in left:
             found.events.append(RangeTrimmed(name))
+        elif may_be_renumbered:
+            why = "a replica without block numbers crossed its trim, so its hot rows may be late"
+            found.events.append(TrimLeftUnclear(name, why))
         elif left[name] == record.held:
             continue
         elif (yield from ask(questions.LackingRows(ranges[name], where=trim.where))):

@@ -38,6 +38,11 @@ class Mover:
         self.world.stored = encode(self.whole)
         yield
 
+    def wait_for_replicas(self):
+        while self.world.is_other_down:
+            yield
+        self.world.unsent = []
+
     def review(self, only=None, verified=()):
         found = yield from self.decide(assess(self.ledger, self.facts, only, verified))
         self.ledger.apply(*found.events)
@@ -95,6 +100,7 @@ class Mover:
                 exported[name] = checksum(rows)
             if sorted(rows) == sorted(copies):
                 continue
+            yield from self.wait_for_replicas()
             yield
             world.files = {path: minus(held, copies) for path, held in world.files.items()}
             world.write(rows)
@@ -104,6 +110,7 @@ class Mover:
     def _carry(self, verified=(), only=None):
         found = yield from self.review(only, verified)
         for need in found.needs:
+            yield from self.wait_for_replicas()
             rows = self.world.needed_rows(need)
             yield
             if need.action == "top up" and checksum(rows) != need.expected:
@@ -179,6 +186,7 @@ class Mover:
         if not (is_retry or straddles or has_replicas or trims.has_grown(one, record)):
             return
         if has_replicas and not self._is_sealed(name):
+            yield from self.wait_for_replicas()
             self.world.seal()
             self.ledger.apply(*(yield from self.decide(trims.renamed_by_trim(self.ledger))))
         if (yield from self.review([name])).conflicts:
@@ -188,11 +196,30 @@ class Mover:
         for cut in (yield from self.decide(trims.as_recorded(self.ledger, self.facts, [one]))):
             if self.reads_back(cut):
                 trim = Trim(ranges=[name], where=self.world.cold, by_offset=True)
+                self.world.has_unnumbered = False
                 yield from self.commit(events.TrimBegun(trim))
-                yield from self._delete(
-                    trim, lambda p, block, to=cut.offsets: p.is_up_to(block, to)
-                )
-                yield from self._conclude_by_offset(trim)
+                yield from self._delete_up_to(trim, cut)
+
+    def _delete_up_to(self, trim, cut):
+        mixed = None
+        if self.world.table.has_replicas:
+            mixed, is_intact = yield from self.verify_mixed_parts(cut)
+            if not is_intact:
+                yield from self._end_trim(trims.Aftermath())
+                return
+
+        def is_verified(part, block):
+            is_sound = mixed is None or not part.spans(cut.offsets) or part.key in mixed
+            return is_sound and part.is_up_to(block, cut.offsets)
+
+        yield from self._delete(trim, is_verified)
+        yield from self._conclude_by_offset(trim)
+
+    def verify_mixed_parts(self, cut):
+        mixed = {part.key for part in self.world.parts_of(cut.id) if part.spans(cut.offsets)}
+        yield
+        intact = yield from self.decide(trims.as_recorded(self.ledger, self.facts, [cut]))
+        return mixed, bool(intact)
 
     def _is_sealed(self, name):
         offsets, world = self.ledger.ranges[name].offsets, self.world
@@ -247,11 +274,14 @@ class Mover:
             return row[0] in days and is_verified(part, block)
 
         for shard in SHARDS:
+            yield from self.wait_for_replicas()
             self.world.trimmed += self.world.delete(shard, trim.ranges[0], is_doomed, fails_on)
             yield
 
     def _conclude_by_offset(self, trim):
-        found = yield from self.decide(trims.after_trim_by_offset(self.ledger, self.facts, trim))
+        in_doubt = self.world.has_unnumbered
+        judging = trims.after_trim_by_offset(self.ledger, self.facts, trim, in_doubt)
+        found = yield from self.decide(judging)
         yield from self._end_trim(found)
 
     def _end_trim(self, aftermath):
@@ -269,7 +299,7 @@ class Mover:
     def _free_parts(self, name):
         world = self.world
         parts, holding = world.parts_of(name), self._part_rows(name, world.cold)
-        if any(part.partition == name for part in world.unfetched):  # the replicas differ
+        if any(p.partition == name for p in [*world.unfetched, *world.unsent]):  # replicas differ
             return
         found = yield from self.review([name])
         if found.needs or found.conflicts or not holding or not self.reads_back(HotRange(name)):

@@ -46,7 +46,17 @@ ACTIONS = {
     "restore": (1, range(4)),
     "revert_disk": (2, range(4)),
 }
-_OF_REPLICAS = {"insert_elsewhere": (10, SHARDS, _DAYS, VALUES), "fetch": (8, range(3))}
+_OF_REPLICAS = {
+    "insert_elsewhere": (10, SHARDS, _DAYS, VALUES),
+    "fetch": (8, range(3)),
+    "insert_and_lag": (8, SHARDS, _DAYS, VALUES),
+    "stop_other": (2,),
+    "fail_over": (4,),
+    "rejoin": (12,),
+    "merge_unnumbered": (6, range(6), range(3)),
+}
+# They go through Keeper's log, and in the model wait for both replicas.
+_NEED_BOTH_REPLICAS = {"delete", "detach", "attach", "restore", "revert_disk"}
 # Restores and the way back compare rows, which says little where a few of them fold into one.
 _OF_FOLDING = {
     "insert": (16, SHARDS, _DAYS, (1, 1, 2, 4, -1)),
@@ -88,14 +98,37 @@ class History:
 
     def insert_elsewhere(self, shard, day, value):
         """On another replica. The part has its number now, and is seen when it is fetched."""
-        self.world.insert(shard, [(day, value)], is_fetched=False)
+        if not self.world.is_other_down:
+            self.world.insert(shard, [(day, value)], is_fetched=False)
+            self.expected.append((day, value))
+
+    def insert_and_lag(self, shard, day, value):
+        """The other replica does not fetch it until somebody waits for that."""
+        self.world.unsent.append(self.world.insert(shard, [(day, value)]))
         self.expected.append((day, value))
 
     def fetch(self, which):
-        if unfetched := self.world.unfetched:
+        if (unfetched := self.world.unfetched) and not self.world.is_other_down:
             self.world.parts.append(unfetched.pop(which % len(unfetched)))
 
-    def merge(self, which, start):
+    def stop_other(self):
+        self.world.is_other_down = True
+
+    def fail_over(self):
+        """A mover loses its server, and ends."""
+        if not self.world.is_other_down:
+            self.kill()
+            self.world.fail_over()
+
+    def rejoin(self):
+        self.world.is_other_down = False
+
+    def merge_unnumbered(self, which, start):
+        """By a replica that has joined without enable_block_number_column."""
+        self.world.has_unnumbered = True
+        self.merge(which, start, is_numbered=False)
+
+    def merge(self, which, start, is_numbered=True):
         world = self.world
         counts = Counter((part.shard, part.partition) for part in world.parts)
         if not (places := sorted(place for place, parts in counts.items() if parts > 1)):
@@ -103,7 +136,8 @@ class History:
         old, new = world.merged(*places[which % len(places)], start)
         if any(p.place == new.place and new.first < p.first < new.last for p in world.unfetched):
             return
-        world.replace_parts(old, new)
+        if not any(part in world.unsent for part in old):
+            world.replace_parts(old, new if is_numbered else new.renumbered())
 
     def move_on(self, days, steps):
         watermark = min(self.world.watermark + days, len(DAYS))
@@ -118,8 +152,10 @@ class History:
         self._start(Mover.trim, steps)
 
     def _start(self, command, steps):
-        """The lock lets one mover run at a time, so an earlier one goes on instead."""
-        self.command = self.command or command(Mover(self.world))
+        """The lock lets one mover run at a time, so an earlier one goes on instead. None starts
+        while a replica is down."""
+        if not self.command and not self.world.is_other_down:
+            self.command = command(Mover(self.world))
         self.proceed(steps)
 
     def proceed(self, steps):
@@ -232,6 +268,7 @@ class History:
 
     def finish(self):
         """Left in peace, a move and a trim free every cold row that is in no conflict."""
+        self.rejoin()
         self.proceed(TO_THE_END)
         self.attach()
         while self.world.unfetched:
@@ -262,6 +299,9 @@ def play(table, steps):
     history, checked = History(World(table)), None
     world = history.world
     for name, *arguments in steps:
+        if name in _NEED_BOTH_REPLICAS:
+            history.rejoin()
+            world.unsent = []
         getattr(history, name)(*arguments)
         state = world.stored, world.watermark, tuple(world.parts), len(history.set_aside)
         if state != checked and world.watermark + len(world.files):

@@ -5,6 +5,7 @@ import pytest
 from hybridproxy.ledger import assess, sealing
 from hybridproxy.ledger.events import records
 from hybridproxy.ledger.state import RangeState
+from tests.ledger.mover import Mover
 from tests.ledger.simulate import (
     TO_A_COMMIT,
     TO_THE_END,
@@ -42,7 +43,7 @@ def test_a_disk_that_goes_back_is_noticed_after_a_trim_in_two_goes():
 
 def test_a_disk_that_goes_back_is_noticed_after_a_trim_that_reached_one_shard():
     exported = [("insert", 2, 0, 1), ("insert", 1, 0, 0), ("move_on", 2, TO_THE_END)]
-    cut_short = [("trim", TO_A_COMMIT), ("proceed", 1), ("kill",), ("move_on", 0, TO_THE_END)]
+    cut_short = [("trim", TO_A_COMMIT), ("proceed", 3), ("kill",), ("move_on", 0, TO_THE_END)]
     assert "restored" in play(REPLICATED, [*exported, *cut_short, ("revert_disk", 0)])
 
 
@@ -115,11 +116,39 @@ def test_a_merge_that_crosses_a_sent_trim_is_a_conflict_only_if_rows_are_gone(sh
 
 def test_offsets_that_are_not_sealed_would_lose_a_row_that_a_replica_fetches_late(monkeypatch):
     exported = [("insert_elsewhere", 1, 0, 0), ("insert", 1, 0, 1), ("move_on", 1, TO_THE_END)]
-    raced = [("insert", 1, 0, 2), ("trim", TO_A_COMMIT), ("fetch", 0), ("proceed", TO_THE_END)]
+    raced = [("insert", 1, 0, 2), ("trim", TO_A_COMMIT), ("proceed", 2), ("fetch", 0)]
     play(REPLICATED, [*exported, *raced])
     monkeypatch.setattr(sealing, "is_sealed", lambda *_: True)
     with pytest.raises(BrokenInvariantError, match="are lost"):
         play(REPLICATED, [*exported, *raced])
+
+
+def test_a_part_that_is_not_verified_again_would_lose_a_renumbered_row(monkeypatch):
+    exported = [("insert", 1, 0, 0), ("move_on", 1, TO_THE_END)]
+    raced = [("trim", TO_A_COMMIT), ("insert", 1, 0, 1), ("merge_unnumbered", 0, 0)]
+    play(REPLICATED, [*exported, *raced])
+
+    def trust(mover, cut):
+        yield
+        return None, True
+
+    monkeypatch.setattr(Mover, "verify_mixed_parts", trust)
+    with pytest.raises(BrokenInvariantError, match="are lost"):
+        play(REPLICATED, [*exported, *raced])
+
+
+def test_an_export_that_did_not_wait_would_be_a_conflict_on_the_other_replica(monkeypatch):
+    inserted = [("insert", 1, 0, 0), ("insert_and_lag", 1, 0, 1)]
+    steps = [*inserted, ("move_on", 1, TO_THE_END), ("fail_over",)]
+    assert "changed" not in play(REPLICATED, steps)
+    monkeypatch.setattr(Mover, "wait_for_replicas", lambda _: ())
+    assert "changed" in play(REPLICATED, steps)
+
+
+def test_a_renumbered_twin_is_not_taken_for_the_row_that_another_shard_has_deleted():
+    exported = [("insert", 1, 0, 2), ("insert", 2, 0, 0), ("move_on", 2, TO_THE_END)]
+    raced = [("trim", TO_A_COMMIT), ("proceed", 3), ("insert", 2, 0, 2), ("merge_unnumbered", 0, 0)]
+    assert "interrupted" in play(REPLICATED, [*exported, *raced])
 
 
 def test_a_seed_gives_one_history():

@@ -97,10 +97,21 @@ class Part:
         last = offsets.get(self.place, -1)
         return self.first <= last and block <= last
 
+    @property
+    def key(self):
+        return self.shard, self.name
+
+    def spans(self, offsets):
+        return self.first <= offsets.get(self.place, -1) < self.last
+
+    def renumbered(self):
+        """As a replica that does not number its blocks makes it."""
+        return replace(self, rows=tuple((row, self.first) for row, _ in self.rows))
+
     def is_crossed(self, offsets, days):
         last = offsets.get(self.place, -1)
         has_exported_rows = any(row[0] in days and block <= last for row, block in self.rows)
-        return self.first <= last < self.last and (self.mutation <= last or has_exported_rows)
+        return self.spans(offsets) and (self.mutation <= last or has_exported_rows)
 
 
 class World:
@@ -111,6 +122,9 @@ class World:
         self.watermark = 0
         self.parts = []
         self.unfetched = []  # parts that only another replica has so far
+        self.unsent = []  # those of `parts` that the other replica has yet to fetch
+        self.is_other_down = False
+        self.has_unnumbered = False  # such a replica has joined since the last trim began
         self.replaced = []  # parts that a mutation has replaced, and that are still listed
         self.detached = []  # by a trim
         self.staged = []  # rows, by a move back
@@ -150,6 +164,12 @@ class World:
         numbered = tuple((row, block) for row in rows)
         part = Part(shard, partition_of(rows[0]), block, block, numbered)
         (self.parts if is_fetched else self.unfetched).append(part)
+        return part
+
+    def fail_over(self):
+        """The replica that is read stops, and the other takes its place."""
+        self.parts = [*minus(self.parts, self.unsent), *self.unfetched]
+        self.unfetched, self.unsent, self.is_other_down = self.unsent, [], True
 
     def parts_of(self, partition, shards=SHARDS):
         found = [p for p in self.parts if p.partition == partition and p.shard in shards]

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hybridproxy.clickhouse.servers import Server
-from hybridproxy.ledger.ranges import HotRange, place
+from hybridproxy.ledger.ranges import HotRange, on_shard
 from hybridproxy.mover.hot_table import HotTable
 from hybridproxy.mover.mutation import lists_trim_mutation
 
@@ -28,18 +28,13 @@ async def unexplained_losses(
         is_sent = await lists_trim_mutation(source, server, since - _CLOCK_SKEW_SECONDS)
         active, replaced = await _parts(source, server, since)
         for one in ranges:
-            for where in _places(server, one):
-                offset = one.offsets[where]
-                if any(first <= offset for first, _ in active[where]):
+            for partition, offset in on_shard(one.offsets, server.shard).items():
+                if any(first <= offset for first, _ in active[partition]):
                     continue
-                later = [blocks for blocks in replaced[where] if blocks[0] > offset]
-                if not is_sent or not all(_lives_on(each, active[where]) for each in later):
+                later = [blocks for blocks in replaced[partition] if blocks[0] > offset]
+                if not is_sent or not all(_lives_on(each, active[partition]) for each in later):
                     found.add(one.id)
     return found
-
-
-def _places(server: Server, one: HotRange) -> set[str]:
-    return {where for where in one.offsets if where.startswith(place(server.shard, ""))}
 
 
 def _lives_on(blocks: _Blocks, active: Sequence[_Blocks]) -> bool:
@@ -49,7 +44,7 @@ def _lives_on(blocks: _Blocks, active: Sequence[_Blocks]) -> bool:
 async def _parts(
     source: HotTable, server: Server, since: float
 ) -> tuple[dict[str, list[_Blocks]], dict[str, list[_Blocks]]]:
-    """By place, the active parts that have rows, and those that were replaced since that time."""
+    """By partition, the active parts that have rows, and those replaced since that time."""
     active: dict[str, list[_Blocks]] = defaultdict(list)
     replaced: dict[str, list[_Blocks]] = defaultdict(list)
     rows = await server.rows(
@@ -59,5 +54,5 @@ async def _parts(
     )
     for partition, first, last, is_active in rows:
         parts = active if is_active == "1" else replaced
-        parts[place(server.shard, partition)].append((int(first), int(last)))
+        parts[partition].append((int(first), int(last)))
     return active, replaced

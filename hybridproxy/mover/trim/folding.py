@@ -55,7 +55,7 @@ async def settle(session: TrimSession, trim: Trim) -> None:
 
 
 async def _send(session: TrimSession, trim: Trim, names: Sequence[str]) -> None:
-    def doomed(offset: str, fence: str) -> str:
+    def doomed(_shard: int, offset: str, fence: str) -> str:
         is_crossed = f"{crosses_block(offset, trim.where)} AND {fence}"
         exported = f"({trim.where}) AND {up_to_block(offset)} AND {fence}"
         return f"throwIf({is_crossed}, {literal(_CROSSED)}) OR ({exported})"

@@ -50,8 +50,11 @@ class ActiveParts:
                 self._in[server, part.partition].append(part)
 
     @classmethod
-    async def of(cls, source: HotTable, servers: Sequence[Server]) -> ActiveParts:
-        listed = [_list(source, server, "parts", "rows", "active AND rows") for server in servers]
+    async def of(
+        cls, source: HotTable, servers: Sequence[Server], with_empty: bool = False
+    ) -> ActiveParts:
+        where = "active" if with_empty else "active AND rows"
+        listed = [_list(source, server, "parts", "rows", where) for server in servers]
         names = [server.name for server in servers]
         return cls(dict(zip(names, await asyncio.gather(*listed), strict=True)))
 
@@ -60,6 +63,10 @@ class ActiveParts:
             server: [part for name in sorted(partitions) for part in self._in[server, name]]
             for server in self.by_server
         }
+
+    def blocks(self, server: Server, partition: str) -> list[tuple[int, int]]:
+        """The first and the last of each part."""
+        return [(part.first_block, part.last_block) for part in self._in[server.name, partition]]
 
     def spans(self, server: Server, part: Part) -> bool:
         """Whether an active part has all the blocks of that one."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from hybridproxy.clickhouse.replication import require_every_replica
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.ledger.ranges import on_shard
 from hybridproxy.ledger.sealing import is_sealed
@@ -14,6 +14,7 @@ from hybridproxy.mover.mutation import MAX_COMMANDS, trim_mutation
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.ranges.answers import decide
+from hybridproxy.mover.trim.parts import ActiveParts
 from hybridproxy.sql.quote import literal
 
 
@@ -24,10 +25,11 @@ async def unsealed(pair: TierPair, servers: Sequence[Server], names: Collection[
     records = {name: pair.ledger.ranges[name] for name in names if name in pair.ledger.ranges}
     found = set()
     for server in servers:
-        done, spans = await _mutations(pair.source, server), await _spans(pair.source, server)
+        done = await _mutations(pair.source, server)
+        parts = await ActiveParts.of(pair.source, [server], with_empty=True)
         for name, record in records.items():
             for partition, offset in on_shard(record.offsets, server.shard).items():
-                if not is_sealed(offset, spans[partition], done.get(partition, -1)):
+                if not is_sealed(offset, parts.blocks(server, partition), done.get(partition, -1)):
                     found.add(name)
     return found
 
@@ -49,6 +51,12 @@ async def seal(
     pair.ledger.apply(*await decide(pair, renamed_by_trim(pair.ledger)))
 
 
+async def check_no_replica_joined(source: HotTable, servers: Sequence[Server]) -> None:
+    """One that has may still hold the rows that a trim has deleted. The next mover waits for it."""
+    if source.has_replication_log:
+        await require_every_replica(source.local, servers)
+
+
 async def _mutations(source: HotTable, server: Server) -> dict[str, int]:
     """By partition, the number of the last that is done."""
     rows = await server.rows(
@@ -57,14 +65,3 @@ async def _mutations(source: HotTable, server: Server) -> dict[str, int]:
         "GROUP BY numbers.partition_id"
     )
     return {partition: int(number) for partition, number in rows}
-
-
-async def _spans(source: HotTable, server: Server) -> dict[str, list[tuple[int, int]]]:
-    rows = await server.rows(
-        "SELECT partition_id, toString(min_block_number), toString(max_block_number) "
-        f"FROM system.parts WHERE {source.local.condition('table')} AND active"
-    )
-    spans = defaultdict(list)
-    for partition, first, last in rows:
-        spans[partition].append((int(first), int(last)))
-    return spans

@@ -9,7 +9,7 @@ take verified rows out of the mutation's reach, so afterwards the parts tell whi
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from hybridproxy.clickhouse.replication import is_replicated_database
 from hybridproxy.clickhouse.servers import SERVER_NAME, Server
@@ -26,6 +26,7 @@ from hybridproxy.mover.mutation import (
 )
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.trim.parts import ActiveParts
+from hybridproxy.mover.trim.sealing import check_no_replica_joined
 from hybridproxy.mover.trim.session import Confirm, TrimSession
 from hybridproxy.sql.quote import among, literal
 
@@ -69,7 +70,18 @@ async def _mutate(session: TrimSession, trim: Trim) -> None:
     for leader in leaders(source, servers):
         names = {part.name for part in active.by_server[leader.name]}
         deletes[leader.name] = commands(trim, leader, names, mutation, fences.get(leader.shard, ""))
-    await mutation.wait(await session.alter_each(deletes))
+    await mutation.wait(await send_to_shards(session, deletes, are_fenced=bool(fences)))
+
+
+async def send_to_shards(
+    session: TrimSession, deletes: Mapping[str, str], are_fenced: bool
+) -> list[Server]:
+    """Like `alter_each`. Those that are fenced reach every shard, and go as one mutation, since
+    each would rename the parts that the next one names."""
+    if not are_fenced:
+        return await session.alter_each(deletes)
+    await session.alter_each({session.servers[0].name: ", ".join(filter(None, deletes.values()))})
+    return [server for server in session.servers if deletes.get(server.name)]
 
 
 async def _conclude(session: TrimSession, trim: Trim) -> set[str]:
@@ -78,6 +90,7 @@ async def _conclude(session: TrimSession, trim: Trim) -> set[str]:
     counted = {server.name: server.shard for server in one_per_shard(servers)}
     seen = await _parts_seen(pair.source, servers, {part.name for part in left})
     aftermath = after_trim_of_parts(pair.ledger, pair.circumstances, trim, left, counted, seen)
+    await check_no_replica_joined(session.pair.source, session.servers)
     await session.commit(*aftermath.events, TrimEnded())
     return aftermath.freed
 
@@ -93,6 +106,8 @@ async def _parts_seen(
     ours = source.local.condition("table")
     select = f"SELECT name FROM system.parts WHERE {ours} AND {partitions}"
     seen: dict[str, set[str]] = {server.name: set() for server in servers}
+    if not beside:
+        return seen
     for server in servers:
         names = {name for [name] in await server.rows(select)}
         for other in servers:
