@@ -2,6 +2,7 @@
 PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.14 python; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
+CLICKHOUSE = $(shell command -v clickhouse)
 
 .PHONY: demo test test-slow test-storage test-cluster test-lowest test-all lint bench schema
 
@@ -14,12 +15,12 @@ test: .venv/.dev
 test-slow: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -m 'slow and not heavy' $(ARGS)
 
-test-storage: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -m heavy tests/mover/test_storage.py tests/tables/test_s3.py
+test-storage: .venv/.storage
+	$(BIN)/pytest -n 2 --dist loadfile -m heavy tests/mover/test_storage*.py tests/tables/test_s3.py
 
 # It needs `clickhouse` on PATH, and ZooKeeper.
 test-cluster: .venv/.dev
-	$(BIN)/pytest -m heavy tests/cluster $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m 'heavy and not slow' tests/cluster $(ARGS)
 
 # One test file for each library's use, on the lowest versions that pyproject.toml allows.
 # An older Pydantic spells the JSON schema differently, so the saved copy is not compared with it.
@@ -32,7 +33,8 @@ test-lowest: .venv/.dev
 		--deselect tests/config/test_json_schema.py::test_the_saved_schema_is_current
 
 test-all: .venv/.heavy
-	$(BIN)/pytest -m 'heavy or not heavy' --ignore tests/cluster $(ARGS)
+	$(if $(CLICKHOUSE),,@echo "There is no clickhouse on PATH, so tests/cluster is skipped.")
+	$(BIN)/pytest -m 'heavy or not heavy' $(if $(CLICKHOUSE),,--ignore tests/cluster) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -48,7 +50,7 @@ schema: .venv/.dev
 $(BIN)/pip:
 	$(or $(PYTHON),$(error Python 3.11 or newer is needed. Name it with: make PYTHON=PATH)) -m venv .venv
 
-.venv/.demo .venv/.dev .venv/.heavy: .venv/.%: pyproject.toml | $(BIN)/pip
+.venv/.demo .venv/.dev .venv/.storage .venv/.heavy: .venv/.%: pyproject.toml | $(BIN)/pip
 	@echo "Installing into .venv. The first time takes a minute or two."
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]'
 	@touch $@

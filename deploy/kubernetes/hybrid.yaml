@@ -5,7 +5,9 @@ native_listen: 0.0.0.0:9124
 admin_listen: 0.0.0.0:8125
 admin_token: ${ADMIN_TOKEN}
 upstream:
-  url: http://clickhouse:8123  # one server. List the others under `replicas`, to spread queries
+  # One server, or the Service in front of several. The replicas of a Replicated table are found,
+  # and stand in while this one is down. See docs/clusters.md.
+  url: http://clickhouse:8123
   user: hybridproxy
   password: ${CLICKHOUSE_PASSWORD}
 catalogs:

@@ -1,9 +1,31 @@
 """A Replicated table that is tiered in place, by a file that names its first server alone."""
 
+import asyncio
 import contextlib
+import re
 from dataclasses import dataclass
 
+import pytest
+
 from tests.mover.tiering import DAYS, Tiering
+
+NUMBERED = "enable_block_number_column = 1"
+
+
+@contextlib.contextmanager
+def just_before(owner, name, happening):
+    """Something happens once, as a command that runs in this process comes to that step."""
+    step = getattr(owner, name)
+    with pytest.MonkeyPatch.context() as patch:
+
+        async def interrupted(*arguments, **named):
+            patch.undo()
+            await asyncio.to_thread(happening)
+            return await step(*arguments, **named)
+
+        patch.setattr(owner, name, interrupted)
+        yield
+        assert getattr(owner, name) is step, f"The command did not come to {name}."
 
 
 @dataclass
@@ -13,16 +35,20 @@ class Replicated(Tiering):
     cluster: str = ""
     in_replicated_database: bool = False
 
+    @property
+    def database_engine(self):
+        if self.in_replicated_database:
+            return f"Replicated('/{self.stem}', '{{shard}}', '{{replica}}')"
+        return "Atomic"
+
     def create(self):
         database, first = self.stem, self.nodes[0]
         self.name = self.hot = f"{database}.events"
         self.local = f"{self.name}_local" if self.cluster else self.name
         self.view, self.plain = f"{self.name}__all", f"default.{self.stem}"
         self.shards, self.sql = self.nodes, first.sql
-        engine, everywhere = "Atomic", "ON CLUSTER main"
-        if self.in_replicated_database:
-            engine, everywhere = f"Replicated('/{database}', '{{shard}}', '{{replica}}')", ""
-        self.sql(f"CREATE DATABASE {database} ON CLUSTER main ENGINE = {engine}")
+        everywhere = "" if self.in_replicated_database else "ON CLUSTER main"
+        self.sql(f"CREATE DATABASE {database} ON CLUSTER main ENGINE = {self.database_engine}")
         self.sql(
             f"CREATE TABLE {self.local} {everywhere} ({self.columns}) "
             f"ENGINE = Replicated{self.engine}"
@@ -34,6 +60,8 @@ class Replicated(Tiering):
         return self.with_files()
 
     def drop(self):
+        if self.nodes[0].keeper.process.poll() is not None:  # a DROP would wait for it for ever
+            return
         for node in self.nodes:
             node.request(f"DROP DATABASE IF EXISTS {self.stem} SYNC")
 
@@ -54,12 +82,23 @@ class Replicated(Tiering):
 
     @contextlib.contextmanager
     def without(self, what, on):
-        """One replica stops its FETCHES, or PULLING REPLICATION LOG."""
+        """One replica stops its FETCHES, its REPLICATED SENDS or PULLING REPLICATION LOG."""
         self.nodes[on].sql(f"SYSTEM STOP {what} {self.local}")
         try:
             yield
         finally:
             self.nodes[on].sql(f"SYSTEM START {what} {self.local}")
+
+    def replicate(self, on, name, replica, settings=""):
+        """Create a further replica of the first server's table."""
+        ours = f"database = '{self.stem}' AND table = '{self.local.partition('.')[2]}'"
+        path = self.sql(f"SELECT zookeeper_path FROM system.replicas WHERE {ours}").strip()
+        kind, own, keys = re.fullmatch(r"(\w+)(?:\((.*?)\))? (.*)", self.engine).groups()
+        arguments = ", ".join(filter(None, [f"'{path}'", f"'{replica}'", own]))
+        if settings:
+            keys += f"{',' if ' SETTINGS ' in keys else ' SETTINGS'} {settings}"
+        engine = f"Replicated{kind}({arguments}) {keys}"
+        self.nodes[on].sql(f"CREATE TABLE {name} ({self.columns}) ENGINE = {engine}")
 
     def on_each(self, select):
         return [node.sql(select).strip() for node in self.nodes]

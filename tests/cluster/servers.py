@@ -9,7 +9,6 @@ from pathlib import Path
 
 from hybridproxy.embedded.node import Endpoint, free_port, wait_until
 from tests.mover.tiering import KEEPER
-from tests.support.programs import daemon
 
 _JARS = [Path("/usr/share/java", name) for name in ("zookeeper.jar", "slf4j-nop.jar")]
 _CONFIG = """<clickhouse>
@@ -23,43 +22,38 @@ _CONFIG = """<clickhouse>
   <users_config>users.xml</users_config>
   <query_log><table>query_log</table></query_log>
   <background_schedule_pool_size>32</background_schedule_pool_size>
-  <zookeeper><node><host>127.0.0.1</host><port>{keeper}</port></node></zookeeper>
+  <zookeeper><node><host>127.0.0.1</host><port>{node.keeper.port}</port></node></zookeeper>
   <distributed_ddl><path>/clickhouse/task_queue/ddl</path></distributed_ddl>
   <macros><shard>{node.shard}</shard><replica>{node.replica}</replica></macros>
   <remote_servers><main>{shards}</main></remote_servers>
 </clickhouse>
 """
+_MANAGES = "<access_management>1</access_management>"
+_KEEPER = KEEPER.replace("<networks>", f"{_MANAGES}<networks>")
 _USERS = f"""<clickhouse>
   <profiles><default><mutations_sync>0</mutations_sync></default></profiles>
   <quotas><default/></quotas>
   <users>
-    <default><password/><networks><ip>127.0.0.1</ip></networks></default>
-    {KEEPER}
+    <default><password/><networks><ip>127.0.0.1</ip></networks>{_MANAGES}</default>
+    {_KEEPER}
   </users>
 </clickhouse>
 """
 
 
 @dataclass(kw_only=True)
-class Server(Endpoint):
+class _Program:
+    """It keeps its data in `home` between starts."""
+
     folder: Path  # that all servers may read
-    shard: int
-    replica: str
-    tcp_port: int = field(default_factory=free_port)
-    interserver_port: int = field(default_factory=free_port)
     process: subprocess.Popen | None = None
 
-    @property
-    def home(self):
-        return self.folder / self.replica
-
     def launch(self):
-        command = [_program(), "server", f"--config-file={self.home}/config.xml"]
         with (self.home / "server.log").open("ab") as log:
-            self.process = subprocess.Popen(command, cwd=self.home, stdout=log, stderr=log)
+            self.process = subprocess.Popen(self._command(), cwd=self.home, stdout=log, stderr=log)
 
     def wait(self):
-        wait_until(lambda: self.process.poll() is not None or self._listens(), self.replica)
+        wait_until(lambda: self.process.poll() is not None or self._listens(), self.home.name)
         assert self.process.poll() is None, (self.home / "server.log").read_text()[-3000:]
 
     def stop(self):
@@ -67,50 +61,87 @@ class Server(Endpoint):
             self.process.kill()
             self.process.wait()
 
+    @contextlib.contextmanager
+    def down(self):
+        """It is killed, and started again when the block ends."""
+        self.stop()
+        try:
+            yield
+        finally:
+            self.launch()
+            self.wait()
+
+
+@dataclass(kw_only=True)
+class ZooKeeper(_Program):
+    port: int = field(default_factory=free_port)
+
+    @property
+    def home(self):
+        return self.folder / "zookeeper"
+
+    def configure(self):
+        settings = {
+            "dataDir": self.home,
+            "clientPortAddress": "127.0.0.1",
+            "clientPort": self.port,
+            "admin.enableServer": "false",
+            "forceSync": "no",
+        }
+        self.home.mkdir()
+        (self.home / "zoo.cfg").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
+
+    def _command(self):
+        if not shutil.which("java") or not all(jar.exists() for jar in _JARS):
+            raise RuntimeError(
+                "This needs ZooKeeper. Run: apt-get install default-jre-headless libzookeeper-java"
+            )
+        options = ["-Xmx256m", "-XX:TieredStopAtLevel=1", "-cp", ":".join(map(str, _JARS))]
+        return ["java", *options, "org.apache.zookeeper.server.ZooKeeperServerMain", "zoo.cfg"]
+
     def _listens(self):
-        return _is_open(self.interserver_port) and self.answers()
+        """It listens a moment before it takes sessions."""
+        address = "127.0.0.1", self.port
+        with contextlib.suppress(OSError), socket.create_connection(address, 5) as asking:
+            asking.sendall(b"srvr")
+            return b"Zookeeper version" in asking.recv(100)
+        return False
 
 
-def _program():
-    if not (found := shutil.which("clickhouse")):
-        raise RuntimeError("This needs `clickhouse` on PATH: https://clickhouse.com/docs/install")
-    return found
+@dataclass(kw_only=True)
+class Server(_Program, Endpoint):
+    keeper: ZooKeeper
+    shard: int
+    replica: str
+    tcp_port: int = field(default_factory=free_port)
+    interserver_port: int = field(default_factory=free_port)
 
+    @property
+    def home(self):
+        return self.folder / self.replica
 
-def _is_open(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+    def configure(self, shards):
+        self.home.mkdir()
+        (self.home / "config.xml").write_text(_CONFIG.format(node=self, shards=shards))
+        (self.home / "users.xml").write_text(_USERS)
 
+    def wait_until_writable(self):
+        """Until each of its Replicated tables has a session in Keeper."""
+        cut_off = "is_readonly OR is_session_expired OR zookeeper_exception != ''"
+        select = f"SELECT countIf({cut_off}), max(active_replicas) >= 0 FROM system.replicas"
+        wait_until(lambda: self.request(select).text.startswith("0\t"), "a session in Keeper")
 
-def _is_serving(port):
-    """ZooKeeper listens a moment before it takes sessions."""
-    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as asking:
-        asking.sendall(b"srvr")
-        return b"Zookeeper version" in asking.recv(100)
-    return False
+    def _command(self):
+        if not (program := shutil.which("clickhouse")):
+            raise RuntimeError(
+                "This needs `clickhouse` on PATH: https://clickhouse.com/docs/install"
+            )
+        return [program, "server", f"--config-file={self.home}/config.xml"]
 
-
-@contextlib.contextmanager
-def _zookeeper(folder):
-    """Yields its port."""
-    if not shutil.which("java") or not all(jar.exists() for jar in _JARS):
-        raise RuntimeError(
-            "This needs ZooKeeper. Run: apt-get install default-jre-headless libzookeeper-java"
-        )
-    port = free_port()
-    settings = {
-        "dataDir": folder / "zookeeper",
-        "clientPortAddress": "127.0.0.1",
-        "clientPort": port,
-        "admin.enableServer": "false",
-        "forceSync": "no",
-    }
-    config = folder / "zookeeper.cfg"
-    config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-    command = ["java", "-Xmx256m", "-XX:TieredStopAtLevel=1", "-cp", ":".join(map(str, _JARS))]
-    command += ["org.apache.zookeeper.server.ZooKeeperServerMain", config]
-    with daemon(command, folder / "zookeeper.log", until=lambda: _is_serving(port)):
-        yield port
+    def _listens(self):
+        with socket.socket() as probe:
+            is_open = probe.connect_ex(("127.0.0.1", self.interserver_port)) == 0
+        return is_open and self.answers()
 
 
 def _shard_xml(servers):
@@ -123,18 +154,20 @@ def _shard_xml(servers):
 @contextlib.contextmanager
 def cluster(folder, shards):
     """Yields the servers of the cluster `main`, two replicas for each shard in turn."""
+    keeper = ZooKeeper(folder=folder)
     servers = [
-        Server(folder=folder, shard=shard, replica=f"s{shard}{letter}")
+        Server(folder=folder, keeper=keeper, shard=shard, replica=f"s{shard}{letter}")
         for shard in range(1, shards + 1)
         for letter in "ab"
     ]
     layout = "".join(_shard_xml(servers[at : at + 2]) for at in range(0, len(servers), 2))
-    with _zookeeper(folder) as keeper, contextlib.ExitStack() as running:
+    with contextlib.ExitStack() as running:
+        keeper.configure()
+        running.callback(keeper.stop)
+        keeper.launch()
+        keeper.wait()
         for server in servers:
-            server.home.mkdir()
-            config = _CONFIG.format(node=server, keeper=keeper, shards=layout)
-            (server.home / "config.xml").write_text(config)
-            (server.home / "users.xml").write_text(_USERS)
+            server.configure(layout)
             running.callback(server.stop)
             server.launch()
         for server in servers:

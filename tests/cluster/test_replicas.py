@@ -4,7 +4,7 @@ import pytest
 
 from hybridproxy.embedded.node import wait_until
 from tests.mover.mortal import Mortal
-from tests.mover.tiering import impatient
+from tests.mover.tiering import impatient, slow
 from tests.support.proxy import proxy, write_config
 from tests.support.tcp import relay
 
@@ -13,7 +13,7 @@ SHARDS = 1
 LATE = "VALUES ('2025-01-05', 40, '40'), ('2025-02-05', 9001, 'late')"
 
 
-@pytest.mark.parametrize("in_replicated_database", [False, True])
+@pytest.mark.parametrize("in_replicated_database", [*slow(False), True])
 def test_a_table_lives_its_life_behind_a_load_balancer(replicated, in_replicated_database):
     table = replicated(in_replicated_database=in_replicated_database).fill()
     with relay(*(node.port for node in table.nodes)) as balancer:
@@ -65,20 +65,16 @@ def test_nothing_is_freed_while_a_replica_is_down(replicated):
     table = replicated().fill()
     table.move("2025-02-01")
     down = table.nodes[1]
-    down.stop()
-    try:
+    with down.down():
         assert f"Replica {down.replica} of {table.local} is down" in table.trim(fails=True)
         table.assert_right()
-    finally:
-        down.launch()
-        down.wait()
-    writable = f"SELECT count() FROM system.replicas WHERE database = '{table.stem}'"
-    wait_until(lambda: down.sql(f"{writable} AND NOT is_readonly") == "1\n", "its session")
+    down.wait_until_writable()
     table.trim()
     table.assert_freed_everywhere("2025-02-01")
     table.assert_right_everywhere()
 
 
+@pytest.mark.slow
 def test_a_proxy_gives_the_view_to_a_replica_that_lacks_it(replicated):
     table = replicated().fill()
     table.move("2025-02-01")
@@ -98,6 +94,7 @@ def test_the_first_mutation_of_a_table_reaches_cold_rows(replicated):
     table.assert_right_everywhere()
 
 
+@pytest.mark.slow
 def test_the_same_rows_come_back_once_each_time_and_after_a_kill(replicated):
     table = replicated().fill()
     for killed_after in ("MOVE PARTITION", "DROP TABLE"):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from hybridproxy.mover.trim.session import TrimSession
+from tests.cluster.replicated import just_before
 from tests.support.background import repeating
 
 pytestmark = pytest.mark.heavy
@@ -24,7 +26,11 @@ def trickle(table):
 
 @pytest.mark.parametrize(
     ("engine", "in_replicated_database"),
-    [("MergeTree", False), ("ReplacingMergeTree", True), ("SummingMergeTree", True)],
+    [
+        pytest.param("MergeTree", False, marks=pytest.mark.slow),
+        ("ReplacingMergeTree", True),
+        pytest.param("SummingMergeTree", True, marks=pytest.mark.slow),
+    ],
 )
 def test_exported_rows_are_freed_under_a_trickle(replicated, engine, in_replicated_database):
     table = replicated(
@@ -42,4 +48,22 @@ def test_exported_rows_are_freed_under_a_trickle(replicated, engine, in_replicat
     table.move(WATERMARK)
     table.trim()
     table.assert_freed_everywhere(WATERMARK)
+    table.assert_right_everywhere()
+
+
+def test_a_part_is_not_trimmed_for_its_namesake_on_another_shard(replicated):
+    """Without block numbers a mutation names parts, and a Replicated database passes it on."""
+    table = replicated(
+        columns=COLUMNS,
+        engine="MergeTree ORDER BY (day, id) SETTINGS enable_block_number_column = 0",
+        cluster="main",
+        in_replicated_database=True,
+    ).fill(ROWS)
+    table.add("VALUES ('2025-01-02', 2, 1)")  # so the first shard has a part more
+    table.sync()
+    table.move(WATERMARK)
+    with just_before(TrimSession, "announce", lambda: table.add("VALUES ('2025-01-02', 3, 1)")):
+        table.trim()
+    left = table.on_each(f"SELECT id FROM {table.local} WHERE day < '{WATERMARK}'")
+    assert left == ["", "", "3", "3"]
     table.assert_right_everywhere()

@@ -5,7 +5,7 @@ native_listen: 0.0.0.0:9124
 admin_listen: 0.0.0.0:8125
 admin_token: ${ADMIN_TOKEN}
 upstream:
-  url: http://clickhouse:8123
+  url: http://clickhouse:8123  # enough for a cluster too: see docs/clusters.md
   user: default
   password: ${CLICKHOUSE_PASSWORD}
 catalogs:
