@@ -19,6 +19,7 @@ from clickhouse_connect.driver.exceptions import DatabaseError
 from clickhouse_connect.driver.external import ExternalData
 
 from hybridproxy.clickhouse.errors import ClickHouseError, UnreachableError, late_failure
+from hybridproxy.clickhouse.pinned import Pin, is_pinned
 from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.clickhouse.watchdog import Watchdog
 from hybridproxy.config.server import Upstream
@@ -76,6 +77,9 @@ class ClickHouse:
         self._password, self._ca_file = password, ca_file
         self._client = Reloaded([ca_file] if ca_file else [], self._new_client)
         self._open: set[AsyncClient] = set()  # one for each version of `ca_file`
+        self._pin: Pin | None = None
+        if is_pinned(url):
+            self._pin = Pin(url, lambda balancer: ClickHouse(balancer, user, password, ca_file))
         self._watchdog = Watchdog(self._answers)
 
     async def __aenter__(self) -> Self:
@@ -85,6 +89,8 @@ class ClickHouse:
         await self.close()
 
     async def close(self) -> None:
+        if self._pin:
+            await self._pin.close()
         while self._open:
             with contextlib.suppress(TimeoutError):  # it would wait for running statements
                 await asyncio.wait_for(self._open.pop().close(), _CLOSE_SECONDS)
@@ -113,6 +119,10 @@ class ClickHouse:
         tables: ExternalData | None = None,
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Yield the result's chunks. Reading them raises if the result is cut short."""
+        if self._pin:
+            async with self._pin.stream(statement, settings or {}) as chunks:
+                yield chunks
+            return
         if (client := self._client.current()) not in self._open:
             self._open.add(client)
             # Opens the pool without the library's handshake, which costs three queries, and

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from hybridproxy.clickhouse.client import ClickHouse, connect
 from hybridproxy.clickhouse.errors import ClickHouseError, Code
+from hybridproxy.clickhouse.pinned import SERVER_NAME as SERVER_NAME
 from hybridproxy.clickhouse.sessions import in_turn
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.clickhouse.topology import Topology
@@ -20,7 +21,6 @@ from hybridproxy.config.server import Upstream
 from hybridproxy.errors import HybridError
 from hybridproxy.sql.quote import literal
 
-SERVER_NAME = "concat(hostName(), ':', toString(tcpPort()))"
 # url() reads no further than the status line.
 _TO_THE_END = {"wait_end_of_query": "1", "send_progress_in_http_headers": "0"}
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from hybridproxy.clickhouse import discovery
 from hybridproxy.embedded.node import wait_until
 from tests.mover.mortal import Mortal
 from tests.mover.tiering import impatient, slow
@@ -14,7 +15,12 @@ LATE = "VALUES ('2025-01-05', 40, '40'), ('2025-02-05', 9001, 'late')"
 
 
 @pytest.mark.parametrize("in_replicated_database", [*slow(False), True])
-def test_a_table_lives_its_life_behind_a_load_balancer(replicated, in_replicated_database):
+def test_a_table_lives_its_life_behind_a_load_balancer(
+    replicated, in_replicated_database, monkeypatch
+):
+    if in_replicated_database:  # its servers are then reached through the balancer alone
+        addresses = discovery._addresses
+        monkeypatch.setattr(discovery, "_addresses", lambda *given: addresses(*given[:-1], "https"))
     table = replicated(in_replicated_database=in_replicated_database).fill()
     with relay(*(node.port for node in table.nodes)) as balancer:
         config = table.config()

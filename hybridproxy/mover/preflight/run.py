@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hybridproxy.clickhouse.capabilities import has_grant
-from hybridproxy.clickhouse.discovery import server_at
+from hybridproxy.clickhouse.discovery import servers_at
 from hybridproxy.clickhouse.errors import ClickHouseError, brief
 from hybridproxy.clickhouse.lock import HOLD_SETTINGS
 from hybridproxy.clickhouse.replication import require_every_replica
@@ -24,19 +24,17 @@ from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import TableError
 from hybridproxy.tables.validate.visibility import hidden_rows
 
-_CONNECTIONS = 8
-
 
 async def check_upstream(deployment: Deployment, name: TableName) -> None:
     upstream = deployment.replicas_of(name).upstream
     for url in upstream.urls:
-        asking = (server_at(upstream, url, ANSWER_SECONDS) for _ in range(_CONNECTIONS))
-        names = set(filter(None, await asyncio.gather(*asking)))
+        names = await servers_at(upstream, url, ANSWER_SECONDS)
         if len(names) > 1:
             raise HybridError(
                 f"{url} leads to several servers ({', '.join(sorted(names))}), as a load balancer "
-                "does, and they cannot be reached one by one. Locks and views are each server's "
-                "own, so nothing is moved. List the servers themselves under upstream.replicas."
+                "does. Only of a Replicated table, whose servers are in a cluster, can it be told "
+                "that none is missed, so nothing is moved. List the servers themselves under "
+                "upstream.replicas."
             )
     for settings in (EXACT, HOLD_SETTINGS):
         try:
