@@ -16,7 +16,7 @@ from tests.cluster.replicated import Replicated
 from tests.cluster.servers import cluster
 from tests.support.proxy import proxy
 
-SETTLE_SECONDS, IDLE_SECONDS = 3, 30
+SETTLE_SECONDS, IDLE_SECONDS = 3, 16  # a proxy looks for replicas every 15
 _EXPORTS = "is_initial_query AND query LIKE '%AS _hp_row %' AND query NOT LIKE '%query_log%'"
 _LOGGED = (
     "SELECT initial_query_id, is_initial_query, ProfileEvents['SelectedRows'], "
