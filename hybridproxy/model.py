@@ -155,6 +155,8 @@ class HybridTable:
     materialized_from: frozenset[str] = frozenset()
     takes_statements: bool = False  # a mover can carry them out on its cold rows
     is_changing: bool = False  # one has yet to reach them
+    # If the lake holds rows that the hot table still serves: its segments' predicates by that.
+    exported: tuple[str, ...] = ()
     serial: int = 0  # of the publication
     has_movers: bool = False  # they write its lake
     objects: frozenset[TableName] = frozenset()  # those that were created for it

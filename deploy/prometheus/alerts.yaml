@@ -51,6 +51,13 @@ groups:
         annotations:
           summary: A statement has not reached all cold rows of {{ $labels.table }}.
 
+      - alert: HybridproxyLakeLags
+        expr: max by (table) (hybridproxy_lake_lag_seconds - hybridproxy_lake_usual_lag_seconds) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The lake of {{ $labels.table }} lags more than export_after explains.
+
       - alert: HybridproxyTableAlarm
         expr: max by (table) (hybridproxy_alarms) > 0
         for: 30m

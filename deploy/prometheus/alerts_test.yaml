@@ -192,7 +192,18 @@ tests:
         values: 0 1x40
       - series: hybridproxy_failing_statements{table="db.t"}
         values: 0 1x40
+      - series: hybridproxy_lake_lag_seconds{table="db.t"}
+        values: 7000+60x80
+      - series: hybridproxy_lake_usual_lag_seconds{table="db.t"}
+        values: 7200x80
     alert_rule_test:
+      - {alertname: HybridproxyLakeLags, eval_time: 50m, exp_alerts: []}
+      - alertname: HybridproxyLakeLags
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {severity: warning, table: db.t}
+            exp_annotations:
+              summary: The lake of db.t lags more than export_after explains.
       - alertname: HybridproxyStatementFailing
         eval_time: 12m
         exp_alerts:

@@ -118,6 +118,9 @@ def _show(console: Console, table: TableStatus) -> None:
         if move.restored_rows:
             rows = f"{move.restored_rows:,} rows brought back"
         console.print(f"  Last move: {move.watermark} to {move.value}, {rows}, {when}")
+    if export := table.export:
+        hours = export.lag_seconds / 3600
+        console.print(f"  The lake has the rows before {export.value}. It lags {hours:,.1f} hours.")
     if table.freed_bytes:
         console.print(f"  Freed: {decimal(table.freed_bytes)}")
     for line in _of_local_tables(table):

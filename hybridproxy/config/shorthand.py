@@ -14,7 +14,7 @@ from hybridproxy.sql.quote import readable
 
 MAX_TABLES = 1000
 _OFF = "never"  # takes a default period away from one table
-_PERIODS = ("keep_hot", "keep_total")
+_PERIODS = ("keep_hot", "export_after", "keep_total")
 
 
 def lake_name(name: TableName) -> str:

@@ -208,6 +208,8 @@ class SegmentConfig(Section):
 class TablePolicies(Section):
     keep_hot: Annotated[str, AfterValidator(_checked_period)] | None = None
     """Makes `serve` move, trim and maintain by itself, keeping this much hot: 90 days."""
+    export_after: Annotated[str, AfterValidator(_checked_period)] | None = None
+    """Makes `serve` put rows into the lake long before `keep_hot` frees them: 1 hour."""
     keep_total: Annotated[str, AfterValidator(_checked_period)] | None = None
     """Makes `maintain` remove older rows from the lake: 2 years. A TTL must agree with it."""
     keep_snapshots: Annotated[Seconds, WrapValidator(_or_never)] | None = None
@@ -250,6 +252,10 @@ class TableConfig(TablePolicies):
     @property
     def hot_period(self) -> Period | None:
         return _period(self.keep_hot) if self.keep_hot else None
+
+    @property
+    def export_period(self) -> Period | None:
+        return _period(self.export_after) if self.export_after else None
 
     @property
     def total_period(self) -> Period | None:
@@ -296,6 +302,15 @@ class TableConfig(TablePolicies):
         if hot and total and total.hours < hot.hours:
             raise KeyProblem(f"is shorter than keep_hot, which is {self.keep_hot}", "keep_total")
         kinds = [bool(segment.iceberg) for segment in self.segments]
+        if export := self.export_period:
+            if not hot or kinds != [False, True]:
+                raise KeyProblem(
+                    "needs keep_hot, and only one segment beside the lake", "export_after"
+                )
+            if export.hours > hot.hours:
+                raise KeyProblem(
+                    f"is longer than keep_hot, which is {self.keep_hot}", "export_after"
+                )
         if self.late_rows == "visible" and kinds != [False, True]:
             raise KeyProblem("visible needs two segments: a source, then iceberg", "late_rows")
         return self

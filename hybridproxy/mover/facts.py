@@ -90,6 +90,10 @@ async def _assessed(pair: TierPair, pairs: list[TierPair]) -> tuple[int, list[Co
             pair.claim([str(each.source.table) for each in pairs])
         await catch_up(pair)
         found = await review(pair)
-        rows = sum(need.rows for need in found.needs)
+        needs = found.needs
+        if pair.definition.exports_ahead:  # the others slow no query down
+            served = await (await pair.comparison(pair.served_predicate)).ranges()
+            needs = [need for need in needs if need.range.id in {one.id for one in served}]
+        rows = sum(need.rows for need in needs)
         _found[key] = basis, rows, await describe_conflicts(pair, found.conflicts)
     return _found[key][1:]

@@ -57,6 +57,11 @@ class TierPair:
         return self.definition.predicates()[self.cold.name]
 
     @property
+    def served_predicate(self) -> str:
+        """True of the cold rows that queries read from the lake. See `Definition.kept_from`."""
+        return self.definition.as_served.predicates()[self.cold.name]
+
+    @property
     def fields(self) -> FieldMap | None:
         """The definition's, unless this run has committed newer ones."""
         known, committed = self.cold.fields, self.lake and self.lake.ledger.fields

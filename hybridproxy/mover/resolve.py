@@ -15,6 +15,7 @@ from hybridproxy.ledger.field_map import ColumnField
 from hybridproxy.ledger.lake_events import FieldsChanged
 from hybridproxy.model import TableName
 from hybridproxy.mover.conflicts import describe_conflicts, table_conflict
+from hybridproxy.mover.move.ahead import publish_kept_from
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.plan import Plan, Step
 from hybridproxy.mover.preflight.run import check_pair
@@ -75,6 +76,9 @@ async def resolve(
                 if found.choose(shown, keep, partition) and keep:
                     text = f"Settling partition {each.range.id} with --keep {keep}"
                     steps.append(Step(text, partial(settle, run, pair, each, keep)))
+        if steps and keep != "hot" and run.definition.kept_from:  # the hot table may lack rows
+            serving = partial(publish_kept_from, run, {})
+            steps.insert(0, Step("Having the lake serve all rows that it has", serving))
         return await run.carry_out(Plan(steps, found))
 
 

@@ -123,6 +123,8 @@ def _vacant(definition: Definition) -> Definition:
     assert cold.iceberg
     return definition.but(
         segments=(hot, with_lake(cold, cold.iceberg, anew=True)),
+        watermarks=definition.as_served.watermarks,
+        kept_from={},
         is_vacant=True,
         guard=None,
         witnessed=None,

@@ -90,6 +90,8 @@ class SegmentDefinition(SegmentFacts):
     unmerged: bool = False  # its view merges carried rows into older ones, or hides a mirror
     has_late_rows: str = ""  # a query, where late rows are visible
     appended: AppendedRows | None = None
+    # Under `kept_from`, the ranges in handover of which it serves a row. Its views see no others.
+    served_ranges: tuple[str, ...] = ()
 
     def but(self, **changes: Any) -> Self:
         return replace(self, **changes)
@@ -152,6 +154,9 @@ class Definition(_Stored):
     timezone: str = "UTC"
     segments: tuple[SegmentDefinition, ...]
     watermarks: dict[str, Watermark] = {}
+    # With export_after, a watermark tells which rows the lake has. From this value of it on, the
+    # hot table has every row too, and serves them.
+    kept_from: dict[str, str] = {}
     columns: tuple[Column, ...] = ()
     ephemeral: tuple[Column, ...] = ()  # the EPHEMERAL columns that defaults of the others read
     comments: dict[str, str] = {}
@@ -262,11 +267,24 @@ class Definition(_Stored):
         return [name for name in (self.segments[0].table, self.segments[0].local) if name]
 
     def predicates(self) -> dict[str, str]:
-        """Each segment's predicate, with the watermarks filled in."""
+        """Each segment's predicate, with the watermarks filled in. Queries go by `as_served`."""
         return {
             segment.name: fill(segment.where, lambda name: self.watermarks[name].literal)
             for segment in self.segments
         }
+
+    @property
+    def as_served(self) -> Definition:
+        """With the watermarks by which queries choose a segment."""
+        watermarks = dict(self.watermarks)
+        for name in watermarks.keys() & self.kept_from.keys():
+            kept = watermarks[name].at(self.kept_from[name])
+            watermarks[name] = min(watermarks[name], kept, key=lambda each: each.key)
+        return self.but(watermarks=watermarks) if self.kept_from else self
+
+    @property
+    def exports_ahead(self) -> bool:
+        return self.as_served.watermarks != self.watermarks
 
     def layout(self) -> list[tuple[str, str]]:
         """Which source serves which rows."""
@@ -315,7 +333,8 @@ class Definition(_Stored):
 
     def to_table(self, failing: Sequence[Segment] = ()) -> HybridTable:
         """As the planner sees it. `failing` are further segments, for rows in conflict."""
-        predicates, hidden = self.predicates(), self.merging.hidden
+        served, hidden = self.as_served, self.merging.hidden
+        predicates = served.predicates()
         segments = [
             Segment(
                 name=segment.name,
@@ -337,7 +356,7 @@ class Definition(_Stored):
             self.columns,
             (*segments, *self.disputed_segments(), *failing),
             f"{self.serial}-{digest(self.model_dump_json())}",
-            {name: watermark.value for name, watermark in self.watermarks.items()},
+            {name: watermark.value for name, watermark in served.watermarks.items()},
             self.derived,
             self.in_place,
             self.skip_indexes,
@@ -352,7 +371,8 @@ class Definition(_Stored):
             has_movers=any(segment.verified for segment in self.segments),
             objects=frozenset(self.objects() - users_own | retired),
             takes_statements=self.takes_statements,
-            is_changing=self.is_half_done or bool(self.bypasses),
+            is_changing=bool(self.pending or self.bypasses),
+            exported=tuple(self.predicates().values()) if self.exports_ahead else (),
         )
         lakes = [
             LateLake(each.name, each.late_view, each.has_late_rows, each.appended)
@@ -366,7 +386,7 @@ class Definition(_Stored):
         return [
             Segment(
                 f"{each.name}-conflict",
-                f"({self.predicates()[each.name]}) AND {each.dispute.where}",
+                f"({self.as_served.predicates()[each.name]}) AND {each.dispute.where}",
                 each.relation,
                 missing=each.dispute.message,
             )

@@ -25,7 +25,9 @@ def test_a_catalog_that_never_answers_is_given_up_each_time(monkeypatch):
 def test_a_turn_that_is_stuck_delays_no_other_table(monkeypatch):
     monkeypatch.setattr(scheduler, "_ALONE_SECONDS", 0.01)
     stuck, other, started = TableName("db", "stuck"), TableName("db", "other"), []
-    table = SimpleNamespace(keep_hot="1 day", keep_total=None, keep_snapshots=None, has_upkeep=True)
+    table = SimpleNamespace(
+        keep_hot="1 day", export_after=None, keep_total=None, keep_snapshots=None, has_upkeep=True
+    )
     tables = {stuck: table, other: table}
     config = SimpleNamespace(hybrid_tables=tables, move_interval=0, may_move_at=lambda *_: True)
 

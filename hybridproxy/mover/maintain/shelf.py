@@ -169,7 +169,7 @@ class Shelf:
             _CHANGING,
         )
         found[name] = _Found(mark, is_intact=False, size=0)
-        comparison, cold = await self.pair.comparison("1"), self.pair.cold_predicate
+        comparison, cold = await self.pair.comparison("1"), self.pair.served_predicate
         files = self.commit.snapshot.files
         if self._partial is None:
             # A file that holds rows on both sides of the watermark gives others after each move.

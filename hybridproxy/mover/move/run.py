@@ -21,6 +21,7 @@ from hybridproxy.mover.conflicts import complaint, describe_conflicts
 from hybridproxy.mover.damage import naming_damage
 from hybridproxy.mover.lock import mover_lock
 from hybridproxy.mover.maintain import local
+from hybridproxy.mover.move.ahead import as_moved, check_export_ahead, publish_kept_from
 from hybridproxy.mover.move.back import bring_back, rows_to_bring_back
 from hybridproxy.mover.move.confirm import end_confirmation, record_confirmation, undo
 from hybridproxy.mover.move.export import export_before_move, needs_before_move
@@ -112,21 +113,26 @@ async def move(
     *,
     dry_run: bool = False,
     wait: bool = True,
+    only_exports: bool = False,
 ) -> MoveOutcome:
-    """`choose` gives the value, once it is this mover's turn."""
+    """`choose` gives the value, once it is this mover's turn. With `only_exports`, the hot table
+    goes on serving the rows."""
     async with mover_run(
         deployment, name, progress, dry_run=dry_run, wait=wait, publishes=True
     ) as run:
         old = run.definition
-        new = old.moved(watermark, choose(old))
+        new = as_moved(old, watermark, choose(old), only_exports)
         if any(handover.gainer.iceberg for handover in handovers(old, new)):
             await check_access(deployment, new)
         for pair in run.pairs:
             await check_pair(pair, new.predicates()[pair.cold.name])
+            if new.exports_ahead:
+                check_export_ahead(pair)
+                await check_pair(pair, new.as_served.predicates()[pair.cold.name])
             await check_ttls(pair, new.predicates()[pair.cold.name])
         async with naming_damage(*run.pairs):
             await recover(run)
-            return await run.carry_out(await _Move(run, watermark, old, new).plan())
+            return await run.carry_out(await _Move(run, watermark, old, new).plan(only_exports))
 
 
 async def force(
@@ -150,14 +156,22 @@ class _Crossing(NamedTuple):
 class _Move:
     def __init__(self, run: MoverRun, watermark: str, old: Definition, new: Definition) -> None:
         self.run, self.watermark, self.old, self.new = run, watermark, old, new
-        self.outcome = MoveOutcome(old.watermarks[watermark].value, new.watermarks[watermark].value)
+        self.value = new.watermarks[watermark].value
+        former, served = (each.as_served.watermarks[watermark].value for each in (old, new))
+        self.outcome = MoveOutcome(former, served)
         self.forward: list[_Crossing] = []
         self.backward: list[_Crossing] = []
         # An export verifies only the rows that it adds to these.
         self.had_records = {name for pair in run.pairs for name in pair.ledger.ranges}
 
-    async def plan(self) -> Plan[MoveOutcome]:
+    async def plan(self, only_exports: bool) -> Plan[MoveOutcome]:
         run, steps = self.run, []
+        keeping = []
+        if self.new.kept_from != self.old.kept_from:
+            text = f"Having queries go by {self.watermark} = {self.outcome.value}"
+            keeping.append(Step(text, partial(publish_kept_from, run, self.new.kept_from)))
+        if only_exports:  # before the watermark passes the rows, and otherwise after
+            steps, keeping = keeping, []
         for pair in filter(lacks_numbers, run.pairs):
             text = f"Setting {SETTING} on {pair.source.local}"
             steps.append(Step(text, partial(number_blocks, pair, run.progress)))
@@ -171,6 +185,7 @@ class _Move:
         for pair in run.pairs:
             text = f"Carrying over any late rows of {pair.source.table}"
             steps.append(Step(text, partial(self._carry_late_rows, pair)))
+        steps += keeping
         steps.append(Step("Recording the move", self._record))
         return Plan(steps, self.outcome, self._forecast)
 
@@ -189,7 +204,7 @@ class _Move:
                 self.backward.append(_Crossing(pair, rows, counts))
 
     def _advance_text(self) -> str:
-        publishing = f"{self.watermark} = {self.outcome.value}"
+        publishing = f"{self.watermark} = {self.value}"
         exports = [
             f"{sum(ranges.values()):,} rows of {len(ranges):,} partitions to {pair.cold.label}"
             for pair, _, ranges in self.forward
@@ -233,7 +248,7 @@ class _Move:
 
     async def _advance(self) -> None:
         """Export and publish. What crosses the verification is exported in another round."""
-        run, outcome = self.run, self.outcome
+        run = self.run
         for attempt in range(1, _ROUNDS + 1):
             exported, needed, watched, before_export = {}, False, [], []
             for pair, rows, _ in self.forward:
@@ -249,7 +264,7 @@ class _Move:
             except MutationHeldError as error:
                 if attempt == _ROUNDS:
                     raise HybridError(
-                        f"{error}\nMutations keep reaching the partitions below {outcome.value}. "
+                        f"{error}\nMutations keep reaching the partitions below {self.value}. "
                         "Move when they have stopped. What was exported is kept."
                     ) from None
             except HeldError as error:
@@ -257,7 +272,7 @@ class _Move:
                     raise
                 if attempt == _ROUNDS:
                     raise HybridError(
-                        f"{error}\nRows keep arriving below {outcome.value}. Choose an earlier "
+                        f"{error}\nRows keep arriving below {self.value}. Choose an earlier "
                         "value, or move when they have stopped. What was exported is kept."
                     ) from None
 
@@ -298,7 +313,7 @@ class _Move:
 
         run.progress.step("Verifying and publishing")
         run.check_lock()
-        pairs, value = [crossing.pair for crossing in self.forward], self.outcome.value
+        pairs, value = [crossing.pair for crossing in self.forward], self.value
         for pair, changes, baseline in zip(pairs, watched, baselines, strict=True):
             await record_confirmation(pair, changes, baseline, self.watermark, value)
         new = await publisher.set_watermark(
@@ -312,7 +327,8 @@ class _Move:
         try:
             await refuse_if_crossed()
         except HybridError:
-            run.published(await undo(run.deployment, new, self.watermark, self.outcome.former))
+            former = old.watermarks[self.watermark].value
+            run.published(await undo(run.deployment, new, self.watermark, former))
             raise
         for pair in pairs:
             end_confirmation(pair)

@@ -9,12 +9,13 @@ from hybridproxy.clickhouse import query_log
 from hybridproxy.model import TableName
 from hybridproxy.mover.conflicts import describe_conflicts
 from hybridproxy.mover.delete.record import alarm
+from hybridproxy.mover.move.ahead import check_export_ahead
 from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.preflight.run import check_pair, check_trim_rights, check_upstream
 from hybridproxy.mover.preflight.storage import check_storage
 from hybridproxy.mover.preflight.ttl import ttl_problems
 from hybridproxy.mover.ranges.records import catch_up, review
-from hybridproxy.mover.schedule.policy import due_value, past_retention
+from hybridproxy.mover.schedule.policy import due_export, due_value, past_retention
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.fence.preflight import check_access
 from hybridproxy.tables.validate.check import CheckResult, as_published
@@ -45,6 +46,10 @@ class MoveChecks:
         faults, warnings = list[str](), list[str]()
         for pair in await pairs_of(deployment, definition):
             await check_pair(pair, target.predicates().get(pair.cold.name, ""))
+            if table.export_after:
+                check_export_ahead(pair)
+                ahead = target.moved(watermark, due_export(target, table, now))
+                await check_pair(pair, ahead.predicates()[pair.cold.name])
             await check_trim_rights(pair)
             warnings += await self._try_storage(pair)
             faults += [f"{name}: {text}" for text in await ttl_problems(pair)]

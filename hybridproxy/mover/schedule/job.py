@@ -2,18 +2,47 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from hybridproxy.config.schema import Config
 from hybridproxy.model import TableName
 from hybridproxy.mover import child
 from hybridproxy.mover.maintain.run import maintain
 from hybridproxy.mover.move.run import move
 from hybridproxy.mover.run import grace_left, published
-from hybridproxy.mover.schedule.policy import due_value, is_upkeep_due
+from hybridproxy.mover.schedule.policy import due_export, due_value, is_upkeep_due
 from hybridproxy.mover.trim.run import trim
+from hybridproxy.tables.definition import Definition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
 
 _NICENESS = 5
+
+
+async def _move(
+    deployment: Deployment, name: TableName, now: float, events: child.Events
+) -> list[str]:
+    """As `export_after` and `keep_hot` want it. Gives the complaints."""
+    table = deployment.config.hybrid_tables[name]
+    [watermark], period = table.lake_watermarks, table.hot_period
+    assert period
+
+    def due(current: Definition) -> str:
+        return due_value(current, watermark, period, now, table.time_unit)
+
+    moved = None
+    if table.export_after:
+        choose = partial(due_export, table=table, now=now)
+        moved = await move(
+            deployment, name, watermark, choose, events, wait=False, only_exports=True
+        )
+        if rows := moved.rows + moved.late_rows:
+            events.note(f"{name}: {rows:,} rows exported ahead.")
+    if not moved or due(await published(deployment, name)) != moved.value:
+        moved = await move(deployment, name, watermark, due, events, wait=False)
+        if moved.value != moved.former or moved.late_rows:
+            events.note(moved.summary(name, watermark))
+    return [moved.complaint] if moved.conflicts else []
 
 
 async def _turn(config: Config, name: TableName, trim_only: bool) -> dict[str, object]:
@@ -23,19 +52,9 @@ async def _turn(config: Config, name: TableName, trim_only: bool) -> dict[str, o
     async with Deployment(config) as deployment:
         definition = await Publisher(deployment).ensure(name)
         now = await deployment.clickhouse.clock()
-        if (period := table.hot_period) and not trim_only:
-            [watermark] = table.lake_watermarks
-            moved = await move(
-                deployment,
-                name,
-                watermark,
-                lambda current: due_value(current, watermark, period, now, table.time_unit),
-                events,
-                wait=False,
-            )
-            if moved.value != moved.former or moved.late_rows:
-                events.note(moved.summary(name, watermark))
-            problems += [moved.complaint] if moved.conflicts else []
+        period = table.hot_period
+        if period and not trim_only:
+            problems += await _move(deployment, name, now, events)
         if period and (grace := await grace_left(deployment, await published(deployment, name))):
             ending = {"grace": grace}
         elif period:

@@ -1,4 +1,4 @@
-"""Where `keep_hot` wants a watermark to stand, and which rows `keep_total` lets go."""
+"""Where `keep_hot` and `export_after` want a watermark, and which rows `keep_total` lets go."""
 
 from __future__ import annotations
 
@@ -19,7 +19,35 @@ def due_value(
     definition: Definition, name: str, period: Period, now: float, unit: str | None = None
 ) -> str:
     """Never back."""
-    watermark, due = definition.watermarks[name], _start_of(definition, name, period, now, unit)
+    due = _start_of(definition, name, period, now, unit)
+    return _later(definition.as_served.watermarks[name], due)
+
+
+def due_export(definition: Definition, table: TableConfig, now: float) -> str:
+    """The value below which `export_after` wants the lake to have every row."""
+    [name], period = table.lake_watermarks, table.export_period
+    assert period
+    watermark = definition.watermarks[name]
+    if period.unit == "hour" and parse_type(watermark.type).is_date:
+        now += 86_400  # a date does not tell a row's hour, so each is exported when it is found
+    return _later(
+        watermark, _start_of(definition, name, period, now, table.time_unit, "export_after")
+    )
+
+
+def may_leave_the_disk(definition: Definition, table: TableConfig | None, now: float) -> Definition:
+    """With the watermark that bounds a trim. What is exported ahead stays for `keep_hot`."""
+    served = definition.as_served
+    if not table or not table.export_after or not table.hot_period:
+        return served
+    [name] = table.lake_watermarks
+    due = _start_of(definition, name, table.hot_period, now, table.time_unit)
+    return (
+        served.moved(name, due.value) if due and due.key < served.watermarks[name].key else served
+    )
+
+
+def _later(watermark: Watermark, due: Watermark | None) -> str:
     return due.value if due and due.key > watermark.key else watermark.value
 
 

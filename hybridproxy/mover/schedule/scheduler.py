@@ -14,7 +14,7 @@ from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.ipc import spawn
 from hybridproxy.model import TableName
 from hybridproxy.mover.progress import MoverState
-from hybridproxy.mover.schedule.policy import due_value, is_upkeep_due
+from hybridproxy.mover.schedule.policy import due_export, due_value, is_upkeep_due
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.tables.validate.checksum import PARTS_STAMP
 
@@ -72,7 +72,7 @@ class Scheduler:
     def _policies(self) -> dict[TableName, str]:
         tables = self._registry.config.hybrid_tables
         return {
-            name: f"{table.keep_hot} {table.keep_total} {table.keep_snapshots}"
+            name: f"{table.keep_hot} {table.export_after} {table.keep_total} {table.keep_snapshots}"
             for name, table in tables.items()
             if table.has_upkeep and name not in self._registry.vacant
         }
@@ -127,7 +127,9 @@ class Scheduler:
             for segment in definition.segments
             if is_merge_tree(segment.engine)
         ]
-        due = due_value(definition, watermark, period, now, table.time_unit)
+        due = [due_value(definition, watermark, period, now, table.time_unit)]
+        if table.export_after:
+            due.append(due_export(definition, table, now))
         return due, definition.layout(), definition.columns, parts, [each.token for each in ledgers]
 
     async def _run_job(self, name: TableName) -> dict[str, Any]:

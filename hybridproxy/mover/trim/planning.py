@@ -10,9 +10,11 @@ from hybridproxy.ledger.ranges import HotRange
 from hybridproxy.mover.conflicts import describe_conflicts
 from hybridproxy.mover.move.late_rows import merge_trimmed
 from hybridproxy.mover.mutation import apply_to_parts
+from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.plan import Step
 from hybridproxy.mover.preflight.readers import losing_history
 from hybridproxy.mover.ranges.records import review
+from hybridproxy.mover.schedule.policy import may_leave_the_disk
 from hybridproxy.mover.trim.census import take_census
 from hybridproxy.mover.trim.freeing import Freeing
 from hybridproxy.mover.trim.merges import SETTINGS_IN_WORDS
@@ -20,7 +22,7 @@ from hybridproxy.mover.trim.outcome import TrimOutcome
 from hybridproxy.mover.trim.read_back import passes
 from hybridproxy.mover.trim.readers import wait_for_queries
 from hybridproxy.mover.trim.session import TrimSession
-from hybridproxy.sql.quote import literal
+from hybridproxy.sql.quote import literal, negated
 from hybridproxy.tables.feeders import shows_late_rows_of
 from hybridproxy.tables.freshness import grace_ends_at
 
@@ -30,12 +32,33 @@ _STEP_BYTES = 8 * 2**30
 _WORTH_REWRITING = 0.25
 
 
+async def _old_enough(pair: TierPair) -> list[HotRange]:
+    """The ranges that have hot rows, but for those with a row that was exported ahead."""
+    definition, ranges = pair.definition, await (await pair.comparison()).ranges()
+    entry, now = (
+        pair.deployment.config.hybrid_tables.get(definition.name),
+        await pair.clickhouse.clock(),
+    )
+    old = may_leave_the_disk(definition, entry, now).predicates()[pair.cold.name]
+    if old == pair.cold_predicate:
+        return ranges
+    staying = await _ranges_beyond(pair, old)
+    if discarded := {name for name, record in pair.ledger.ranges.items() if record.discarded}:
+        staying -= discarded - await _ranges_beyond(pair, pair.served_predicate)
+    return [one for one in ranges if one.id not in staying]
+
+
+async def _ranges_beyond(pair: TierPair, predicate: str) -> set[str]:
+    comparison = await pair.comparison(f"({pair.cold_predicate}) AND {negated(predicate)}")
+    return {one.id for one in await comparison.ranges()}
+
+
 async def plan_patches(session: TrimSession) -> list[Step]:
     """A part cannot be detached while a lightweight update waits to be applied to it."""
     source, servers = session.pair.source, session.servers
     if not source.has_patches:
         return []
-    ranges = await (await session.pair.comparison()).ranges()
+    ranges = await _old_enough(session.pair)
     cold = {partition for one in ranges for partition in one.partitions}
     select = (
         "SELECT DISTINCT replaceRegexpOne(partition_id, '^patch-[0-9a-f]+-', '') FROM "
@@ -71,7 +94,7 @@ class TableTrim:
         # Late rows that are hidden must not pass in silence.
         if shows_late_rows_of(pair.definition, pair.cold, pair.hot.origin):
             only_late = {need.range.id for need in found.needs} - pair.ledger.ranges.keys()
-        ranges = await (await pair.comparison()).ranges()
+        ranges = await _old_enough(pair)
         census = await take_census(pair, ranges)
         wanted: list[HotRange] = []
         for one in ranges:

@@ -83,6 +83,16 @@ def of_tables(registry: Registry) -> Iterator[Metric]:
         lambda t: sum(bool(each.error) for each in t.statements),
     )
     yield table("alarms", "What `check` would refuse now, such as a TTL.", lambda t: len(t.alarms))
+    yield table(
+        "lake_lag_seconds",
+        "With export_after, the age of the rows that the lake still lacks.",
+        lambda t: t.export.lag_seconds if t.export else None,
+    )
+    yield table(
+        "lake_usual_lag_seconds",
+        "The most of that which export_after explains.",
+        lambda t: t.export.usual_lag_seconds if t.export else None,
+    )
     yield table("freed_bytes", "What trims have freed, on all replicas.", lambda t: t.freed_bytes)
     yield table(
         "last_upkeep_timestamp_seconds", "When `maintain` last ran.", lambda t: t.last_upkeep

@@ -42,6 +42,11 @@ class ColdRows:
     ) -> None:
         # Late rows lie in the hot table, where the statement reaches them by itself.
         self.table = table.without_late_rows
+        if table.exported:  # rows that the hot table serves are in the lake too
+            pairs = zip(self.table.segments, table.exported, strict=False)
+            own = [dataclasses.replace(segment, where=where) for segment, where in pairs]
+            segments = (*own, *self.table.segments[len(own) :])
+            self.table = dataclasses.replace(self.table, segments=segments)
         self._context = dataclasses.replace(context, tables={table.name: self.table})
         self._probes = probes
         doubt = context.doubts.get(table.name)
@@ -63,6 +68,8 @@ class ColdRows:
     def may_meet(self, predicate: str) -> bool:
         """False if the segments' own predicates rule it out, so that no row need be read."""
         if self._doubt not in ("", "rights", "row_policy") or len(self._zones) > 1:
+            return True
+        if self.table.exported:  # what is known of the segments holds for the rows that they serve
             return True
         text = f"SELECT 1 FROM {self.table.name.sql} WHERE {predicate}"
         try:

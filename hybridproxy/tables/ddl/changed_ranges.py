@@ -90,13 +90,21 @@ class ChangedRanges:
 
     @cached_property
     def cold(self) -> str:
-        """True of the rows below the watermark."""
+        """True of the rows below the watermark, in the ranges that queries may need."""
+        if not self.definition.exports_ahead:
+            return self._exported
+        served = self.definition.as_served.predicates()[self.segment.name]
+        range_id = self.definition.merging.in_server_zone(self.lake_range)
+        return f"({self._exported} AND (({served}) OR {among(range_id, self.ledger.ranges)}))"
+
+    @property
+    def _exported(self) -> str:
         return f"({self.predicate or self.definition.predicates()[self.segment.name]})"
 
     @property
     def is_current(self) -> bool:
         """False between a move of the watermark and the ledger's record of it."""
-        return f"({self.ledger.predicate})" == self.cold
+        return f"({self.ledger.predicate})" == self._exported
 
     @cached_property
     def hot_range(self) -> str:

@@ -32,6 +32,10 @@ def outline(
         definer=table.definer,
         asks_for_late_rows=table.late_rows == "visible",
     )
+    if old and [(s.origin, s.where) for s in old.segments] != [
+        (s.origin, s.where) for s in segments
+    ]:
+        draft = draft.but(kept_from={})
     existing = {(s.name, old.identity(s)): s for s in old.segments} if old else {}
     taken = {segment.view for segment in existing.values()} | {draft.view}
     placed = []

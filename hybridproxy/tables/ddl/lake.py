@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from hybridproxy.clickhouse.client import ClickHouse
-from hybridproxy.clickhouse.settings import QUIET
+from hybridproxy.clickhouse.settings import EXACT, QUIET
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.ledger.field_map import ColumnField
 from hybridproxy.ledger.state import Ledger, SourceLedger
@@ -121,6 +121,22 @@ def _verified(segment: SegmentDefinition, commit: Commit) -> Verified | None:
     )
 
 
+async def with_served_ranges(
+    clickhouse: ClickHouse, draft: Definition, segment: SegmentDefinition, source: SegmentSource
+) -> SegmentDefinition:
+    """The hot table is asked after the commit was read, so it has any row that this has gained."""
+    hot = draft.segments[0]
+    ledger = source.commit and source.commit.ledger.sources.get(str(hot.table))
+    if not draft.kept_from or not ledger:
+        return segment.but(served_ranges=())
+    ranges = ChangedRanges(draft, segment, hot, ledger)
+    served = draft.as_served.predicates()[segment.name]
+    select = f"SELECT DISTINCT toString({ranges.hot_range}) FROM {hot.table.sql} WHERE {served}"
+    names = {name for [name] in await clickhouse.rows(select, {**EXACT, **QUIET})}
+    names.update(ledger.in_transit)
+    return segment.but(served_ranges=tuple(sorted(names & ledger.ranges.keys())))
+
+
 def _late_rows(draft: Definition, segment: SegmentDefinition, source: SegmentSource) -> LateRows:
     commit, lake = source.commit, ""
     if commit and source.columns:
@@ -136,6 +152,9 @@ def _late_rows(draft: Definition, segment: SegmentDefinition, source: SegmentSou
     for feeder in feeders_of(draft, segment):
         blank = SourceLedger(partition_key=partition_id(feeder.partition_key))
         ledger = whole.sources.get(str(feeder.table), blank)
+        if draft.exports_ahead:
+            served = {n: each for n, each in ledger.ranges.items() if n in segment.served_ranges}
+            ledger = ledger.model_copy(update={"ranges": served})
         if not draft.merging.mode:
             ledger = _without_lost_files(ledger, paths)
         predicate = ""

@@ -56,4 +56,4 @@ def digests_of(
     """A mark's `basis` and `covers`."""
     basis = digest(commit.snapshot.reading, definition.columns, definition.timezone)
     paths = sorted(file.path for file in commit.snapshot.files)
-    return basis, digest(basis, paths, definition.predicates()[segment.name])
+    return basis, digest(basis, paths, definition.as_served.predicates()[segment.name])

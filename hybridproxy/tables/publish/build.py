@@ -87,6 +87,10 @@ class Build:
             problem = f"segment {first.name} cannot be read: {self.source(first).problem}."
             raise TableError(draft.name, problem, "segments", 0, "source")
         segments = [await self._with_fields(draft, each, earlier) for each in draft.segments]
+        segments = [
+            await lake.with_served_ranges(self.clickhouse, draft, each, self.source(each))
+            for each in segments
+        ]
         draft = draft.but(segments=tuple(self._with_facts(draft, each) for each in segments))
         if ledgers := self.ledgers(draft):
             statements = (each.model_copy(update={"ranges": ()}) for each in ledgers[0].statements)

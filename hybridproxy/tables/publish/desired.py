@@ -115,7 +115,8 @@ class NothingDesired(DesiredState):
     """Of a table that has been renamed, while the file has an entry only for its former name."""
 
     def __init__(self, name: TableName, home: TableConfig, path: Path) -> None:
-        super().__init__(name, home.model_copy(update={"watermarks": {}, "keep_hot": None}), path)
+        nothing: dict[str, object] = {"watermarks": {}, "keep_hot": None, "export_after": None}
+        super().__init__(name, home.model_copy(update=nothing), path)
 
     def change(self, published: Definition | None) -> None:
         return None

@@ -97,7 +97,8 @@ class Publisher:
                 witnessed = (await hold_hearing(build, old)).afresh()
             still_open = tuple(bypass for bypass in old.bypasses if bypass not in settled)
             witnessed = witnessed.model_copy(update={"bypasses": still_open})
-            return await self._refresh(build, old, old.but(witnessed=witnessed))
+            # The hot table may now lack rows that the lake has.
+            return await self._refresh(build, old, old.but(witnessed=witnessed, kept_from={}))
 
     async def set_watermark(
         self,
@@ -400,6 +401,7 @@ async def _stamped(build: Build, old: Definition | None, new: Definition) -> Def
     # Under an earlier generation, rows that have been carried since are still read as hot.
     carried = new.late_rows and _exports(old) != _exports(new)
     same = old.layout() == new.layout() and not carried and (new.late_rows or not old.late_rows)
+    same = same and old.as_served.layout() == new.as_served.layout()
     present = (mark.name for replica in build.replicas for mark in replica.marks())
     new = new.but(trusted_until=outlasting(old, new, now))
     return new.but(

@@ -153,6 +153,13 @@ class SegmentStatus:
 
 
 @dataclass(frozen=True)
+class ExportStatus:
+    value: str  # of the watermark. The lake has the rows before it.
+    lag_seconds: float
+    usual_lag_seconds: float  # the most that export_after explains
+
+
+@dataclass(frozen=True)
 class TableStatus:
     name: TableName
     watermarks: tuple[WatermarkStatus, ...] = ()
@@ -167,6 +174,7 @@ class TableStatus:
     axis: str = ""  # what the first watermark is compared with
     refreshed_at: float | None = None  # when the sizes were read
     statements: tuple[StatementStatus, ...] = ()
+    export: ExportStatus | None = None
     conflicts: tuple[Conflict, ...] = ()
     alarms: tuple[str, ...] = ()
     freed_bytes: int | None = None

@@ -21,6 +21,7 @@ from hybridproxy.tables.definition import Definition, SegmentDefinition
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import ready_to_paste
 from hybridproxy.tables.publish.desired import DesiredState
+from hybridproxy.tables.status.export import export_status
 from hybridproxy.tables.status.model import Conflict, MoveFacts, SegmentStatus, TableStatus
 from hybridproxy.tables.status.statements import under_way
 from hybridproxy.tables.watermarks import Watermark
@@ -43,10 +44,11 @@ def table_status(
     desired: DesiredState, definition: Definition | None, sizes: Sizes, error: str
 ) -> TableStatus:
     holds = (desired.hold,) if desired.hold else ()
-    status = TableStatus(desired.name, desired.watermarks(definition), holds=holds, error=error)
+    served = definition and definition.as_served
+    status = TableStatus(desired.name, desired.watermarks(served), holds=holds, error=error)
     if definition is None:
         return status
-    predicates, axis = definition.predicates(), _axis(definition)
+    predicates, axis = definition.as_served.predicates(), _axis(definition)
     segments = []
     for segment in definition.segments:
         measured = sizes.segments.get(segment.name, SegmentStatus(segment.name))
@@ -70,6 +72,7 @@ def table_status(
         axis=axis.subject if axis else "",
         refreshed_at=sizes.at,
         statements=under_way(definition),
+        export=export_status(desired.table, definition, time.time()),
     )
 
 
@@ -137,7 +140,7 @@ async def _count(
 
     rows, first, last, first_number, last_number = await under("")
     served, _, _, served_first, served_last = await under(
-        f"WHERE {definition.predicates()[segment.name]}"
+        f"WHERE {definition.as_served.predicates()[segment.name]}"
     )
     return SegmentStatus(
         segment.name,

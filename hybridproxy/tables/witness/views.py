@@ -31,7 +31,10 @@ def _closed(definition: Definition) -> list[_Closed]:
                 f"{command_line('statements', name)}\nNo answer is given"
             )
             found.append(_Closed(statement.closed, message, spares_hot_rows=True))
-    return found
+    if not definition.exports_ahead:
+        return found
+    _, served = definition.as_served.predicates().values()
+    return [c if c.where == "1" else c._replace(where=f"({c.where}) AND ({served})") for c in found]
 
 
 def table_of(definition: Definition) -> HybridTable:
@@ -39,7 +42,7 @@ def table_of(definition: Definition) -> HybridTable:
     if not (closed := _closed(definition)):
         return definition.to_table()
     lake, failing = next(segment for segment in definition.segments if segment.iceberg), []
-    _, *others = definition.predicates().values()
+    _, *others = definition.as_served.predicates().values()
     for number, (where, message, spares_hot_rows) in enumerate(closed, 1):
         if spares_hot_rows and where == "1":
             where = " OR ".join(f"({each})" for each in others)

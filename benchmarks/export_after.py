@@ -1,0 +1,104 @@
+"""What the export of an hour's rows costs, on a larger table and after many such exports.
+
+python -m benchmarks.export_after [--rows N] [--exports N]
+"""
+
+import argparse
+import asyncio
+import datetime
+import statistics
+import time
+
+from benchmarks import logs
+from benchmarks.cold import FIRST_RUN
+from benchmarks.race import checker, machine, print_table, race, speed_up
+from hybridproxy.config.load import load
+from hybridproxy.mover.move.run import move
+from hybridproxy.mover.progress import Progress
+from hybridproxy.tables.deployment import Deployment
+from tests.support.proxy import proxy
+
+HOT_FROM, END = "2025-04-01", datetime.datetime(2025, 7, 1)
+ROWS_IN_AN_HOUR, EXPORTS_IN_A_DAY, TIMED = 5000, 24, 3
+OPTIONS = {"in_place": True, "table_keys": {"keep_snapshots": "0s"}, "keys": {"trim_grace": "6s"}}
+
+
+def export(table, value):
+    """As a turn of `serve` does. Gives the seconds."""
+
+    async def work():
+        config = load(table.path)
+        async with Deployment(config) as deployment:
+            name = config.find_table(table.name)
+            await move(deployment, name, "hot_from", lambda _: value, Progress(), only_exports=True)
+
+    started = time.perf_counter()
+    asyncio.run(work())
+    return time.perf_counter() - started
+
+
+def add_an_hour(tables, hour):
+    """Gives the time at which it ends."""
+    start = END + datetime.timedelta(hours=hour)
+    rows = f"SELECT toDateTime64('{start}', 3) + number % 3600, tenant, hex(rand64()), host, method"
+    rows += ", status, micros, path, labels FROM (SELECT *, rowNumberInAllBlocks() AS number FROM "
+    for table in tables:
+        some = f"{rows}{table.plain} LIMIT {ROWS_IN_AN_HOUR})"
+        table.sql(f"INSERT INTO {table.plain} {some}")
+        table.sql(f"INSERT INTO {table.local} SELECT * FROM {table.plain} WHERE time >= '{start}'")
+    return str(start + datetime.timedelta(hours=1))
+
+
+def tiered(node, stem, rows):
+    table = logs.loaded(node, stem, rows, **OPTIONS)
+    table.move(HOT_FROM)
+    table.trim()
+    return table
+
+
+def query_ratio(node, ahead, usual):
+    with proxy(ahead.config(), node.folder) as one, proxy(usual.config(), node.folder) as other:
+        results = []
+        for query in logs.QUERIES.values():
+            expected = logs.asking(node, query, ahead.plain)()
+            contenders = {
+                "ahead": logs.asking(one, query, ahead.name, FIRST_RUN),
+                "usual": logs.asking(other, query, usual.name, FIRST_RUN),
+            }
+            checker(expected)("ahead", 0, contenders["ahead"]())
+            results.append(race(contenders, warm_up=2))
+    return speed_up(results, "usual", "ahead")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--exports", type=int, default=1000)
+    options = parser.parse_args()
+    print(machine())
+    with logs.server() as node:
+        node.sql("SYSTEM FLUSH LOGS")  # a new server has no query log until then
+        small, usual = (tiered(node, stem, options.rows) for stem in ("ahead", "usual"))
+        large = tiered(node, "large", 10 * options.rows)
+        for table in (small, large):
+            export(table, str(END))
+        on_large = [export(large, add_an_hour([large], hour)) for hour in range(TIMED)]
+        large.drop()
+        seconds = []
+        for hour in range(options.exports):
+            seconds.append(export(small, add_an_hour([small, usual], hour)))
+            if (hour + 1) % EXPORTS_IN_A_DAY == 0:
+                small.run("maintain")
+        first = statistics.median(seconds[:TIMED])
+        cases = {
+            f"At first, on {options.rows:,} rows": first,
+            f"On {10 * options.rows:,} rows": statistics.median(on_large),
+            f"After {options.exports:,} exports": statistics.median(seconds[-EXPORTS_IN_A_DAY:]),
+        }
+        lines = [[case, f"{each:.2f}", f"{each / first:.2f}"] for case, each in cases.items()]
+        print_table(["An hour's export", "Seconds", "Ratio"], lines)
+        print(f"\nQueries take {query_ratio(node, small, usual):.2f} times as long as without it.")
+
+
+if __name__ == "__main__":
+    main()
