@@ -67,6 +67,11 @@ class Router:
     def cache_entries(self) -> int:
         return len(self._partials.store)
 
+    @property
+    def has_tables_in_place(self) -> bool:
+        """ClickHouse would answer for those by itself, from their hot rows."""
+        return self._registry.names.has_tables_in_place
+
     def concerns(self, text: bytes, kind: StatementKind, in_session: bool = False) -> bool:
         """False spares a front end the routing. `text` is the statement and its parameters."""
         registry = self._registry

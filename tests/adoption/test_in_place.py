@@ -86,6 +86,11 @@ def test_what_would_reach_hot_rows_alone_is_refused(table, hybrid, statement):
     table.assert_right()
 
 
+def test_a_table_that_is_named_past_the_limit_of_a_statement_is_not_read_in_part(hybrid):
+    query = f"SELECT count() /* {' ' * 9 * 2**20} */ FROM {NAME}"
+    assert "max_statement_size" in hybrid.request(query, {"max_query_size": str(2**24)}).text
+
+
 def test_a_mutation_of_another_table_reads_all_rows(hybrid):
     hybrid.sql("CREATE TABLE db.ids ENGINE = MergeTree ORDER BY id AS SELECT 5 AS id")
     hybrid.sql(f"DELETE FROM db.ids WHERE id IN (SELECT id FROM {NAME})")

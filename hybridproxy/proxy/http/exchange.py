@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Collection
 
 from hybridproxy.config.server import Limits
+from hybridproxy.planner.plan import QueryError
 from hybridproxy.proxy.client import Client
 from hybridproxy.proxy.core import Core, QueryRun
 from hybridproxy.proxy.http import cancel, outgoing, translate
@@ -22,7 +23,7 @@ from hybridproxy.proxy.upstream.message import Outgoing
 from hybridproxy.proxy.upstream.replica import Replica
 from hybridproxy.router.request import QueryRequest
 from hybridproxy.router.retry import Failure, Step
-from hybridproxy.router.session import Circumstances, Sending
+from hybridproxy.router.session import Circumstances, RefusedError, Sending
 from hybridproxy.sql.text import decoded
 
 # Other paths may name a database, a table or a custom handler, which changes what a query means.
@@ -35,6 +36,11 @@ _PAGES = (
     b"/favicon.ico",
     b"/js/uplot.js",
     b"/js/lz-string.js",
+)
+_TOO_LONG = QueryError(
+    "NOT_IMPLEMENTED",
+    "The statement is past limits.max_statement_size, or too many long ones have come at once. "
+    "So it is not known whether it names a table that is tiered in place\nNothing was done",
 )
 
 
@@ -76,6 +82,8 @@ class _Exchange:
                 request.client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             if is_query:
                 self._statement = statement = await read(request, long_bodies)
+                if statement.is_cut_short and self._core.router.has_tables_in_place:
+                    raise RefusedError(_TOO_LONG)
                 searchable = translate.searchable(request, statement)
                 in_session = request.session is not None
                 await query.answer(

@@ -13,7 +13,7 @@ from hybridproxy.proxy.errors import ProxyError
 from hybridproxy.proxy.heads import rest_is_rows
 from hybridproxy.proxy.http import decoding, forms
 from hybridproxy.proxy.http.request import Request
-from hybridproxy.sql.statements import awaits_data
+from hybridproxy.sql.statements import awaits_data, without_data
 from hybridproxy.sql.text import decoded
 
 _LONG_BODIES_AT_ONCE = 16  # bounds the memory that limits.max_statement_size can take
@@ -26,6 +26,13 @@ class RequestStatement:
     from_body: int = 0  # how many bytes of the decompressed body `text` holds
     form: list[forms.FormPart] | None = None  # the parts other than the query
     unplannable: str = ""  # why the request can only be sent as it came
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether more of the statement itself may follow `text`, and not only rows."""
+        if self.complete or self.unplannable:
+            return False
+        return not awaits_data(without_data(decoded(self.text), {}))
 
     @property
     def external_tables(self) -> list[bytes]:

@@ -27,6 +27,7 @@ class NameIndex:
     ) -> None:
         self._tables, self._dependents = tables, dependents
         self._in_place = [name for name, table in tables.items() if table.in_place]
+        self.has_tables_in_place = bool(self._in_place)
         self.erasures = sum(table.erasures for table in tables.values())
         self._by_word: dict[bytes, list[TableName]] = defaultdict(list)
         self._by_database: dict[bytes, list[TableName]] = defaultdict(list)
