@@ -19,6 +19,7 @@ _COMMANDS = {
     "explain": "Show how a query would be planned.",
     "status": "Show watermarks, holds and segment sizes.",
     "move": "Export rows to Iceberg, verify them, and advance a watermark.",
+    "trial": "Replay a table's real queries on both sides, before its trim.",
     "trim": "Free the hot rows that Iceberg is verified to hold.",
     "resolve": "Show a table's conflicts, or settle them.",
     "statements": "Show the statements that reach cold rows, give one up, or undo it.",

@@ -11,7 +11,7 @@ import hybridproxy
 ROOT = Path(hybridproxy.__file__).parent
 LAYERS = [
     {"__main__", "cli", "commands"},
-    {"proxy"},
+    {"proxy", "trial"},
     {"router"},
     {"observability"},
     {"mover", "embedded"},

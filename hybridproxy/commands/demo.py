@@ -151,8 +151,9 @@ def _welcome(
   curl {proxy.url} -d "{_LATE_ROW}"
   curl {proxy.url} -d "SELECT event_date, url FROM db.events WHERE url = '/late'"
 
-{heading("Move two more months to Iceberg,")} then free them on the shards.
+{heading("Move two more months to Iceberg,")} try your queries on both sides, and free the shards.
   {program} move db.events hot_from 2025-09-01 {config}
+  {program} trial db.events {config}
   {program} trim db.events {config}
 
 Ctrl-C stops everything.

@@ -78,10 +78,11 @@ def test_all_that_it_prints_works_and_its_data_is_kept(tmp_path):
         edit_watermark(first, "2025-09-01")
         wait_until(lambda: "cannot move to 2025-09-01" in first.log.read_text(), "the hold")
 
-        _, trim = re.findall(r"^  (.+ (?:move|trim) db.events .+)$", printed, re.MULTILINE)
+        _, trial, trim = re.findall(r"^  (.+ (?:move|trial|trim) db.events .+)$", printed, re.MULTILINE)
         [move] = re.findall(r'"command"><code>(.+?)</code>', first.admin.request().text)
         move = html.unescape(move)
-        subprocess.run(f"{move} && {trim}", shell=True, check=True)
+        said = subprocess.check_output(f"{move} && {trial} && {trim}", shell=True, text=True)
+        assert "uniq(user_id), max(user_id)" in said and "Moved rows: all " in said
         assert segments_on(first, "2025-08-31") == "cold"
         oldest = "SELECT min(min_date) FROM system.parts WHERE table = 'events_local' AND active"
         assert first.sql(oldest) == "2025-09-01\n"

@@ -10,6 +10,11 @@ from hybridproxy.embedded.node import Endpoint, free_port, running, shards
 from tests.support.programs import ROOT, daemon
 
 FINGERPRINT = "SELECT count(), sum(cityHash64(event_time, user_id, url, tags)) FROM db.{}"
+DASHBOARDS = [
+    *["SELECT country, sum(revenue) FROM db.events GROUP BY country"] * 3,
+    *["SELECT count() FROM db.events WHERE event_date >= '2025-12-01' AND status = 500"] * 2,
+    "SELECT uniqExact(user_id) FROM db.events WHERE url LIKE '/search%'",
+]
 
 
 def steps(url):
@@ -22,7 +27,8 @@ def steps(url):
 
 def lasting(output):
     """Without what differs from run to run."""
-    return re.sub(r"[\d.]+ MB|\S+ \S+ UTC", "", output).split()
+    output = re.sub(r"(?s)Slower:.*?(?=^Round the proxy)|(?<=\s)-(?=\s)", "", output, flags=re.M)
+    return re.sub(r"[\d.]+ (MB|kB|bytes|ms|s)\b|\S+ \S+ UTC", "", output).split()
 
 
 def walk(command, tmp_path):
@@ -31,7 +37,7 @@ def walk(command, tmp_path):
     with running([node]), contextlib.ExitStack() as background:
         node.sql("CREATE DATABASE db")
         sample.load_mergetree([node], "db.events", 1_000_000)
-        expected = node.sql(FINGERPRINT.format("events"))
+        expected = node.sql(FINGERPRINT.format("events"), log_queries="0")
         for words, shown in steps(node.url):
             if words[-1] == "&":
                 text = file.read_text() + "trim_grace: 1s\n"
@@ -39,6 +45,8 @@ def walk(command, tmp_path):
                 file.write_text(text.replace(":9124", f":{free_port()}"))
                 ready, log = lambda: admin.answers("/readyz"), tmp_path / "serve.log"
                 background.enter_context(daemon([*command, *words[:-1]], log, ready, cwd=tmp_path))
+                for query in DASHBOARDS:
+                    hybrid.sql(query)
             else:
                 result = subprocess.run(
                     [*command, *words], cwd=tmp_path, capture_output=True, text=True

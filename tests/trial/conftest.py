@@ -1,0 +1,3 @@
+from tests.mover.conftest import nodes, tiering
+
+__all__ = ["nodes", "tiering"]
