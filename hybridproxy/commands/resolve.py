@@ -21,9 +21,11 @@ from hybridproxy.tables.errors import ready_to_paste
     type=click.Choice(["hot", "cold", "both", "all", "verified", "current"]),
     help="The choice to carry out. Without it, the conflicts and their choices are listed.",
 )
-@click.option("--partition", metavar="ID", help="Settle only the conflict in this partition.")
 @click.option(
-    "--dry-run", is_flag=True, help="Say what the choice would discard, and change nothing."
+    "--partition", metavar="ID,...", help="Settle only the conflicts in these partitions."
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Say what the choice would discard and add, and change nothing."
 )
 @config_option
 def command(
@@ -37,8 +39,8 @@ def command(
     name, found = run_mover(config_path, table, resolve_all, keep, partition, dry_run=dry_run)
     for conflict, choice in found.settled:
         where = f"partition {conflict.range}" if conflict.range else "the table"
-        verb = "would discard" if dry_run else "discarded"
-        click.echo(f"{name}, {where}: {choice.effect}. That {verb} {choice.discarded_rows:,} rows.")
+        verbs = ("would discard", "add") if dry_run else ("discarded", "added")
+        click.echo(f"{name}, {where}: {choice.effect}. {choice.counts(*verbs)}")
     if found.open and found.settled:
         listed = ready_to_paste(complaint(found.open), config_path)
         raise HybridError(f"This is still open:\n{listed}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.ledger.ranges import RangeConflict
@@ -11,13 +11,14 @@ from hybridproxy.mover.pair import TierPair
 from hybridproxy.tables.column_identity import Identified
 from hybridproxy.tables.ddl.lake import identified
 from hybridproxy.tables.sources import went_back
+from hybridproxy.tables.status.conflicts import by_cause
 from hybridproxy.tables.status.model import Choice, Conflict
 
 _EFFECTS = {
     "hot": "the hot rows replace their copies in the lake",
     "cold": "the lake stays as it is, and the next trim frees the hot rows",
     "both": "the hot rows that the lake lacks are added to it",
-    "all": "every hot row is added to the lake, beside its equals",
+    "all": "every hot row is added to the lake, and equal rows count twice",
 }
 
 
@@ -54,8 +55,14 @@ async def describe_conflicts(pair: TierPair, found: Sequence[RangeConflict]) -> 
             del discarded["hot"]
         if conflict.kind == "emptied" or (merging.adds and against_all.only_hot.rows):
             del discarded["both"]  # a row that has changed would be added to its former self
+        added = {
+            "hot": against_mirror.only_hot.rows,
+            "cold": 0,
+            "both": against_all.only_hot.rows,
+            "all": hot.rows,
+        }
         choices = tuple(
-            Choice.of(pair.definition.name, one.id, keep, _EFFECTS[keep], rows)
+            Choice.of(pair.definition.name, one.id, keep, _EFFECTS[keep], rows, added[keep])
             for keep, rows in discarded.items()
         )
         described.append(
@@ -81,9 +88,7 @@ async def table_conflict(pair: TierPair) -> Conflict | None:
             "current": ("the lake is accepted as it is now", files, now),
         }
         choices = tuple(
-            Choice.of(
-                name, "", keep, effect, sum(n for path, n in lost.items() if path not in kept)
-            )
+            Choice.of(name, "", keep, effect, _rows_beyond(lost, kept), _rows_beyond(kept, lost))
             for keep, (effect, lost, kept) in effects.items()
             if (commit if keep == "current" else good or (commit and commit.ledger.snapshot))
         )
@@ -106,6 +111,10 @@ async def table_conflict(pair: TierPair) -> Conflict | None:
     return None
 
 
+def _rows_beyond(files: Mapping[str, int], others: Mapping[str, int]) -> int:
+    return sum(rows for path, rows in files.items() if path not in others)
+
+
 def _keeping_cold_values(found: Identified) -> str:
     """What would explain every doubted column with no value given up, if anything would."""
     effects = []
@@ -122,4 +131,4 @@ def _keeping_cold_values(found: Identified) -> str:
 
 
 def complaint(conflicts: Sequence[Conflict]) -> str:
-    return "\n".join(conflict.text for conflict in conflicts)
+    return "\n".join(conflict.text for conflict in by_cause(conflicts))

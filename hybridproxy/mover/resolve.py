@@ -37,9 +37,10 @@ class Resolution:
 
     def choose(self, conflict: Conflict, keep: str | None, partition: str | None) -> bool:
         choice = next((each for each in conflict.choices if each.keep == keep), None)
-        if choice and partition in (None, conflict.range):
+        is_meant = partition is None or conflict.range in partition.split(",")
+        if choice and is_meant:
             self.settled.append((conflict, choice))
-        elif partition in (None, conflict.range) or not conflict.range:
+        elif is_meant or not conflict.range:
             self.open.append(conflict)
         return (conflict, choice) in self.settled
 

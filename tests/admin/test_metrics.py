@@ -1,5 +1,7 @@
 """Metrics and log lines tell what really happened."""
 
+import contextlib
+import http.client
 import json
 import signal
 import time
@@ -112,3 +114,19 @@ def test_one_log_line_for_each_query_and_no_secret(watched):
     everything = watched.log.read_text() + watched.admin.request(path="/metrics").text
     for secret in ("private-literal", "wrong-password", "\x1b"):
         assert secret not in everything
+
+
+@pytest.mark.parametrize("framing", ["", "EventStream", "JSONEachPacketString"])
+def test_an_error_after_the_status_is_counted_and_named(hybrid, framing):
+    late = "SELECT throwIf(number = 300000) FROM numbers(400000) SETTINGS max_block_size = 1000"
+    params = {"query_id": f"late-{framing}", "http_response_buffer_size": "0", "buffer_size": "0"}
+    if framing:
+        params |= {"framing_output_format": framing, "enable_http_compression": "1"}
+    with contextlib.suppress(http.client.IncompleteRead):  # so ends a body without framing
+        assert (
+            hybrid.request(late, params, {"Accept-Encoding": "gzip"} if framing else {}).status
+            == 200
+        )
+    wait_until(lambda: f'"late-{framing}"' in hybrid.log.read_text(), "its line")
+    [line] = [each for each in hybrid.log.read_text().splitlines() if f'"late-{framing}"' in each]
+    assert json.loads(line)["error"] == "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO"

@@ -137,7 +137,7 @@ def test_many_tables_at_a_phones_width(tiered):
         head, _, tail = hybrid.config.read_text().rpartition("2025-07-01")
         hybrid.config.write_text(f"{head}2025-10-01{tail}")
         expect(page.locator("#tables h2").first).to_contain_text(names[-1])
-        page.get_by_role("button", name="Copy").first.click()
+        page.locator("#problems li").filter(has_text="Held").get_by_role("button").first.click()
         copied = page.evaluate("navigator.clipboard.readText()")
         assert copied.startswith(f"hybridproxy move {names[-1]} hot_from 2025-10-01")
         assert page.evaluate("document.documentElement.scrollWidth") <= 380

@@ -5,47 +5,60 @@ const address = location.origin + location.pathname; // fetch refuses a URL with
 let live = true;
 
 async function fetchPage(options) {
-  const reply = await fetch(`${address}?q=${encodeURIComponent(byId("search")?.value ?? "")}`, options);
+  const query = encodeURIComponent(byId("search").value);
+  const reply = await fetch(`${address}?q=${query}`, options).catch(() => {
+    throw new Error("The proxy does not answer. Start it, and try again.");
+  });
   const text = await reply.text();
   if (!reply.ok && !reply.headers.get("Content-Type")?.startsWith("text/html")) throw new Error(text);
   return new DOMParser().parseFromString(text, "text/html");
 }
 
-// What someone is reading or copying is not pulled from under them.
-function inUse(region) {
+// A list of queries stands still while someone reads it. All else is always true.
+function standsStill(region) {
   const selection = getSelection();
   return (
-    region.querySelector("details[open], :focus-visible") ||
-    (!selection.isCollapsed && selection.containsNode(region, true))
+    region.matches("[data-still]") &&
+    (region.querySelector("details[open], :focus-visible") ||
+      (!selection.isCollapsed && selection.containsNode(region, true)))
   );
 }
 
-// Elements with an id are updated one by one, so that one in use holds no other back.
+const keyOf = (node) => `${node.nodeName} ${node.id ?? ""} ${node.dataset?.key ?? ""}`;
+
+// Only what differs is touched, so the focus and a selection last as long as their element does.
 function update(old, fresh) {
   if (old.isEqualNode(fresh)) return;
-  old.className = fresh.className;
-  if (!fresh.querySelector(":scope > [id]")) {
-    if (!inUse(old)) old.replaceChildren(...fresh.childNodes);
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    old.data = fresh.data;
     return;
   }
-  const wanted = [...fresh.children].map((child) => {
-    const kept = child.id && byId(child.id);
-    if (!kept || kept.parentNode !== old) return child;
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
+  const unused = [...old.childNodes];
+  const wanted = [...fresh.childNodes].map((child) => {
+    const at = unused.findIndex((each) => keyOf(each) === keyOf(child));
+    if (at < 0) return child;
+    const [kept] = unused.splice(at, 1);
     update(kept, child);
     return kept;
   });
-  for (const child of [...old.childNodes]) if (!wanted.includes(child)) child.remove();
-  wanted.forEach((child, at) => old.children[at] === child || old.insertBefore(child, old.children[at] ?? null));
+  for (const child of unused) child.remove();
+  wanted.forEach((child, at) => {
+    // To move an element would take its focus away, so those before it go behind it instead.
+    while (child.parentNode === old && old.childNodes[at] !== child) old.append(old.childNodes[at]);
+    if (child.parentNode !== old) old.insertBefore(child, old.childNodes[at] ?? null);
+  });
 }
 
 async function refresh() {
-  const sought = byId("search")?.value;
+  const sought = byId("search").value;
   let answers = true;
   try {
     const page = await fetchPage({ signal: AbortSignal.timeout(10000) });
-    if (sought !== byId("search")?.value) return;
+    if (sought !== byId("search").value) return;
     for (const region of document.querySelectorAll("[data-live]")) {
-      update(region, page.getElementById(region.id));
+      if (!standsStill(region)) update(region, page.getElementById(region.id));
     }
   } catch {
     answers = false;
@@ -59,7 +72,7 @@ async function keepFresh() {
   setTimeout(keepFresh, 2000);
 }
 
-byId("search")?.addEventListener("input", refresh);
+byId("search").addEventListener("input", refresh);
 
 document.addEventListener("click", async ({ target }) => {
   if (!target.matches("button.copy")) return;

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import re
 import time
 from importlib import resources
 from typing import TYPE_CHECKING
@@ -13,14 +14,18 @@ import jinja2
 from hybridproxy import __version__
 from hybridproxy.model import digest
 from hybridproxy.observability.admin.problems import problems
+from hybridproxy.observability.admin.replicas import replicas
 from hybridproxy.observability.admin.timeline import lay_out
 from hybridproxy.observability.metrics import Monitor
-from hybridproxy.tables.status.problems import problems_of
+from hybridproxy.observability.telemetry import QueryRecord
+from hybridproxy.tables.status.model import Move
+from hybridproxy.tables.status.problems import Problem, problems_of
 
 if TYPE_CHECKING:
     from hybridproxy.tables.runtime.registry import Registry
 
 _CARDS, _PROBLEMS = 6, 30  # further tables get a line each, and further problems a count
+_CLIENT_LEFT = 499
 _TEMPLATE, _STYLE, _SCRIPT = (
     resources.files("hybridproxy.observability.admin").joinpath(f"page.{kind}").read_text("utf-8")
     for kind in ("html", "css", "js")
@@ -55,6 +60,27 @@ def _span(seconds: float) -> str:
     return f"{max(seconds, 0):.0f} s"
 
 
+def _rows(count: int, kind: str = "") -> str:
+    return " ".join(filter(None, [f"{count:,}", kind, "row" if count == 1 else "rows"]))
+
+
+def _move(move: Move) -> str:
+    if move.restored_rows:
+        return f"Brought {_rows(move.restored_rows)} back"
+    return f"Moved {_rows(move.rows)}" if move.rows else f"Moved {move.watermark} to {move.value}"
+
+
+def _error(query: QueryRecord) -> str:
+    if query.error:
+        return query.error
+    return "The client left" if query.status == _CLIENT_LEFT else f"Status {query.status}"
+
+
+def _problem_key(problem: Problem) -> str:
+    """It stays the same while only counts change, so that a command can be selected meanwhile."""
+    return digest(re.sub(r"[\d,]+", "", problem.text), [each for _, each in problem.steps])
+
+
 class Page:
     def __init__(self, registry: Registry, monitor: Monitor) -> None:
         self._registry, self._monitor = registry, monitor
@@ -74,6 +100,10 @@ class Page:
             "ago": lambda moment: f"{_span(time.time() - moment)} ago",
             "until": lambda moment: _span(moment - time.time()),
             "key": digest,
+            "problem_key": _problem_key,
+            "rows": _rows,
+            "move": _move,
+            "error": _error,
             "clock": lambda moment: time.strftime("%H:%M:%S", time.gmtime(moment)),
         }
 
@@ -95,6 +125,7 @@ class Page:
             monitor=monitor,
             load=monitor.load(),
             movers=monitor.mover(),
+            replicas=replicas(registry, monitor.load()),
             problems=found,
             max_problems=_PROBLEMS,
             tables=[(table, lay_out(table)) for table in tables[:_CARDS]],
