@@ -78,7 +78,9 @@ def test_all_that_it_prints_works_and_its_data_is_kept(tmp_path):
         edit_watermark(first, "2025-09-01")
         wait_until(lambda: "cannot move to 2025-09-01" in first.log.read_text(), "the hold")
 
-        _, trial, trim = re.findall(r"^  (.+ (?:move|trial|trim) db.events .+)$", printed, re.MULTILINE)
+        _, trial, trim = re.findall(
+            r"^  (.+ (?:move|trial|trim) db.events .+)$", printed, re.MULTILINE
+        )
         [move] = re.findall(r'"command"><code>(.+?)</code>', first.admin.request().text)
         move = html.unescape(move)
         said = subprocess.check_output(f"{move} && {trial} && {trim}", shell=True, text=True)

@@ -17,7 +17,9 @@ QUERIES = 12
 def test_before_the_first_trim_and_before_the_second(tmp_path):
     with servers(tmp_path, timezone=schemas.ZONE) as stack:
         node, schema = stack.initiator, schemas.create(stack, schemas.LAYOUTS - 1)
-        node.sql("CREATE TABLE db.regions ENGINE = TinyLog AS SELECT code, region FROM db.countries")
+        node.sql(
+            "CREATE TABLE db.regions ENGINE = TinyLog AS SELECT code, region FROM db.countries"
+        )
         name = f"db.{schema.name}"
         path = write_config(stack.config(tables={name: schema.config}, trim_grace="0s"), tmp_path)
 
