@@ -50,8 +50,8 @@ def _of_a_change(plan: Plan, sql: str) -> str:
     elif not plan.checks:
         lines = ["Plan: passthrough (no cold row has to be rewritten)"]
     else:
-        lines = ["Plan: passthrough, if a look at the cold rows finds none that it concerns"]
-        lines.append(f"Otherwise: {plan.checks[0].error.message}.")
+        lines = ["Plan: refused if it concerns a cold row, and otherwise sent as below"]
+        lines.append(f"The refusal: {plan.checks[0].error.message}.")
     return "\n".join([*lines, "Statement:", plan.statement or sql])
 
 

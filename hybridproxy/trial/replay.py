@@ -19,12 +19,12 @@ from hybridproxy.clickhouse.errors import ClickHouseError, Code, error_name
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.clickhouse.settings import EXACT, QUIET, S3_RETRIES
 from hybridproxy.errors import HybridError
-from hybridproxy.router.attempts import AttemptLoop, RefusedError
+from hybridproxy.router.attempts import AttemptLoop
 from hybridproxy.router.request import QueryRequest
 from hybridproxy.router.retry import Failure
 from hybridproxy.router.route import Attempt, ExternalTable
 from hybridproxy.router.router import Router
-from hybridproxy.router.session import Circumstances, Sending
+from hybridproxy.router.session import Circumstances, RefusedError, Sending
 from hybridproxy.router.side_queries import TextSideQueries, shapes_the_result
 from hybridproxy.sql.quote import literal
 from hybridproxy.trial.answers import Answer
@@ -217,6 +217,12 @@ class _Session:
 
     def circumstances(self) -> Circumstances:
         return Circumstances(self.query.text, repeatable=True, responded=False, in_session=False)
+
+    def has_failed(self) -> bool:
+        return bool(self.result.error)
+
+    def show_progress(self, rows_done: int, rows_total: int) -> None:
+        """Only a statement that changes cold rows has any."""
 
     def finish(self) -> None:
         """Nothing is held back."""

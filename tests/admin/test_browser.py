@@ -157,9 +157,11 @@ def test_a_restore_is_one_conflict_whose_choices_count_both_ways(table, hybrid, 
 
 def test_the_box_says_what_would_become_of_a_delete(table, hybrid, page, expect):
     refused = f"DELETE FROM {table.name} WHERE rand() % 2 = 0"
-    expect(explain(page, refused)).to_contain_text("Refused")
+    expect(explain(page, refused)).to_contain_text(re.compile("^Refused|^Plan: refused"))
     expect(page.locator("#plan")).not_to_contain_text("passthrough")
     assert hybrid.request(refused).status == 501
+    carried_out = explain(page, f"DELETE FROM {table.name} WHERE id = 7")
+    expect(carried_out).to_contain_text("carried out on the cold rows")
     assert hybrid.sql(f"SELECT count() FROM {table.name}") == "1200\n"
 
 
