@@ -15,6 +15,7 @@ from hybridproxy.errors import HybridError
 from hybridproxy.iceberg import side_files
 from hybridproxy.iceberg.expiry import foreign_references
 from hybridproxy.iceberg.table import IcebergTable
+from hybridproxy.iceberg.turn import expect_another_ledger
 from hybridproxy.ledger.field_map import NOTE
 
 
@@ -27,6 +28,7 @@ def rename(catalog: Catalog, old: str, new: str) -> None:
     table = catalog.load_table(old)
     side_files.write(table.io, _marker(table), {"table_uuid": str(table.metadata.table_uuid)})
     catalog.create_namespace_if_not_exists(new.rpartition(".")[0])
+    expect_another_ledger(catalog.name, new)
     catalog.rename_table(old, new)
 
 

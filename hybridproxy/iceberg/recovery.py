@@ -8,7 +8,7 @@ from hybridproxy.errors import HybridError
 from hybridproxy.iceberg.manifests import ancestry_of
 from hybridproxy.iceberg.storage import Commit
 from hybridproxy.iceberg.table import IcebergTable
-from hybridproxy.iceberg.turn import turn_at
+from hybridproxy.iceberg.turn import expect_another_ledger
 from hybridproxy.ledger.lake_events import LakeAccepted
 
 
@@ -31,8 +31,7 @@ def return_to(catalog: Catalog, name: str, lake: IcebergTable | None, good: Comm
             f"The verified snapshot of {name} has expired. Restore the catalog and the files from "
             "a backup, or accept the lake with --keep current."
         )
-    if turn := turn_at(catalog.name, name):
-        turn.tokens.clear()  # the ledger goes back too
+    expect_another_ledger(catalog.name, name)
     if lake:
         catalog.drop_table(name)  # its files stay
     catalog.create_namespace_if_not_exists(name.rpartition(".")[0])

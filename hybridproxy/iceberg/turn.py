@@ -92,3 +92,9 @@ def turn_at(catalog: str, table: str) -> Turn | None:
     """The caller's, if it is a mover. Glue gives a table's name back in lower case."""
     turn = (_turns.get() or {}).get((catalog, table.lower()))
     return turn if turn and not turn.is_over else None
+
+
+def expect_another_ledger(catalog: str, table: str) -> None:
+    """The caller itself puts another Iceberg table, or an earlier state, under the name."""
+    if turn := turn_at(catalog, table):
+        turn.tokens.clear()
