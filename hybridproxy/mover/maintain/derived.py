@@ -29,8 +29,9 @@ async def build_derived(pair: TierPair, progress: Progress) -> bool:
     has_some = pair.cold.derived_tables or any(map(is_named_as_derived, pair.definition.retired))
     if not (wants_local or wants_rollups or has_some):
         return False
-    if await is_replicated_database(pair.clickhouse, pair.definition.name):
-        return False  # it would make the table on every replica, and fill it on one
+    may_be_balanced = not set(pair.deployment.replicas.urls) <= set(pair.replicas.urls)
+    if may_be_balanced and await is_replicated_database(pair.clickhouse, pair.definition.name):
+        return False  # a query could meet a new replica's empty table, and its check a full one
     shelf = Shelf(pair, commit, progress)
     try:
         await shelf.open()

@@ -3,6 +3,9 @@
 Each row of one names the data file that it came from. Files never change, so the next table takes
 over the rows of those that are still there, and reads only the new ones. A table is made and filled
 under a mark that says so, and only its last mark makes it current.
+
+A Replicated database passes each CREATE, ALTER and DROP on, so those bear being sent to every
+replica. It passes no rows on. A replica that joins gets the table empty, which counts as damage.
 """
 
 from __future__ import annotations
@@ -14,6 +17,7 @@ from typing import NamedTuple
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError, brief
+from hybridproxy.clickhouse.replication import is_replicated_database
 from hybridproxy.clickhouse.settings import EXACT, WRITING
 from hybridproxy.iceberg.storage import Commit, in_files, spellings
 from hybridproxy.model import Column, DataFile, TableName
@@ -35,6 +39,8 @@ _CHANGING = {
     "flatten_nested": "0",
     "data_type_default_nullable": "0",
     "max_table_size_to_drop": "0",
+    "distributed_ddl_output_mode": "none_only_active",
+    "distributed_ddl_task_timeout": "60",
 }
 _FILLING = {
     **LOADING,
@@ -152,6 +158,8 @@ class Shelf:
             typed = wanted.select(origin, f"FROM {self.pair.source.table.sql}")
             columns, _ = await describe(self.pair.clickhouse, f"({typed})")
             for replica in self._found:
+                await guard_derived(replica, self.pair.definition, name)
+            for replica in self._found:
                 await self._build_on(replica, wanted, mark, columns)
         except ClickHouseError as error:
             self.progress.note(f"Warning: no {recipe.kind} {recipe.name}: {brief(error)}.")
@@ -163,9 +171,9 @@ class Shelf:
         self, replica: ClickHouse, wanted: Derivation, mark: Mark, columns: Sequence[Column]
     ) -> None:
         found, name = self._found[replica], mark.name
-        await guard_derived(replica, self.pair.definition, name)
         await replica.execute(
-            f"CREATE TABLE {name.sql} {wanted.structure(columns)} COMMENT {literal(mark.comment)}",
+            f"CREATE TABLE IF NOT EXISTS {name.sql} {wanted.structure(columns)} "
+            f"COMMENT {literal(mark.comment)}",
             _CHANGING,
         )
         found[name] = _Found(mark, is_intact=False, size=0)
@@ -221,11 +229,12 @@ class Shelf:
             EXACT,
         )
         taken = set()
+        may_link = not await is_replicated_database(replica, name)
         names = ", ".join(identifier(column.name) for column in columns)
         for partition, paths, partial in listed:
             kept = live.intersection(paths).difference(partial)
             taken |= kept
-            if kept == set(paths) and donor.recipe == wanted.recipe:
+            if may_link and kept == set(paths) and donor.recipe == wanted.recipe:
                 await replica.execute(
                     f"ALTER TABLE {name.sql} ATTACH PARTITION ID {literal(partition)} "
                     f"FROM {donor.name.sql}",
