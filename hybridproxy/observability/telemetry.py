@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hybridproxy.model import TableName
+from hybridproxy.model import ColdSource, TableName
 
 
 class QueryRecord(NamedTuple):
@@ -24,6 +24,7 @@ class QueryRecord(NamedTuple):
     cache: str = "off"
     planning_seconds: float = 0.0
     error: str = ""  # ClickHouse's name for it; a query can fail after its status 200 was sent
+    sources: tuple[tuple[TableName, str, ColdSource], ...] = ()  # of the Iceberg segments
 
     @property
     def failed(self) -> bool:

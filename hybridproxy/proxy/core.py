@@ -143,5 +143,6 @@ class QueryRun:
             attempt.cache,
             self._loop.route.planning_seconds,
             error,
+            attempt.sources,
         )
         self._core.record(record)

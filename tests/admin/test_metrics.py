@@ -49,6 +49,7 @@ def test_queries_are_counted_by_plan_and_segment(watched):
     assert count("segment_queries_total", segment="hot") == runs + 2
     assert count("segment_queries_total", segment="cold") == runs + 1
     assert [count("segment_pruned_total", segment=s) for s in ("hot", "cold")] == [0, 1]
+    assert count("cold_reads_total") == count("cold_reads_total", source="lake") == runs + 1
     assert count("cache_requests_total", outcome="hit") == 1
     assert count("cache_size_bytes") > 0
     assert count("upstream_up") == count("ready") == 1

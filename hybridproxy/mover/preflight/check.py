@@ -9,6 +9,7 @@ from hybridproxy.clickhouse import query_log
 from hybridproxy.model import TableName
 from hybridproxy.mover.conflicts import describe_conflicts
 from hybridproxy.mover.delete.record import alarm
+from hybridproxy.mover.maintain.local import indexes_without_counterpart
 from hybridproxy.mover.move.ahead import check_export_ahead
 from hybridproxy.mover.pair import TierPair, pairs_of
 from hybridproxy.mover.preflight.run import check_pair, check_trim_rights, check_upstream
@@ -52,6 +53,7 @@ class MoveChecks:
                 await check_pair(pair, ahead.predicates()[pair.cold.name])
             await check_trim_rights(pair)
             warnings += await self._try_storage(pair)
+            warnings += [f"{name}: {text}" for text in indexes_without_counterpart(pair)]
             faults += [f"{name}: {text}" for text in await ttl_problems(pair)]
             if definition.in_place:
                 faults += await self._query_log_faults(pair)

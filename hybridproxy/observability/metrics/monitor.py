@@ -17,7 +17,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import Metric
 
-from hybridproxy.model import PlanKind, TableName
+from hybridproxy.model import ColdSource, PlanKind, TableName
 from hybridproxy.observability import logs
 from hybridproxy.observability.metrics import families
 from hybridproxy.observability.metrics.families import counter
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from hybridproxy.tables.runtime.registry import Registry
 
 PLAN_KINDS: tuple[str, ...] = typing.get_args(PlanKind)
+COLD_SOURCES: tuple[str, ...] = typing.get_args(ColdSource)
 CACHE_OUTCOMES = ("hit", "partial", "miss")
 _QUERY_BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _PLANNING_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1)
@@ -52,6 +53,7 @@ class Monitor:
         self.step_downs: Counter[tuple[str, str]] = Counter()
         self.read: Counter[tuple[TableName, str]] = Counter()
         self.pruned: Counter[tuple[TableName, str]] = Counter()
+        self.sources: Counter[tuple[TableName, str]] = Counter()
 
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.collectors = CollectorRegistry()
@@ -86,6 +88,7 @@ class Monitor:
         self._planning.observe(query.planning_seconds)
         self.read.update(set(query.read))
         self.pruned.update(set(query.pruned))
+        self.sources.update({(table, source) for table, _, source in query.sources})
         if query.reason:
             self.step_downs[query.kind, query.reason] += 1
         if query.cache in CACHE_OUTCOMES:
@@ -113,6 +116,13 @@ class Monitor:
             ("segment_pruned", "Queries that skipped the segment.", self.pruned),
         ]:
             yield counter(name, text, ["table", "segment"], {key: counts[key] for key in segments})
+        sources = [(table.name, source) for table in tables for source in COLD_SOURCES]
+        yield counter(
+            "cold_reads",
+            "Planned queries of cold rows, by where those are read.",
+            ["table", "source"],
+            {key: self.sources[key] for key in sources},
+        )
         yield from families.of_proxy(self._registry, self.load())
         yield from families.of_tables(self._registry)
         yield from families.of_movers(self.mover())
