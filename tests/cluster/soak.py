@@ -11,6 +11,7 @@ import collections
 import contextlib
 import http.client
 import itertools
+import logging
 import random
 import re
 import sys
@@ -31,6 +32,7 @@ from tests.support.proxy import NATIVE, proxy
 DAYS, KEPT_DAYS, FIRST_ROWS = 120, 45, 60_000
 _INSERT = {"async_insert": "0", "distributed_foreground_insert": "1"}
 _QUORUM = {"insert_quorum": "2", "insert_quorum_timeout": "3000"}
+_MOVED, _TRIMMED = "rows exported", r"freed \d"
 _FAILURES = (OSError, EOFError, http.client.HTTPException, clickhouse_driver.errors.Error)
 
 
@@ -142,6 +144,17 @@ class Soak:
         self.settle()
         self.down = "nothing"
 
+    def logged(self, pattern):
+        return sum(len(re.findall(pattern, log.read_text())) for log in self.logs)
+
+    def let_the_mover_work(self, deadline):
+        """Until it has ended one command, and is somewhere in the next."""
+        ended = f"{_MOVED}|{_TRIMMED}"
+        before = self.logged(ended)
+        while self.logged(ended) == before and time.monotonic() < deadline:
+            time.sleep(0.5)
+        time.sleep(self.pick.uniform(0, 10))
+
     def run(self, seconds):
         victims = ["a proxy", "the listed server", "ZooKeeper", "another server"]
         with contextlib.ExitStack() as busy:
@@ -153,15 +166,14 @@ class Soak:
                 busy.enter_context(repeating(lambda turn, n=number: self.read(n, turn % 2), 0.4))
             deadline = time.monotonic() + seconds
             for what in itertools.cycle(victims):
-                time.sleep(self.pick.uniform(8, 20))
+                self.let_the_mover_work(deadline)
                 if time.monotonic() > deadline:
                     break
                 self.settle()
                 self.kill(what, self.pick.uniform(3, 8))
-        said = "".join(log.read_text() for log in self.logs)
-        self.counts["moves by keep_hot"] = len(re.findall(r"rows exported", said))
-        self.counts["trims by keep_hot"] = len(re.findall(r"(?i)\b(trimmed|freed) \d", said))
-        self.counts["tracebacks in the proxies' logs"] = said.count("Traceback")
+        self.counts["moves by keep_hot"] = self.logged(_MOVED)
+        self.counts["trims by keep_hot"] = self.logged(_TRIMMED)
+        self.counts["tracebacks in the proxies' logs"] = self.logged("Traceback")
 
     def finish(self):
         """Left in peace, a move and a trim free every cold row, and all servers agree."""
@@ -185,6 +197,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--folder", type=Path, help="an empty one, in which the logs then stay")
     given = parser.parse_args()
+    logging.getLogger("clickhouse_driver").setLevel(logging.CRITICAL)
     with contextlib.ExitStack() as stack:
         folder = given.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         soak = Soak(stack.enter_context(cluster(folder.resolve(), shards=2)), given.seed)
@@ -195,6 +208,8 @@ def main():
             for what, count in sorted(soak.counts.items()):
                 print(f"{count:>7,}  {what}")
             print(*soak.faults[:40], f"{len(soak.faults):>7,}  wrong answers", sep="\n")
+    if not soak.counts["trims by keep_hot"]:
+        return "keep_hot never came to a trim, so this shows little. Give it more minutes."
     return bool(soak.faults or soak.counts["tracebacks in the proxies' logs"])
 
 

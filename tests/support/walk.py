@@ -28,7 +28,9 @@ def steps(url):
 def lasting(output):
     """Without what differs from run to run."""
     output = re.sub(r"(?s)Slower:.*?(?=^Round the proxy)|(?<=\s)-(?=\s)", "", output, flags=re.M)
-    return re.sub(r"[\d.]+ (MB|kB|bytes|ms|s)\b|\S+ \S+ UTC|(?<=Local columns:).*", "", output).split()
+    return re.sub(
+        r"[\d.]+ (MB|kB|bytes|ms|s)\b|\S+ \S+ UTC|(?<=Local columns:).*", "", output
+    ).split()
 
 
 def walk(command, tmp_path):
