@@ -31,6 +31,7 @@ def due(kind, value, count, unit):
     definition = SimpleNamespace(
         name=TableName("db", "t"), timezone="Europe/Berlin", watermarks={"w": watermark}
     )
+    definition.as_served = definition  # nothing is exported ahead
     now = datetime.fromisoformat("2025-03-30T22:45:10Z").timestamp()  # 00:45 on the 31st, after DST
     return due_value(definition, "w", Period(count, unit), now)
 

@@ -29,7 +29,7 @@ def test_a_table_that_hangs_delays_no_other(lab, monkeypatch):
             monkeypatch.setattr(module, "_STUCK_SECONDS", 0)
             monkeypatch.setattr(module, "_REFRESH_SECONDS", 3600)
             await registry.refresh()
-            return set(registry.tables)
+            return set(registry.tables) & {lab.name, other}  # the servers are shared
         finally:
             await registry.close()
 
