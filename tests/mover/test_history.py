@@ -126,24 +126,6 @@ def test_erase_one_user(tiering):
 
 
 @pytest.mark.slow
-def test_replace_a_bad_week(tiering):
-    table = tiering(cluster="", in_place=True).fill()
-    week, mended = "day BETWEEN '2025-02-03' AND '2025-02-09'", f"db.{table.stem}_mended"
-    table.sql(
-        f"CREATE TABLE {mended} ENGINE = Memory AS FROM {table.plain} "
-        f"SELECT day, id, if(id % 2, 'x', note) AS note WHERE {week}"
-    )
-    table.move("2025-07-01")
-    table.trim()
-    fed = with_a_view(table)
-    recipe(table, "Replace a bad week")
-    table.sql(f"DELETE FROM {table.plain} WHERE {week}")
-    table.sql(f"INSERT INTO {table.plain} SELECT * FROM {mended}")
-    table.assert_right()
-    assert table.sql(fed) == "0\n"
-
-
-@pytest.mark.slow
 def test_backfill_history(tiering):
     table = tiering(cluster="", in_place=True).fill()
     archive = f"db.{table.stem}_archive"

@@ -76,6 +76,22 @@ def test_rows_that_merge(make, engine):
 
 
 @pytest.mark.slow
+def test_a_bad_week_is_replaced_and_no_materialized_view_fires(make):
+    week = "day BETWEEN '2025-02-03' AND '2025-02-09'"
+    with serving(tiered(make())) as served:
+        served.run(
+            "CREATE MATERIALIZED VIEW $O_fed ENGINE = Memory AS SELECT id FROM $T",
+            "CREATE TABLE $O AS $T",
+            f"INSERT INTO $O SELECT day, id, v + 1, note FROM $T WHERE {week}",
+            f"DELETE FROM $T WHERE {week}",
+            "ALTER TABLE $T ATTACH PARTITION ALL FROM $O",
+        )
+        served.assert_right()
+        served.assert_right_in_the_lake()
+        assert served.ask("SELECT count() FROM $O_fed").text == "0\n"
+
+
+@pytest.mark.slow
 def test_a_hybrid_name_of_its_own_takes_statements(make):
     with serving(tiered(make(in_place=False))) as served:
         served.run(*MUTATIONS, "ALTER TABLE $T DROP PARTITION 202502")

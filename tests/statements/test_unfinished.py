@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 from http.client import HTTPException
+from urllib.request import urlopen
 
 import psutil
 import pytest
@@ -83,9 +84,10 @@ def test_an_undo_brings_back_the_cold_rows_as_they_were(make):
 
 def test_a_long_statement_sends_progress(make):
     with serving(tiered(make())) as served:
-        reply = served.ask(UPDATE, send_progress_in_http_headers="1")
-        assert (reply.status, reply.text) == (200, "")
-        assert "total_rows_to_read" in reply.headers["x-clickhouse-progress"]
+        url = f"{served.proxy.url}/?send_progress_in_http_headers=1&mutations_sync=2"
+        with urlopen(url, served.ours(UPDATE).encode()) as reply:
+            assert reply.read() == b""
+            assert "total_rows_to_read" in reply.headers.get_all("X-ClickHouse-Progress")[0]
         served.table.sql(served.theirs(UPDATE), mutations_sync="2")
         with Client("127.0.0.1", served.proxy.tcp_port) as client:
             progress = client.execute_with_progress(served.ours("DELETE FROM $T WHERE id % 3 = 0"))
