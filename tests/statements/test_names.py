@@ -3,7 +3,7 @@
 import pytest
 
 from hybridproxy.embedded.node import wait_until
-from tests.statements.served import COLUMNS, serving, tiered
+from tests.statements.served import COLUMNS, ROWS, serving, tiered
 
 pytestmark = pytest.mark.slow
 
@@ -50,13 +50,15 @@ def test_undrop_and_attach_bring_the_history_back(make):
         served.run("DROP TABLE $T", database_atomic_wait_for_drop_and_detach_synchronously="0")
         served.run("UNDROP TABLE $T")
         served.assert_right()
+        served.run(f"CREATE OR REPLACE TABLE $T {CREATE} AS SELECT * FROM $T WHERE id % 2")
+        served.assert_right()
         served.assert_right_in_the_lake()
 
 
 def test_the_lake_of_a_dropped_table_goes_after_keep_snapshots(make):
     table = tiered(make(table_keys={"keep_snapshots": "2s"}))
     with serving(table) as served:
-        replace = f"CREATE OR REPLACE TABLE $T {CREATE} AS SELECT * FROM $T WHERE id % 2"
+        replace = f"CREATE OR REPLACE TABLE $T {CREATE} AS {ROWS}"
         served.run(replace, database_atomic_wait_for_drop_and_detach_synchronously="1")
         served.assert_right()
         table.move("2025-05-01")
