@@ -13,7 +13,7 @@ import threading
 
 from pyiceberg.catalog.rest import CreateTableRequest
 from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.exceptions import CommitFailedException, NoSuchTableError
+from pyiceberg.exceptions import CommitFailedException, NoSuchTableError, TableAlreadyExistsError
 from pyiceberg.table import CommitTableRequest
 
 REGION, BUCKET = "us-east-1", "cloud"
@@ -77,7 +77,7 @@ class Cloud:
     def _rest(self, request):
         try:
             return _answer(200, json.dumps(self._route(request)))
-        except (NoSuchTableError, CommitFailedException) as error:
+        except (NoSuchTableError, CommitFailedException, TableAlreadyExistsError) as error:
             code = 404 if isinstance(error, NoSuchTableError) else 409
             fault = {"message": str(error), "type": type(error).__name__, "code": code}
             return _answer(code, json.dumps({"error": fault}))
