@@ -13,7 +13,7 @@ from pyiceberg.utils.properties import property_as_bool
 
 from hybridproxy.errors import HybridError
 from hybridproxy.iceberg import side_files
-from hybridproxy.iceberg.expiry import foreign_references
+from hybridproxy.iceberg.expiry import delete_all_snapshots, foreign_references
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.turn import expect_another_ledger
 from hybridproxy.ledger.field_map import NOTE
@@ -55,11 +55,15 @@ def purge(catalog: Catalog, name: str) -> bool:
         return True
     table = catalog.load_table(name)
     is_ours = all((field.doc or "").startswith(NOTE) for field in table.schema().fields)
-    is_claimed = foreign_references(IcebergTable(table))
+    lake = IcebergTable(table)
+    is_claimed = foreign_references(lake)
     if not is_ours or is_claimed or not property_as_bool(table.properties, "gc.enabled", True):
         return False
-    catalog.purge_table(name)
-    side_files.delete(table.io, _marker(table))
+    # PyIceberg's purge_table drops the table first, so a kill would leave its rows for good.
+    delete_all_snapshots(lake)
+    catalog.drop_table(name)
+    for location in (table.metadata_location, _marker(table)):
+        side_files.delete(table.io, location)
     return True
 
 

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from pyiceberg.table import Table
 
 CALL_SECONDS = 60.0
-# Not purge_table, which takes as long as the table has files. Each of its requests has a deadline.
 _CALLS = (
     *("load_table", "commit_table", "create_table", "drop_table", "register_table"),
     *("table_exists", "rename_table", "create_namespace_if_not_exists"),

@@ -139,8 +139,7 @@ def _clean_up(lake: IcebergTable, expired: Expired) -> None:
         live = _reachable(table, [each.manifest_list for each in table.snapshots()])
         lists = [path for path in lake.ledger.expired if path not in live.metadata]
         old = _reachable(table, lists, half_deleted=True)
-        # A file elsewhere was only registered here, and gc.enabled=false says the same of them all.
-        owned = tuple(f"{each}/" for each in spellings(table.location().rstrip("/")))
+        owned = _own_folder(table)
         in_use = {each for path in live.data for each in spellings(path)}
         for path, size in old.data.items():
             if path.startswith(owned) and path not in in_use:
@@ -151,6 +150,22 @@ def _clean_up(lake: IcebergTable, expired: Expired) -> None:
         for path in [*(old.metadata - live.metadata - set(lists)), *lists]:
             lake.delete(path)
     lake.ledger.apply(ExpiryEnded())
+
+
+def _own_folder(table: Table) -> tuple[str, ...]:
+    """A file elsewhere was only registered here, and gc.enabled=false says the same of them all."""
+    return tuple(f"{each}/" for each in spellings(table.location().rstrip("/")))
+
+
+def delete_all_snapshots(lake: IcebergTable) -> None:
+    """For a table that is about to be dropped. What is left always leads a rerun to the rest."""
+    table = lake.table
+    lists = [*lake.ledger.expired, *(each.manifest_list for each in table.snapshots())]
+    files = _reachable(table, lists, half_deleted=True)
+    data = [path for path in files.data if path.startswith(_own_folder(table))]
+    earlier = [entry.metadata_file for entry in table.metadata.metadata_log]
+    for path in [*data, *(files.metadata - set(lists)), *lists, *earlier]:
+        lake.delete(path)
 
 
 def delete_old_metadata(

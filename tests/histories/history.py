@@ -20,6 +20,7 @@ from hybridproxy.sql.quote import identifier
 from tests.histories.statements import (
     COLUMN_CHANGES,
     COMPARABLE,
+    COPIES,
     DEPEND_ON_MERGES,
     MIGRATIONS,
     ONLY_THROUGH,
@@ -398,6 +399,8 @@ class History:
         kinds = set(statements) - (DEPEND_ON_MERGES if self.merges else set())
         if table.cluster and statements is not REFUSED:  # only the first shard has {other}
             kinds = {kind for kind in kinds if "{other}" not in statements[kind]}
+        if not table.in_place:  # a copy of a hot table with a name of its own has its own rows
+            kinds -= COPIES
         kind = pick.choice(sorted(kinds))
         self.tally[f"statement {kind}"] += 1
         rows = ", ".join(self._values(self._new_row(pick.randrange(DAYS))) for _ in range(8))

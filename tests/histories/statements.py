@@ -46,6 +46,7 @@ ONLY_THROUGH = {
         "ALTER TABLE {other} ATTACH PARTITION ID '{partition}' FROM {t}"
     ),
 }
+COPIES = {"CREATE TABLE CLONE AS", "ALTER ATTACH PARTITION FROM it"}
 # What these do to rows that have not merged yet is not the same on any two tables.
 DEPEND_ON_MERGES = {
     *("UPDATE", "ALTER UPDATE", "ALTER UPDATE, ALTER DELETE", "ALTER DELETE by its own rows"),

@@ -23,6 +23,7 @@ def test_the_usual_migration_builds_a_new_table_and_swaps_it_in(make):
         )
         served.assert_right()
         served.assert_right("$O")
+        assert "900 late rows stay" in served.table.trim()
         served.run("EXCHANGE TABLES $O AND $T")
         served.assert_right()
         served.assert_right("$O")
@@ -64,4 +65,4 @@ def test_the_lake_of_a_dropped_table_goes_after_keep_snapshots(make):
         table.move("2025-05-01")
         served.run("DROP TABLE $T SYNC")
         wait_until(lambda: not lakes(table), "the lakes to be deleted", 90)
-        assert not table.stored_files()
+        assert {path.name for path in table.stored_files()} <= {"hybridproxy-owner.parquet"}

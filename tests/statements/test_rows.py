@@ -96,6 +96,10 @@ def test_a_hybrid_name_of_its_own_takes_statements(make):
     with serving(tiered(make(in_place=False))) as served:
         served.run(*MUTATIONS, "ALTER TABLE $T DROP PARTITION 202502")
         served.assert_right()
+        latest = "DELETE FROM {0} WHERE id NOT IN (SELECT max(id) FROM {0} GROUP BY day)"
+        assert served.ask(latest.format(served.table.local)).status == 200
+        served.table.sql(latest.format(served.table.plain))
+        served.assert_right()
 
 
 @pytest.mark.slow

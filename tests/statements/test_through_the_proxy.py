@@ -70,6 +70,7 @@ def refusal(hybrid, statement, **params):
     [
         "ALTER TABLE ev_local DROP PART '202501_1_1_0'",
         "ALTER TABLE other REPLACE PARTITION ALL FROM ev_local",
+        "DELETE FROM spread_local WHERE id NOT IN (SELECT id FROM spread_local)",
         "ALTER TABLE ev_local MODIFY TTL day + INTERVAL 1 DAY",
         "ALTER TABLE ev_local MODIFY COLUMN note String TTL day + INTERVAL 1 DAY",
         "ALTER TABLE ev_local MODIFY COLUMN note FixedString(2)",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from functools import partial
 
+from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.errors import HybridError, UnmovableError
 from hybridproxy.model import TableName
 from hybridproxy.mover.damage import naming_damage
@@ -52,7 +53,10 @@ async def trim(
         outcome, tables = TrimOutcome(), []
         steps: list[Step] = []
         # The first segment's late rows may have to wait until a warm table is trimmed.
-        for pair in (pair for pair in reversed(run.pairs) if pair.lake):
+        for pair in reversed(run.pairs):
+            if not pair.lake:
+                outcome.late_rows += await _rows_below_the_watermark(pair)
+                continue
             await check_pair(pair)
             _refuse_shifting_predicate(pair)
             session = TrimSession(run, pair, await connections.enter_async_context(pair.servers()))
@@ -60,6 +64,12 @@ async def trim(
             tables.append(await TableTrim.observe(session, outcome, scheduled, force))
             steps += tables[-1].steps()
         return await run.carry_out(Plan(steps, outcome, partial(_forecast, tables)))
+
+
+async def _rows_below_the_watermark(pair: TierPair) -> int:
+    """All are late where there is no lake yet, as in a table that was rebuilt."""
+    select = f"SELECT count() FROM {pair.source.table.sql} WHERE {pair.cold_predicate}"
+    return int(await pair.clickhouse.value(select, EXACT))
 
 
 async def _forecast(tables: list[TableTrim]) -> None:

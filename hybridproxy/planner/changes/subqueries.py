@@ -4,7 +4,8 @@
     DELETE FROM events WHERE id IN (<the rows of: SELECT id FROM events__all AS events WHERE bad>)
 
 The hot table and the lake get the mutation at different times, so one on the table itself is
-evaluated first. Another table is read through its view.
+evaluated first. Another table is read through its view. A mutation of a hot table means all
+rows, so in its subqueries that name does too.
 """
 
 from __future__ import annotations
@@ -36,7 +37,8 @@ def restatement(
             continue
         subject = resolved(command.table, context.database)
         for subquery in _subqueries(command):
-            read = _through_views(subquery, subject.database, context, edits)
+            _refuse_one_shards_rows(command, subquery, subject, context)
+            read = _through_views(subquery, subject, context, edits)
             if own := next((t for t in read if subject in (t.name, *t.hot_tables)), None):
                 cold = ColdRows(own, context, probes, command.settings)
                 if cold.hidden_by:
@@ -72,16 +74,36 @@ def _subqueries(command: Command) -> Iterator[Node]:
         yield from (node for node in walk(root, into_queries=False) if isinstance(node, Subquery))
 
 
+def _tiered(subject: TableName, context: Context) -> Iterator[HybridTable]:
+    """The table whose cold rows a mutation of this name reaches, if there is one."""
+    for table in context.tables.values():
+        is_meant = subject in (table.name, *table.hot_tables)
+        if is_meant and table.has_cold_rows and table.takes_statements:
+            yield table
+
+
+def _refuse_one_shards_rows(
+    command: Command, subquery: Node, subject: TableName, context: Context
+) -> None:
+    read = {resolved(name, subject.database) for name in tables_read(subquery, ())}
+    for table in _tiered(subject, context):
+        if local := next((name for name in table.hot_tables[1:] if name in read), None):
+            why = f"its subquery reads {local}, and the lake does not know a row's shard"
+            raise RefusedError(refusal(command, why, f"Read {table.name} in it"))
+
+
 def _through_views(
-    subquery: Node, database: str, context: Context, edits: Edits
+    subquery: Node, subject: TableName, context: Context, edits: Edits
 ) -> list[HybridTable]:
     """Make it read each table in place through its view. Gives the tiered tables that it reads."""
+    database = subject.database
     by_name: dict[TableName, HybridTable] = {
         name: table
         for table in context.tables.values()
         if table.has_cold_rows
         for name in (table.name, table.view)
     }
+    by_name |= {table.hot_tables[0]: table for table in _tiered(subject, context)}
     names, found = list(tables_read(subquery, ())), []
     for source in walk(subquery):
         if not isinstance(source, Source) or not isinstance(name := source.table, Name):
