@@ -45,10 +45,13 @@ class Reader:
 
 async def read_readers(clickhouse: ClickHouse) -> list[Reader]:
     """Without the proxy's own objects, which are known to be right."""
+    others = (
+        f"FROM system.tables WHERE {READER_ENGINES} AND NOT startsWith(comment, 'hybridproxy {{')"
+    )
+    # Only a filter on the name keeps ClickHouse from printing our own views, which are long.
     rows = await clickhouse.rows(
         "SELECT database, name, engine, engine_full, as_select, create_table_query "
-        f"FROM system.tables WHERE {READER_ENGINES} "
-        "AND NOT startsWith(comment, 'hybridproxy {')",
+        f"{others} AND name IN (SELECT name {others})",
         QUIET,
     )
     found = []
