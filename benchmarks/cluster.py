@@ -59,11 +59,14 @@ def rows_read(logs):
 
 
 def side_by_side(logs):
-    """Of the time that the initiator's statements took, the share in which the other shard ran."""
-    spans = {True: 0, False: 0}
-    for _, is_initial, _, began, ended in (each for log in logs for each in log):
-        spans[bool(is_initial)] += ended - began
-    return spans[False] / spans[True]
+    """When the other shard began and ended, as shares of the initiator's statements."""
+    entries = [each for log in logs for each in log]
+    spans = {query: (began, ended) for query, is_initial, _, began, ended in entries if is_initial}
+    whole = sum(ended - began for began, ended in spans.values())
+    remote = [
+        (spans[query][0], *times) for query, is_initial, _, *times in entries if not is_initial
+    ]
+    return [sum(each[at] - each[0] for each in remote) / whole for at in (1, 2)]
 
 
 def idle(nodes, servers):
@@ -98,13 +101,13 @@ def main():
     with scratch() as folder, cluster(folder, shards=2) as nodes:
         stored, logs, read, moved = export(nodes, rows)
         costs = {servers: idle(nodes, servers) for servers in (1, 2, 4)}
-    exported, overlap = rows_read(logs), side_by_side(logs)
+    exported, (began, ended) = rows_read(logs), side_by_side(logs)
     print(f"{rows:,} rows; {machine()}\n")
     print_table(
         ["Server", "Rows stored", "Rows read for the export"],
         [[n.replica, f"{s:,}", f"{e:,}"] for n, s, e in zip(nodes, stored, exported, strict=True)],
     )
-    print(f"\nThe second shard ran during {overlap:.0%} of the export's statements.")
+    print(f"\nThe second shard ran from {began:.0%} to {ended:.0%} of the export's statements.")
     print(f"The whole move took {moved:.1f} s, and a sorted read of the rows {read:.1f} s.\n")
     core, queries = costs[1]
     print_table(
@@ -116,7 +119,7 @@ def main():
     )
     is_once = all(sorted(exported[at : at + 2]) == [0, stored[at]] for at in (0, 2))
     is_linear = all(c <= n * core and q <= n * queries for n, (c, q) in costs.items())
-    if not is_once or overlap < 0.5 or not is_linear:
+    if not is_once or began > 0.1 or not is_linear:
         raise SystemExit("A target is missed: each row once, side by side, or a linear idle cost.")
 
 

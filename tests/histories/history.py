@@ -423,7 +423,7 @@ class History:
         self._carry()
         with ThroughTheProxy(self) as proxied:
             if table.in_place and self._partition(self._cold):
-                assert not proxied.send(self._draw(REFUSED))
+                proxied.send_in_vain(self._draw(REFUSED))
             for _ in range(3):
                 if not self._partition():
                     break

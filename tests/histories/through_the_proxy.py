@@ -51,6 +51,13 @@ class ThroughTheProxy:
         history.tally["carried out by the proxy"] += 1
         return True
 
+    def send_in_vain(self, template):
+        """One on the whole database may be refused for the table of another history."""
+        self._history.story.append(f"  through the proxy: {template}")
+        said = self._ask(template).text
+        assert "Nothing was done" in said or "No answer is given" in said, said
+        self._history.tally["refused by the proxy"] += 1
+
     def _on(self, endpoint, template, name):
         return endpoint.request(self._history.statement(template, name), _WAITING | _UNDROPPABLE)
 
