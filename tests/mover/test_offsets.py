@@ -126,6 +126,23 @@ def test_late_rows_that_equal_trimmed_ones_are_just_rows(tiering):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("engine", ["MergeTree", "SummingMergeTree"])
+def test_twins_that_were_carried_over_are_no_restore_after_an_attachment(tiering, engine):
+    keys = "PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
+    table = tiering(cluster="", in_place=True, engine=f"{engine} {keys}").fill()
+    table.move("2025-03-01")
+    table.trim()
+    table.fill(f"{DAYS} WHERE number < 5")
+    table.move("2025-03-01")
+    table.sql(f"CREATE TABLE {table.local}_backup AS {table.local}")
+    table.sql(f"ALTER TABLE {table.local} ATTACH PARTITION 202504 FROM {table.local}_backup")
+    table.alter("DELETE WHERE id = 9000")
+    table.flush_log()
+    table.publish()
+    table.assert_right()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("in_place", [False, True])
 def test_the_log_tells_of_a_restore_of_one_row(tiering, in_place):
     table = tiering(cluster="", in_place=in_place).fill()

@@ -165,11 +165,19 @@ class RangeConflicts:
         """A SELECT of the ranges whose hot rows equal trimmed ones, after a restore."""
         ranges, restored = self.ranges, self.ranges.survey.maybe_restored
         hot = f"{ranges.hot_rows(restored)} AND ({ranges.at_trimmed_times})"
-        return (
+        repeated = (
             f"SELECT DISTINCT {ranges.lake_range} AS _hp_range "
             f"{ranges.lake_rows(self.lake, restored)} AND NOT {ranges.mirror} "
             f"AND {ranges.near} AND {self._hash} IN (SELECT {self._hash} {hot})"
         )
+        if not any(each.already_cold for each in ranges.records.values()):
+            return repeated
+        # Late rows that were carried over may equal trimmed ones too, and a mover has seen those.
+        intact = (
+            f"SELECT CAST({ranges.hot_range}, 'String') AS _hp_range {ranges.hot_rows(restored)} "
+            f"GROUP BY _hp_range HAVING {ranges.is_as_recorded('count()', f'sum({self._hash})')}"
+        )
+        return f"SELECT _hp_range FROM ({repeated}) WHERE _hp_range NOT IN ({intact})"
 
     @property
     def _restored_in_a_trim(self) -> str:
