@@ -137,9 +137,12 @@ def test_twins_that_were_carried_over_are_no_restore_after_an_attachment(tiering
     table.sql(f"CREATE TABLE {table.local}_backup AS {table.local}")
     table.sql(f"ALTER TABLE {table.local} ATTACH PARTITION 202504 FROM {table.local}_backup")
     table.alter("DELETE WHERE id = 9000")
+    table.insert("('2025-01-01', 9001, 'late')")
     table.flush_log()
     table.publish()
     table.assert_right()
+    table.fill(f"{DAYS} WHERE number = 7")  # after the attachment, this twin may be a restored row
+    assert "hybridproxy resolve" in table.nodes[0].request(f"SELECT sum(id) FROM {table.view}").text
 
 
 @pytest.mark.slow

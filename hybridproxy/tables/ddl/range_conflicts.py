@@ -67,7 +67,8 @@ class RangeConflicts:
         Both sides hold the same rows among those that do not satisfy `differs`.
         """
         ranges = self.ranges
-        groups = self._side_by_side(names, f"if({differs}, {self._hash}, 0)", ranges.near)
+        group = f"if({differs}, {self._hash}, 0)"
+        groups = self._side_by_side(names, group, f"{ranges.mirror} AND {ranges.near}")
         return (
             f"SELECT _hp_range FROM ({groups}) WHERE {among('_hp_range', ranges.steady)} "
             f"GROUP BY _hp_range HAVING sum(least(_hp_hot, _hp_cold)) != {ranges.recorded_rows}"
@@ -79,7 +80,7 @@ class RangeConflicts:
         ranges, merging = self.ranges, self.ranges.definition.merging
         # A merge may clean away the rows that mark a key as deleted.
         live = f"NOT ({merging.hidden})" if merging.replaces and merging.hidden else "1"
-        groups = self._side_by_side("_hp_doubted.1", merging.key, live)
+        groups = self._side_by_side("_hp_doubted.1", merging.key, f"{ranges.mirror} AND {live}")
         faults = ["countIf(_hp_hot = 0) > 0"]
         if merging.cancels:  # late rows alone can make a key vanish
             faults[0] += " AND has(_hp_doubted.2, _hp_range)"
@@ -116,8 +117,8 @@ class RangeConflicts:
             f"WHERE _hp_last != {mutations} OR _hp_first > {firsts} OR {among('_hp_range', unsure)}"
         )
 
-    def _side_by_side(self, names: str, group: str, also: str) -> str:
-        """A SELECT of the counts and checksums of the hot rows and their mirror, in groups."""
+    def _side_by_side(self, names: str, group: str, in_lake: str) -> str:
+        """A SELECT of the counts and checksums of the hot rows and those lake rows, by group."""
         ranges = self.ranges
         row = f"{group} AS _hp_group, {self._hash} AS _hp_hash"
         return (
@@ -126,7 +127,7 @@ class RangeConflicts:
             "sum(_hp_hash * (NOT _hp_is_hot)) AS _hp_cold_sum FROM ("
             f"SELECT {ranges.hot_range} AS _hp_range, {row}, 1 AS _hp_is_hot "
             f"{ranges.hot_rows(names)} UNION ALL SELECT {ranges.lake_range}, {row}, 0 "
-            f"{ranges.lake_rows(self.lake, names)} AND {ranges.mirror} AND {also}"
+            f"{ranges.lake_rows(self.lake, names)} AND {in_lake}"
             ") GROUP BY _hp_range, _hp_group"
         )
 
@@ -173,11 +174,12 @@ class RangeConflicts:
         if not any(each.already_cold for each in ranges.records.values()):
             return repeated
         # Late rows that were carried over may equal trimmed ones too, and a mover has seen those.
-        intact = (
-            f"SELECT CAST({ranges.hot_range}, 'String') AS _hp_range {ranges.hot_rows(restored)} "
-            f"GROUP BY _hp_range HAVING {ranges.is_as_recorded('count()', f'sum({self._hash})')}"
+        groups = self._side_by_side(restored, self._hash, ranges.near)
+        beyond_the_record = (
+            f"SELECT _hp_range FROM ({groups}) GROUP BY _hp_range "
+            f"HAVING sum(least(_hp_hot, _hp_cold)) > {ranges.recorded_rows}"
         )
-        return f"SELECT _hp_range FROM ({repeated}) WHERE _hp_range NOT IN ({intact})"
+        return f"SELECT _hp_range FROM ({repeated}) WHERE _hp_range IN ({beyond_the_record})"
 
     @property
     def _restored_in_a_trim(self) -> str:
