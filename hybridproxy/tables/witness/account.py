@@ -86,8 +86,8 @@ class Hearing:
         known = [copy for copy in copies if copy.uuid in uuids]
         if len(known) >= len(uuids):
             return False
-        paths = {copy.replication_path for copy in known} - {""}
-        return any(copy not in known and copy.replication_path not in paths for copy in copies)
+        stores = {copy.store for copy in known}
+        return any(copy not in known and copy.store not in stores for copy in copies)
 
     async def of_identity(self, definition: Definition, known: Witnessed) -> Witnessed:
         """With what the views must know: whether the table is another, or has had parts attached.

@@ -29,10 +29,6 @@ _STATEMENT_ID = (
 _KEPT_MUTATIONS = (
     "ifNull(toUInt32OrNull(extract(engine_full, 'finished_mutations_to_keep = ([0-9]+)')), 100)"
 )
-_REPLICATION_PATH = (
-    "if(match(engine, '^(Replicated|Shared)'), "
-    "replaceAll(extract(engine_full, '''([^'']*)'''), '{uuid}', toString(uuid)), '')"
-)
 
 
 class Event(NamedTuple):
@@ -59,7 +55,6 @@ class Copy(NamedTuple):
     """The table that stores the hot rows, on one server."""
 
     uuid: str
-    replication_path: str
     forgets_before: int  # its list of mutations is full, and may have lost older ones
     mutated_at: int
     store: str  # equal for the replicas of a shard, which share their mutations
@@ -162,7 +157,7 @@ def _copies(table: TableName, store: str) -> str:
     times = "toUInt32(min(create_time)), toUInt32(max(create_time))"
     finished = f"(SELECT (uniqExact(mutation_id), {times}) {listed})"
     return (
-        f"WITH {finished} AS finished SELECT toString(uuid) AS id, {_REPLICATION_PATH} AS path, "
+        f"WITH {finished} AS finished SELECT toString(uuid) AS id, "
         f"if(finished.1 >= {_KEPT_MUTATIONS}, finished.2, 0) AS forgets_before, "
         f"finished.3 AS mutated_at, {store} AS store FROM system.tables WHERE {table.condition()}"
     )
