@@ -17,7 +17,8 @@ from hybridproxy.clickhouse.errors import ClickHouseError, Code, UnreachableErro
 from hybridproxy.errors import HybridError
 
 _ANSWER_SECONDS = 10
-_HOLD = "SELECT sleepEachRow(0.025) FROM numbers(1e15)"
+# The holder learns of its lock from the first row, which the second branch gives at once.
+_HOLD = "SELECT sleepEachRow(0.025) FROM numbers(1e15) UNION ALL SELECT 0"
 HOLD_SETTINGS = {
     "max_block_size": "1",
     "buffer_size": "1",

@@ -110,6 +110,8 @@ def after_trim_by_offset(
             found.events.append(
                 TrimLeftRows(name, left[name], facts.columns, record.offsets, occupied)
             )
+            if facts.replaces:  # beside late versions, the trimmed keys would pass for deleted ones
+                found.unfinished.append(name)
     return found
 
 

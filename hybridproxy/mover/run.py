@@ -178,7 +178,7 @@ async def mover_run(
     With `publishes`, a table that is not published yet gets so. Otherwise it is refused.
     With `after_grace`, the run begins once every proxy has had time to learn of the last change.
     """
-    await deployment.survey(name)  # which finds the replicas that answer
+    known = await deployment.read(name)  # which also finds the replicas that answer
     await check_upstream(deployment, name)
     if dry_run:
         with naming_storage(deployment, name):
@@ -187,7 +187,7 @@ async def mover_run(
             await _observe(run, intact)
             yield run
         return
-    if (known := await deployment.read(name)) and needs_succession(deployment, known):
+    if known and needs_succession(deployment, known):
         await settle_names(deployment, [name], progress, wait=wait)
     while True:
         async with mover_lock(deployment, name, progress, wait=wait) as check_lock:
@@ -231,9 +231,8 @@ async def _as_it_stands(
 async def _brought_up_to_date(
     deployment: Deployment, name: TableName, publishes: bool
 ) -> Definition:
-    await _as_it_stands(deployment, name, publishes)
-    publisher = Publisher(deployment)
-    definition = await publisher.ensure(name)
+    known, publisher = await _as_it_stands(deployment, name, publishes), Publisher(deployment)
+    definition = await (publisher.follow(name) if known else publisher.ensure(name))
     for problem in publisher.problems[name]:
         if problem.startswith(UNHEARD):
             raise HybridError(f"{name}: {problem}.")

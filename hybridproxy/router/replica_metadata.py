@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from cachetools import TTLCache
@@ -30,16 +30,15 @@ from hybridproxy.router.rights import KnownRights
 from hybridproxy.router.route import Premises
 from hybridproxy.router.side_checks import SideChecks
 from hybridproxy.router.witnesses import Witnesses
-from hybridproxy.sql.quote import among
 from hybridproxy.tables.access import POLICIES, POLICY_COLUMNS, POLICY_SOURCE, Policy
+from hybridproxy.tables.table_states import states_in, states_question
 from hybridproxy.tables.witness.record import Witnessed
-from hybridproxy.tables.witness.signs import sign_questions
+from hybridproxy.tables.witness.signs import signs_question, tables_here
 
 log = logging.getLogger(__name__)
 
 _QUOTAS_SECONDS = 5
 _DAMAGED_SECONDS = 10  # a server that is starting may not have loaded all parts yet
-_WHOLE = "whole"
 _SHUT_OUT_SECONDS = 5  # no row may also mean an empty table
 _QUOTAS = (
     "SELECT apply_to_all, apply_to_list, apply_to_except FROM system.quotas WHERE name IN "
@@ -63,19 +62,6 @@ class Findings(NamedTuple):
 class _SegmentRanges(NamedTuple):
     revision: str  # of the definition that they were found for
     hyperrectangles: Expiring[dict[SegmentKey, Hyperrectangles]]
-
-
-def _states_of(names: Collection[TableName]) -> Question:
-    """It gives each one's name, and a hybrid view's serial or whether a derived table is whole."""
-    serial = "extract(comment, '\"serial\":([0-9]+)')"
-    rows = "extract(comment, '\"rows\":([0-9]+)')"
-    is_whole = f"{rows} = '' OR {rows} = toString(ifNull(total_rows, 0))"
-    state = f"if(engine = 'View', {serial}, if({is_whole}, '{_WHOLE}', ''))"
-    databases = among("database", sorted({name.database for name in names}))
-    return Question(
-        f"concat(database, '.', name, ' ', {state})",
-        f"FROM system.tables WHERE {databases} AND {among('name', (n.name for n in names))}",
-    )
 
 
 class ReplicaMetadata:
@@ -128,12 +114,13 @@ class ReplicaMetadata:
 
     async def check(self, premises: Premises, witnessed: Mapping[TableName, Witnessed]) -> Findings:
         """Look at all that a route rests on, in one statement."""
-        objects = [*(view for view, _ in premises.serials), *premises.derived]
-        questions = [_states_of(objects)] if objects else []
+        tables = {view for view, _ in premises.serials} | set(premises.derived)
+        for each in witnessed.values():
+            tables |= tables_here(each)
+        of_tables = states_question(tables)  # one for all, since it costs more than any other
+        questions = [of_tables] if tables else []
         questions += map(question_of, premises.forms)
-        signs = {name: sign_questions(each) for name, each in witnessed.items()}
-        for asked in signs.values():
-            questions += asked
+        questions += map(signs_question, witnessed.values())
         if (premises.readable or premises.under_rights) and self._may_read_rights:
             questions += _RIGHTS
         if not questions:
@@ -153,25 +140,27 @@ class ReplicaMetadata:
             self._may_read_rights = False
         forms_hold = [await self.forms.holds(form, answers) for form in premises.forms]
         silent = [
-            await self.witnesses.are_silent(name, witnessed[name], asked, answers)
-            for name, asked in signs.items()
+            await self.witnesses.are_silent(name, each, of_tables, answers)
+            for name, each in witnessed.items()
         ]
-        states = answers.get(questions[0], []) if objects else []
-        damaged = [name for name in premises.derived if f"{name} {_WHOLE}" not in states]
+        states = states_in(answers.get(of_tables, []))
+        whole = {name for name, state in states if state.is_whole}
+        serials = {(name, state.noted) for name, state in states}
+        damaged = [name for name in premises.derived if name not in whole]
         self.damaged.update(dict.fromkeys(damaged, True))
         return Findings(
             self.policies.last,
             rights=rights,
             has_late_rows=not all(forms_hold),
-            has_moved=any(f"{view} {serial}" not in states for view, serial in premises.serials),
+            has_moved=not serials.issuperset(premises.serials),
             has_damage=bool(damaged),
             has_news=not all(silent),
         )
 
     async def hears_nothing_new(self, name: TableName, witnessed: Witnessed) -> bool:
-        questions = sign_questions(witnessed)
-        answers = await self._checks.ask(questions)
-        return await self.witnesses.are_silent(name, witnessed, questions, answers)
+        of_tables = states_question(tables_here(witnessed))
+        answers = await self._checks.ask([of_tables, signs_question(witnessed)])
+        return await self.witnesses.are_silent(name, witnessed, of_tables, answers)
 
     async def lets_unlisted_read(self, table: HybridTable, policies: list[Policy]) -> bool:
         """Whether the server shows rows to accounts that none of the table's policies names.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hybridproxy.clickhouse.client import ClickHouse
@@ -11,8 +10,9 @@ from hybridproxy.clickhouse.errors import ClickHouseError
 from hybridproxy.clickhouse.question import Question
 from hybridproxy.model import TableName
 from hybridproxy.router.side_checks import Answers
+from hybridproxy.tables.table_states import states_in
 from hybridproxy.tables.witness.record import Witnessed
-from hybridproxy.tables.witness.signs import Signs, signs_in
+from hybridproxy.tables.witness.signs import Signs, signs_in, signs_question
 from hybridproxy.tables.witness.testimony import read_log, topology_in
 
 _LOG_LAG_SECONDS = 600  # an entry may be written this long after its time
@@ -34,13 +34,13 @@ class Witnesses:
         self.suspects: set[TableName] = set()  # the last look found something new
 
     async def are_silent(
-        self, name: TableName, witnessed: Witnessed, questions: Sequence[Question], answers: Answers
+        self, name: TableName, witnessed: Witnessed, states: Question, answers: Answers
     ) -> bool:
-        """`questions` are the table's `sign_questions`. `answers` are to those, among others."""
-        silent = False
-        if all(question in answers for question in questions):
-            rows = (row for question in questions for row in answers[question])
-            silent = await self._are_silent(name, witnessed, signs_in(witnessed, rows))
+        """`answers` are to its `signs_question`, and to `states`, which has its `tables_here`."""
+        silent, further = False, signs_question(witnessed)
+        if states in answers and further in answers:
+            signs = signs_in(witnessed, dict(states_in(answers[states])), answers[further])
+            silent = await self._are_silent(name, witnessed, signs)
         if silent:
             self.suspects.discard(name)
         else:

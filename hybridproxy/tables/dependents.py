@@ -44,6 +44,10 @@ class Reader:
 
 
 async def read_readers(clickhouse: ClickHouse) -> list[Reader]:
+    return [*await read_reading_tables(clickhouse), *await read_reading_functions(clickhouse)]
+
+
+async def read_reading_tables(clickhouse: ClickHouse) -> list[Reader]:
     """Without the proxy's own objects, which are known to be right."""
     others = (
         f"FROM system.tables WHERE {READER_ENGINES} AND NOT startsWith(comment, 'hybridproxy {{')"
@@ -67,6 +71,12 @@ async def read_readers(clickhouse: ClickHouse) -> list[Reader]:
                 select if engine == "View" else "",
             )
         )
+    return found
+
+
+async def read_reading_functions(clickhouse: ClickHouse) -> list[Reader]:
+    """It is slow, since ClickHouse goes through all of its own functions."""
+    found = []
     with contextlib.suppress(ClickHouseError):
         functions = "SELECT name, create_query FROM system.functions WHERE create_query != ''"
         for name, text in await clickhouse.rows(functions, QUIET):

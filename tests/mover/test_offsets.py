@@ -162,8 +162,8 @@ def test_the_log_tells_of_a_restore_of_one_row(tiering, in_place):
     table.assert_right()
 
 
-@pytest.mark.slow
-def test_a_restore_after_a_trim_that_reached_one_shard_doubles_nothing(table, monkeypatch):
+def trim_the_first_shard(table, monkeypatch):
+    """Of its rows before January 15. The trim then fails."""
     alter = TrimSession.alter
 
     async def on_the_first_shard(self, server, commands):
@@ -171,13 +171,32 @@ def test_a_restore_after_a_trim_that_reached_one_shard_doubles_nothing(table, mo
             raise HybridError("The shard is down.")
         await alter(self, server, commands)
 
-    table.sql(f"CREATE TABLE {table.local}_backup CLONE AS {table.local}")
     table.move("2025-01-15")
     with monkeypatch.context() as patch:
         patch.setattr(TrimSession, "alter", on_the_first_shard)
         table.trim(fails=True)
     wait_until(lambda: table.sql(f"SELECT min(id) FROM {table.local}") == "140\n", "the mutation")
     table.assert_right()
+
+
+@pytest.mark.slow
+def test_a_replacing_trim_that_reached_one_shard_is_finished_under_late_rows(tiering, monkeypatch):
+    table = tiering(engine=f"ReplacingMergeTree {KEYS}").fill()
+    trim_the_first_shard(table, monkeypatch)
+    table.insert("('2025-01-01', 2, 'late')", shard=0)
+    table.insert("('2025-01-01', 3, 'late')", shard=1)
+    table.assert_right()
+    assert "2 late rows carried" in table.move("2025-01-15")
+    table.assert_right()
+    table.trim()
+    assert table.sql(f"SELECT min(day) FROM {table.hot}") == "2025-01-15\n"
+    table.assert_right()
+
+
+@pytest.mark.slow
+def test_a_restore_after_a_trim_that_reached_one_shard_doubles_nothing(table, monkeypatch):
+    table.sql(f"CREATE TABLE {table.local}_backup CLONE AS {table.local}")
+    trim_the_first_shard(table, monkeypatch)
     table.sql(f"ALTER TABLE {table.local} REPLACE PARTITION 202501 FROM {table.local}_backup")
     table.flush_log()
     table.publish()

@@ -8,6 +8,7 @@ from hybridproxy.iceberg.table import FILE_PREFIX
 from hybridproxy.iceberg.threads import in_thread
 from hybridproxy.ledger import questions
 from hybridproxy.ledger.questions import Asking, Question
+from hybridproxy.mover.damage import from_storage
 from hybridproxy.mover.mutation import last_other_mutations
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.ranges.comparison import Comparison
@@ -82,7 +83,7 @@ async def _answer(pair: TierPair, comparison: Comparison, question: Question[Any
         case questions.SharedRows(one):
             return await comparison.shared_rows(one)
         case questions.LackingRows(one):
-            return await comparison.lacking_rows(one)
+            return await (await from_storage(pair, question.where)).lacking_rows(one)
         case questions.WinningKeys(one):
             return await comparison.winning_keys(one)
     raise NotImplementedError(type(question).__name__)

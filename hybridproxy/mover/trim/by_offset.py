@@ -51,13 +51,18 @@ Doomed = Callable[[int, str, str], str]
 
 async def delete_up_to_offsets(session: TrimSession, names: Collection[str]) -> set[str]:
     """Delete the ranges' recorded rows, and return the ranges that have none of them left."""
-    pair = session.pair
-    trim = Trim(ranges=sorted(names), where=pair.cold_predicate, by_offset=True)
+    trim = Trim(ranges=sorted(names), where=session.pair.cold_predicate, by_offset=True)
     await session.begin(trim)
+    return await _conclude(session, await _delete_recorded(session, trim))
+
+
+async def _delete_recorded(session: TrimSession, trim: Trim) -> Trim:
+    """Gives the trim of those ranges for which a mutation was sent."""
+    pair, names = session.pair, trim.ranges
     await session.announce()
     if not pair.source.replicated:
         await _delete(session, trim, None)
-        return await _conclude(session, trim)
+        return trim
     mixed = await session.keeping_alive(_mixed_parts(pair, names))
     # A part that is listed first and is there later was there for this check in between.
     asked = [HotRange(name) for name in sorted({part.range for part in mixed})]
@@ -70,7 +75,7 @@ async def delete_up_to_offsets(session: TrimSession, names: Collection[str]) -> 
         mixed = await session.keeping_alive(_mixed_parts(pair, trim.ranges))
         if not mixed or not await _are_numbers_sound(session):
             break
-    return await _conclude(session, trim)
+    return trim
 
 
 class _MixedPart(NamedTuple):
@@ -117,19 +122,25 @@ async def _are_numbers_sound(session: TrimSession) -> bool:
 
 
 async def settle(session: TrimSession, trim: Trim) -> None:
-    """End a trim that was cut short. Nothing is sent again: the next one verifies what is left."""
+    """End a trim that was cut short. As a rule, what is left of it is the next trim's work."""
     await session.take_charge()
     await wait_for_mutations(session.pair.source, session.servers, session.run.progress)
     await _conclude(session, trim)
 
 
 async def _conclude(session: TrimSession, trim: Trim) -> set[str]:
-    pair = session.pair
-    in_doubt = not await _are_numbers_sound(session)
-    judging = after_trim_by_offset(pair.ledger, pair.circumstances, trim, in_doubt)
-    aftermath = await decide(pair, judging)
+    aftermath = await session.keeping_alive(_judge(session, trim))
+    if aftermath.unfinished and trim.where == session.pair.cold_predicate:
+        # The lake has just been found to hold the rows that are left.
+        await _delete_recorded(session, trim.model_copy(update={"ranges": aftermath.unfinished}))
+        aftermath = await _judge(session, trim)
     await end_trim(session, aftermath)
     return aftermath.freed
+
+
+async def _judge(session: TrimSession, trim: Trim) -> Aftermath:
+    pair, in_doubt = session.pair, not await _are_numbers_sound(session)
+    return await decide(pair, after_trim_by_offset(pair.ledger, pair.circumstances, trim, in_doubt))
 
 
 async def end_trim(session: TrimSession, aftermath: Aftermath) -> None:

@@ -12,7 +12,12 @@ from hybridproxy.clickhouse.settings import PROMPT
 from hybridproxy.model import TableName
 from hybridproxy.sql.quote import among
 from hybridproxy.tables.ddl.objects import Inventory, survey
-from hybridproxy.tables.dependents import READER_ENGINES, Reader, read_readers
+from hybridproxy.tables.dependents import (
+    READER_ENGINES,
+    Reader,
+    read_reading_functions,
+    read_reading_tables,
+)
 from hybridproxy.tables.discovery import find_owners
 from hybridproxy.tables.witness.testimony import UNMARKED_MUTATION
 
@@ -42,6 +47,7 @@ class ReplicaSurvey:
         self._versions: dict[TableName, int | None] = {}
         self._seen: tuple[object, ...] = ()
         self._views_seen: object = None
+        self._reading_tables: list[Reader] | None = None  # as they were when functions were read
         self._allowed, self._slow_at = "", -float("inf")
 
     async def look(
@@ -54,7 +60,7 @@ class ReplicaSurvey:
         """The `sought` UUIDs are those of tables in place that no longer bear their names."""
         if time.monotonic() - self._slow_at > _SLOW_SECONDS:
             self._allowed, self._views_seen = await self._allowed_signs(), None
-            self._slow_at = time.monotonic()
+            self._slow_at, self._reading_tables = time.monotonic(), None
         hybrid = {*in_file, *self.owners}
         is_sought = among("toString(uuid)", sorted(sought))
         [[digest, recent, views, signs, turned_up]] = await self._replica.rows(
@@ -70,11 +76,21 @@ class ReplicaSurvey:
         if views_seen != self._views_seen:
             self.owners = await find_owners(self._replica)
             hybrid = {*in_file, *self.owners}
-            self.readers = await read_readers(self._replica) if with_readers else []
+            if with_readers:
+                await self._read_readers()
+            else:
+                self.readers, self._reading_tables = [], None
         seen = digest, frozenset(hybrid), frozenset(others)
         if seen != self._seen:
             await self._update(_in_databases_of(hybrid, others), hybrid, others)
         self._seen, self._views_seen = ((), None) if recent else (seen, views_seen)
+
+    async def _read_readers(self) -> None:
+        """As a rule, the views that have changed are our own."""
+        tables = await read_reading_tables(self._replica)
+        if tables != self._reading_tables:
+            self.readers = [*tables, *await read_reading_functions(self._replica)]
+            self._reading_tables = tables
 
     async def _update(
         self, ours: str, hybrid: Collection[TableName], others: Collection[TableName]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hybridproxy.clickhouse.question import Question, in_one_statement
 from hybridproxy.model import TableName
-from hybridproxy.sql.quote import among, literal
+from hybridproxy.sql.quote import literal
+from hybridproxy.tables.table_states import TableState, states_in, states_question
 from hybridproxy.tables.witness.record import Witnessed
 from hybridproxy.tables.witness.testimony import MUTATION_ID, QUERY_LOG, mutations_since
 
@@ -18,39 +18,35 @@ class Signs(NamedTuple):
     log_sizes: list[int]  # the rows in each shard's query log
 
 
-def sign_questions(witnessed: Witnessed) -> list[Question]:
-    stored = witnessed.stored_in
-    mutations = Question(f"toJSONString({MUTATION_ID})", mutations_since(stored, witnessed.since))
-    questions = [_tables(stored, QUERY_LOG), mutations]
+def tables_here(witnessed: Witnessed) -> set[TableName]:
+    """Those whose states on the server that is asked are signs."""
     if witnessed.cluster:
-        shards = f"cluster({literal(witnessed.cluster)}, view({in_one_statement(questions)}))"
-        questions = [Question("shards.answer", f"FROM {shards} AS shards")]
-    if stored != witnessed.table:
-        questions.append(_tables(witnessed.table))
-    return questions
+        return {witnessed.table}
+    return {witnessed.table, witnessed.stored_in, QUERY_LOG}
 
 
-def signs_in(witnessed: Witnessed, answers: Iterable[str]) -> Signs:
-    """Read the answers to `sign_questions`."""
-    ids, log_sizes = set(), []
-    for answer in answers:
-        match json.loads(answer):
-            case str(mutation_id):
-                ids.add(mutation_id)
-            case [database, name, uuid, rows]:
-                table = TableName(database, name)
-                if table == QUERY_LOG:
-                    log_sizes.append(int(rows or 0))
-                elif table in (witnessed.table, witnessed.stored_in):
-                    ids.add(uuid)
+def signs_question(witnessed: Witnessed) -> Question:
+    """For the other signs: the mutations, and the states of the shards' tables."""
+    stored = witnessed.stored_in
+    mutations = Question(MUTATION_ID, mutations_since(stored, witnessed.since))
+    if not witnessed.cluster:
+        return mutations
+    on_a_shard = in_one_statement([states_question([stored, QUERY_LOG]), mutations])
+    shards = f"cluster({literal(witnessed.cluster)}, view({on_a_shard}))"
+    return Question("shards.answer", f"FROM {shards} AS shards")
+
+
+def signs_in(
+    witnessed: Witnessed, here: Mapping[TableName, TableState], answers: Sequence[str]
+) -> Signs:
+    """`answers` are to `signs_question`."""
+    ids = {answer for answer in answers if answer.isalnum()}
+    states = states_in(answer for answer in answers if not answer.isalnum())
+    states += [(name, here[name]) for name in tables_here(witnessed) if name in here]
+    log_sizes = []
+    for name, state in states:
+        if name == QUERY_LOG:
+            log_sizes.append(state.rows)
+        elif name in (witnessed.table, witnessed.stored_in):
+            ids.add(state.uuid)
     return Signs(ids, sorted(log_sizes))
-
-
-def _tables(*tables: TableName) -> Question:
-    """The server looks tables up by these two lists, so it may find some more."""
-    databases = among("database", sorted({table.database for table in tables}))
-    names = among("name", sorted({table.name for table in tables}))
-    return Question(
-        "toJSONString((database, name, uuid, total_rows))",
-        f"FROM system.tables WHERE {databases} AND {names}",
-    )
