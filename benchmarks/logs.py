@@ -65,9 +65,10 @@ def loaded(node, stem, count, days=181, engine=ENGINE, **options):
     return table
 
 
-def asking(endpoint, query, table, headers=None):
+def asking(endpoint, query, table, headers=None, settings=()):
     """A contender. ClickHouse would otherwise remember which granules matched last time."""
-    statement, settings = query.replace("$T", table), {"use_query_condition_cache": "0"}
+    statement = query.replace("$T", table)
+    settings = {"use_query_condition_cache": "0", **dict(settings)}
     return lambda _=None: endpoint.request(statement, settings, headers).text
 
 

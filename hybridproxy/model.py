@@ -105,6 +105,10 @@ class SegmentFacts(EngineKeys):
     # The types in which its source stores the columns that are read by a cast alone.
     stored: Mapping[str, str] = field(default_factory=dict, hash=False)
 
+    @property
+    def is_on_s3(self) -> bool:
+        return self.metadata_location.startswith("s3")
+
 
 def fields_of(record: EngineKeys, base: type[EngineKeys]) -> dict[str, Any]:
     """Those that it has from one of its base classes, by name."""

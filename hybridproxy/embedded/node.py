@@ -22,8 +22,9 @@ from hybridproxy.errors import HybridError
 # The engine listens for as long as one query keeps running. It leaves when its parent does, which
 # it learns from the end of its standard input. HTTP comes last, since an answer there means ready.
 _SERVE = """
-import os, sys, threading
-from chdb import _chdb
+import contextlib, os, sys, threading
+with contextlib.chdir(os.sep):  # importing it starts an engine, which must not find our config.xml
+    from chdb import _chdb
 threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0)), daemon=True).start()
 _chdb.query(
     "SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP;"

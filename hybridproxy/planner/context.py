@@ -23,6 +23,7 @@ class Context:
     summarized: frozenset[TableName] = frozenset()  # whose rollups and statistics may answer
     database: str = "default"
     server_timezone: str = "UTC"
+    filesystem_cache: str = ""  # the server's, for lakes on S3
     settings: Mapping[str, str] = field(default_factory=dict)  # those that differ from the default
     params: Mapping[str, str] = field(default_factory=dict)
     shadows: frozenset[str] = frozenset()  # temporary and external tables

@@ -48,7 +48,13 @@ from hybridproxy.planner.rewrite.pushdown_aggregation import (
     pushdown_distinct,
 )
 from hybridproxy.planner.rewrite.pushdown_cost import pushdown_cost
-from hybridproxy.planner.rewrite.pushdown_limit import has_limit, is_lookup, pushdown_limit
+from hybridproxy.planner.rewrite.pushdown_limit import (
+    gains_from_a_branch,
+    has_limit,
+    is_lookup,
+    pushdown_limit,
+    pushdown_rows,
+)
 from hybridproxy.planner.rewrite.read_local import read_local
 from hybridproxy.planner.rewrite.read_located import read_located
 from hybridproxy.planner.rewrite.read_rollup import read_rollup
@@ -57,6 +63,7 @@ from hybridproxy.planner.rewrite.rewriter import Kept, Rewriter, repairs
 from hybridproxy.planner.rewrite.scan import Scan
 from hybridproxy.planner.rewrite.skip_predicate import skip_predicate
 from hybridproxy.planner.rewrite.split import Rules
+from hybridproxy.planner.rewrite.tune_reader import tune_reader
 from hybridproxy.planner.rewrite.whole_hot_table import whole_hot_table
 from hybridproxy.sql.engines import is_merge_tree
 from hybridproxy.sql.lexer import SqlError
@@ -72,12 +79,13 @@ _RESTATEMENTS_OF_HOT_READS = (inline_views,)
 # rewrite/split.py has what each rule tells the later ones.
 RULES = Rules(
     # In the order in which ClickHouse runs the clauses, since only the first can go into the
-    # segments: a LIMIT over groups is no limit on rows. A lookup has none of the three.
+    # segments: a LIMIT over groups is no limit on rows. The last two have none of those.
     split=(
         (aggregates, pushdown_aggregation),
         (is_distinct, pushdown_distinct),
         (has_limit, pushdown_limit),
         (is_lookup, pushdown_limit),
+        (gains_from_a_branch, pushdown_rows),
     ),
     branch=(
         # These two build branches anew, which would undo the work of any other rule before them.
@@ -86,16 +94,17 @@ RULES = Rules(
         # What answers without reading rows, the cheapest first. A segment gets only one of them.
         read_statistics,
         read_rollup,
-        # For the rows that must come from the lake, a local table may tell in which pages they lie.
-        find_top_rows,
-        read_located,
-        # It gives the split up, unless one of the last four has made it worth while.
-        pushdown_cost,
         # For the Iceberg segments whose rows must still be read.
         read_stored,
+        # For those rows, a local table may tell in which pages they lie.
+        find_top_rows,
+        read_located,
+        # It gives the split up, unless a derived table or statistics have made it worth while.
+        pushdown_cost,
         # It changes the filters of branches whose tables are now chosen. In Iceberg, only a
         # branch of read_stored can skip one.
         skip_predicate,
+        tune_reader,
         # Last, since a branch's final text is the key under which its result is remembered.
         cache_partials,
     ),

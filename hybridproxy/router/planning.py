@@ -201,8 +201,10 @@ class Planning:
                 dependents[name] = Dependent(
                     each.table, "a view with rights or policies of its own"
                 )
+        reads_s3 = any(s.is_on_s3 for table in context.tables.values() for s in table.segments)
         return dataclasses.replace(
             context,
+            filesystem_cache=await metadata.filesystem_cache() if reads_s3 else "",
             dependents=dependents,
             summarized=frozenset(summarized),
             functions=functions,
@@ -296,6 +298,7 @@ def _variable_part(context: Context) -> Hashable:
     return (
         context.database,
         context.caching,
+        context.filesystem_cache,
         context.summarized,
         context.shadows,
         *mappings,

@@ -13,6 +13,7 @@ from cachetools import TTLCache
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
+from hybridproxy.clickhouse.filesystem_cache import cache_for_lakes
 from hybridproxy.clickhouse.question import Question
 from hybridproxy.clickhouse.settings import QUIET
 from hybridproxy.model import HybridTable, TableName
@@ -30,7 +31,13 @@ from hybridproxy.router.rights import KnownRights
 from hybridproxy.router.route import Premises
 from hybridproxy.router.side_checks import SideChecks
 from hybridproxy.router.witnesses import Witnesses
-from hybridproxy.tables.access import POLICIES, POLICY_COLUMNS, POLICY_SOURCE, Policy
+from hybridproxy.tables.access import (
+    OWN_POLICY_PREFIX,
+    POLICIES,
+    POLICY_COLUMNS,
+    POLICY_SOURCE,
+    Policy,
+)
 from hybridproxy.tables.table_states import states_in, states_question
 from hybridproxy.tables.witness.record import Witnessed
 from hybridproxy.tables.witness.signs import signs_question, tables_here
@@ -38,6 +45,7 @@ from hybridproxy.tables.witness.signs import signs_question, tables_here
 log = logging.getLogger(__name__)
 
 _QUOTAS_SECONDS = 5
+_FILESYSTEM_CACHE_SECONDS = 60  # while one that has gone is still named, the view answers
 _DAMAGED_SECONDS = 10  # a server that is starting may not have loaded all parts yet
 _SHUT_OUT_SECONDS = 5  # no row may also mean an empty table
 _QUOTAS = (
@@ -46,6 +54,7 @@ _QUOTAS = (
     "max_errors, max_result_rows, max_result_bytes, max_read_rows, max_read_bytes) IS NOT NULL)"
 )
 _POLICIES = Question(f"toJSONString(({POLICY_COLUMNS}))", POLICY_SOURCE)
+_POLICY_NAMES = Question("short_name", "FROM system.row_policies")  # cheaper, where there are none
 _DIGEST = "toString(sum(cityHash64(toString(tuple(*)))))"
 _RIGHTS = (Question(_DIGEST, "FROM system.grants"), Question(_DIGEST, "FROM system.role_grants"))
 
@@ -64,6 +73,12 @@ class _SegmentRanges(NamedTuple):
     hyperrectangles: Expiring[dict[SegmentKey, Hyperrectangles]]
 
 
+def _are_all_ours(policy_names: list[str] | None) -> bool:
+    if policy_names is None:  # the question was not asked, or has failed
+        return False
+    return all(name.startswith(OWN_POLICY_PREFIX) for name in policy_names)
+
+
 class ReplicaMetadata:
     def __init__(self, server: ClickHouse) -> None:
         self.server = server
@@ -75,6 +90,7 @@ class ReplicaMetadata:
         self.damaged: TTLCache[TableName, bool] = TTLCache(4096, _DAMAGED_SECONDS)  # derived tables
         self._may_read_rights = True
         self._quotas: Recent[list[Policy]] = Recent(_QUOTAS_SECONDS)
+        self._filesystem_cache: Recent[str] = Recent(_FILESYSTEM_CACHE_SECONDS)
         self._turn = asyncio.Lock()
         self._probes = ProbeCache()
         self._functions: Expiring[Functions] | None = None
@@ -112,6 +128,9 @@ class ReplicaMetadata:
 
         return await self._quotas.get((), fetch)
 
+    async def filesystem_cache(self) -> str:
+        return await self._filesystem_cache.get((), lambda: cache_for_lakes(self.server))
+
     async def check(self, premises: Premises, witnessed: Mapping[TableName, Witnessed]) -> Findings:
         """Look at all that a route rests on, in one statement."""
         tables = {view for view, _ in premises.serials} | set(premises.derived)
@@ -126,11 +145,13 @@ class ReplicaMetadata:
         if not questions:
             return Findings(await self.policies.read())
         if premises.policies is not None:
-            questions.append(_POLICIES)
+            questions.append(_POLICIES if premises.policies else _POLICY_NAMES)
         answers = await self._checks.ask(questions)
 
         if _POLICIES in answers:
             self.policies.note([Policy(*json.loads(row)) for row in answers[_POLICIES]])
+        elif _are_all_ours(answers.get(_POLICY_NAMES)):
+            self.policies.note([])
         elif premises.policies is not None or self.policies.is_older_than(_QUOTAS_SECONDS):
             await self.policies.read()
         rights = None

@@ -13,7 +13,7 @@ from hybridproxy.router.side_checks import Answers
 from hybridproxy.tables.table_states import states_in
 from hybridproxy.tables.witness.record import Witnessed
 from hybridproxy.tables.witness.signs import Signs, signs_in, signs_question
-from hybridproxy.tables.witness.testimony import read_log, topology_in
+from hybridproxy.tables.witness.testimony import read_log, read_mutation_signs, topology_in
 
 _LOG_LAG_SECONDS = 600  # an entry may be written this long after its time
 _SIZES_KEPT = 64
@@ -31,6 +31,8 @@ class Witnesses:
     def __init__(self, server: ClickHouse) -> None:
         self._server = server
         self._cursors: dict[TableName, _LogCursor] = {}
+        # The last list of mutations that held none but those of that record.
+        self._mutations: dict[TableName, tuple[Witnessed, list[str]]] = {}
         self.suspects: set[TableName] = set()  # the last look found something new
 
     async def are_silent(
@@ -48,20 +50,34 @@ class Witnesses:
         return silent
 
     async def _are_silent(self, name: TableName, witnessed: Witnessed, signs: Signs) -> bool:
-        ids, sizes = signs
-        known = {*witnessed.uuids, *witnessed.front_uuids, *witnessed.events}
-        is_gone = bool(witnessed.uuids) and ids.isdisjoint(witnessed.uuids)
-        if is_gone or not ids <= known:
+        is_gone = bool(witnessed.uuids) and signs.uuids.isdisjoint(witnessed.uuids)
+        if is_gone or not signs.uuids <= {*witnessed.uuids, *witnessed.front_uuids}:
             return False
+        try:
+            if not await self._knows_mutations(name, witnessed, signs.mutations):
+                return False
+            return await self._knows_log(name, witnessed, signs.log_sizes)
+        except ClickHouseError:
+            return False
+
+    async def _knows_mutations(
+        self, name: TableName, witnessed: Witnessed, listed: list[str]
+    ) -> bool:
+        """What they are is read only when their list has changed."""
+        if not listed or self._mutations.get(name) == (witnessed, listed):
+            return True
+        if not await read_mutation_signs(self._server, witnessed) <= witnessed.events.keys():
+            return False
+        self._mutations[name] = witnessed, listed
+        return True
+
+    async def _knows_log(self, name: TableName, witnessed: Witnessed, sizes: list[int]) -> bool:
         cursor = self._cursors.setdefault(name, _LogCursor())
         if not sizes or sizes in cursor.sizes:
             return True
         since = max(witnessed.since, cursor.read_until - _LOG_LAG_SECONDS)
-        try:
-            now = int(await self._server.clock())
-            events = await read_log(self._server, witnessed.table, topology_in(witnessed), since)
-        except ClickHouseError:
-            return False
+        now = int(await self._server.clock())
+        events = await read_log(self._server, witnessed.table, topology_in(witnessed), since)
         if any(event.id not in witnessed.events for event in events or ()):
             return False
         cursor.read_until = now

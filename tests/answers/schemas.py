@@ -186,6 +186,8 @@ def _to_be_moved(stack, name, columns, rows, is_local):
     aggregates = [f"{f}({c})" for c in numbers for f in ("sum", "avg", "uniq", "uniqExact")]
     aggregates += [f"{f}({c})" for c in keys for f in ("min", "max")]
     declared = ", ".join(f"{c.name} {c.type}" for c in columns) + f", {_MOVED_DECLARED}"
+    if not is_local:  # a wide table, of whose further columns only `*` reads any
+        declared += "".join(f", wide{n} UInt8 DEFAULT h % {n + 2}" for n in range(90))
     stack.oracle.sql(f"CREATE TABLE db.{name} ({declared}) ENGINE = MergeTree ORDER BY id")
     stack.initiator.sql(
         f"CREATE TABLE db.{name} ({declared}, INDEX codes code TYPE bloom_filter, PROJECTION every "

@@ -44,7 +44,7 @@ LOCATED = [
     "SELECT count() FROM $T WHERE hasAnyTokens(body, 'dead nothing')",
     "SELECT at FROM $T WHERE body LIKE '%d lock %' ORDER BY at",
     "SELECT at FROM $T WHERE hasToken(body, 'nothing')",
-    f"SELECT * FROM $T WHERE trace = {TRACE} ORDER BY at",
+    f"SELECT * FROM $T WHERE trace = {TRACE} ORDER BY at FORMAT TSVWithNamesAndTypes",
     f"SELECT max(body) FROM $T WHERE trace IN (toString({TRACE}), toString(toUUIDOrZero('')))",
     "SELECT body FROM $T WHERE attrs['zone'] = 'mars'",
     "SELECT * FROM $T ORDER BY micros DESC, at, body LIMIT 2, 3",

@@ -9,7 +9,7 @@ from pyarrow.fs import FileSelector
 from hybridproxy.embedded.node import running, shards, wait_until
 from tests.mover.mortal import Mortal
 from tests.mover.store import KEY, REGION, SECRET, Store
-from tests.mover.tiering import KEEPER, Tiering
+from tests.mover.tiering import KEEPER, STEADY, Tiering
 from tests.support.duck import duck
 from tests.support.programs import ROOT
 from tests.support.proxy import proxy, write_config
@@ -61,6 +61,28 @@ def test_the_whole_cycle_tells_no_secret(table, store):
     )
     assert "icebergS3" in said
     assert SECRET not in said
+
+
+def test_a_file_system_cache_spares_the_store_until_an_erasure(store, tmp_path):
+    [node] = shards(tmp_path, 1, users=KEEPER)
+    node.extra_config = (
+        f"<filesystem_caches_path>{tmp_path}/caches/</filesystem_caches_path><filesystem_caches>"
+        "<lakes><path>lakes</path><max_size>1Gi</max_size></lakes></filesystem_caches>"
+    )
+    catalog = {"type": "sql", "uri": f"sqlite:///{tmp_path}/c.db", "warehouse": "s3://plain/lake"}
+    query = "SELECT note FROM {} WHERE id = 77"
+    cached = "SELECT DISTINCT key FROM system.filesystem_cache"
+    with running([node]):
+        node.sql("CREATE DATABASE db")
+        table = Tiering([node], "cachedx", cluster="", catalog={**catalog, **store.properties})
+        table.create().fill().move("2025-03-01")
+        table.trim()
+        assert not node.sql(cached)
+        with proxy(table.config() | STEADY, table.folder) as hybrid:
+            assert hybrid.sql(query.format(table.name)) == "77\n"
+        assert node.sql(cached)
+        table.run("delete", "--where", "id = 77", "--erase")
+        assert not node.sql(cached)
 
 
 def test_duckdb_reads_the_same_rows_after_a_delete_and_after_upkeep(table, store):

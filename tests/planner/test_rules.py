@@ -34,7 +34,7 @@ FUNCTIONS = Functions([(name, "", 1, name in AGGREGATES, 1) for name in (*AGGREG
 
 def plan(sql, cold=COLD, **context):
     table = HybridTable(NAME, COLUMNS, (HOT, cold), "1")
-    snapshots = {(NAME, "cold"): Snapshot("v1.json", (DataFile("a.parquet", 10, 100),))}
+    snapshots = {(NAME, "cold"): Snapshot(cold.metadata_location, (DataFile("a", 10, 100),))}
     full = Context({NAME: table}, FUNCTIONS, snapshots=snapshots, database="db", **context)
     return Planner(sql, full).plan(Probes(lambda _: None))
 
@@ -101,3 +101,47 @@ def test_no_alias_can_stand_in_for_the_block_number_that_tells_late_rows():
     statement = plan_with_late_rows("SELECT id AS _block_number FROM t", "_block_number > 41")
     assert statement.count("db.hot") == 2
     assert "(t._block_number > 41)" in statement
+
+
+def stored(location="v1.json", columns=0):
+    types = {"id": "Int64", "tag": "String"} | {f"c{n}": "Int64" for n in range(columns)}
+    return replace(
+        COLD, metadata_location=location, stored=types, underlying=(TableName("db", "source"),)
+    )
+
+
+def lake_branch(sql, cold, **context):
+    statement = plan(sql, cold, summarized=frozenset([NAME]), **context).statement
+    return statement.replace("`", "").rpartition("UNION ALL")[2]
+
+
+@pytest.mark.parametrize(
+    ("sql", "columns", "relation"),
+    [
+        ("SELECT tag FROM t ORDER BY id LIMIT 3", 0, "db.source"),
+        ("SELECT DISTINCT tag FROM t", 0, "db.source"),
+        ("SELECT tag FROM t WHERE tag != 'a'", 0, "db.cold"),
+        ("SELECT tag FROM t WHERE tag != 'a'", 100, "db.source"),
+        ("SELECT dice FROM t LIMIT 3", 100, "db.cold"),
+    ],
+)
+def test_a_branch_passes_the_typed_view(sql, columns, relation):
+    assert f" FROM {relation} " in lake_branch(sql, stored(columns=columns))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count() AS n FROM t WHERE tag = 'a'",
+        "SELECT tag FROM t WHERE id = 7",
+        "SELECT tag, count() OVER () AS n FROM t",
+    ],
+)
+def test_a_lake_on_s3_is_read_with_settings_of_its_own(sql):
+    on_s3, cache = stored("s3://lake/v1.json"), {"filesystem_cache": "it's"}
+    branch = lake_branch(sql, on_s3, **cache)
+    assert "remote_read_min_bytes_for_seek = 1048576" in branch
+    assert "filesystem_cache_name = 'it\\'s'" in branch
+    assert "filesystem_cache_name" not in lake_branch(sql, stored(), **cache)
+    chosen = {"remote_read_min_bytes_for_seek": "7"}
+    assert "remote_read_min_bytes_for_seek" not in lake_branch(sql, on_s3, settings=chosen)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection, Sequence
 
 from hybridproxy.clickhouse.errors import ClickHouseError, is_denied
+from hybridproxy.clickhouse.filesystem_cache import cache_for_lakes
 from hybridproxy.clickhouse.servers import Server
 from hybridproxy.iceberg.expiry import foreign_references
 from hybridproxy.iceberg.threads import in_thread
@@ -18,11 +19,12 @@ from hybridproxy.mover.mutation import OWN_SETTINGS, on_each
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.mover.rewrite.staging import drop_staging
 from hybridproxy.mover.run import MoverRun
+from hybridproxy.sql.quote import literal
 
 _PARTS_SECONDS = 45
 _OUT_OF_REACH = (
-    "Out of reach: backups, older versions in the bucket, ClickHouse's own caches and logs, and "
-    "the tables that materialized views have filled."
+    "Out of reach: backups, older versions in the bucket, ClickHouse's other caches and its logs, "
+    "and the tables that materialized views have filled."
 )
 
 
@@ -38,11 +40,29 @@ async def erase_copies(run: MoverRun) -> list[str]:
         await expire(run, pair, everything=True)
         if kept := foreign_references(pair.lake):
             notes.append(f"{pair.lake.name} keeps older snapshots for {', '.join(kept)}.")
+        if pair.cold.is_on_s3:
+            notes += await _empty_filesystem_caches(pair)
     for pair in run.pairs:
         await drop_staging(pair)
         run.progress.step(f"Removing the replaced parts of {pair.source.local}")
         notes += await _remove_old_parts(pair)
     return [*notes, _OUT_OF_REACH]
+
+
+async def _empty_filesystem_caches(pair: TierPair) -> list[str]:
+    """Those in which queries have had the lake's files kept. No statement drops only some."""
+    notes = []
+    for replica in pair.replicas.awake:
+        if not (name := await cache_for_lakes(replica)):
+            continue
+        statement = f"SYSTEM DROP FILESYSTEM CACHE {literal(name)}"
+        try:
+            await replica.execute(statement)
+        except ClickHouseError as error:
+            if not is_denied(error):
+                raise
+            notes.append(f"A cache on {replica.url} may still hold the rows. Run: {statement}")
+    return notes
 
 
 async def restore_old_parts_lifetime(pair: TierPair) -> None:

@@ -39,8 +39,7 @@ def cache_partials(split: Split) -> None:
 
 
 def _exports_states(split: Split) -> bool:
-    assert split.aggregation
-    return any(name not in PLAIN_MERGES for name in split.aggregation.exports.functions.values())
+    return any(name not in PLAIN_MERGES for name in split.exports.functions.values())
 
 
 def _cut(split: Split, segment: Segment, live: Branch) -> Reusable | str:

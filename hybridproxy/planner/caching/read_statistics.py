@@ -20,7 +20,7 @@ from hybridproxy.sql.splice import concat
 def read_statistics(split: Split) -> None:
     if not split.aggregation or split.aggregation.has_keys or not split.may_be_summarized:
         return
-    exports = split.aggregation.exports
+    exports = split.exports
     for segment, live in split.branches.items():
         snapshot = split.input.scan.snapshot(segment)
         if not snapshot or snapshot.has_deletes or segment.late or not isinstance(live, Branch):

@@ -11,9 +11,8 @@ from hybridproxy.planner.operators import Branch, Expression
 from hybridproxy.planner.prune.domain import domain_of
 from hybridproxy.planner.prune.evaluator import RangeEvaluator, combine
 from hybridproxy.planner.prune.key_condition import Compare, KeyCondition, Member, leaves, restate
-from hybridproxy.planner.rewrite.read_stored import StoredColumns
+from hybridproxy.planner.rewrite.read_stored import column_in_filter
 from hybridproxy.planner.rewrite.split import Split
-from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.splice import Edits, Sql
 
 
@@ -49,9 +48,7 @@ class Windows:
     def column(self, split: Split, segment: Segment) -> str:
         """The column along which the snapshot is sliced, as the segment's branch reads it."""
         assert self.slicing
-        if segment in split.reads.stored:
-            return StoredColumns(split, segment).compared(self.slicing.column)
-        return f"{identifier(split.input.qualifier)}.{identifier(self.slicing.column)}"
+        return column_in_filter(split, segment, self.slicing.column)
 
     def within(self, runs: Sequence[Run], split: Split, segment: Segment) -> str:
         """SQL that is true of the rows of these runs and of no others."""

@@ -14,6 +14,7 @@ from hybridproxy.model import Segment
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.operators import Branch
 from hybridproxy.planner.rewrite.pushdown_cost import has_few_values
+from hybridproxy.planner.rewrite.read_stored import column_in_filter
 from hybridproxy.planner.rewrite.split import Split
 from hybridproxy.sql.quote import identifier
 from hybridproxy.sql.splice import concat, join
@@ -33,7 +34,7 @@ def find_top_rows(split: Split) -> None:
     ):
         return
     for segment, branch in split.branches.items():
-        if segment in source.scan.local or not isinstance(branch, Branch):
+        if split.source_of(segment) != "lake" or not isinstance(branch, Branch):
             continue
         if times := _times_of_top_rows(split, segment):
             time, finder = times
@@ -54,7 +55,8 @@ def _times_of_top_rows(split: Split, segment: Segment) -> tuple[str, Branch] | N
             lambda key: scan.local_columns(segment, needed | resolved.columns_in(key[0])), order
         )
     )
-    if not name or not known or not scan.read_locally(segment, needed):
+    in_lake = name and column_in_filter(split, segment, name)
+    if not in_lake or not known or not scan.read_locally(segment, needed):
         return None
     time = f"{identifier(source.qualifier)}.{identifier(name)}"
     keys = [concat(source.sql(expr), direction) for expr, direction in known]
@@ -68,7 +70,7 @@ def _times_of_top_rows(split: Split, segment: Segment) -> tuple[str, Branch] | N
         else:
             limit += " WITH TIES"
     local_rows = replace(source, scan=scan).rows(segment)
-    return time, Branch(time, local_rows, concat(" ORDER BY ", join(", ", keys), limit))
+    return in_lake, Branch(time, local_rows, concat(" ORDER BY ", join(", ", keys), limit))
 
 
 def _finest_time(split: Split, segment: Segment) -> str:

@@ -89,13 +89,12 @@ def pushdown_aggregation(merge: MergeQuery) -> Split:
     elif needs_rows:
         tail = " HAVING count() > 0"
     aggregation = Aggregation(
-        exports,
         has_keys=bool(keys),
         explicit_head=exports.head(explicit) if explicit else "",
         top=top_groups(merge, key_exprs, finished),
     )
     computed_on = exports.names_of(merge.computed_on)
-    return Split(branch, exports.head(), tail, changes, computed_on, aggregation=aggregation)
+    return Split(branch, exports, exports.head(), tail, changes, computed_on, aggregation)
 
 
 def _is_extreme_of_arithmetic(expr: ResolvedExpr) -> bool:
@@ -124,7 +123,7 @@ def pushdown_distinct(merge: MergeQuery) -> Split:
     rows = None if select.order_by or select.limit_by else branch_limit(merge, select.limit)
     head = concat("DISTINCT ", exports.head())
     tail = f" LIMIT {rows}" if rows else ""
-    return Split(merge.branch, head, tail, changes, exports.names_of(merge.computed_on))
+    return Split(merge.branch, exports, head, tail, changes, exports.names_of(merge.computed_on))
 
 
 def _export_keys(

@@ -28,7 +28,7 @@ def pushdown_cost(split: Split) -> None:
         return
     if split.reads.located:
         return
-    exports = split.aggregation.exports
+    exports = split.exports
     keys = [expr for expr in exports.exprs.values() if expr.kind != "aggregate"]
     aggregates = [expr for expr in exports.exprs.values() if expr.kind == "aggregate"]
     # Little is left to merge. But larger states stay in memory until the groups are sorted.

@@ -18,6 +18,8 @@ from hybridproxy.sql.lexer import unquote
 from hybridproxy.sql.splice import Sql, concat, join
 from hybridproxy.sql.tree import Limit, Literal, Node, Parameter
 
+_WIDE_TABLE = 100  # columns
+
 
 def has_limit(scope: Scope) -> bool:
     return bool(scope.select.limit or scope.select.limit_by)
@@ -37,6 +39,18 @@ def is_lookup(scope: Scope) -> bool:
     return any(_equals_a_constant(each, indexed) for each in conditions)
 
 
+def gains_from_a_branch(scope: Scope) -> bool:
+    """Whether its table has a lake on S3, or a wide one.
+
+    Only a branch can have settings for S3, and pass the typed view, of which ClickHouse analyses
+    every column. Not in a subquery, where the filters around it must still skip files.
+    """
+    table = scope.inputs[0].table
+    if not table or len(scope.inputs) > 1 or scope.consumer:
+        return False
+    return any(each.is_on_s3 or len(each.stored) >= _WIDE_TABLE for each in table.segments)
+
+
 def _equals_a_constant(condition: ResolvedExpr, columns: set[str]) -> bool:
     """Whether the condition is `column = constant`, for one of the columns."""
     if condition.name != "equals":
@@ -44,6 +58,13 @@ def _equals_a_constant(condition: ResolvedExpr, columns: set[str]) -> bool:
     named = [arg for arg in condition.args if arg.kind == "column" and arg.name in columns]
     constants = [arg for arg in condition.args if not arg.traits]
     return bool(named and constants) and len(named) + len(constants) == len(condition.args)
+
+
+def pushdown_rows(merge: MergeQuery) -> Split:
+    """With no LIMIT, and any number of rows."""
+    split = pushdown_limit(merge)
+    split.cache.forbidden = "it may have any number of rows"
+    return split
 
 
 def pushdown_limit(merge: MergeQuery) -> Split:
@@ -83,6 +104,7 @@ def pushdown_limit(merge: MergeQuery) -> Split:
     computed_on = exports.names_of(merge.computed_on)
     return Split(
         branch,
+        exports,
         exports.head(),
         tail,
         changes,

@@ -6,17 +6,20 @@ SELECT * FROM cold WHERE hasToken(body, 'deadlock')
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
-from hybridproxy.model import DerivedTable
+from hybridproxy.model import DerivedTable, Segment
 from hybridproxy.planner.analyze import resolved
 from hybridproxy.planner.operators import Branch, Expression
 from hybridproxy.planner.prune.domain import domain_of
+from hybridproxy.planner.rewrite.read_stored import column_in_filter
 from hybridproxy.planner.rewrite.scan import Scan
 from hybridproxy.planner.rewrite.searches import Search, searches
 from hybridproxy.planner.rewrite.split import Split
 from hybridproxy.planner.terms import BOUNDS, term_of
-from hybridproxy.sql.quote import identifier, literal
+from hybridproxy.sql.quote import literal
 from hybridproxy.sql.splice import Sql, concat
 from hybridproxy.sql.types import Type, parse_type
 
@@ -30,10 +33,10 @@ def read_located(split: Split) -> None:
     if source.joined or source.scope.settings.against_caching():
         return
     for segment, branch in split.branches.items():
-        if segment in scan.local or segment in split.reads.summarized | split.reads.located:
+        if split.source_of(segment) != "lake":
             continue
         for locator in scan.derived_tables(segment, "locator"):
-            if isinstance(branch, Branch) and (within := _within_runs(split, locator)):
+            if isinstance(branch, Branch) and (within := _within_runs(split, segment, locator)):
                 where = [_after_the_bounds(each, locator, scan) for each in branch.scan.where]
                 split.branches[segment] = branch.where(f"{within} /* located */", *where)
                 split.reads.located.add(segment)
@@ -50,13 +53,14 @@ def _after_the_bounds(condition: Sql, locator: DerivedTable, scan: Scan) -> Sql:
     return replace(condition, sql=concat("arrayJoin([", condition.sql, "])"))
 
 
-def _within_runs(split: Split, locator: DerivedTable) -> str:
+def _within_runs(split: Split, segment: Segment, locator: DerivedTable) -> str:
     """True of all rows that can pass. Empty if the locator does not narrow them down."""
     source, scan = split.input, split.input.scan
     found = list(searches(source.filters, locator, scan.table, scan.context.functions))
     strict = [each for each in found if each.needs_all]
     terms = [term for each in strict or found[:1] for term in _terms(each, locator, split)]
-    if not terms or len(terms) > _MAX_TERMS:
+    columns = {name: column_in_filter(split, segment, name) for name in locator.keys}
+    if not terms or len(terms) > _MAX_TERMS or not all(columns.values()):
         return ""
     listed, table = ", ".join(terms), locator.table.sql
     fewest = f"length(arrayDistinct([{listed}]))" if strict else "1"
@@ -74,8 +78,16 @@ def _within_runs(split: Split, locator: DerivedTable) -> str:
     [[are_understood, bounds]] = answer
     if not are_understood or len(bounds) > _MAX_RUNS:
         return ""
-    within = (_between(each.split(","), locator, scan, source.qualifier) for each in bounds)
-    return " OR ".join(sorted(set(within))) or "0"
+    return _in_any([_between(each.split(","), columns, scan) for each in sorted(set(bounds))])
+
+
+def _in_any(runs: list[list[str]]) -> str:
+    """True where all conditions of some run are. Those that share the first test it only once."""
+    by_first = defaultdict(list)
+    for first, *others in runs:
+        by_first[first].append(" AND ".join(others) or "1")
+    groups = (f"({first} AND ({' OR '.join(others)}))" for first, others in by_first.items())
+    return " OR ".join(groups) or "0"
 
 
 def _terms(search: Search, locator: DerivedTable, split: Split) -> list[str]:
@@ -107,16 +119,16 @@ def _type_of_terms(locator: DerivedTable, scan: Scan) -> Type:
     return kind.args[0].core if kind.name == "Array" else kind
 
 
-def _between(ends: list[str], locator: DerivedTable, scan: Scan, qualifier: str) -> str:
-    """True of the rows within one run's bounds."""
+def _between(ends: list[str], columns: Mapping[str, str], scan: Scan) -> list[str]:
+    """The conditions that the rows of one run meet. `columns` has the SQL for each of its keys."""
     conditions = []
-    for name, low, high in zip(locator.keys, ends[::2], ends[1::2], strict=True):
-        column, kind = f"{identifier(qualifier)}.{identifier(name)}", scan.column_type(name)
+    for name, low, high in zip(columns, ends[::2], ends[1::2], strict=True):
+        column, kind = columns[name], scan.column_type(name)
         if low == high:
             conditions.append(f"{column} = {_value(low, kind)}")
         else:
             conditions.append(f"{column} BETWEEN {_value(low, kind)} AND {_value(high, kind)}")
-    return f"({' AND '.join(conditions)})"
+    return conditions
 
 
 def _value(end: str, kind: str) -> str:

@@ -43,8 +43,7 @@ def read_rollup(split: Split) -> None:
 
 def _branch(split: Split, segment: Segment, rollup: DerivedTable) -> Branch:
     """The segment's branch over the rollup. Raises NotApplicableError if that lacks anything."""
-    assert split.aggregation
-    source, scan, exports = split.input, split.input.scan, split.aggregation.exports
+    source, scan, exports = split.input, split.input.scan, split.exports
 
     def columns(texts: tuple[str, ...], prefix: str) -> dict[Hashable, str]:
         """The rollup's column for each expression, by the expression's shape."""

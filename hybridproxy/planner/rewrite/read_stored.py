@@ -1,4 +1,6 @@
-"""Aggregate the Iceberg table's stored values, and cast the few results instead of every row.
+"""Read the Iceberg table itself, which spares ClickHouse the analysis of the typed view.
+
+An aggregation also groups by the stored values, and casts the few results instead of every row.
 
 SELECT level AS p0, count() FROM cold WHERE level != 'info' GROUP BY p0
 ->  SELECT CAST(level, 'Enum8(...)') AS p0, count() FROM cold__source
@@ -10,6 +12,7 @@ Groups of stored values are never coarser than the table's, and the merge query 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from hybridproxy.model import Segment
@@ -30,7 +33,7 @@ _MATCHES = ("equals", "notEquals", "in", "notIn")
 
 
 def read_stored(split: Split) -> None:
-    if not split.may_be_summarized:
+    if not split.may_pass_the_view:
         return
     for segment, branch in split.branches.items():
         if split.input.scan.snapshot(segment) is None or split.source_of(segment) != "lake":
@@ -45,6 +48,13 @@ def read_stored(split: Split) -> None:
         split.reads.stored.add(segment)
 
 
+def column_in_filter(split: Split, segment: Segment, name: str) -> str:
+    """The column, for a condition that a later rule adds. Empty if the branch cannot read it."""
+    if segment not in split.reads.stored:
+        return f"{identifier(split.input.qualifier)}.{identifier(name)}"
+    return StoredColumns(split, segment).compared(name) if name in segment.stored else ""
+
+
 @dataclass(frozen=True)
 class StoredColumns:
     """Writes a segment's expressions over the columns of its Iceberg table."""
@@ -54,8 +64,7 @@ class StoredColumns:
 
     def branch(self, typed: Branch) -> Branch:
         """The same branch over the Iceberg table. Raises NotApplicableError if there is none."""
-        assert self.split.aggregation
-        exports, source = self.split.aggregation.exports, self.split.input
+        exports, source = self.split.exports, self.split.input
         keys = {
             exports.columns[key].name: expr
             for key, expr in exports.exprs.items()
@@ -68,23 +77,26 @@ class StoredColumns:
             is_key = any(node.expr is key for key in keys.values())
             return self._render(node, exported=True, is_key=is_key)
 
-        grouped = [
-            self._stored(key) if self._groups_as_stored(key) else identifier(name)
-            for name, key in keys.items()
-        ]
-        top = self.split.top.clauses if self.split.top else ""
+        def in_order(node: Operator) -> Sql:
+            return self._render(node, exported=True) if isinstance(node, Expression) else node
+
         where = [self._condition(each) for each in typed.scan.where]
         rows = f"{self.segment.underlying[0].sql} AS {identifier(source.qualifier)}"
-        settings = list(typed.settings)
-        if self._should_filter_last():
-            settings.append("optimize_move_to_prewhere = 0")
+        is_grouped = self.split.aggregation and keys
         return replace(
             typed,
             head=to_sql(typed.head, in_head),
             scan=SegmentScan(rows, (), where),
-            tail=concat(f" GROUP BY {', '.join(grouped)}", top) if grouped else typed.tail,
-            settings=settings,
+            tail=self._group_by(keys) if is_grouped else to_sql(typed.tail, in_order),
         )
+
+    def _group_by(self, keys: Mapping[str, ResolvedExpr]) -> Sql:
+        grouped = [
+            self._stored(key) if self._groups_as_stored(key) else identifier(name)
+            for name, key in keys.items()
+        ]
+        top = self.split.top
+        return concat(f" GROUP BY {', '.join(grouped)}", top.clauses if top else "")
 
     def compared(self, name: str) -> str:
         """The column's values, in a form by which files are still skipped."""
@@ -98,14 +110,18 @@ class StoredColumns:
         return sql
 
     def _exported(self, name: str, is_key: bool) -> str:
-        """The column in the very type of the hot branch. Aggregates do not keep LowCardinality."""
+        """The column in the very type of the hot branch. Aggregates do not keep LowCardinality.
+
+        A key is whatever a branch exports as it is, so also a column of a query without GROUP BY.
+        """
         kind, sql = self._type(name), self.compared(name)
         if kind.is_time and not kind.zone:  # a CAST would keep its argument's zone
             return f"reinterpret({sql}, {literal(str(kind))})"
         encoded = [each.core for each in kind.walk() if each.name == "LowCardinality"]
         if _has_zoneless_time(kind) or any(each.name != "String" for each in encoded):
             raise NotApplicableError("expression", "only a view can give it this type")
-        return f"CAST({sql}, {literal(str(kind))})" if encoded and is_key else sql
+        is_wrapped = any(each.plain != each for each in kind.walk())
+        return f"CAST({sql}, {literal(str(kind))})" if is_wrapped and is_key else sql
 
     def _render(self, node: Expression, *, exported: bool, is_key: bool = False) -> Sql:
         """The expression over stored columns. If `exported`, they get the table's types."""
@@ -166,12 +182,6 @@ class StoredColumns:
         kind = self._type(column.name)
         return kind.name == "Map" and all(t.name != "LowCardinality" for t in kind.args[1].walk())
 
-    def _should_filter_last(self) -> bool:
-        """Whether to filter last: ranges pass many rows, and narrow columns are cheap to read."""
-        assert self.split.aggregation
-        read = resolved.columns_in(*self.split.aggregation.exports.exprs.values())
-        return all(_is_narrow(self._type(name)) for name in read) and self.split.passes_many_rows
-
     def _groups_as_stored(self, key: ResolvedExpr) -> bool:
         """Whether to group by the key's stored text.
 
@@ -204,9 +214,3 @@ class StoredColumns:
 
 def _has_zoneless_time(kind: Type) -> bool:
     return any(each.is_time and not each.zone for each in kind.walk())
-
-
-def _is_narrow(kind: Type) -> bool:
-    core = kind.core
-    few = kind.name == "LowCardinality" or core.is_enum
-    return few or core.is_number or core.is_date or core.is_time

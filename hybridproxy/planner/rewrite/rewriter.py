@@ -17,7 +17,6 @@ from hybridproxy.planner.rewrite import substitute
 from hybridproxy.planner.rewrite.branch_input import branch_input, hybrid_below
 from hybridproxy.planner.rewrite.merge_query import PREFIX, MergeQuery
 from hybridproxy.planner.rewrite.names import Names, is_numbered
-from hybridproxy.planner.rewrite.pushdown_aggregation import aggregates
 from hybridproxy.planner.rewrite.scan import Scan
 from hybridproxy.planner.rewrite.split import Rules, Split
 from hybridproxy.sql.quote import identifier
@@ -197,7 +196,7 @@ class Rewriter:
         if len(scan.segments) > 1 or scan.is_cacheable(scan.segments[0]):
             return True
         in_lake = scan.snapshot(scan.segments[0]) is not None
-        if in_lake and scan.table.name in self._context.summarized and aggregates(scope):
+        if in_lake and scan.table.name in self._context.summarized:
             return True
         if self._scan(self._bound.mentions[mention.source]).segments != scan.segments:
             return True  # the CTE that it reads holds more segments, for its other uses

@@ -19,10 +19,13 @@ from hybridproxy.planner.operators import Expression, SegmentScan
 from hybridproxy.planner.plan import NotApplicableError, QueryError
 from hybridproxy.sql.engines import is_merge_tree, merging_mode
 from hybridproxy.sql.lexer import tokens_of, unquote
-from hybridproxy.sql.quote import identifier
+from hybridproxy.sql.quote import identifier, literal
 from hybridproxy.sql.splice import Sql, concat
 
 _LONG_CONDITION = 4096  # characters
+# ClickHouse reads through any gap of under 4 MB to save a request, and so through most of a file.
+_GAP_BETWEEN_PAGES, _GAP_BETWEEN_COLUMNS = 2**18, 2**20
+_REQUESTS_AT_ONCE = 32
 
 
 def is_direct_merge_tree(segment: Segment) -> bool:
@@ -137,6 +140,21 @@ class Scan:
         if not self.context.caching or self.is_empty:
             return False
         return bool(segment.stamp) if segment.late else self.snapshot(segment) is not None
+
+    def reader_settings(self, segment: Segment, reads_few_pages: bool = False) -> list[str]:
+        """For a branch that reads a lake's files. The caller's own choices stand."""
+        if segment in self.local or not segment.metadata_location or self.is_empty:
+            return []
+        chosen: dict[str, int | str] = {}
+        if reads_few_pages or segment.is_on_s3:
+            gap = _GAP_BETWEEN_PAGES if reads_few_pages else _GAP_BETWEEN_COLUMNS
+            chosen["remote_read_min_bytes_for_seek"] = gap
+        if segment.is_on_s3:
+            chosen["max_download_threads"] = _REQUESTS_AT_ONCE
+            if self.context.filesystem_cache:
+                chosen["filesystem_cache_name"] = literal(self.context.filesystem_cache)
+        callers = self.mention.scope.settings
+        return [f"{name} = {value}" for name, value in chosen.items() if name not in callers]
 
     def error(self) -> QueryError | None:
         """Why the mention cannot be answered at all, if that is so."""

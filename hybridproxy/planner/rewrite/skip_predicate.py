@@ -51,8 +51,7 @@ def _skip_in_iceberg(split: Split, segment: Segment) -> None:
     snapshot = scan.snapshot(segment)
     assert snapshot is not None and isinstance(branch, Branch)
     found = windows_of(split, segment, branch, snapshot)
-    # After a selective filter, few times are read anyway.
-    if not found.slicing or (found.others and not branch.settings):
+    if not found.slicing:
         return
     passing_runs, _ = found.evaluate(split)
     passing = [each for run in passing_runs for each in run]
@@ -93,12 +92,11 @@ def _skip_in_merge_tree(split: Split, hot: Segment) -> None:
 
 def _is_worth_skipping(split: Split, hot: Segment, predicate: Expression) -> bool:
     """Whether many rows are read, and the predicate's column for its sake alone."""
-    assert split.aggregation
     source, scan = split.input, split.input.scan
     predicate_columns = columns_in(predicate.expr)
     needless = source.implied.get(hot, ())
     filtered = columns_in(*source.prewhere, *(e for e in source.where if e not in needless))
-    read = filtered | columns_in(*split.aggregation.exports.exprs.values())
+    read = filtered | columns_in(*split.exports.exprs.values())
     if not read or read & predicate_columns or not split.passes_many_rows:
         return False
     # Only the parts' bounds spare the subquery from reading that column itself.

@@ -36,7 +36,6 @@ class Aggregation(NamedTuple):
     Written by pushdown_aggregation. Read by every branch rule but latest_rows.
     """
 
-    exports: Exports
     has_keys: bool
     explicit_head: Sql  # with what aggregate_functions_null_for_empty would add; else empty
     top: TopGroups | None
@@ -85,11 +84,10 @@ class SegmentReads:
     # Of those, the ones that a rollup answers. Written by read_rollup. Read by skip_predicate
     # and cache_partials.
     rolled_up: set[Segment] = field(default_factory=set)
-    # Read from the Iceberg table itself. Written by read_stored. Read by skip_predicate and
-    # cache_partials.
+    # Read from the Iceberg table itself. Written by read_stored. Read by every later rule.
     stored: set[Segment] = field(default_factory=set)
     # Of the lake, only the pages to which a local table points are read. Written by find_top_rows
-    # and read_located. Read by those, pushdown_cost and read_stored.
+    # and read_located. Read by those, pushdown_cost and tune_reader.
     located: set[Segment] = field(default_factory=set)
 
 
@@ -97,7 +95,7 @@ class SegmentReads:
 class CacheNotes:
     """Why results of branches are not remembered."""
 
-    # Why none may be. Written by latest_rows. Read by cache_partials.
+    # Why none may be. Written by pushdown_rows and latest_rows. Read by cache_partials.
     forbidden: str = ""
     # Why one was not. Written by read_statistics, read_rollup and cache_partials. Read by the
     # planner, for EXPLAIN.
@@ -110,6 +108,7 @@ class Split:
 
     # The splitting rule gives these, and no rule changes them.
     input: BranchInput
+    exports: Exports
     head: Sql
     tail: Sql
     merge: list[Edit]
@@ -136,8 +135,13 @@ class Split:
     @property
     def may_be_summarized(self) -> bool:
         """Whether figures that were computed from all of a segment's rows can answer."""
+        return bool(self.aggregation) and self.may_pass_the_view
+
+    @property
+    def may_pass_the_view(self) -> bool:
+        """Whether a branch may read something else than its segment's typed view."""
         source, scan, settings = self.input, self.input.scan, self.input.scope.settings
-        if not self.aggregation or self.aggregation.explicit_head:
+        if self.aggregation and self.aggregation.explicit_head:
             return False
         if scan.table.name not in scan.context.summarized or scan.is_empty:
             return False

@@ -99,7 +99,8 @@ def unite(
     def branch(segment: Segment) -> Branch:
         items = [f"{identifier(qualifier)}.{identifier(name)}" for name in columns]
         items += [f"{_virtual_value(name, segment, scan, qualifier)} AS {name}" for name in virtual]
-        return Branch(", ".join(items) or "1", scan.read(segment, qualifier, prewhere, []))
+        rows = scan.read(segment, qualifier, prewhere, [])
+        return Branch(", ".join(items) or "1", rows, settings=scan.reader_settings(segment))
 
     union = Union(list(map(branch, scan.segments)))
     rows = concat("view" if sealed else "", union, f" AS {identifier(qualifier)}")

@@ -10,11 +10,12 @@ from hybridproxy.model import TableName
 from hybridproxy.sql.quote import literal
 from hybridproxy.tables.table_states import TableState, states_in, states_question
 from hybridproxy.tables.witness.record import Witnessed
-from hybridproxy.tables.witness.testimony import MUTATION_ID, QUERY_LOG, mutations_since
+from hybridproxy.tables.witness.testimony import QUERY_LOG
 
 
 class Signs(NamedTuple):
-    ids: set[str]  # the table's UUIDs, and the ids of its mutations
+    uuids: set[str]
+    mutations: list[str]  # the ids that each shard lists
     log_sizes: list[int]  # the rows in each shard's query log
 
 
@@ -28,7 +29,7 @@ def tables_here(witnessed: Witnessed) -> set[TableName]:
 def signs_question(witnessed: Witnessed) -> Question:
     """For the other signs: the mutations, and the states of the shards' tables."""
     stored = witnessed.stored_in
-    mutations = Question(MUTATION_ID, mutations_since(stored, witnessed.since))
+    mutations = Question("mutation_id", f"FROM system.mutations WHERE {stored.condition('table')}")
     if not witnessed.cluster:
         return mutations
     on_a_shard = in_one_statement([states_question([stored, QUERY_LOG]), mutations])
@@ -40,13 +41,13 @@ def signs_in(
     witnessed: Witnessed, here: Mapping[TableName, TableState], answers: Sequence[str]
 ) -> Signs:
     """`answers` are to `signs_question`."""
-    ids = {answer for answer in answers if answer.isalnum()}
-    states = states_in(answer for answer in answers if not answer.isalnum())
+    mutations = [answer for answer in answers if not answer.startswith("[")]
+    states = states_in(answer for answer in answers if answer.startswith("["))
     states += [(name, here[name]) for name in tables_here(witnessed) if name in here]
-    log_sizes = []
+    uuids, log_sizes = set(), []
     for name, state in states:
         if name == QUERY_LOG:
             log_sizes.append(state.rows)
         elif name in (witnessed.table, witnessed.stored_in):
-            ids.add(state.uuid)
-    return Signs(ids, sorted(log_sizes))
+            uuids.add(state.uuid)
+    return Signs(uuids, sorted(mutations), sorted(log_sizes))

@@ -22,7 +22,7 @@ SETTINGS = {**EXACT, **QUIET, "skip_unavailable_shards": "1", "max_execution_tim
 UNMARKED_MUTATION = f"position(command, {literal(ACCOUNTED)}) = 0"
 QUERY_LOG = TableName("system", "query_log")
 
-MUTATION_ID = "hex(toUInt32(cityHash64(mutation_id, toUInt32(create_time), command)))"
+_MUTATION_ID = "hex(toUInt32(cityHash64(mutation_id, toUInt32(create_time), command)))"
 _STATEMENT_ID = (
     "hex(toUInt32(cityHash64(query_id, toUnixTimestamp64Micro(event_time_microseconds))))"
 )
@@ -105,8 +105,8 @@ async def _mutations(
     """The server lists a mutation's commands in their order."""
     select = (
         f"SELECT {store} AS store, mutation_id, toUInt32(create_time) AS at, "
-        f"groupArray(command) AS commands, groupArray({MUTATION_ID}) AS signs "
-        f"{mutations_since(topology.local, since)} GROUP BY mutation_id, create_time"
+        f"groupArray(command) AS commands, groupArray({_MUTATION_ID}) AS signs "
+        f"{_mutations_since(topology.local, since)} GROUP BY mutation_id, create_time"
     )
     found = []
     for *key, commands, signs in await replica.rows(topology.on_every_server(select), SETTINGS):
@@ -115,6 +115,13 @@ async def _mutations(
         event = Event(digest(*key)[:10], at, ", ".join(commands), is_mutation=True)
         found.append(event._replace(store=owner, number=number, signs=tuple(signs)))
     return found
+
+
+async def read_mutation_signs(replica: ClickHouse, witnessed: Witnessed) -> set[str]:
+    """Those of the mutations that nobody has marked as accounted for."""
+    select = f"SELECT {_MUTATION_ID} {_mutations_since(witnessed.stored_in, witnessed.since)}"
+    rows = await replica.rows(topology_in(witnessed).on_every_shard(select), {**EXACT, **QUIET})
+    return {sign for [sign] in rows}
 
 
 def _store(table: TableName, replicated: bool) -> str:
@@ -163,7 +170,7 @@ def _copies(table: TableName, store: str) -> str:
     )
 
 
-def mutations_since(table: TableName, since: int) -> str:
+def _mutations_since(table: TableName, since: int) -> str:
     """FROM and WHERE, for those that nobody has accounted for."""
     return (
         f"FROM system.mutations WHERE {table.condition('table')} "
