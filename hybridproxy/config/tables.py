@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
 import logging
 import math
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    TypeAdapter,
     WithJsonSchema,
     WrapValidator,
     model_validator,
 )
 
+from hybridproxy.config.amounts import Budget, Period, parse_budget, parse_period, parse_window
 from hybridproxy.config.base import Bytes, KeyProblem, Seconds, Section
 from hybridproxy.config.dates import parse_moment
 from hybridproxy.config.fragments import parse_table_name, tidy, watermarks_in
@@ -31,8 +30,6 @@ from hybridproxy.sql.lexer import tokens_of
 
 log = logging.getLogger(__name__)
 
-_PERIOD = re.compile(r"\s*([1-9]\d*)\s*(?:(h|d|w|y)|(hour|day|week|month|year)s?)\s*")
-_UNITS = {"h": "hour", "d": "day", "w": "week", "y": "year"}
 TICKS_PER_SECOND = {
     "seconds": 1,
     "milliseconds": 10**3,
@@ -41,83 +38,14 @@ TICKS_PER_SECOND = {
 }
 
 
-class Period(NamedTuple):
-    count: int  # type: ignore[assignment]
-    unit: str  # hour, day, week, month or year
+def _accepted_by(parse: Callable[[str], object]) -> AfterValidator:
+    """Keep a value as it was written, if it can be parsed."""
 
-    @property
-    def hours(self) -> float:
-        """Its length in hours, with months and years at their average."""
-        hours_per_unit = {"hour": 1, "day": 24, "week": 168, "month": 730.5, "year": 8766}
-        return self.count * hours_per_unit[self.unit]
+    def check(text: str) -> str:
+        parse(text)
+        return text
 
-    @property
-    def simplest(self) -> Period:
-        """One spelling for equal periods: 48 hours are 2 days, and 12 months are 1 year."""
-        if self.unit == "hour" and self.count % 24 == 0:
-            return Period(self.count // 24, "day")
-        if self.unit == "week":
-            return Period(self.count * 7, "day")
-        if self.unit == "month" and self.count % 12 == 0:
-            return Period(self.count // 12, "year")
-        return self
-
-    def __str__(self) -> str:
-        return f"1 {self.unit}" if self.count == 1 else f"{self.count} {self.unit}s"
-
-
-def _period(text: str) -> Period:
-    found = _PERIOD.fullmatch(text.lower())
-    if not found:
-        raise ValueError("write it like 36 hours, 90 days, 6 weeks, 3 months or 1 year")
-    return Period(int(found[1]), found[3] or _UNITS[found[2]])
-
-
-def _checked_period(text: str) -> str:
-    _period(text)
-    return text
-
-
-class Budget(NamedTuple):
-    """Either a share of some disk space, or a number of bytes."""
-
-    share: float = 0
-    size: int = 0
-
-    @property
-    def is_zero(self) -> bool:
-        return not self.share and not self.size
-
-    def of(self, space: float) -> float:
-        return self.share * space + self.size
-
-
-def _budget(text: str) -> Budget:
-    if found := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*%\s*", text):
-        return Budget(share=float(found[1]) / 100)
-    # A bare 10 is more likely a share without its sign than ten bytes.
-    if text.strip() == "0" or text.strip().lower().endswith("b"):
-        with contextlib.suppress(ValueError):
-            return Budget(size=TypeAdapter(Bytes).validate_python(text))
-    raise ValueError("write it like 10%, 50GB or 0")
-
-
-def _checked_budget(text: str) -> str:
-    _budget(text)
-    return text
-
-
-def _window(text: str) -> tuple[int, int]:
-    """Its start and its end, in minutes of the day."""
-    clock = r"\s*([01]?\d|2[0-4]):([0-5]\d)\s*"
-    if not (found := re.fullmatch(f"{clock}[-\u2013]{clock}", text)):
-        raise ValueError("write it like 22:00-06:00")
-    return int(found[1]) * 60 + int(found[2]), int(found[3]) * 60 + int(found[4])
-
-
-def _checked_window(text: str) -> str:
-    _window(text)
-    return text
+    return AfterValidator(check)
 
 
 def _word(text: str) -> str:
@@ -129,11 +57,6 @@ def _word(text: str) -> str:
 def _segment_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", text):
         raise ValueError("use up to 64 letters, digits, - and _")
-    return text
-
-
-def _watermark(text: str) -> str:
-    parse_moment(text)
     return text
 
 
@@ -206,15 +129,15 @@ class SegmentConfig(Section):
 
 
 class TablePolicies(Section):
-    keep_hot: Annotated[str, AfterValidator(_checked_period)] | None = None
+    keep_hot: Annotated[str, _accepted_by(parse_period)] | None = None
     """Makes `serve` move, trim and maintain by itself, keeping this much hot: 90 days."""
-    export_after: Annotated[str, AfterValidator(_checked_period)] | None = None
+    export_after: Annotated[str, _accepted_by(parse_period)] | None = None
     """Makes `serve` put rows into the lake long before `keep_hot` frees them: 1 hour."""
-    keep_total: Annotated[str, AfterValidator(_checked_period)] | None = None
+    keep_total: Annotated[str, _accepted_by(parse_period)] | None = None
     """Makes `maintain` remove older rows from the lake: 2 years. A TTL must agree with it."""
     keep_snapshots: Annotated[Seconds, WrapValidator(_or_never)] | None = None
     """When `maintain` expires superseded snapshots and their files: after 7 days, or never."""
-    keep_local: Annotated[_Scalar, AfterValidator(_checked_budget)] | None = None
+    keep_local: Annotated[_Scalar, _accepted_by(parse_budget)] | None = None
     """Disk for copies of cold columns: a share of what is freed, by default 10%, or a size."""
     local_columns: list[str] = Field(default=[])
     """The columns that `keep_local` keeps before all others."""
@@ -229,7 +152,7 @@ class TablePolicies(Section):
 
     @property
     def local_budget(self) -> Budget:
-        return _budget(self.keep_local or "10%")
+        return parse_budget(self.keep_local or "10%")
 
 
 class TableDefaults(TablePolicies):
@@ -242,7 +165,7 @@ class TableConfig(TablePolicies):
     """Where the rows lie. The first gives the columns and takes inserts."""
     tier_by: str | None = None
     """Instead of `segments`: tier the table in place by this column, at the watermark hot_from."""
-    watermarks: dict[_Word, Annotated[_Scalar, AfterValidator(_watermark)]] = Field(default={})
+    watermarks: dict[_Word, Annotated[_Scalar, _accepted_by(parse_moment)]] = Field(default={})
     """Named values, used as {name}. Each takes the type of what it is compared with."""
     derived: dict[str, Annotated[str, AfterValidator(tidy)]] = Field(default={})
     """Columns that always equal an expression, such as event_date: toDate(event_time)."""
@@ -251,15 +174,15 @@ class TableConfig(TablePolicies):
 
     @property
     def hot_period(self) -> Period | None:
-        return _period(self.keep_hot) if self.keep_hot else None
+        return parse_period(self.keep_hot) if self.keep_hot else None
 
     @property
     def export_period(self) -> Period | None:
-        return _period(self.export_after) if self.export_after else None
+        return parse_period(self.export_after) if self.export_after else None
 
     @property
     def total_period(self) -> Period | None:
-        return _period(self.keep_total) if self.keep_total else None
+        return parse_period(self.keep_total) if self.keep_total else None
 
     @property
     def snapshots_kept(self) -> float:
@@ -328,13 +251,13 @@ class TableKeys(Section):
     """How long rows stay in the hot table after their watermark has moved."""
     move_interval: Seconds = 900
     """How often `keep_hot` looks for work."""
-    move_window: Annotated[str, AfterValidator(_checked_window)] | None = None
+    move_window: Annotated[str, _accepted_by(parse_window)] | None = None
     """When scheduled work may start, in UTC: 22:00-06:00. By default, at any time."""
     move_rate: Bytes | None = None
     """The most that an export reads in a second, uncompressed: 50MB. By default, no limit."""
 
     def may_move_at(self, hour: int, minute: int) -> bool:
-        start, end = _window(self.move_window or "00:00-24:00")
+        start, end = parse_window(self.move_window or "00:00-24:00")
         now = hour * 60 + minute
         if start < end:
             return start <= now < end

@@ -11,7 +11,8 @@ from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import NOT_ABOUT_THE_STATEMENT, ClickHouseError
 from hybridproxy.clickhouse.settings import EXACT
 from hybridproxy.clickhouse.topology import TableEngine
-from hybridproxy.config.tables import TICKS_PER_SECOND, Period
+from hybridproxy.config.amounts import Period
+from hybridproxy.config.tables import TICKS_PER_SECOND
 from hybridproxy.model import Column
 from hybridproxy.sql.lexer import Token, tokens_of, unquote
 from hybridproxy.sql.quote import identifier, literal

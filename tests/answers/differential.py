@@ -86,6 +86,9 @@ def main():
     parser.add_argument("--schemas", type=int, default=schemas.LAYOUTS)
     parser.add_argument("--first", type=int, default=0, help="the first query's seed")
     parser.add_argument("--moved", action="store_true", help="only on the tables that were moved")
+    parser.add_argument(
+        "--native-every", type=int, default=1, help="ask each Nth query over TCP too"
+    )
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     with (
@@ -98,7 +101,9 @@ def main():
             own, turn = collections.Counter(), seed // len(made)
             query = generate(made[seed % len(made)], seed)
             fault = compare(stack.oracle, hybrid, query, own, cached=turn % 2 == 0)
-            return fault or compare_native(stack.oracle, hybrid, query, own, turn % 3 == 0), own
+            if not fault and turn % arguments.native_every == 0:
+                fault = compare_native(stack.oracle, hybrid, query, own, turn % 3 == 0)
+            return fault, own
 
         tally = collections.Counter()
         seeds = range(arguments.first, arguments.first + arguments.queries)

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from hybridproxy.config.tables import Period, TableKeys
+from hybridproxy.config.amounts import Period
+from hybridproxy.config.tables import TableKeys
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.errors import HybridError
 from hybridproxy.ledger.state import Ledger

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from hybridproxy.config.tables import Period, TableConfig
+from hybridproxy.config.amounts import Period
+from hybridproxy.config.tables import TableConfig
 from hybridproxy.mover.pair import TierPair
 from hybridproxy.sql.quote import literal, negated, readable
 from hybridproxy.sql.types import parse_type

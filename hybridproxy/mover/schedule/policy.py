@@ -6,7 +6,8 @@ import calendar
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from hybridproxy.config.tables import TICKS_PER_SECOND, Period, TableConfig
+from hybridproxy.config.amounts import Period
+from hybridproxy.config.tables import TICKS_PER_SECOND, TableConfig
 from hybridproxy.ledger.state import Ledger
 from hybridproxy.sql.types import parse_type
 from hybridproxy.tables.definition import Definition
