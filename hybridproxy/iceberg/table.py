@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.serializers import ToOutputFile
 from pyiceberg.table import StaticTable, Table, TableProperties, Transaction
@@ -234,6 +235,10 @@ class IcebergTable:
         with update.overwrite() if removed else update.merge_append() as snapshot:
             for file in added:
                 snapshot.append_data_file(file)
+            if removed:
+                # This removes no file, but has every manifest read. PyIceberg's threads share the
+                # object that skips manifests, so at times they skip the wrong one.
+                snapshot.delete_by_predicate(AlwaysTrue())
             for path in removed:
                 assert now
                 snapshot.delete_data_file(now.data[path])
