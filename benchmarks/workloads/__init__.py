@@ -34,7 +34,24 @@ class Workload(NamedTuple):
         return table
 
 
+def _wide(count):
+    """It shows what a thousand columns cost to analyse, so it needs few rows."""
+    columns = ", ".join(f"c{n} UInt32" for n in range(1000))
+    values = ", ".join(f"number % {n + 2}" for n in range(1000))
+    day = f"toDateTime('2025-01-01') + intDiv(number * 15552000, {count})"
+    queries = {
+        "count": "SELECT count() FROM $T",
+        "groups": "SELECT c5, sum(c900) FROM $T GROUP BY c5 ORDER BY c5",
+        "rows": "SELECT d, c7 FROM $T WHERE c998 = 17 ORDER BY d",
+    }
+    engine = "MergeTree PARTITION BY toYYYYMM(d) ORDER BY d"
+    rows = f"SELECT {day}, {values} FROM numbers({count})"
+    return Workload("wide", f"d DateTime, {columns}", engine, "d", rows, queries)
+
+
 def workload(name, count):
+    if name == "wide":
+        return _wide(count)
     if name == "requests":
         return Workload(name, logs.COLUMNS, logs.ENGINE, "time", logs.rows(count), logs.QUERIES)
     setup, *cases = (_FOLDER / f"{name}.sql").read_text().split("-- case: ")
