@@ -37,7 +37,6 @@ _REPLICAS_SECONDS = 15
 _WITNESSES_SECONDS = 20
 _SIZES_SECONDS = 30
 _COLLECT_SECONDS = 60
-_MOVER_SECONDS = 3  # most runs of a mover end sooner, and one that has died must not be waited for
 
 
 class _Pace:
@@ -80,7 +79,6 @@ class TableReconciler:
         self._followed = self._suspected = False
         self._unreadable: dict[str, str] = {}  # why, by segment
         self._probed_at = self._rested_at = -math.inf
-        self._mover_seen_at: float | None = None
         jobs = "desired", "follow", "unseen", "replicas", "witnesses", "sizes", "collect"
         self._paces = {job: _Pace() for job in jobs}
 
@@ -108,7 +106,7 @@ class TableReconciler:
             self.refusal = ""
         elif paces["desired"].is_due(self._desired_inputs(change)):
             yield Job((int(not self.tried), 0), (self, "desired"), self.publish_desired)
-        if not definition or self._makes_way_for_a_mover(definition):
+        if not definition:
             return
         if self._seen[0] != self._observer.version:
             self._seen = self._observer.version, self._observer.fingerprint(self.name)
@@ -126,15 +124,6 @@ class TableReconciler:
             yield routine("sizes", self._measure, 2 if paces["sizes"].again_at > now else 3)
         if paces["collect"].is_due() and self._observer.has_leftovers(self.name):
             yield routine("collect", self._collect)
-
-    def _makes_way_for_a_mover(self, definition: Definition) -> bool:
-        """A mover publishes its own commits, and would have to wait for us to do the same."""
-        ledgers, now = self._observer.ledgers(self.name), time.monotonic()
-        if not definition.is_half_done and not any(ledger.holder for ledger in ledgers):
-            self._mover_seen_at = None
-            return False
-        self._mover_seen_at = self._mover_seen_at or now
-        return now - self._mover_seen_at < _MOVER_SECONDS
 
     def _desired_inputs(self, change: Change) -> object:
         layout = self._definition and self._definition.layout()
