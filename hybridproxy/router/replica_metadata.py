@@ -29,7 +29,7 @@ from hybridproxy.router.probe_cache import LIFETIME, ProbeCache
 from hybridproxy.router.recent import Recent
 from hybridproxy.router.rights import KnownRights
 from hybridproxy.router.route import Premises
-from hybridproxy.router.side_checks import SideChecks
+from hybridproxy.router.side_checks import Answers, SideChecks
 from hybridproxy.router.witnesses import Witnesses
 from hybridproxy.tables.access import (
     OWN_POLICY_PREFIX,
@@ -38,7 +38,7 @@ from hybridproxy.tables.access import (
     POLICY_SOURCE,
     Policy,
 )
-from hybridproxy.tables.table_states import states_in, states_question
+from hybridproxy.tables.table_states import TableState, states_in, states_question
 from hybridproxy.tables.witness.record import Witnessed
 from hybridproxy.tables.witness.signs import signs_question, tables_here
 
@@ -77,6 +77,10 @@ def _are_all_ours(policy_names: list[str] | None) -> bool:
     if policy_names is None:  # the question was not asked, or has failed
         return False
     return all(name.startswith(OWN_POLICY_PREFIX) for name in policy_names)
+
+
+def _states(answers: Answers, of_tables: Question) -> dict[TableName, TableState] | None:
+    return dict(states_in(answers[of_tables])) if of_tables in answers else None
 
 
 class ReplicaMetadata:
@@ -139,7 +143,8 @@ class ReplicaMetadata:
         of_tables = states_question(tables)  # one for all, since it costs more than any other
         questions = [of_tables] if tables else []
         questions += map(question_of, premises.forms)
-        questions += map(signs_question, witnessed.values())
+        of_signs = {name: signs_question(each) for name, each in witnessed.items()}
+        questions += of_signs.values()
         if (premises.readable or premises.under_rights) and self._may_read_rights:
             questions += _RIGHTS
         if not questions:
@@ -160,13 +165,14 @@ class ReplicaMetadata:
         elif _RIGHTS[0] in questions:
             self._may_read_rights = False
         forms_hold = [await self.forms.holds(form, answers) for form in premises.forms]
+        states = _states(answers, of_tables)
         silent = [
-            await self.witnesses.are_silent(name, each, of_tables, answers)
+            await self.witnesses.are_silent(name, each, states, answers.get(of_signs[name]))
             for name, each in witnessed.items()
         ]
-        states = states_in(answers.get(of_tables, []))
-        whole = {name for name, state in states if state.is_whole}
-        serials = {(name, state.noted) for name, state in states}
+        states = states or {}
+        whole = {name for name, state in states.items() if state.is_whole}
+        serials = {(name, state.noted) for name, state in states.items()}
         damaged = [name for name in premises.derived if name not in whole]
         self.damaged.update(dict.fromkeys(damaged, True))
         return Findings(
@@ -179,9 +185,10 @@ class ReplicaMetadata:
         )
 
     async def hears_nothing_new(self, name: TableName, witnessed: Witnessed) -> bool:
-        of_tables = states_question(tables_here(witnessed))
-        answers = await self._checks.ask([of_tables, signs_question(witnessed)])
-        return await self.witnesses.are_silent(name, witnessed, of_tables, answers)
+        of_tables, of_signs = states_question(tables_here(witnessed)), signs_question(witnessed)
+        answers = await self._checks.ask([of_tables, of_signs])
+        states = _states(answers, of_tables)
+        return await self.witnesses.are_silent(name, witnessed, states, answers.get(of_signs))
 
     async def lets_unlisted_read(self, table: HybridTable, policies: list[Policy]) -> bool:
         """Whether the server shows rows to accounts that none of the table's policies names.

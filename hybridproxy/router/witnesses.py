@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hybridproxy.clickhouse.client import ClickHouse
 from hybridproxy.clickhouse.errors import ClickHouseError
-from hybridproxy.clickhouse.question import Question
 from hybridproxy.model import TableName
-from hybridproxy.router.side_checks import Answers
-from hybridproxy.tables.table_states import states_in
+from hybridproxy.tables.table_states import TableState
 from hybridproxy.tables.witness.record import Witnessed
-from hybridproxy.tables.witness.signs import Signs, signs_in, signs_question
+from hybridproxy.tables.witness.signs import Signs, signs_in
 from hybridproxy.tables.witness.testimony import read_log, read_mutation_signs, topology_in
 
 _LOG_LAG_SECONDS = 600  # an entry may be written this long after its time
@@ -36,13 +35,19 @@ class Witnesses:
         self.suspects: set[TableName] = set()  # the last look found something new
 
     async def are_silent(
-        self, name: TableName, witnessed: Witnessed, states: Question, answers: Answers
+        self,
+        name: TableName,
+        witnessed: Witnessed,
+        states: Mapping[TableName, TableState] | None,
+        answers: Sequence[str] | None,
     ) -> bool:
-        """`answers` are to its `signs_question`, and to `states`, which has its `tables_here`."""
-        silent, further = False, signs_question(witnessed)
-        if states in answers and further in answers:
-            signs = signs_in(witnessed, dict(states_in(answers[states])), answers[further])
-            silent = await self._are_silent(name, witnessed, signs)
+        """`states` has its `tables_here`, and `answers` are to its `signs_question`.
+
+        Either is None if the question has failed.
+        """
+        silent = False
+        if states is not None and answers is not None:
+            silent = await self._are_silent(name, witnessed, signs_in(witnessed, states, answers))
         if silent:
             self.suspects.discard(name)
         else:
