@@ -5,8 +5,12 @@ import json
 
 import pytest
 
+from hybridproxy.clickhouse.question import in_one_statement
 from hybridproxy.embedded.node import wait_until
+from hybridproxy.model import TableName
 from hybridproxy.tables.publish.build import Build
+from hybridproxy.tables.witness.record import Witnessed
+from hybridproxy.tables.witness.signs import signs_in, signs_question
 from tests.mover.tiering import STEADY
 from tests.support.proxy import proxy, run
 
@@ -233,3 +237,26 @@ def test_a_look_that_outlasts_the_grace_makes_queries_wait_and_not_fail(tiered):
             reply = hybrid.request(query.format(table.name))
             assert reply.text == table.sql(query.format(table.plain))
             assert reply.headers["x-hybrid-plan"] != "view"
+
+
+def test_a_mutation_is_not_taken_for_its_namesake_on_another_shard(tiering):
+    table = tiering(in_place=True)
+    hot, local = (TableName(*name.split(".")) for name in (table.hot, table.local))
+    witnessed = Witnessed(table=hot, stored_in=local, cluster="main")
+
+    def listed():
+        answers = table.sql(f"{in_one_statement([signs_question(witnessed)])} FORMAT JSONCompact")
+        return signs_in(witnessed, {}, [each for _, each in json.loads(answers)["data"]]).mutations
+
+    seen, ids = [], set()
+    for number, node in enumerate(table.shards):
+        node.sql(f"SYSTEM STOP MERGES {table.local}")
+        node.sql(f"INSERT INTO {table.local} VALUES ('2025-01-01', {number}, '')")
+        node.sql(f"ALTER TABLE {table.local} DELETE WHERE id = {number}")
+        of_table = f"WHERE database = 'db' AND table = '{local.name}'"
+        ids.add(node.sql(f"SELECT mutation_id FROM system.mutations {of_table}"))
+        seen.append(listed())
+        node.sql(f"KILL MUTATION {of_table}")
+    assert len(ids) == 1
+    assert [len(each) for each in seen] == [1, 1]
+    assert seen[0] != seen[1]

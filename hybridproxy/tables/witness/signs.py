@@ -10,12 +10,12 @@ from hybridproxy.model import TableName
 from hybridproxy.sql.quote import literal
 from hybridproxy.tables.table_states import TableState, states_in, states_question
 from hybridproxy.tables.witness.record import Witnessed
-from hybridproxy.tables.witness.testimony import QUERY_LOG
+from hybridproxy.tables.witness.testimony import MUTATION_SIGN, QUERY_LOG
 
 
 class Signs(NamedTuple):
     uuids: set[str]
-    mutations: list[str]  # the ids that each shard lists
+    mutations: list[str]  # tell apart those that the shards list
     log_sizes: list[int]  # the rows in each shard's query log
 
 
@@ -29,9 +29,10 @@ def tables_here(witnessed: Witnessed) -> set[TableName]:
 def signs_question(witnessed: Witnessed) -> Question:
     """For the other signs: the mutations, and the states of the shards' tables."""
     stored = witnessed.stored_in
-    mutations = Question("mutation_id", f"FROM system.mutations WHERE {stored.condition('table')}")
+    listed = f"FROM system.mutations WHERE {stored.condition('table')}"
     if not witnessed.cluster:
-        return mutations
+        return Question("mutation_id", listed)
+    mutations = Question(MUTATION_SIGN, listed)  # each shard numbers its mutations alike
     on_a_shard = in_one_statement([states_question([stored, QUERY_LOG]), mutations])
     shards = f"cluster({literal(witnessed.cluster)}, view({on_a_shard}))"
     return Question("shards.answer", f"FROM {shards} AS shards")

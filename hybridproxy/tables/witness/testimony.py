@@ -22,7 +22,7 @@ SETTINGS = {**EXACT, **QUIET, "skip_unavailable_shards": "1", "max_execution_tim
 UNMARKED_MUTATION = f"position(command, {literal(ACCOUNTED)}) = 0"
 QUERY_LOG = TableName("system", "query_log")
 
-_MUTATION_ID = "hex(toUInt32(cityHash64(mutation_id, toUInt32(create_time), command)))"
+MUTATION_SIGN = "hex(toUInt32(cityHash64(mutation_id, toUInt32(create_time), command)))"
 _STATEMENT_ID = (
     "hex(toUInt32(cityHash64(query_id, toUnixTimestamp64Micro(event_time_microseconds))))"
 )
@@ -105,7 +105,7 @@ async def _mutations(
     """The server lists a mutation's commands in their order."""
     select = (
         f"SELECT {store} AS store, mutation_id, toUInt32(create_time) AS at, "
-        f"groupArray(command) AS commands, groupArray({_MUTATION_ID}) AS signs "
+        f"groupArray(command) AS commands, groupArray({MUTATION_SIGN}) AS signs "
         f"{_mutations_since(topology.local, since)} GROUP BY mutation_id, create_time"
     )
     found = []
@@ -119,7 +119,7 @@ async def _mutations(
 
 async def read_mutation_signs(replica: ClickHouse, witnessed: Witnessed) -> set[str]:
     """Those of the mutations that nobody has marked as accounted for."""
-    select = f"SELECT {_MUTATION_ID} {_mutations_since(witnessed.stored_in, witnessed.since)}"
+    select = f"SELECT {MUTATION_SIGN} {_mutations_since(witnessed.stored_in, witnessed.since)}"
     rows = await replica.rows(topology_in(witnessed).on_every_shard(select), {**EXACT, **QUIET})
     return {sign for [sign] in rows}
 
