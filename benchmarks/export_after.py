@@ -6,8 +6,7 @@ python -m benchmarks.export_after [--rows N] [--exports N]
 import argparse
 import asyncio
 import datetime
-import statistics
-import time
+import sys
 
 from benchmarks import logs
 from benchmarks.cold import FIRST_RUN
@@ -19,12 +18,12 @@ from hybridproxy.tables.deployment import Deployment
 from tests.support.proxy import proxy
 
 HOT_FROM, END = "2025-04-01", datetime.datetime(2025, 7, 1)
-ROWS_IN_AN_HOUR, EXPORTS_IN_A_DAY, TIMED = 5000, 24, 3
+ROWS_IN_AN_HOUR, EXPORTS_IN_A_DAY = 5000, 24
 OPTIONS = {"in_place": True, "table_keys": {"keep_snapshots": "0s"}, "keys": {"trim_grace": "6s"}}
 
 
 def export(table, value):
-    """As a turn of `serve` does. Gives the seconds."""
+    """As a turn of `serve` does."""
 
     async def work():
         config = load(table.path)
@@ -32,9 +31,7 @@ def export(table, value):
             name = config.find_table(table.name)
             await move(deployment, name, "hot_from", lambda _: value, Progress(), only_exports=True)
 
-    started = time.perf_counter()
     asyncio.run(work())
-    return time.perf_counter() - started
 
 
 def add_an_hour(tables, hour):
@@ -54,6 +51,22 @@ def tiered(node, stem, rows):
     table.move(HOT_FROM)
     table.trim()
     return table
+
+
+class Hourly:
+    """A table that exports ahead, and any that get the same rows. An hour's rows always wait."""
+
+    def __init__(self, table, *alike):
+        self._table, self._alike, self._hour = table, alike, 0
+        export(table, str(END))
+        self.add_rows()
+
+    def add_rows(self):
+        self._until = add_an_hour([self._table, *self._alike], self._hour)
+        self._hour += 1
+
+    def export(self, _round=0):
+        export(self._table, self._until)
 
 
 def query_ratio(node, ahead, usual):
@@ -78,26 +91,25 @@ def main():
     print(machine())
     with logs.server() as node:
         node.sql("SYSTEM FLUSH LOGS")  # a new server has no query log until then
-        small, usual = (tiered(node, stem, options.rows) for stem in ("ahead", "usual"))
-        large = tiered(node, "large", 10 * options.rows)
-        for table in (small, large):
-            export(table, str(END))
-        on_large = [export(large, add_an_hour([large], hour)) for hour in range(TIMED)]
-        large.drop()
-        seconds = []
-        for hour in range(options.exports):
-            seconds.append(export(small, add_an_hour([small, usual], hour)))
-            if (hour + 1) % EXPORTS_IN_A_DAY == 0:
-                small.run("maintain")
-        first = statistics.median(seconds[:TIMED])
+        ahead, usual = (tiered(node, stem, options.rows) for stem in ("ahead", "usual"))
+        aged = Hourly(ahead, usual)
+        for done in range(1, options.exports + 1):
+            aged.export()
+            aged.add_rows()
+            if done % EXPORTS_IN_A_DAY == 0:
+                ahead.run("maintain")
+                print(f"{done:,} exports ...", file=sys.stderr)
+        first, rows = f"At first, on {options.rows:,} rows", options.rows
         cases = {
-            f"At first, on {options.rows:,} rows": first,
-            f"On {10 * options.rows:,} rows": statistics.median(on_large),
-            f"After {options.exports:,} exports": statistics.median(seconds[-EXPORTS_IN_A_DAY:]),
+            first: Hourly(tiered(node, "fresh", rows)),
+            f"At first, on {10 * rows:,} rows": Hourly(tiered(node, "large", 10 * rows)),
+            f"After {options.exports:,} exports": aged,
         }
-        lines = [[case, f"{each:.2f}", f"{each / first:.2f}"] for case, each in cases.items()]
+        contenders = {case: table.export for case, table in cases.items()}
+        seconds = race(contenders, check=lambda case, *_: cases[case].add_rows(), warm_up=0)
+        lines = [[case, f"{s:.2f}", f"{s / seconds[first]:.2f}"] for case, s in seconds.items()]
         print_table(["An hour's export", "Seconds", "Ratio"], lines)
-        print(f"\nQueries take {query_ratio(node, small, usual):.2f} times as long as without it.")
+        print(f"\nQueries take {query_ratio(node, ahead, usual):.2f} times as long as without it.")
 
 
 if __name__ == "__main__":
