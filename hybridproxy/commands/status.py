@@ -7,7 +7,6 @@ import contextlib
 import dataclasses
 import json
 import sys
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from hybridproxy.mover.report import report
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.errors import located, ready_to_paste
 from hybridproxy.tables.publish.desired import DesiredState
+from hybridproxy.tables.status.local import local_tables_of
 from hybridproxy.tables.status.model import TableStatus
 from hybridproxy.tables.status.problems import problems_of
 from hybridproxy.tables.status.sizes import Sizes, measure, table_status
@@ -123,27 +123,13 @@ def _show(console: Console, table: TableStatus) -> None:
         console.print(f"  The lake has the rows before {export.value}. It lags {hours:,.1f} hours.")
     if table.freed_bytes:
         console.print(f"  Freed: {decimal(table.freed_bytes)}")
-    for line in _of_local_tables(table):
+    for line in local_tables_of(table):
         console.print(f"  {line}", soft_wrap=True)
     if table.last_upkeep:
         console.print(f"  Last upkeep: {_when(table.last_upkeep)}")
     for mark in (w for w in table.watermarks if w.reason and w.state == "published"):
         console.print(f"  {mark.name}: {mark.reason}", soft_wrap=True)
     console.print()
-
-
-def _of_local_tables(table: TableStatus) -> Iterator[str]:
-    if not (local := table.local):
-        return
-    net = (table.freed_bytes or 0) - local.bytes * local.replicas
-    freed = f", so {decimal(net)} is freed net" if net > 0 else ""
-    yield f"Kept locally: {decimal(local.bytes)} on each replica{freed}"
-    if local.columns:
-        yield f"Local columns: {', '.join(local.columns)}"
-    if local.share_of_queries is not None:
-        yield f"Of last week's queries, {local.share_of_queries:.0%} need no other column"
-    if local.locators:
-        yield f"Skip indexes with a locator: {', '.join(local.locators)}"
 
 
 def _when(at: float) -> str:

@@ -1,5 +1,6 @@
 """What a new user does with the page, in a real browser, beside a table that is really tiered."""
 
+import contextlib
 import copy
 import re
 import subprocess
@@ -9,6 +10,7 @@ from ruamel.yaml import YAML
 
 from hybridproxy.embedded.node import Endpoint, wait_until
 from tests.mover.conftest import nodes, tiering
+from tests.mover.test_local import COLUMNS, ENGINE, ROWS
 from tests.mover.tiering import STEADY
 from tests.support.demo import edit_watermark
 from tests.support.programs import browser
@@ -211,3 +213,38 @@ def test_each_replica_has_a_line(table, chromium, expect):
             re.compile(r"up\s+current")
         )
         expect(lines.filter(has_text=absent)).to_contain_text("down")
+
+
+@contextlib.contextmanager
+def card_of(table, chromium):
+    with proxy(table.config(), table.folder) as hybrid, chromium.new_page() as page:
+        page.goto(hybrid.admin.url)
+        yield page.locator("#tables .table")
+
+
+def test_local_columns_are_named_with_their_size(tiering, chromium, expect):
+    keeps = {"local_columns": ["at", "service"]}
+    table = tiering(columns=COLUMNS, engine=ENGINE, key="at", cluster="", table_keys=keeps)
+    command(table.fill(ROWS), "move", "hot_from", "2025-03-15")
+    with card_of(table, chromium) as card:
+        said = r"Kept locally: [\d.]+ kB on each replica\. Local columns: at, service"
+        expect(card.locator(".local")).to_contain_text(re.compile(said))
+
+
+def test_the_lakes_lag_is_shown(tiering, chromium, expect):
+    ahead = {"keep_hot": "40 days", "export_after": "1 hour"}
+    table = tiering(cluster="", in_place=True, table_keys=ahead)
+    with card_of(table.fill("SELECT today(), 1, 'new'"), chromium) as card:
+        expect(card.locator("footer")).to_contain_text("Lake lags 0.0 h")
+
+
+def test_a_statement_is_shown_until_it_has_ended(table, hybrid, page, expect):
+    command(table, "trim")
+    tag = page.locator("#tables").get_by_text("statement under way")
+    hybrid.request(
+        f"ALTER TABLE {table.name} UPDATE note = toString(intDiv(1, id - 7)) WHERE id < 99"
+    )
+    expect(tag).to_be_visible()
+    expect(page.locator("#problems")).to_contain_text("Division by zero")
+    command(table, "statements", "--give-up")
+    expect(tag).to_be_hidden()

@@ -18,6 +18,7 @@ from hybridproxy.observability.admin.replicas import replicas
 from hybridproxy.observability.admin.timeline import lay_out
 from hybridproxy.observability.metrics import Monitor
 from hybridproxy.observability.telemetry import QueryRecord
+from hybridproxy.tables.status.local import local_tables_of
 from hybridproxy.tables.status.model import Move
 from hybridproxy.tables.status.problems import Problem, problems_of
 
@@ -103,6 +104,7 @@ class Page:
             "problem_key": _problem_key,
             "rows": _rows,
             "move": _move,
+            "local_tables": local_tables_of,
             "error": _error,
             "clock": lambda moment: time.strftime("%H:%M:%S", time.gmtime(moment)),
         }
