@@ -115,9 +115,9 @@ def test_every_sum_is_right_while_a_trickle_meets_the_trim(tiering, partition, c
     ],
 )
 def test_the_other_engines_are_trimmed_under_a_trickle(tiering, engine):
-    kind = "SimpleAggregateFunction(max, Int64)" if "Aggregating" in engine else "Int64"
+    kind = "SimpleAggregateFunction(max, {})" if "Aggregating" in engine else "{}"
     table = tiering(
-        columns=f"day Date, id UInt64, n {kind}, sign Int8",
+        columns=f"day Date, id UInt64, n {kind.format('Int64')}, sign {kind.format('Int8')}",
         engine=f"{engine} PARTITION BY toYYYYMM(day) {ORDER}",
         cluster="",
     ).fill(ROWS.format("1, 1"))
