@@ -158,7 +158,7 @@ def test_a_restore_is_one_conflict_whose_choices_count_both_ways(table, hybrid, 
 
 
 def test_the_box_says_what_would_become_of_a_delete(table, hybrid, page, expect):
-    refused = f"DELETE FROM {table.name} WHERE rand() % 2 = 0"
+    refused = f"DELETE FROM {table.name} WHERE id IN (SELECT id FROM merge(db, '^{table.stem}_l'))"
     expect(explain(page, refused)).to_contain_text(re.compile("^Refused|^Plan: refused"))
     expect(page.locator("#plan")).not_to_contain_text("passthrough")
     assert hybrid.request(refused).status == 501
