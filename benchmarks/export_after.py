@@ -4,34 +4,18 @@ python -m benchmarks.export_after [--rows N] [--exports N]
 """
 
 import argparse
-import asyncio
 import datetime
 import sys
 
 from benchmarks import logs
 from benchmarks.cold import FIRST_RUN
 from benchmarks.race import checker, machine, print_table, race, speed_up
-from hybridproxy.config.load import load
-from hybridproxy.mover.move.run import move
-from hybridproxy.mover.progress import Progress
-from hybridproxy.tables.deployment import Deployment
 from tests.support.proxy import proxy
 
-HOT_FROM, END = "2025-04-01", datetime.datetime(2025, 7, 1)
+# The rows end late in a month, so that new ones join a partition that is nearly full.
+HOT_FROM, END = "2025-04-01", datetime.datetime(2025, 6, 25)
 ROWS_IN_AN_HOUR, EXPORTS_IN_A_DAY = 5000, 24
 OPTIONS = {"in_place": True, "table_keys": {"keep_snapshots": "0s"}, "keys": {"trim_grace": "6s"}}
-
-
-def export(table, value):
-    """As a turn of `serve` does."""
-
-    async def work():
-        config = load(table.path)
-        async with Deployment(config) as deployment:
-            name = config.find_table(table.name)
-            await move(deployment, name, "hot_from", lambda _: value, Progress(), only_exports=True)
-
-    asyncio.run(work())
 
 
 def add_an_hour(tables, hour):
@@ -47,7 +31,7 @@ def add_an_hour(tables, hour):
 
 
 def tiered(node, stem, rows):
-    table = logs.loaded(node, stem, rows, **OPTIONS)
+    table = logs.loaded(node, stem, rows, days=175, **OPTIONS)
     table.move(HOT_FROM)
     table.trim()
     return table
@@ -58,7 +42,7 @@ class Hourly:
 
     def __init__(self, table, *alike):
         self._table, self._alike, self._hour = table, alike, 0
-        export(table, str(END))
+        table.export_ahead(str(END))
         self.add_rows()
 
     def add_rows(self):
@@ -66,7 +50,7 @@ class Hourly:
         self._hour += 1
 
     def export(self, _round=0):
-        export(self._table, self._until)
+        self._table.export_ahead(self._until)
 
 
 def query_ratio(node, ahead, usual):

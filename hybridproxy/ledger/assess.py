@@ -39,12 +39,14 @@ def assess(
     facts: Circumstances,
     only: Collection[str] | None = None,
     verified: Collection[str] = (),
+    counted: Collection[str] = (),
 ) -> Asking[Findings]:
     """Find late rows and conflicts, and change nothing.
 
     With `only`, those ranges are read in full. Otherwise all are looked at, and one whose parts
     are as recorded is not read. Nor is one that has gained no row since this run has
-    `verified` all of its record.
+    `verified` all of its record. One that need only be `counted` is left for a later look if it
+    has as many rows as its record, and nothing is noted of it.
     """
     every = yield from ask(questions.HotRanges(only))
     found, doubtful, in_transit = Findings(), [], set(ledger.in_transit)
@@ -59,6 +61,8 @@ def assess(
         is_fresh = one.id in verified and not facts.merges
         if record and is_trusted and _is_as_recorded(one, record, is_fresh):
             found.events.append(events.PartsConfirmed(one.id, one))
+        elif record and is_trusted and one.id in counted and _adds_up(one, record, facts):
+            continue
         else:
             doubtful.append(one)
     hot = yield from ask(questions.HotChecksums(doubtful))
@@ -83,6 +87,13 @@ def _is_as_recorded(one: HotRange, record: RangeRecord, is_fresh: bool) -> bool:
     if record.why_unclear:
         return False
     return record.stamp == one.stamp or (is_fresh and record.rows == one.rows)
+
+
+def _adds_up(one: HotRange, record: RangeRecord, facts: Circumstances) -> bool:
+    """Where rows merge, a late one may leave their number as it was."""
+    if record.why_unclear or facts.merges or facts.may_be_restored:
+        return False
+    return record.rows == one.rows
 
 
 def _find_vanished(

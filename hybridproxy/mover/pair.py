@@ -62,6 +62,14 @@ class TierPair:
         return self.definition.as_served.predicates()[self.cold.name]
 
     @property
+    def ranges_ahead(self) -> set[str]:
+        """Those in handover of which the lake serves no row yet. A move that changes this reads
+        them first, so the turns in between need only count their rows."""
+        if not self.definition.exports_ahead:
+            return set()
+        return self.ledger.ranges.keys() - set(self.cold.served_ranges)
+
+    @property
     def fields(self) -> FieldMap | None:
         """The definition's, unless this run has committed newer ones."""
         known, committed = self.cold.fields, self.lake and self.lake.ledger.fields

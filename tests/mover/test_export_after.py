@@ -5,7 +5,7 @@ import pytest
 from pyiceberg.exceptions import NoSuchTableError
 
 from hybridproxy.embedded.node import wait_until
-from tests.mover.tiering import slow
+from tests.mover.tiering import DAYS, slow
 from tests.statements.served import COLUMNS, serving
 from tests.support.proxy import run
 
@@ -81,6 +81,53 @@ def test_a_partition_that_is_dropped_by_hand_is_served_by_the_lake_once_that_is_
     table.trim()
     table.assert_right()
     assert table.sql(f"SELECT count() > 0 FROM {table.local}") == "1\n"
+
+
+def exported_twice(tiering):
+    """The lake has April up to the 20th, in two turns, and serves none of it."""
+    table = tiering(cluster="", in_place=True)
+    table.fill(f"SELECT * FROM ({DAYS}) AS days(day, id, note) WHERE day < '2025-04-20'")
+    table.move("2025-02-01")
+    table.trim()
+    table.export_ahead("2025-04-10")
+    table.export_ahead("2025-04-20")
+    return table
+
+
+@pytest.mark.slow
+def test_a_turn_reads_the_values_of_new_rows_alone_and_still_finds_late_ones(tiering):
+    table = exported_twice(tiering)
+    table.sql(f"SYSTEM STOP MERGES {table.local}")
+    table.insert("('2025-04-20', 5000, 'new')")
+    since = table.sql("SELECT now64(6)").strip()
+    assert table.export_ahead("2025-04-21").rows == 1
+    table.trim()
+    table.flush_log()
+    logged = f"FROM system.query_log WHERE query_start_time_microseconds > '{since}'"
+    of_values = f"has(columns, '{table.local}.note')"
+    assert table.sql(f"SELECT max(read_rows) {logged} AND {of_values}") == "1\n"
+
+    table.insert("('2025-04-02', 5001, 'late'), ('2025-04-21', 5002, 'new')")
+    outcome = table.export_ahead("2025-04-22")
+    assert (outcome.rows, outcome.late_rows) == (1, 1)
+    assert len(table.iceberg().scan().to_arrow()) == 1093
+    table.move("2025-04-15")
+    table.assert_right()
+
+
+@pytest.mark.slow
+def test_a_change_that_leaves_no_trace_is_found_before_the_lake_serves_its_rows(tiering):
+    table, other = exported_twice(tiering), tiering(cluster="")
+    table.sql(f"ALTER TABLE {table.plain} UPDATE note = 'x' WHERE id = 950", mutations_sync="1")
+    table.sql(f"INSERT INTO {other.local} SELECT * FROM {table.plain}")
+    swap = f"ALTER TABLE {table.local} REPLACE PARTITION 202504 FROM {other.local}"
+    table.sql(swap, log_queries="0")
+    table.export_ahead("2025-04-21")
+    table.assert_right()
+    assert "exported rows were changed" in table.move("2025-03-01", fails=True)
+    table.run("resolve", "--keep", "hot")
+    table.move("2025-04-21")
+    table.assert_right()
 
 
 @pytest.mark.parametrize(

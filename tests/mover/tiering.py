@@ -14,6 +14,8 @@ from pyiceberg.catalog import load_catalog
 from hybridproxy.cli import main
 from hybridproxy.clickhouse import mutation_queue, replication
 from hybridproxy.config.load import load
+from hybridproxy.mover.move.run import move
+from hybridproxy.mover.progress import Progress
 from hybridproxy.tables.deployment import Deployment
 from hybridproxy.tables.publish.publisher import Publisher
 from tests.support.proxy import write_config
@@ -171,6 +173,19 @@ class Tiering:
                 await Publisher(deployment).ensure(config.find_table(self.name))
 
         asyncio.run(ensure())
+
+    def export_ahead(self, value):
+        """As a turn of `serve` does under `export_after`."""
+
+        async def export():
+            config = load(self.path)
+            async with Deployment(config) as deployment:
+                name = config.find_table(self.name)
+                return await move(
+                    deployment, name, "hot_from", lambda _: value, Progress(), only_exports=True
+                )
+
+        return asyncio.run(export())
 
     def move(self, value, *flags, fails=False):
         return self.run("move", "hot_from", value, *flags, fails=fails)

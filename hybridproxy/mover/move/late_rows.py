@@ -27,17 +27,17 @@ _ROUNDS = 3
 
 
 async def carry_late_rows(
-    run: MoverRun, pair: TierPair, verified: Collection[str] = ()
+    run: MoverRun, pair: TierPair, verified: Collection[str] = (), counted: Collection[str] = ()
 ) -> tuple[int, Findings]:
     """Gives the number of rows, and what was found in the last round."""
     # With offsets, one round carries all that had come. Later rows are for the next move.
     carried, rounds = 0, 1 if pair.source.trims_by_offset else _ROUNDS
     while True:
         run.progress.step("Looking for late rows")
-        found = await review(pair, verified=verified)
+        found = await review(pair, verified=verified, counted=counted)
         if found.with_twins:
             await _hear_the_log_out(run, pair)
-            found = await review(pair, verified=verified)
+            found = await review(pair, verified=verified, counted=counted)
         await merge_trimmed(run, pair)
         if not (needs := free_to_carry(pair, found.needs)) or not rounds:
             return carried, found

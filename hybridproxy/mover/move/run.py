@@ -184,7 +184,7 @@ class _Move:
             steps.append(Step(self._advance_text(), self._advance))
         for pair in run.pairs:
             text = f"Carrying over any late rows of {pair.source.table}"
-            steps.append(Step(text, partial(self._carry_late_rows, pair)))
+            steps.append(Step(text, partial(self._carry_late_rows, pair, only_exports)))
         steps += keeping
         steps.append(Step("Recording the move", self._record))
         return Plan(steps, self.outcome, self._forecast)
@@ -214,11 +214,13 @@ class _Move:
             return f"Publishing {publishing}"
         return f"Handing over {' and '.join(exports)}, and publishing {publishing}"
 
-    async def _carry_late_rows(self, pair: TierPair) -> None:
+    async def _carry_late_rows(self, pair: TierPair, only_exports: bool) -> None:
         if pair.lake and pair.lake.ledger.fields:
             await self.run.transfer(pair)  # other engines see a change of columns now
         verified = self.outcome.partitions - self.had_records
-        await self._count_late_rows(pair, *await carry_late_rows(self.run, pair, verified))
+        counted = pair.ranges_ahead if only_exports else ()
+        rows, found = await carry_late_rows(self.run, pair, verified, counted)
+        await self._count_late_rows(pair, rows, found)
 
     async def _count_late_rows(self, pair: TierPair, rows: int, found: Findings) -> None:
         self.outcome.late_rows += rows

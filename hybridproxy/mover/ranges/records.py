@@ -15,11 +15,15 @@ from hybridproxy.mover.ranges.answers import decide
 
 
 async def review(
-    pair: TierPair, only: Collection[str] | None = None, *, verified: Collection[str] = ()
+    pair: TierPair,
+    only: Collection[str] | None = None,
+    *,
+    verified: Collection[str] = (),
+    counted: Collection[str] = (),
 ) -> Findings:
     """Assess the ranges, and apply the events that this gives."""
     ledger = pair.ledger
-    found = await decide(pair, assess(ledger, pair.circumstances, only, verified))
+    found = await decide(pair, assess(ledger, pair.circumstances, only, verified, counted))
     ledger.apply(*found.events)
     return found
 

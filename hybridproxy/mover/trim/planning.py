@@ -87,7 +87,7 @@ class TableTrim:
         """Notes in `outcome` the ranges that stay, and who would lose history."""
         run, pair = session.run, session.pair
         assert pair.lake
-        found = await review(pair)
+        found = await review(pair, counted=pair.ranges_ahead)
         emptied = [each for each in found.conflicts if each.kind == "emptied"]
         outcome.kept |= {each.range: each.text for each in await describe_conflicts(pair, emptied)}
         only_late = set()
