@@ -48,6 +48,16 @@ def test_arithmetic_that_clickhouse_moves_out_of_an_aggregate(tiered, hybrid, wh
         same_answer(tiered.oracle, hybrid, f"{sql} GROUP BY {subtotals}", ordered=False)
 
 
+@pytest.mark.parametrize(
+    "key", ["status IS NOT NULL", "score IS NULL", "toTypeName(url)", "status > 1 OR 1", "7"]
+)
+def test_a_key_that_clickhouse_may_take_for_a_constant(tiered, hybrid, key):
+    for where in ("1", "status = 999"):
+        for keys in ("ALL", "k"):
+            sql = f"SELECT {key} AS k, count() FROM db.events WHERE {where} GROUP BY {keys}"
+            same_answer(tiered.oracle, hybrid, sql, ordered=False)
+
+
 def test_shards_send_partial_results_from_their_projections(tiered, hybrid):
     sql = "SELECT country, count(), sum(revenue) FROM db.events GROUP BY country"
     hybrid.sql(sql, query_id="from-projections")

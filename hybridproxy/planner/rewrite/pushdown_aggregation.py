@@ -188,6 +188,8 @@ def _keys_of_group_by_all(merge: MergeQuery) -> list[ResolvedExpr]:
     unclear = any(item.traits & resolved.WINDOW for item in merge.items) or any(
         part.name in ("grouping", "lambda") or part.traits & resolved.LOCAL for part in found
     )
-    if unclear or len(constants) == len(found) or (constants and merge.select.grouping):
+    # A constant is no key, and a query without keys gives a row even for no rows.
+    may_have_no_key = all(not expr.traits & resolved.ROW or _may_be_folded(expr) for expr in found)
+    if unclear or may_have_no_key or (constants and merge.select.grouping):
         raise NotApplicableError("shape", "the keys of GROUP BY ALL are not certain")
     return found
