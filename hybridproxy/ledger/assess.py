@@ -57,13 +57,15 @@ def assess(
         if record and record.mismatch:
             found.conflicts.append(RangeConflict("changed", one, record.mismatch))
             continue
-        is_trusted = only is None and not facts.has_patches
-        is_fresh = one.id in verified and not facts.merges
-        if record and is_trusted and _is_as_recorded(one, record, is_fresh):
-            found.events.append(events.PartsConfirmed(one.id, one))
-        elif record and is_trusted and one.id in counted and _adds_up(one, record, facts):
+        if not record or record.why_unclear or only is not None or facts.has_patches:
+            doubtful.append(one)
             continue
-        else:
+        # Where rows merge, a late one may leave their number as it was.
+        adds_up = record.rows == one.rows and not facts.merges
+        can_wait = adds_up and one.id in counted and not facts.may_be_restored
+        if record.stamp == one.stamp or (adds_up and one.id in verified):
+            found.events.append(events.PartsConfirmed(one.id, one))
+        elif not can_wait:
             doubtful.append(one)
     hot = yield from ask(questions.HotChecksums(doubtful))
     readings = _Readings(ledger, doubtful, hot)
@@ -81,19 +83,6 @@ def assess(
         if not found.conflicts:
             found.events.append(events.RestoreRuledOut(facts.attached_at))
     return found
-
-
-def _is_as_recorded(one: HotRange, record: RangeRecord, is_fresh: bool) -> bool:
-    if record.why_unclear:
-        return False
-    return record.stamp == one.stamp or (is_fresh and record.rows == one.rows)
-
-
-def _adds_up(one: HotRange, record: RangeRecord, facts: Circumstances) -> bool:
-    """Where rows merge, a late one may leave their number as it was."""
-    if record.why_unclear or facts.merges or facts.may_be_restored:
-        return False
-    return record.rows == one.rows
 
 
 def _find_vanished(

@@ -140,11 +140,15 @@ def _export_keys(
     return keys
 
 
+def _may_be_constant(expr: ResolvedExpr) -> bool:
+    return not expr.traits & resolved.ROW or _may_be_folded(expr)
+
+
 def _may_be_folded(expr: ResolvedExpr) -> bool:
     """Whether ClickHouse might see a constant in it. That keeps its value in a subtotal's row."""
     if not expr.traits & resolved.ROW or expr.kind != "call":
         return False
-    constant = [not arg.traits & resolved.ROW or _may_be_folded(arg) for arg in expr.args]
+    constant = [_may_be_constant(arg) for arg in expr.args]
     if expr.name in ("and", "or"):
         return any(constant)
     if expr.name in ("if", "multiIf", "coalesce", "ifNull"):
@@ -189,7 +193,7 @@ def _keys_of_group_by_all(merge: MergeQuery) -> list[ResolvedExpr]:
         part.name in ("grouping", "lambda") or part.traits & resolved.LOCAL for part in found
     )
     # A constant is no key, and a query without keys gives a row even for no rows.
-    may_have_no_key = all(not expr.traits & resolved.ROW or _may_be_folded(expr) for expr in found)
+    may_have_no_key = all(_may_be_constant(expr) for expr in found)
     if unclear or may_have_no_key or (constants and merge.select.grouping):
         raise NotApplicableError("shape", "the keys of GROUP BY ALL are not certain")
     return found
