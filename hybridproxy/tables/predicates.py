@@ -27,6 +27,14 @@ def subjects(predicate: str) -> dict[str, str]:
     }
 
 
+def upper_bound(predicate: str) -> tuple[str, str] | None:
+    """The column and the watermark of a predicate that is `t < {w}` and no more."""
+    match _parsed(predicate)[1]:
+        case Call(name="less", args=[Name(parts=[column]), Parameter(name=watermark)]):
+            return column, watermark
+    return None
+
+
 def pin_times(predicate: str, types: Mapping[str, Type], timezone: str) -> str:
     """Give each written time its zone, so that a caller's session_timezone cannot move it."""
     text, tree = _parsed(predicate)

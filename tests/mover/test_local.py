@@ -9,6 +9,7 @@ from hybridproxy.cli import main
 from hybridproxy.embedded.node import wait_until
 from hybridproxy.mover.delete import erase
 from hybridproxy.mover.maintain import local
+from hybridproxy.tables.predicates import upper_bound
 from tests.mover.test_late_queries import ask, tables_read
 from tests.mover.tiering import STEADY
 from tests.support.proxy import proxy
@@ -144,6 +145,36 @@ def test_they_follow_each_change_and_losing_them_costs_only_speed(tiering, monke
         wait_until(lambda: reads_locally(table, hybrid), "the next copy")
         for query in (BY_LEVEL, WORD):
             ask(table, hybrid, query)
+
+
+@pytest.mark.slow
+def test_rows_that_are_exported_ahead_leave_them_alone_until_the_lake_serves_one(tiering):
+    table = logs(tiering, in_place=True)
+    first = local_table(table)
+    table.insert("('2025-03-15 00:00:00', 's9', 'error', 99998, generateUUIDv4(), 'lock', {})")
+    assert table.export_ahead("2025-04-10").rows
+    assert local_table(table) == first
+    table.insert("('2025-03-14 23:59:59', 's9', 'error', 99999, generateUUIDv4(), 'lock', {})")
+    assert table.export_ahead("2025-04-10").late_rows == 1
+    assert table.sql(f"SELECT count() FROM {local_table(table)} WHERE service = 's9'") == "1\n"
+    table.move("2025-03-20")
+    with proxy(table.config() | STEADY, table.folder) as hybrid:
+        wait_until(lambda: reads_locally(table, hybrid), "the definition")
+        ask(table, hybrid, WORD)
+
+
+@pytest.mark.parametrize(
+    ("predicate", "bound"),
+    [
+        ("`at` < {w}", ("at", "w")),
+        ("at <= {w}", None),
+        ("{w} < at", None),
+        ("toDate(at) < {w}", None),
+        ("at < {w} OR level = 1", None),
+    ],
+)
+def test_only_a_plain_bound_on_a_column_rules_a_file_out(predicate, bound):
+    assert upper_bound(predicate) == bound
 
 
 @pytest.mark.slow

@@ -21,10 +21,9 @@ async def build_derived(pair: TierPair, progress: Progress) -> bool:
     """
     if not pair.lake or not may_derive(pair.cold):
         return False
-    commit = (await pair.commit()).named(pair.fields)
-    rows = sum(file.rows for file in commit.snapshot.files)
-    is_on = rows > 0 and not policies_of(pair).local_budget.is_zero
-    wants_local = is_on and wants_local_tables(pair, rows)
+    shelf = Shelf(pair, (await pair.commit()).named(pair.fields), progress)
+    is_on = shelf.rows > 0 and not policies_of(pair).local_budget.is_zero
+    wants_local = is_on and wants_local_tables(pair, shelf.rows)
     wants_rollups = is_on and has_rollups(pair.source.engine)
     has_some = pair.cold.derived_tables or any(map(is_named_as_derived, pair.definition.retired))
     if not (wants_local or wants_rollups or has_some):
@@ -32,7 +31,6 @@ async def build_derived(pair: TierPair, progress: Progress) -> bool:
     may_be_balanced = not set(pair.deployment.replicas.urls) <= set(pair.replicas.urls)
     if may_be_balanced and await is_replicated_database(pair.clickhouse, pair.definition.name):
         return False  # a query could meet a new replica's empty table, and its check a full one
-    shelf = Shelf(pair, commit, progress)
     try:
         await shelf.open()
         if wants_rollups:

@@ -46,13 +46,13 @@ async def keep_local(shelf: Shelf) -> None:
     Sizes are only estimates until the tables are built. If they prove too large, fewer are kept.
     """
     pair, policies = shelf.pair, policies_of(shelf.pair)
-    rows, spent = max(sum(file.rows for file in shelf.commit.snapshot.files), 1), shelf.kept_bytes
+    rows, spent = shelf.rows, shelf.kept_bytes
     last = shelf.last_choice
     if last and last.wish != _wish(policies):
         last = None
     freed = last.freed_row_bytes if last else await _freed_row_bytes(shelf)
     budget = policies.local_budget.of(freed * rows) - spent
-    choice = await _choice(pair, last, freed, budget / rows, rows)
+    choice = await _choice(pair, last, freed, budget / rows)
     for _ in range(_ROUNDS):
         tables = await _provide(shelf, choice)
         if shelf.kept_bytes - spent <= budget:
@@ -115,9 +115,7 @@ def _wish(policies: TablePolicies) -> str:
     return digest(policies.local_budget, policies.local_columns)
 
 
-async def _choice(
-    pair: TierPair, last: Choice | None, freed: float, budget: float, rows: int
-) -> Choice:
+async def _choice(pair: TierPair, last: Choice | None, freed: float, budget: float) -> Choice:
     """The last one stands until the next upkeep, and then too unless another does much better."""
     assert pair.lake
     policies, upkeep = policies_of(pair), pair.lake.ledger.last_upkeep or 0
@@ -126,7 +124,7 @@ async def _choice(
     now = await pair.clickhouse.clock()
     blank = Choice(wish=_wish(policies), made_at=now, upkeep=upkeep, freed_row_bytes=freed)
     demand = await recent_demand(pair.clickhouse, pair.definition)
-    new = _of(blank, choose(await _estimated(pair, rows), budget, policies.local_columns, demand))
+    new = _of(blank, choose(await _estimated(pair), budget, policies.local_columns, demand))
     if last and not is_worth_a_change(last.columns, new.columns, demand):
         return last.model_copy(update={"made_at": now, "upkeep": upkeep})
     return new
@@ -180,10 +178,11 @@ async def _freed_row_bytes(shelf: Shelf) -> float:
     return float(size / max(rows, 1) / len(shards))
 
 
-async def _estimated(pair: TierPair, rows: int) -> list[Candidate]:
+async def _estimated(pair: TierPair) -> list[Candidate]:
     """A column takes about as much as it does in the lake's files."""
     assert pair.lake and pair.fields
     contents = await in_thread(pair.lake.contents)
+    rows = sum(file.record_count for file in contents.data.values())
     by_field = bytes_by_field(pair.lake.table, contents.data.values())
     sizes = {name: by_field.get(each.id, 0) / rows for name, each in pair.fields.columns.items()}
     candidates, lake = _columns(pair, sizes), (await pair.comparison("1")).iceberg

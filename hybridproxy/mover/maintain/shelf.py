@@ -26,7 +26,7 @@ from hybridproxy.mover.progress import Progress
 from hybridproxy.mover.rewrite.scratch import LOADING
 from hybridproxy.sql.quote import among, identifier, literal, negated
 from hybridproxy.tables.ddl.marks import Choice, Mark
-from hybridproxy.tables.derived.current import digests_of
+from hybridproxy.tables.derived.current import digests_of, served_files
 from hybridproxy.tables.derived.kinds import Derivation
 from hybridproxy.tables.fence import own_policies
 from hybridproxy.tables.fence.publish import guard_derived
@@ -67,7 +67,13 @@ class Shelf:
     _partial: list[str] | None = None
 
     def __post_init__(self) -> None:
-        self._basis, self._covers = digests_of(self.pair.definition, self.pair.cold, self.commit)
+        definition, cold = self.pair.definition, self.pair.cold
+        self.files = served_files(definition, cold, self.commit)
+        self._basis, self._covers = digests_of(definition, cold, self.commit)
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
 
     async def open(self) -> None:
         """Find what the replicas that answer have."""
@@ -178,18 +184,16 @@ class Shelf:
         )
         found[name] = _Found(mark, is_intact=False, size=0)
         comparison, cold = await self.pair.comparison("1"), self.pair.served_predicate
-        files = self.commit.snapshot.files
         if self._partial is None:
             # A file that holds rows on both sides of the watermark gives others after each move.
-            self._partial = sorted(
-                await comparison.files_with(negated(cold), [file.path for file in files])
-            )
+            every = [file.path for file in self.commit.snapshot.files]
+            self._partial = sorted(await comparison.files_with(negated(cold), every))
         taken = await self._take_over(replica, wanted, name, columns)
         origin = (
             "toLowCardinality(_path) AS _hp_path, "
             f"NOT {in_files(self._partial, '_hp_path')} AS _hp_whole"
         )
-        for paths in _batches([file for file in files if not spellings(file.path) & taken]):
+        for paths in _batches([file for file in self.files if not spellings(file.path) & taken]):
             rows = f"FROM {comparison.iceberg} WHERE ({cold}) AND {in_files(paths)}"
             await replica.execute(
                 f"INSERT INTO {name.sql} {wanted.select(origin, rows)}",
@@ -219,7 +223,7 @@ class Shelf:
         )
         live = {
             each
-            for file in self.commit.snapshot.files
+            for file in self.files
             if file.path not in (self._partial or ())
             for each in spellings(file.path)
         }

@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hybridproxy.iceberg.storage import Commit
-from hybridproxy.model import DerivedTable, TableName, digest
+from hybridproxy.model import DataFile, DerivedTable, TableName, digest
+from hybridproxy.sql.lexer import unquote
 from hybridproxy.tables.ddl.marks import DERIVED_KINDS
 from hybridproxy.tables.ddl.objects import ReplicaObjects
 from hybridproxy.tables.definition import Definition, SegmentDefinition
+from hybridproxy.tables.predicates import upper_bound
 
 
 def may_derive(segment: SegmentDefinition) -> bool:
@@ -50,10 +52,25 @@ def current_tables(
     return tuple(sorted(found, key=lambda each: each.table))
 
 
+def served_files(
+    definition: Definition, segment: SegmentDefinition, commit: Commit
+) -> Sequence[DataFile]:
+    """All but those whose statistics show that they were exported ahead, with every row."""
+    files = commit.snapshot.files
+    if not (bound := upper_bound(segment.where)):
+        return files
+    column, name = bound
+    watermark = definition.as_served.watermarks[name]
+    if watermark.number is None or unquote(watermark.subject) != column:
+        return files
+    end = watermark.number * 1_000_000
+    return [file for file in files if column not in file.spans or file.spans[column][0] < end]
+
+
 def digests_of(
     definition: Definition, segment: SegmentDefinition, commit: Commit
 ) -> tuple[str, str]:
     """A mark's `basis` and `covers`."""
     basis = digest(commit.snapshot.reading, definition.columns, definition.timezone)
-    paths = sorted(file.path for file in commit.snapshot.files)
+    paths = sorted(file.path for file in served_files(definition, segment, commit))
     return basis, digest(basis, paths, definition.as_served.predicates()[segment.name])
