@@ -7,6 +7,8 @@ from tests.answers.differential import compare, generated_tables
 from tests.answers.native import compare_native
 from tests.answers.queries import generate
 
+pytestmark = pytest.mark.slow
+
 QUERIES_EACH = 50
 NATIVE_QUERIES_EACH = 20
 
@@ -17,10 +19,7 @@ def generated(tmp_path_factory):
         yield started
 
 
-@pytest.mark.parametrize(
-    "layout",
-    [pytest.param(n, marks=pytest.mark.slow if n > 1 else ()) for n in range(schemas.LAYOUTS)],
-)
+@pytest.mark.parametrize("layout", range(schemas.LAYOUTS))
 def test_generated_queries_match_the_oracle(generated, layout):
     stack, hybrid, made = generated
     tally = collections.Counter()
@@ -33,10 +32,7 @@ def test_generated_queries_match_the_oracle(generated, layout):
     assert tally["cache hit"] > 0, tally
 
 
-@pytest.mark.parametrize(
-    "layout",
-    [pytest.param(n, marks=pytest.mark.slow if n else ()) for n in range(schemas.LAYOUTS)],
-)
+@pytest.mark.parametrize("layout", range(schemas.LAYOUTS))
 def test_generated_queries_match_the_oracle_over_the_native_protocol(generated, layout):
     stack, hybrid, made = generated
 
@@ -86,7 +82,6 @@ def test_each_kind_of_guard_prunes(generated, layout, where, segments):
     assert (reply.text, reply.headers["x-hybrid-segments"]) == (stack.oracle.sql(sql), segments)
 
 
-@pytest.mark.slow
 def test_generated_queries_match_the_oracle_beside_late_rows(generated):
     stack, hybrid, made = generated
     schema, tally = next(each for each in made if each.move_to), collections.Counter()

@@ -11,6 +11,8 @@ from hybridproxy.mover.trim.session import TrimSession
 from tests.mover.mortal import Mortal
 from tests.support.background import repeating
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = "day Date, id UInt64, n Int64"
 ORDER = "ORDER BY (day, id)"
 MONTHLY = f"SummingMergeTree PARTITION BY toYYYYMM(day) {ORDER}"
@@ -82,7 +84,6 @@ def trickle(table, write, total):
         yield
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("partition", "cluster"),
     [
@@ -104,7 +105,6 @@ def test_every_sum_is_right_while_a_trickle_meets_the_trim(tiering, partition, c
     table.assert_right()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "engine",
     [
@@ -155,7 +155,6 @@ def test_a_late_addend_shows_at_each_step_of_the_trim_and_outlasts_it(tiering, m
     table.assert_right()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("step", ["with_notice", "at_the_last_moment"])
 def test_a_merge_that_crosses_the_trim_makes_it_begin_anew(tiering, monkeypatch, step):
     table = summing(tiering)
@@ -176,7 +175,6 @@ def test_a_merge_that_crosses_the_trim_makes_it_begin_anew(tiering, monkeypatch,
     table.assert_right()
 
 
-@pytest.mark.slow
 def test_a_merge_that_crosses_a_half_done_trim_is_a_conflict(tiering, monkeypatch):
     table = summing(tiering, cluster="main")
 
@@ -190,7 +188,6 @@ def test_a_merge_that_crosses_a_half_done_trim_is_a_conflict(tiering, monkeypatc
     assert table.sql(f"SELECT sum(n) FROM {table.view} WHERE day >= '2025-02-01'") == "890000\n"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("engine", [MONTHLY, heavy(f"SummingMergeTree {ORDER}")])
 def test_a_merge_that_cancels_all_exported_rows_does_not_pass_for_the_trim(
     tiering, monkeypatch, engine
@@ -217,7 +214,6 @@ def test_a_merge_that_cancels_all_exported_rows_does_not_pass_for_the_trim(
     assert ["hybridproxy resolve" in reply for reply in replies] == [True, True]
 
 
-@pytest.mark.slow
 def test_a_trim_is_no_reason_to_doubt_a_key_that_cancels_elsewhere(tiering, monkeypatch):
     """Its mutation renames the parts of the ranges that later steps free."""
     monkeypatch.setattr("hybridproxy.mover.trim.by_offset.MAX_COMMANDS", 0)
@@ -231,7 +227,6 @@ def test_a_trim_is_no_reason_to_doubt_a_key_that_cancels_elsewhere(tiering, monk
     table.assert_right()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stride", [9, heavy(1)])
 def test_answers_stay_right_after_a_kill_and_a_merge(tiering, stride):
     table = summing(tiering, f"SummingMergeTree {ORDER}")

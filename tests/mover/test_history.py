@@ -207,6 +207,7 @@ def test_remove_works_without_the_entry_and_prints_it_where_rows_must_come_back(
     assert table.sql(f"SHOW TABLES FROM db LIKE '{table.stem}%all'") == ""
 
 
+@pytest.mark.slow
 def test_on_a_terminal_delete_shows_the_count_and_asks(settled):
     words = settled.arguments(["delete", "--where", "id < 15 AND day < today"])
     keyboard, terminal = os.openpty()

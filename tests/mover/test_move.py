@@ -35,6 +35,7 @@ def test_a_move_creates_exports_publishes_and_updates_the_file(table):
     assert len(table.data_files()) == 3
 
 
+@pytest.mark.slow
 def test_a_move_that_has_nothing_to_do_commits_nothing(table):
     table.move("2025-02-10")
     before = table.iceberg().metadata_location
@@ -259,6 +260,7 @@ def test_files_roll_over_at_the_target_size(tiering):
     table.assert_right("count(), sum(id)")
 
 
+@pytest.mark.slow
 def test_status_shows_late_rows_and_the_last_move(table):
     table.move("2025-03-15")
     table.insert("('2025-01-05', 40, '40'), ('2025-03-02', 1, 'late'), ('2025-03-20', 2, 'hot')")

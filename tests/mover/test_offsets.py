@@ -12,6 +12,8 @@ from tests.mover.tiering import DAYS, STEADY
 from tests.support.background import repeating
 from tests.support.proxy import proxy
 
+pytestmark = pytest.mark.slow
+
 KEYS = "PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
 
 
@@ -32,7 +34,6 @@ def first_rows_left(table):
     return int(table.sql(f"SELECT count() FROM {table.hot} WHERE {old}"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("engine", "cluster"),
     [
@@ -55,7 +56,6 @@ def test_a_move_and_a_trim_finish_under_a_trickle(tiering, engine, cluster):
     table.assert_right()
 
 
-@pytest.mark.slow
 def test_without_offsets_the_watermark_still_advances(tiering):
     engine = f"MergeTree {KEYS} SETTINGS enable_block_number_column = 0"
     table = tiering(cluster="", engine=engine).fill()
@@ -80,7 +80,6 @@ def test_a_late_twin_that_merged_into_an_exported_part_outlasts_the_trim(tiering
     table.assert_right()
 
 
-@pytest.mark.slow
 def test_rows_that_got_new_numbers_are_not_taken_for_late_ones(tiering):
     table = tiering(cluster="").fill()
     table.move("2025-03-01")
@@ -93,7 +92,6 @@ def test_rows_that_got_new_numbers_are_not_taken_for_late_ones(tiering):
     table.assert_right()
 
 
-@pytest.mark.slow
 def test_without_offsets_a_late_addend_is_not_hidden_by_a_trim(tiering, monkeypatch):
     engine = f"SummingMergeTree {KEYS} SETTINGS enable_block_number_column = 0"
     table = tiering(cluster="", engine=engine).fill()
@@ -125,7 +123,6 @@ def test_late_rows_that_equal_trimmed_ones_are_just_rows(tiering):
     table.assert_right()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["MergeTree", "SummingMergeTree"])
 def test_twins_that_were_carried_over_are_no_restore_after_an_attachment(tiering, engine):
     keys = "PARTITION BY toYYYYMM(day) ORDER BY (day, id)"
@@ -145,7 +142,6 @@ def test_twins_that_were_carried_over_are_no_restore_after_an_attachment(tiering
     assert "hybridproxy resolve" in table.nodes[0].request(f"SELECT sum(id) FROM {table.view}").text
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("in_place", [False, True])
 def test_the_log_tells_of_a_restore_of_one_row(tiering, in_place):
     table = tiering(cluster="", in_place=in_place).fill()
@@ -179,7 +175,6 @@ def trim_the_first_shard(table, monkeypatch):
     table.assert_right()
 
 
-@pytest.mark.slow
 def test_a_replacing_trim_that_reached_one_shard_is_finished_under_late_rows(tiering, monkeypatch):
     table = tiering(engine=f"ReplacingMergeTree {KEYS}").fill()
     trim_the_first_shard(table, monkeypatch)
@@ -193,7 +188,6 @@ def test_a_replacing_trim_that_reached_one_shard_is_finished_under_late_rows(tie
     table.assert_right()
 
 
-@pytest.mark.slow
 def test_a_restore_after_a_trim_that_reached_one_shard_doubles_nothing(table, monkeypatch):
     table.sql(f"CREATE TABLE {table.local}_backup CLONE AS {table.local}")
     trim_the_first_shard(table, monkeypatch)
@@ -203,7 +197,6 @@ def test_a_restore_after_a_trim_that_reached_one_shard_doubles_nothing(table, mo
     assert "hybridproxy resolve" in table.nodes[0].request(f"SELECT sum(id) FROM {table.view}").text
 
 
-@pytest.mark.slow
 def test_block_numbers_tell_of_a_disk_that_has_gone_back(tiering, tmp_path):
     table = tiering(cluster="").fill()
     table.move("2025-03-01")
@@ -221,7 +214,6 @@ def test_block_numbers_tell_of_a_disk_that_has_gone_back(tiering, tmp_path):
     table.assert_right()
 
 
-@pytest.mark.slow
 def test_a_twin_that_arrives_during_a_move_back_is_not_taken_for_a_copy(tiering, monkeypatch):
     table = tiering(cluster="").fill()
     table.move("2025-02-01")

@@ -96,6 +96,7 @@ def test_which_keys_schedule_upkeep(keys, due):
     assert is_upkeep_due(config.tables["db.t"], Ledger(last_upkeep=1), 90_000) == due
 
 
+@pytest.mark.slow
 def test_keep_hot_moves_trims_and_maintains_and_the_lake_keeps_every_row(tiering):
     table = tiering(cluster="", start="2001-01-01", table_keys={"keep_hot": "30 days"}).fill(RECENT)
     with proxy(table.config(), table.folder) as hybrid:

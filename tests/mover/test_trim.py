@@ -296,6 +296,7 @@ def test_rows_that_another_hybrid_table_serves_stay(table, tiering):
     assert table.hot_partitions() == [ALL[1:]] * 2
 
 
+@pytest.mark.slow
 def test_a_part_over_the_limit_for_a_drop_is_freed(tiering, monkeypatch):
     """The limit stands where an account's profile would put it, under each statement's own."""
     stream = ClickHouse.stream

@@ -58,6 +58,7 @@ TYPES = {
 }
 
 
+@pytest.mark.slow
 def test_every_type_reads_back_unchanged(tiering):
     columns = ", ".join(f"c{index} {kind}" for index, kind in enumerate(TYPES))
     table = tiering(columns=f"day Date, id UInt64, {columns}")
@@ -135,6 +136,7 @@ def test_a_value_that_does_not_fit_is_named_with_its_row(tiering, kind, value, s
     assert sorted(table.stored_files()) == sorted(table.data_files())
 
 
+@pytest.mark.slow
 def test_odd_indexes_names_times_and_partition_keys_move(tiering):
     table = tiering(
         cluster="",

@@ -65,6 +65,7 @@ def assert_conflict(table, endpoint, query=TOTALS, name=None):
     assert f"hybridproxy resolve {table.name}" in reply.text
 
 
+@pytest.mark.slow
 def test_a_dropped_partition_stops_moves_until_the_lake_has_lost_it_too(tiering):
     table = tiering(cluster="", in_place=True).fill()
     table.move("2025-03-01")

@@ -79,6 +79,7 @@ def test_a_thousand_progress_headers(hybrid):
     assert b"\r\nX-Hybrid-Plan: passthrough\r\n" in head and body == b"2\r\n0\n\r\n0\r\n\r\n"
 
 
+@pytest.mark.slow
 def test_a_slow_reader_holds_the_query_back(tiered, hybrid):
     query = "SELECT repeat('x', 1023) FROM numbers(300000) SETTINGS max_block_size = 1000"
     with wire.connected(hybrid, wire.head(query=query, query_id="held-back")) as client:

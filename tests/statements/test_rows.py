@@ -3,8 +3,9 @@
 import pytest
 
 from hybridproxy.embedded.node import wait_until
-from tests.mover.tiering import slow
 from tests.statements.served import serving, tiered
+
+pytestmark = pytest.mark.slow
 
 MUTATIONS = [
     "DELETE FROM $T WHERE note = '3'",
@@ -46,7 +47,7 @@ COPIES = [
 
 @pytest.mark.parametrize(
     "statements",
-    [MUTATIONS, *slow(FURTHER_MUTATIONS, PARTITIONS, COPIES)],
+    [MUTATIONS, FURTHER_MUTATIONS, PARTITIONS, COPIES],
     ids=["mutations", "further", "partitions", "copies"],
 )
 def test_each_statement_leaves_the_rows_of_a_plain_table(make, statements):
@@ -59,7 +60,6 @@ def test_each_statement_leaves_the_rows_of_a_plain_table(make, statements):
         served.assert_right_in_the_lake()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["ReplacingMergeTree(v)", "SummingMergeTree(v)"])
 def test_rows_that_merge(make, engine):
     table = tiered(make(engine=f"{engine} PARTITION BY toYYYYMM(day) ORDER BY (day, id)"))
@@ -75,7 +75,6 @@ def test_rows_that_merge(make, engine):
         served.assert_right_in_the_lake()
 
 
-@pytest.mark.slow
 def test_a_bad_week_is_replaced_and_no_materialized_view_fires(make):
     week = "day BETWEEN '2025-02-03' AND '2025-02-09'"
     with serving(tiered(make())) as served:
@@ -91,7 +90,6 @@ def test_a_bad_week_is_replaced_and_no_materialized_view_fires(make):
         assert served.ask("SELECT count() FROM $O_fed").text == "0\n"
 
 
-@pytest.mark.slow
 def test_a_hybrid_name_of_its_own_takes_statements(make):
     with serving(tiered(make(in_place=False))) as served:
         served.run(*MUTATIONS, "ALTER TABLE $T DROP PARTITION 202502")
@@ -102,7 +100,6 @@ def test_a_hybrid_name_of_its_own_takes_statements(make):
         served.assert_right()
 
 
-@pytest.mark.slow
 def test_only_the_files_that_hold_such_rows_are_rewritten(make):
     table = tiered(make())
     with serving(table) as served:
@@ -115,7 +112,6 @@ def test_only_the_files_that_hold_such_rows_are_rewritten(make):
         served.assert_right()
 
 
-@pytest.mark.slow
 def test_whoever_polls_system_mutations_then_sees_all_of_it(make):
     table = tiered(make())
     undone = (
@@ -130,7 +126,6 @@ def test_whoever_polls_system_mutations_then_sees_all_of_it(make):
         served.assert_right()
 
 
-@pytest.mark.slow
 def test_what_clickhouse_refuses_changes_nothing(make):
     table = tiered(make())
     with serving(table) as served:
@@ -150,7 +145,6 @@ def test_what_clickhouse_refuses_changes_nothing(make):
         served.assert_right()
 
 
-@pytest.mark.slow
 def test_a_mutation_that_goes_round_the_proxy_is_followed_once(make):
     table = tiered(make())
     table.alter("UPDATE v = v + 1 WHERE id % 4 = 0")

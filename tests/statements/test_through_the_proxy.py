@@ -118,6 +118,7 @@ def test_a_typo_gets_the_servers_own_error(node, hybrid, statement):
     assert "hybridproxy" not in ours.text
 
 
+@pytest.mark.slow
 def test_what_needs_no_cold_row_is_carried_out(node, tables, hybrid):
     table = tables["ev"]
     for statement in (

@@ -189,6 +189,7 @@ def test_force_passes_a_hold(lab):
     assert "cannot move to 2025-10-01" in served.hold()
 
 
+@pytest.mark.slow
 def test_proxies_with_differing_files_do_not_fight(lab):
     lab.overlapping()
     one, other = lab.start(lab.config()), lab.start(lab.config())
