@@ -43,7 +43,6 @@ ENGINES = ["MergeTree"] * 8 + [
     "CoalescingMergeTree",
     "AggregatingMergeTree",
 ]
-PARTITIONS = ["toYYYYMM(day)"] * 3 + ["tuple()", "id % 2", "(toYYYYMM(day), id % 2)"]
 EXTRAS = ["Int32", "Int32", "Enum8('1' = 1, '2' = 2, '3' = 3)", "Dynamic", "Nullable(UInt64)"]
 # Columns that no step alters, and their values. $N depends on the key alone, so that it does not
 # matter which row's value a merge keeps.
@@ -93,6 +92,8 @@ class _Patient(Tiering):
 
 class History:
     kind = Tiering  # of its table
+    partitions = ("toYYYYMM(day)",) * 3 + ("tuple()", "id % 2", "(toYYYYMM(day), id % 2)")
+    share_in_place = 0.6
 
     def __init__(self, nodes, stem, seed, patient=False):
         self.patient = patient
@@ -101,7 +102,7 @@ class History:
         self.merges, self.extra = engine != "MergeTree", pick.choice(EXTRAS)
         carried, self.carried_values = CARRIED[seed % len(CARRIED)]
         value = "SimpleAggregateFunction(sum, Int64)" if "Aggregating" in engine else "Int64"
-        engine += f" PARTITION BY {pick.choice(PARTITIONS)} ORDER BY (day, id)"
+        engine += f" PARTITION BY {pick.choice(self.partitions)} ORDER BY (day, id)"
         settings = ["allow_dimensions_outside_sorting_key = 1"] if "Aggregating" in engine else []
         if seed % 2:  # which a lightweight UPDATE needs
             settings += ["enable_block_number_column = 1", "enable_block_offset_column = 1"]
@@ -115,7 +116,7 @@ class History:
             engine=engine,
             cluster="main" if pick.random() < 0.15 else "",
             sharding_key="id" if self.merges else "",
-            in_place=pick.random() < 0.6,
+            in_place=pick.random() < self.share_in_place,
             table_keys={"keep_local": "1MB"} if seed % 3 == 0 else {},
         ).create()
         self.story = [f"{table.engine}, {table.columns}, {table.name}, {table.cluster!r}"]
@@ -180,7 +181,7 @@ class History:
             return
         for local in cold.derived_tables:
             select = f"SELECT {', '.join(map(identifier, local.keys))} FROM"
-            served = f"{cold.relation.sql} WHERE {definition.predicates()[cold.name]}"
+            served = f"{cold.relation.sql} WHERE {definition.as_served.predicates()[cold.name]}"
             ours, lake = (node.sql(f"{select} {each}") for each in (local.table.sql, served))
             if sorted(ours.splitlines()) != sorted(lake.splitlines()):
                 raise SilentDifferenceError(f"the local columns differ from the lake: {ours, lake}")
@@ -194,6 +195,10 @@ class History:
     @property
     def _cold(self):
         return f"day < '{day(self.mark)}'"
+
+    @property
+    def _trimmed(self):
+        return self._cold
 
     # Commands
 
@@ -310,7 +315,7 @@ class History:
     def trim(self):
         if self._kill("trim"):
             self._check()
-        any_left = f"SELECT 1 FROM {self.table.hot} WHERE {self._cold} LIMIT 1"
+        any_left = f"SELECT 1 FROM {self.table.hot} WHERE {self._trimmed} LIMIT 1"
         status, said = self._run("trim")
         if status or "late rows" in said:  # those stay until a move has carried them
             self._carry()

@@ -12,18 +12,20 @@ import tempfile
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from hybridproxy.embedded.node import running, shards
+from tests.histories.ahead import HistoryAhead, draw_ahead
 from tests.histories.history import History, draw, draw_statements
 from tests.mover.tiering import KEEPER
 
 _numbers = itertools.count()
 
 
-def play(nodes, seed, steps, patient=False):
+def play(nodes, seed, steps, patient=False, kind=History):
     """Gives the counts, and the story if it failed."""
-    history = History(nodes, f"h{seed}n{next(_numbers)}x", seed, patient)
+    history = kind(nodes, f"h{seed}n{next(_numbers)}x", seed, patient)
     try:
         history.play(steps)
     except Exception:
@@ -33,19 +35,19 @@ def play(nodes, seed, steps, patient=False):
     return history.tally, ""
 
 
-def shrunk(nodes, seed, steps, story):
+def shrunk(nodes, seed, steps, story, kind):
     """The story of as few of the steps as still fail."""
     for step in steps[:0:-1]:
         fewer = [each for each in steps if each != step]
-        if shorter := play(nodes, seed, fewer)[1]:
+        if shorter := play(nodes, seed, fewer, kind=kind)[1]:
             steps, story = fewer, shorter
     return story
 
 
-def outcome(nodes, seed, shrink=True, patient=False, draw=draw):
-    tally, story = play(nodes, seed, draw(seed), patient)
+def outcome(nodes, seed, shrink=True, patient=False, draw=draw, kind=History):
+    tally, story = play(nodes, seed, draw(seed), patient, kind)
     if story and shrink and not patient:
-        story = shrunk(nodes, seed, draw(seed), story)
+        story = shrunk(nodes, seed, draw(seed), story, kind)
     return tally, story and f"Seed {seed}: {story}"
 
 
@@ -60,6 +62,7 @@ def main():
         "--patient", action="store_true", help="wait out the default trim_grace; use many workers"
     )
     parser.add_argument("--statements", action="store_true", help="each sends some statements")
+    parser.add_argument("--ahead", action="store_true", help="each has turns of export_after")
     given = parser.parse_args()
     seeds = given.seeds or range(given.first, given.first + given.histories)
     total = collections.Counter()
@@ -70,10 +73,12 @@ def main():
             node.sql("CREATE DATABASE db")
         addresses = itertools.repeat([replace(node, process=None) for node in nodes])
         pool = stack.enter_context(ProcessPoolExecutor(given.workers))
-        shrink = itertools.repeat(not given.no_shrink)
-        patient = itertools.repeat(given.patient)
-        draws = itertools.repeat(draw_statements if given.statements else draw)
-        for tally, story in pool.map(outcome, addresses, seeds, shrink, patient, draws):
+        playing = partial(outcome, shrink=not given.no_shrink, patient=given.patient)
+        if given.ahead:
+            playing = partial(playing, draw=draw_ahead, kind=HistoryAhead)
+        elif given.statements:
+            playing = partial(playing, draw=draw_statements)
+        for tally, story in pool.map(playing, addresses, seeds):
             total += tally + collections.Counter(histories=1, failed=1 if story else 0)
             if story or not total["histories"] % 50:
                 print(story or dict(sorted(total.items())), flush=True)

@@ -8,6 +8,7 @@ import contextlib
 import os
 import signal
 import sys
+from functools import partial
 
 import psutil
 from pyiceberg.catalog.rest import RestCatalog
@@ -21,6 +22,8 @@ from hybridproxy.embedded.node import wait_until
 from hybridproxy.iceberg.table import IcebergTable
 from hybridproxy.iceberg.writer import DataFiles
 from tests.support.forks import CONTEXT
+
+ONLY_EXPORTS = "--only-exports"  # makes `move` a turn of `export_after`, which has no command
 
 
 class Mortal:
@@ -100,4 +103,7 @@ def _run(arguments, at, sign, log):
     watch(IcebergTable, "_fenced")  # the last moment before a commit
     watch(PyArrowFileIO, "delete")
     watch(move, "set_watermark")
+    if ONLY_EXPORTS in arguments:
+        arguments.remove(ONLY_EXPORTS)
+        move.move = partial(move.move, only_exports=True)
     main(arguments)

@@ -6,6 +6,7 @@ import pytest
 
 from hybridproxy.sql.ddl import parse_commands
 from hybridproxy.statements.verdicts import RULES, Reach
+from tests.histories.ahead import HistoryAhead, draw_ahead
 from tests.histories.run import outcome
 from tests.histories.statements import COLUMN_CHANGES, COMPARABLE, MIGRATIONS, ONLY_THROUGH, REFUSED
 
@@ -28,3 +29,11 @@ def test_no_history_ends_in_a_silent_difference(nodes):
     assert [story for _, story in played if story] == []
     total = sum((tally for tally, _ in played), collections.Counter())
     assert total["equal"] > 3 * total["conflict"] > 0  # so refusing everything would not pass
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [9, 30])
+def test_the_lake_is_whole_after_each_export_ahead(nodes, seed):
+    tally, story = outcome(nodes, seed, shrink=False, draw=draw_ahead, kind=HistoryAhead)
+    assert story == ""
+    assert tally["lake equal"] >= 2
