@@ -89,11 +89,15 @@ def take_restored_rows_for_late(self, need):
     return need
 
 
+def take_late_rows_for_exported(self):
+    yield from self._confirm()
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "fault"),
     [
         (assess._RangeAssessor, "_unless_restored", take_restored_rows_for_late),
-        (assess, "_is_as_recorded", lambda one, record, is_fresh: True),
+        (assess._RangeAssessor, "_rows_past_offsets", take_late_rows_for_exported),
         (records, "note_freed", lambda ledger, offsets: None),
     ],
 )
