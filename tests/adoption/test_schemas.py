@@ -21,7 +21,7 @@ SHAPES = {
         ENGINE = MergeTree PARTITION BY toDate(Timestamp) - toDayOfMonth(Timestamp)
         ORDER BY (Service, toDateTime(Timestamp))""",
         f"""toDateTime64({TIME}, 9) + toIntervalNanosecond(number) AS t, hex(number % 300),
-        toString(number % 3), number, map('k', toString(number % 5)), [t], ['e']""",
+        toString(number % 3), number + $V, map('k', toString(number % 5)), [t], ['e']""",
         [
             "* FROM $T WHERE TraceId = '2A' ORDER BY Timestamp",
             "toStartOfMonth(Timestamp) m, max(Duration) FROM $T WHERE Attributes['k'] = '1' "
@@ -34,7 +34,7 @@ SHAPES = {
         """(Timestamp DateTime64(9), TimestampTime DateTime DEFAULT toDateTime(Timestamp),
         raw String EPHEMERAL '', size UInt32 DEFAULT length(raw), Body JSON(level UInt8))
         ENGINE = MergeTree PARTITION BY toYYYYMM(TimestampTime) ORDER BY TimestampTime""",
-        f"""{TIME} AS t, t, number,
+        f"""{TIME} AS t, t, number + $V,
         '{{"level":' || toString(number % 4) || ',"took":{{"s":1.0}}}}'""",
         [
             "Body.level, sum(Body.took.s.:Float64), sum(size) FROM $T GROUP BY 1 ORDER BY 1",
@@ -101,17 +101,19 @@ def test_a_database_is_tiered_in_place_and_answers_as_before(node, tmp_path):
 @pytest.mark.heavy
 @pytest.mark.parametrize("version", ["25.8", "26.3"])
 def test_the_same_on_a_long_term_release(version, tmp_path):
+    """Their embedded builds keep no query log, whatever their configuration says. So no late row
+    may equal a trimmed one: nothing could tell it from a restored one."""
     with older(version, tmp_path / "server") as node:
         node.sql("CREATE DATABASE plain")
-        tier_every_shape(node, tmp_path, "cache: {max_size: 0}\n")
+        tier_every_shape(node, tmp_path, "cache: {max_size: 0}\n", has_query_log=False)
 
 
-def tier_every_shape(node, tmp_path, keys=""):
+def tier_every_shape(node, tmp_path, keys="", has_query_log=True):
     path, catalog = tmp_path / "hybrid.yaml", ["--warehouse", f"file://{node.folder}/shapes"]
 
-    def command(*words):
+    def command(*words, fails=False):
         result = CliRunner().invoke(main, [*words, "--config", str(path)], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
+        assert result.exit_code == int(fails), result.output
         return result.output
 
     def insert(version, rows):
@@ -140,7 +142,8 @@ def tier_every_shape(node, tmp_path, keys=""):
     text = text.replace(":9124", ":$NATIVE")
     with proxy(text + keys + "trim_grace: 4s\n", tmp_path) as hybrid:
         path = hybrid.config
-        command("check")
+        said = command("check", fails=not has_query_log)
+        assert ("needs system.query_log" in said) != has_query_log
         for verb, *words in [("move", "hot_from", "2025-03-10"), ("trim",)]:
             for name in SHAPES:
                 command(verb, f"shapes.{name}", *words)
