@@ -21,7 +21,7 @@ SHAPES = {
         ENGINE = MergeTree PARTITION BY toDate(Timestamp) - toDayOfMonth(Timestamp)
         ORDER BY (Service, toDateTime(Timestamp))""",
         f"""toDateTime64({TIME}, 9) + toIntervalNanosecond(number) AS t, hex(number % 300),
-        toString(number % 3), number + $V, map('k', toString(number % 5)), [t], ['e']""",
+        toString(number % 3), number + $APART, map('k', toString(number % 5)), [t], ['e']""",
         [
             "* FROM $T WHERE TraceId = '2A' ORDER BY Timestamp",
             "toStartOfMonth(Timestamp) m, max(Duration) FROM $T WHERE Attributes['k'] = '1' "
@@ -34,7 +34,7 @@ SHAPES = {
         """(Timestamp DateTime64(9), TimestampTime DateTime DEFAULT toDateTime(Timestamp),
         raw String EPHEMERAL '', size UInt32 DEFAULT length(raw), Body JSON(level UInt8))
         ENGINE = MergeTree PARTITION BY toYYYYMM(TimestampTime) ORDER BY TimestampTime""",
-        f"""{TIME} AS t, t, number + $V,
+        f"""{TIME} AS t, t, number + $APART,
         '{{"level":' || toString(number % 4) || ',"took":{{"s":1.0}}}}'""",
         [
             "Body.level, sum(Body.took.s.:Float64), sum(size) FROM $T GROUP BY 1 ORDER BY 1",
@@ -117,7 +117,9 @@ def tier_every_shape(node, tmp_path, keys="", has_query_log=True):
         return result.output
 
     def insert(version, rows):
-        for name, (_, values, _) in SHAPES.items():
+        apart = "0" if has_query_log else "$V"  # with 0, some late rows equal trimmed ones
+        for name, (_, template, _) in SHAPES.items():
+            values = template.replace("$APART", apart)
             for database in ("shapes", "plain"):
                 select = f"SELECT {values.replace('$V', version)} FROM numbers({rows})"
                 node.sql(f"INSERT INTO {database}.{name} {select}")
