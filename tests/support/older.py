@@ -47,21 +47,35 @@ def older(version, folder, timezone="UTC"):
 def _serve(port):
     from chdb import _chdb
 
-    locks = set()
+    locks, sessions = set(), {}
+
+    @contextlib.contextmanager
+    def connected(params):
+        """A session is a connection that is kept, with its temporary tables."""
+        name = params.get("session_id")
+        if params.get("session_check") == "1" and name not in sessions:
+            raise RuntimeError("Code: 372. There is no such session.")
+        connection = sessions.pop(name, None) or _chdb.connect("data")
+        try:
+            yield connection
+        finally:
+            if name and params.get("close_session") != "1":
+                sessions[name] = connection
+            else:
+                connection.close()
 
     def run(statement, params):
-        with contextlib.closing(_chdb.connect("data")) as connection:
-            settings = {"implicit_select": "0", **params}
-            changes = [
-                f"{k} = {literal(v)}" for k, v in settings.items() if not _OF_HTTP.fullmatch(k)
-            ]
-            connection.query(f"SET {', '.join(changes)}", "TSV")
+        settings = {"implicit_select": "0", **params}
+        settings = {k: literal(v) for k, v in settings.items() if not _OF_HTTP.fullmatch(k)}
+        *_, form = [params.get("default_format", "TSV"), *re.findall(r"FORMAT (\w+)$", statement)]
+        with connected(params) as connection:
+            connection.query(f"SET {', '.join(f'{k} = {v}' for k, v in settings.items())}", "TSV")
             connection.query(f"USE {identifier(params.get('database', 'default'))}", "TSV")
-            *_, form = [
-                params.get("default_format", "TSV"),
-                *re.findall(r"FORMAT (\w+)$", statement),
-            ]
-            return connection.query(statement, form).bytes()
+            try:
+                return connection.query(statement, form).bytes()
+            finally:  # a request's settings do not stay in its session
+                names = [name for name in settings if not name.startswith("param_")]
+                connection.query(f"SET {', '.join(f'{name} = DEFAULT' for name in names)}", "TSV")
 
     async def lock(request, name):
         """Stands for the endless query that hybridproxy holds as a lock."""
