@@ -67,7 +67,7 @@ def test_a_slow_query_outlasts_many_quick_ones_for_an_hour():
 
 
 @pytest.mark.heavy
-def test_in_a_browser(watched):
+def test_in_a_browser(watched_alone):
     from playwright.sync_api import expect
 
     expect.set_options(timeout=60_000)
@@ -76,7 +76,7 @@ def test_in_a_browser(watched):
         page.on("console", lambda message: errors.append(message.text))
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.on("request", lambda request: asked.add(request.url.partition("?")[0]))
-        page.goto(watched.admin.url)
+        page.goto(watched_alone.admin.url)
         expect(page.locator("#overview")).to_contain_text("Nothing is stuck")
 
         # The segments meet at the watermark, and each stores a month beyond it.
@@ -92,15 +92,15 @@ def test_in_a_browser(watched):
         assert beyond == pytest.approx([watermark - month, watermark + month], abs=8)
         page.get_by_role("button", name="Resume").click()
 
-        query = f"SELECT country, count() FROM {watched.table} GROUP BY country"
+        query = f"SELECT country, count() FROM {watched_alone.table} GROUP BY country"
         page.keyboard.press("/")
         page.keyboard.type(query)
         page.keyboard.press("Control+Enter")
         expect(page.locator("#plan")).to_contain_text("pushdown")
 
         # It follows events by itself, and leaves what was typed alone.
-        watched.sql(query, query_id="from-the-test")
-        edit_watermark(watched, "2025-10-01")
+        watched_alone.sql(query, query_id="from-the-test")
+        edit_watermark(watched_alone, "2025-10-01")
         expect(page.locator("#overview")).to_contain_text("cannot move to 2025-10-01")
         expect(page.locator("text.wished")).to_have_text("held 2025-10-01")
         expect(page.locator("#sql")).to_have_value(query)
@@ -116,9 +116,9 @@ def test_in_a_browser(watched):
         assert len(backgrounds) == 2
         page.set_viewport_size({"width": 380, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
-        assert (errors, asked) == ([], {f"{watched.admin.url}/"})
+        assert (errors, asked) == ([], {f"{watched_alone.admin.url}/"})
 
-        watched.process.terminate()
+        watched_alone.process.terminate()
         expect(page.get_by_role("alert")).to_contain_text("does not answer")
 
 
