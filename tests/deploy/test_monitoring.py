@@ -19,9 +19,9 @@ VARIABLES = {"$job": "hybridproxy", "$table": ".*", "$__rate_interval": "1m"}
 @pytest.fixture(scope="module")
 def hybrid(tmp_path_factory):
     with demo(tmp_path_factory.mktemp("demo")) as started:
-        # A policy, so that the mover has something to report.
+        # A policy, so that the mover and the lake's lag have something to report.
         text = started.config.read_text().replace(
-            "  watermarks:", "  keep_hot: 40 years\n    watermarks:"
+            "  watermarks:", "  keep_hot: 40 years\n    export_after: 1 day\n    watermarks:"
         )
         started.config.write_text(f"{text}move_interval: 1s\n")
         wait_until(lambda: started.metric("hybridproxy_mover_last_success_timestamp_seconds"), "it")
